@@ -1,0 +1,1 @@
+"""Our layout: columns, the manifest, reading and verifying."""

@@ -1,0 +1,109 @@
+"""The JSON record inside every cache: what it was made from, how, and what it holds.
+
+It has no clock time and no absolute path, so equal runs give equal bytes.
+"""
+
+import json
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+import msgspec
+import xxhash
+
+from prepare.errors import DataError
+
+FORMAT_VERSION = 1
+FOREIGN = 0  # The format version shown for a file that another tool wrote.
+OFFSETS = "_offsets"
+
+_SEAL = b',"checksum":"%s"}'
+
+
+class Column(TypedDict):
+    dtype: str
+    shape: list[int]
+
+
+class Stretch(TypedDict):
+    """Consecutive samples, and a checksum of each column over them."""
+
+    samples: int
+    checksums: dict[str, str]
+
+
+class Fingerprint(TypedDict):
+    method: str
+    files: int
+    bytes: int
+    digest: str
+
+
+class Skipped(TypedDict):
+    split: str
+    name: str
+    reason: str
+
+
+class Note(TypedDict):
+    """How many samples share some oddity, and the first few of them."""
+
+    count: int
+    examples: list[str]
+
+
+class Origin(TypedDict):
+    """Everything that decides what a cache holds."""
+
+    format_version: int
+    recipe: str
+    recipe_version: int
+    split: str
+    settings: dict[str, Any]
+    source: Fingerprint
+
+
+class Manifest(Origin):
+    class_names: list[str]
+    samples: int
+    counts: dict[str, dict[str, int]]
+    notes: dict[str, Note]
+    skipped: list[Skipped]
+    columns: dict[str, Column]
+    blocks: list[Stretch]
+
+
+def checksum(data: bytes | memoryview) -> str:
+    return xxhash.xxh3_64_hexdigest(data)
+
+
+def seal(record: Any) -> bytes:
+    """A dict as JSON, with a last member `checksum` that covers all the text before it."""
+    body = json.dumps(record, separators=(",", ":")).encode()[:-1]
+    return body + _SEAL % checksum(body).encode()
+
+
+def unseal(text: bytes) -> Any:
+    """The dict that was sealed, or ValueError."""
+    body = text.rpartition(b',"checksum":')[0]
+    if text != body + _SEAL % checksum(body).encode():
+        raise ValueError("its checksum does not match")
+    return json.loads(body + b"}")
+
+
+def decode(text: bytes, path: Path) -> Manifest:
+    try:
+        version = json.loads(text)["format_version"]
+        if version > FORMAT_VERSION:
+            raise DataError(
+                f"{path}: this cache has format version {version}, and this dsprep reads up to "
+                f"version {FORMAT_VERSION}. Upgrade dsprep."
+            )
+        manifest = unseal(text)
+        msgspec.convert(manifest, Manifest)
+    except (ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError) as error:
+        raise damaged(path, f"the manifest cannot be read ({error})") from None
+    return cast(Manifest, manifest)
+
+
+def damaged(path: Path, problem: str) -> DataError:
+    return DataError(f"{path}: {problem}. Convert again with --force.")

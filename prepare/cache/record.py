@@ -1,0 +1,119 @@
+"""KPConv's pickle as a cache. Its manifest follows the pickle, where `pickle.load` never looks.
+
+    pickle | manifest | the pickle's length (u64), its checksum (16 hex digits), "\\ndsprep\\n"
+
+NumPy is imported only for the data, since an up-to-date run needs just the manifest.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, cast
+
+import xxhash
+
+from prepare.cache.manifest import FOREIGN, OFFSETS, Manifest, damaged, decode, seal
+from prepare.errors import DataError
+from prepare.formats import kpconv
+
+if TYPE_CHECKING:
+    from prepare.cache.table import Table
+
+_FOOTER = struct.Struct("<Q16s8s")
+_MAGIC = b"\ndsprep\n"
+_COLUMNS = ("label", "points", "points" + OFFSETS, "normals", "normals" + OFFSETS)
+_CHUNK_BYTES = 2**20  # Large enough to write cheaply, small enough to stay in the CPU's cache.
+
+
+def write(path: Path, tables: Iterable[Table], manifest: Callable[[], Manifest]) -> None:
+    batches = ((t.rows("points"), t.rows("normals"), t.arrays["label"]) for t in tables)
+    digest = xxhash.xxh3_64()
+    with path.open("wb", buffering=_CHUNK_BYTES) as file:
+        for piece in kpconv.encode(batches):
+            digest.update(piece)
+            file.write(piece)
+        footer = _FOOTER.pack(file.tell(), digest.hexdigest().encode(), _MAGIC)
+        file.write(seal(_without_names(manifest())) + footer)
+
+
+def _without_names(manifest: Manifest) -> Manifest:
+    return {
+        **manifest,
+        "columns": {name: manifest["columns"][name] for name in _COLUMNS},
+        "blocks": [
+            {**block, "checksums": {name: block["checksums"][name] for name in _COLUMNS}}
+            for block in manifest["blocks"]
+        ],
+    }
+
+
+def _footer(file: IO[bytes]) -> tuple[int, int, bytes] | None:
+    """Where the manifest starts and ends, and the pickle's checksum."""
+    end = file.seek(0, os.SEEK_END) - _FOOTER.size
+    if end < 0:
+        return None
+    file.seek(end)
+    start, digest, magic = _FOOTER.unpack(file.read())
+    return (min(start, end), end, digest) if magic == _MAGIC else None
+
+
+def read_manifest(file: IO[bytes]) -> Manifest | None:
+    """None if the pickle has no manifest."""
+    if not (footer := _footer(file)):
+        return None
+    start, end, _ = footer
+    file.seek(start)
+    return decode(file.read(end - start), Path(file.name))
+
+
+def is_intact(file: IO[bytes]) -> bool:
+    """Whether the pickle matches its checksum. It is not loaded."""
+    if not (footer := _footer(file)):
+        return False
+    length, _, expected = footer
+    digest = xxhash.xxh3_64()
+    file.seek(0)
+    for start in range(0, length, _CHUNK_BYTES):
+        digest.update(file.read(min(_CHUNK_BYTES, length - start)))
+    return digest.hexdigest().encode() == expected
+
+
+def read(file: IO[bytes]) -> tuple[Manifest, Table]:
+    from prepare.cache.table import Table, ragged
+
+    path, manifest = Path(file.name), read_manifest(file)
+    try:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            points, normals, labels = kpconv.decode(data)
+    except ValueError as error:
+        raise DataError(f"{path}: not a whole KPConv pickle ({error}).") from None
+    arrays = {"label": labels.astype("int64"), **ragged("points", points)}
+    points.clear()  # Frees them before the normals are copied.
+    table = Table(arrays | ragged("normals", normals))
+    if manifest and table.columns() != manifest["columns"]:
+        raise damaged(path, "the pickle's arrays are not the ones its manifest lists")
+    return manifest or _foreign_manifest(path, table), table
+
+
+def _foreign_manifest(path: Path, table: Table) -> Manifest:
+    known = kpconv.describe(path.name)
+    names = dict(enumerate(known["class_names"]))
+    classes = Counter(names.get(label, str(label)) for label in table.arrays["label"].tolist())
+    manifest = {
+        "format_version": FOREIGN,
+        "recipe_version": FOREIGN,
+        **known,
+        "source": {"method": "none", "files": 0, "bytes": 0, "digest": ""},
+        "samples": len(table),
+        "counts": {"classes": dict(classes)},
+        "notes": {},
+        "skipped": [],
+        "columns": table.columns(),
+        "blocks": [],
+    }
+    return cast(Manifest, manifest)

@@ -1,0 +1,95 @@
+"""A table of samples, in the form the HDF5 file has: named arrays.
+
+A fixed column has one entry a sample. A ragged column `x` holds all samples' rows end to end, and
+`x_offsets` (int64, samples + 1) delimits them. Text is fixed-width UTF-8.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.cache.manifest import OFFSETS, Column, checksum
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def ragged(name: str, samples: Sequence[NDArray[Any]]) -> Arrays:
+    """The two arrays of a ragged column, from each sample's rows."""
+    offsets = np.cumsum([0, *map(len, samples)], dtype=np.int64)
+    return {name: np.concatenate(samples), name + OFFSETS: offsets}
+
+
+def text(values: Sequence[str]) -> NDArray[np.bytes_]:
+    return np.array([value.encode() for value in values], np.bytes_)
+
+
+def column_bytes(column: Column) -> int:
+    return np.dtype(column["dtype"]).itemsize * math.prod(column["shape"])
+
+
+@dataclass(frozen=True)
+class Table:
+    arrays: Arrays
+
+    def __len__(self) -> int:
+        name = self.names[0]
+        if self.is_ragged(name):
+            return len(self.arrays[name + OFFSETS]) - 1
+        return len(self.arrays[name])
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.arrays if not name.endswith(OFFSETS)]
+
+    def is_ragged(self, name: str) -> bool:
+        return name + OFFSETS in self.arrays
+
+    def rows(self, name: str) -> list[NDArray[Any]]:
+        """A ragged column as one view a sample."""
+        offsets = self.arrays[name + OFFSETS].tolist()
+        return [self.arrays[name][start:stop] for start, stop in pairwise(offsets)]
+
+    def slice(self, start: int, stop: int) -> Table:
+        """Samples `start` to `stop`, as views."""
+        arrays: Arrays = {}
+        for name in self.names:
+            if self.is_ragged(name):
+                offsets = self.arrays[name + OFFSETS][start : stop + 1]
+                arrays[name] = self.arrays[name][offsets[0] : offsets[-1]]
+                arrays[name + OFFSETS] = offsets - offsets[0]
+            else:
+                arrays[name] = self.arrays[name][start:stop]
+        return Table(arrays)
+
+    def sample(self, index: int) -> dict[str, Any]:
+        """One sample's columns, copied, with text as `str`."""
+        one = self.slice(index, index + 1)
+        values = {n: one.arrays[n] if one.is_ragged(n) else one.arrays[n][0] for n in one.names}
+        return {
+            name: value.decode(errors="replace") if isinstance(value, bytes) else value.copy()
+            for name, value in values.items()
+        }
+
+    def columns(self) -> dict[str, Column]:
+        return {
+            name: {"dtype": array.dtype.str, "shape": list(array.shape)}
+            for name, array in self.arrays.items()
+        }
+
+    def checksums(self) -> dict[str, str]:
+        """Text is summed without its padding, which depends on the longest value in the file."""
+        return {
+            name: checksum(
+                b"\0".join(array.tolist())
+                if array.dtype.kind == "S"
+                else np.ascontiguousarray(array).data
+            )
+            for name, array in self.arrays.items()
+        }

@@ -1,0 +1,122 @@
+"""`dsprep inspect`, `verify` and `preview`, which work on any recipe's cache."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from prepare.commands.conversion import json_option
+from prepare.engine.report import count_text, size_text
+from prepare.errors import DataError
+from prepare.recipes import recipe_module
+
+if TYPE_CHECKING:
+    from prepare.cache.manifest import Manifest
+
+_FILE = click.Path(path_type=Path)
+
+
+def _headline(manifest: Manifest) -> str:
+    settings = [f"{name} {value}" for name, value in manifest["settings"].items()]
+    samples = count_text(manifest["samples"], "sample")
+    return ", ".join([f"{manifest['recipe']} {manifest['split']}", *settings, samples])
+
+
+def _section(title: str, rows: dict[str, str]) -> Iterator[str]:
+    if rows:
+        yield f"\n{title}"
+        width = max(map(len, rows))
+        yield from (f"  {name:<{width}}  {value}" for name, value in rows.items())
+
+
+def _describe(manifest: Manifest) -> Iterator[str]:
+    import numpy as np
+
+    from prepare.cache.manifest import FOREIGN
+    from prepare.cache.table import column_bytes
+
+    source = manifest["source"]
+    yield _headline(manifest)
+    if manifest["format_version"] == FOREIGN:
+        yield "It has no manifest, so its split and settings are taken from its name."
+    else:
+        yield (
+            f"From {count_text(source['files'], 'file')} of {size_text(source['bytes'])}, "
+            f"{source['method']} fingerprint {source['digest']}"
+        )
+    columns = {}
+    for name, column in manifest["columns"].items():
+        dtype = np.dtype(column["dtype"])
+        kind = "text" if dtype.kind == "S" else dtype.name
+        columns[name] = (
+            f"{kind:<8} {tuple(column['shape'])!s:<16} {size_text(column_bytes(column))}"
+        )
+    yield from _section("Columns", columns)
+    for group, counts in manifest["counts"].items():
+        if group == "classes":  # In label order, with the absent ones too.
+            counts = dict.fromkeys(manifest["class_names"], 0) | counts
+        width = len(f"{max(counts.values(), default=0):,}")
+        yield from _section(group.capitalize(), {n: f"{c:>{width},}" for n, c in counts.items()})
+    notes = {
+        kind: f"{count_text(note['count'], 'sample')}, such as {note['examples'][0]}"
+        for kind, note in manifest["notes"].items()
+    }
+    yield from _section("Notes", notes)
+    yield from _section("Skipped", {bad["name"]: bad["reason"] for bad in manifest["skipped"]})
+
+
+@click.command()
+@click.argument("cache", type=_FILE)
+@json_option
+def inspect(cache: Path, as_json: bool) -> None:
+    """Show a cache's settings, sizes and counts per class."""
+    from prepare.cache.reader import opened, read, read_manifest
+
+    manifest = read_manifest(cache) or read(cache)[0]
+    with opened(cache) as (_, format):
+        size = cache.stat().st_size
+    if as_json:
+        click.echo(json.dumps({"path": str(cache), "format": format, "bytes": size, **manifest}))
+    else:
+        click.echo(f"{click.format_filename(cache)} ({format}, {size_text(size)})")
+        click.echo("\n".join(_describe(manifest)))
+
+
+@click.command()
+@click.argument("caches", metavar="CACHE...", nargs=-1, required=True, type=_FILE)
+def verify(caches: tuple[Path, ...]) -> None:
+    """Check caches against their checksums; exit 1 on damage."""
+    from prepare.cache.verify import verify
+
+    intact = True
+    for cache in caches:
+        try:
+            samples = count_text(verify(cache)["samples"], "sample")
+            click.echo(f"ok: {click.format_filename(cache)} ({samples})")
+        except DataError as error:
+            click.echo(f"Error: {error}", err=True)
+            intact = False
+    if not intact:
+        click.get_current_context().exit(1)
+
+
+@click.command()
+@click.argument("cache", type=_FILE)
+@click.option("-o", "--out", type=_FILE, required=True, metavar="FILE.png", help="The picture.")
+def preview(cache: Path, out: Path) -> None:
+    """Draw a labelled contact sheet of a cache's samples."""
+    if out.suffix.lower() != ".png":
+        raise click.BadParameter(f"expected a name ending in .png, got {out}", param_hint="--out")
+    from prepare.cache.reader import read
+    from prepare.recipes.sheet import contact_sheet
+
+    manifest, table = read(cache)
+    tiles = recipe_module(manifest["recipe"], "preview").tiles(manifest, table)
+    picture = contact_sheet(_headline(manifest), tiles)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_bytes(picture)
+    click.echo(f"written: {click.format_filename(out)} ({count_text(len(tiles), 'sample')})")

@@ -1,0 +1,47 @@
+"""The `dsprep` command, and the one place where failures become messages and exit codes."""
+
+import signal
+from typing import Any
+
+import click
+
+from prepare import __version__
+from prepare.commands.caches import inspect, preview, verify
+from prepare.commands.modelnet40 import modelnet40
+from prepare.commands.sample import sample
+from prepare.errors import DataError, RunError, SettingsError
+
+_BAD_USAGE = 2
+_INTERRUPTED = 130
+
+
+class _Dsprep(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("Interrupted. Run the same command to carry on.", err=True)
+            ctx.exit(_INTERRUPTED)
+        except SettingsError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(_BAD_USAGE)
+        except (DataError, RunError) as error:
+            raise click.ClickException(str(error)) from None
+        except MemoryError:
+            raise click.ClickException("Out of memory.") from None
+        except BrokenPipeError:  # click ends quietly on this, as `dsprep ... | head` expects.
+            raise
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{where}{error.strerror or error}.") from None
+
+
+@click.group(
+    cls=_Dsprep,
+    commands=[modelnet40, inspect, verify, preview, sample],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="dsprep")
+def main() -> None:
+    """Turn raw ML datasets into caches: exact, fast, and safe to kill."""

@@ -1,0 +1,32 @@
+"""`dsprep sample`"""
+
+from pathlib import Path
+
+import click
+
+from prepare.commands.console import Console
+from prepare.commands.conversion import quiet_option
+from prepare.errors import RunError
+from prepare.recipes import RECIPES, recipe_module
+
+_MARKER = "SYNTHETIC.txt"  # Tells people, and the next `dsprep sample`, that nothing here is real.
+
+
+@click.command()
+@click.argument("recipe", type=click.Choice(RECIPES))
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--count", type=click.IntRange(min=2), metavar="N", help="Samples.  [default: a few dozen]"
+)
+@quiet_option
+def sample(recipe: str, folder: Path, count: int | None, quiet: bool) -> None:
+    """Write a small synthetic dataset in a recipe's raw layout."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()) and not (folder / _MARKER).exists():
+        raise RunError(f"{folder} is not empty, and may hold real data. Name a new folder.")
+    (folder / _MARKER).write_text(f"Synthetic data, written by `dsprep sample {recipe}`.\n")
+    generator = recipe_module(recipe, "sample")
+    total = count or generator.DEFAULT_COUNT
+    with Console(quiet, unit=" samples") as console:
+        generator.write_sample(folder, total, lambda done: console.progress("Writing", done, total))
+    click.echo(f"written: {click.format_filename(folder)} ({total:,} synthetic samples)")

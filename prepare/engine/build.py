@@ -1,0 +1,96 @@
+"""Builds targets in a workspace: runs the parts, writes other layouts, and joins the HDF5 last."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from prepare.cache.manifest import Manifest
+from prepare.cache.reader import read_manifest
+from prepare.cache.table import column_bytes
+from prepare.engine.options import Options
+from prepare.engine.parts import SavedBlock, Task, load_block
+from prepare.engine.recipe import HDF5, Layout, Recipe
+from prepare.engine.report import Progress, count_text, log
+from prepare.engine.resume import finished_parts, is_ready
+from prepare.engine.schedule import Schedule, make_tasks
+from prepare.engine.tally import make_manifest
+from prepare.engine.targets import Target
+from prepare.engine.workspace import Workspace
+from prepare.errors import DataError
+
+
+def _space_needed(tasks: Sequence[Task], pending: Sequence[Task], targets: Sequence[Target]) -> int:
+    """The blocks, which the HDF5 file replaces as it grows, and a copy for each other layout."""
+    layouts = {target.format for target in targets} - {HDF5}
+    whole, missing = (sum(task.part.output_bytes for task in some) for some in (tasks, pending))
+    return missing + len(layouts) * whole
+
+
+def _write_layout(layout: Layout, path: Path, target: Target, schedule: Schedule) -> None:
+    split = target.split.name
+    tables = (load_block(path.parent, b) for b in schedule.blocks(split) if b["samples"])
+    layout(path, tables, lambda: make_manifest(target, list(schedule.blocks(split))))
+
+
+def _is_laid_out(path: Path, manifest: Manifest) -> bool:
+    with suppress(DataError):
+        return read_manifest(path) == manifest
+    return False
+
+
+def _join(path: Path, target: Target, blocks: Sequence[SavedBlock], progress: Progress) -> None:
+    """Move the blocks into the file one by one, so the disk holds each only once.
+
+    A block whose file is gone was moved by an earlier run, and `finished_parts` has checked it.
+    """
+    from prepare.cache import hdf5
+
+    manifest = make_manifest(target, blocks)
+    if not (resumed := _is_laid_out(path, manifest)):
+        hdf5.create(path, manifest)
+    sizes = [sum(map(column_bytes, block["columns"].values())) for block in blocks]
+    done, total = 0, sum(sizes)
+    with path.open("r+b") as file:
+        filler = hdf5.Filler(file, manifest)
+        for block, size in zip(blocks, sizes, strict=True):
+            block_path = path.parent / block["file"]
+            if not block["samples"] or (resumed and not block_path.exists()):
+                filler.skip(block["columns"])
+            else:
+                filler.write(load_block(path.parent, block))
+                block_path.unlink()
+            done += size
+            progress(f"Writing {target.path.name}", done, total)
+
+
+def build(
+    recipe: Recipe[Any, Any],
+    targets: Sequence[Target],
+    workspace: Workspace,
+    options: Options,
+    progress: Progress,
+) -> None:
+    """Make every target ready in the workspace, reusing what a stopped run finished."""
+    unready = [target for target in targets if not is_ready(workspace, target, options)]
+    tasks = make_tasks(recipe, unready, workspace.folder, options)
+    finished = finished_parts(workspace, tasks, unready)
+    workspace.keep_only({*finished, *map(workspace.key, targets)})
+    if finished or len(unready) < len(targets):
+        left = count_text(len(tasks) - len(finished), "part")
+        log.info("Resuming a stopped run, with %s left to convert.", left)
+    for target in unready:
+        if target.format != HDF5:
+            workspace.partial(target).unlink(missing_ok=True)  # It starts anew, so free its space.
+    pending = [task for task in tasks if task.key not in finished]
+    workspace.require_space(_space_needed(tasks, pending, unready))
+
+    with closing(Schedule(tasks, finished, options, progress)) as schedule:
+        for target in unready:
+            if target.format != HDF5:
+                with workspace.staging(target) as path:
+                    _write_layout(recipe.layout(target.format), path, target, schedule)
+        joins = [(t, list(schedule.blocks(t.split.name))) for t in unready if t.format == HDF5]
+    for target, blocks in joins:
+        with workspace.staging(target) as path:
+            _join(path, target, blocks, progress)

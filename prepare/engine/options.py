@@ -1,0 +1,43 @@
+"""The options that every conversion shares."""
+
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from prepare.errors import SettingsError
+
+ON_ERROR = ("fail", "skip")
+FINGERPRINTS = ("stat", "content")
+
+
+def require_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise SettingsError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}.")
+
+
+def some_of(name: str, values: str | Iterable[str], choices: tuple[str, ...]) -> tuple[str, ...]:
+    """One choice or several, without repeats and in the order of `choices`."""
+    chosen = [values] if isinstance(values, str) else list(values)
+    for value in chosen or [""]:
+        require_choice(name, value, choices)
+    return tuple(choice for choice in choices if choice in chosen)
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a conversion runs, as opposed to what it makes."""
+
+    out: str | os.PathLike[str] | None = None
+    workers: int | None = None
+    on_error: str = "fail"
+    force: bool = False
+    check: bool = False
+    fingerprint: str = "stat"
+
+    def __post_init__(self) -> None:
+        require_choice("on_error", self.on_error, ON_ERROR)
+        require_choice("fingerprint", self.fingerprint, FINGERPRINTS)
+        if self.workers is not None and self.workers < 1:
+            raise SettingsError(f"workers must be 1 or more, got {self.workers!r}.")
+        if self.force and self.check:
+            raise SettingsError("--check writes nothing, so it cannot be combined with --force.")

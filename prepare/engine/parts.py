@@ -1,0 +1,111 @@
+"""Runs one part: saves each block as a file, and last a receipt that describes them all.
+
+Bulk data never goes through a pipe. Nothing here is synced to disk, because a resumed run checks
+every block against its receipt before it trusts it.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from prepare.cache.manifest import Column, Skipped, Stretch, seal, unseal
+from prepare.cache.table import Table, column_bytes
+from prepare.engine.recipe import Block, Part, Recipe
+
+
+class SavedBlock(Stretch):
+    """A block's file is its arrays end to end, in the order of `columns`."""
+
+    file: str
+    split: str
+    columns: dict[str, Column]
+    counts: dict[str, dict[str, int]]
+    notes: list[tuple[str, str]]
+    bad: list[Skipped]
+
+
+Receipt = list[SavedBlock]
+
+
+@dataclass(frozen=True)
+class Task:
+    recipe: Recipe[Any, Any]
+    part: Part
+    splits: tuple[str, ...]  # Those of the part's splits that this run needs.
+    folder: Path
+    key: str  # Begins its files' names. It changes with anything that could change them.
+    stop_at_bad: int | None  # How many bad samples make going on pointless.
+
+    @property
+    def receipt_path(self) -> Path:
+        return self.folder / f"{self.key}.receipt"
+
+
+def _write_whole(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    """A worker of a killed run may still be writing the same file, so each uses its own name."""
+    draft = path.with_name(f"draft-{uuid.uuid4().hex}")
+    with draft.open("wb") as file:
+        file.writelines(pieces)
+    os.replace(draft, path)
+
+
+def _save(block: Block, path: Path) -> SavedBlock:
+    table = block.table
+    if table:
+        _write_whole(path, (np.ascontiguousarray(array).data for array in table.arrays.values()))
+    return {
+        "file": path.name,
+        "split": block.split,
+        "samples": len(table) if table else 0,
+        "columns": table.columns() if table else {},
+        "checksums": table.checksums() if table else {},
+        "counts": {group: dict(counts) for group, counts in block.counts.items()},
+        "notes": list(block.notes),
+        "bad": [{"split": block.split, "name": name, "reason": why} for name, why in block.bad],
+    }
+
+
+def run_task(task: Task, advance: Callable[[int], None] = lambda source_bytes: None) -> Receipt:
+    receipt: Receipt = []
+    bad = 0
+    for number, block in enumerate(task.recipe.convert(task.part)):
+        if block.split in task.splits:
+            receipt.append(_save(block, task.folder / f"{task.key}.{number}.block"))
+            bad += len(block.bad)
+        advance(block.source_bytes)
+        if task.stop_at_bad and bad >= task.stop_at_bad:
+            return receipt  # Unfinished, so no receipt is saved.
+    _write_whole(task.receipt_path, [seal({"blocks": receipt})])
+    return receipt
+
+
+def read_receipt(task: Task) -> Receipt | None:
+    try:
+        return cast(Receipt, unseal(task.receipt_path.read_bytes())["blocks"])
+    except (OSError, ValueError):
+        return None
+
+
+def load_block(folder: Path, block: SavedBlock) -> Table:
+    with (folder / block["file"]).open("rb") as file:
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    arrays, position = {}, 0
+    for name, column in block["columns"].items():
+        arrays[name] = np.ndarray(column["shape"], column["dtype"], data, position)
+        position += column_bytes(column)
+    return Table(arrays)
+
+
+def block_is_intact(folder: Path, block: SavedBlock) -> bool:
+    try:
+        return load_block(folder, block).checksums() == block["checksums"]
+    except (OSError, ValueError, TypeError):  # Missing, empty, or too short.
+        return False

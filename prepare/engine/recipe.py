@@ -1,0 +1,94 @@
+"""What a dataset must tell the engine. A recipe never touches outputs, locks or workers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from prepare.cache.manifest import Manifest
+    from prepare.cache.table import Table
+    from prepare.formats.source import Member
+
+HDF5 = "hdf5"  # Our own format, which every recipe has.
+
+# Writes another tool's file. The tables arrive while later parts still run; the manifest is whole
+# only once they all have, so asking for it waits.
+Layout = Callable[[Path, Iterable["Table"], Callable[[], "Manifest"]], None]
+
+
+@dataclass(frozen=True)
+class Split:
+    """What one split is made from. A recipe adds what its `plan` needs in a subclass."""
+
+    name: str
+    files: Sequence[Member]  # Everything it depends on, and all that is fingerprinted.
+    class_names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A picklable piece of work. A recipe adds what its `convert` needs in a subclass."""
+
+    splits: tuple[str, ...]  # The splits that its blocks may belong to.
+    source_bytes: int  # Its share of the progress.
+    output_bytes: int  # A low estimate: a run is refused if even this much does not fit.
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some tens of megabytes of one split's samples, with what was learnt in converting them."""
+
+    split: str
+    table: Table | None  # None if it has no good samples.
+    source_bytes: int = 0  # How far it advances the progress within its part.
+    counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # Added up by group.
+    notes: Sequence[tuple[str, str]] = ()  # (kind of oddity, sample's name)
+    bad: Sequence[tuple[str, str]] = ()  # (sample's name, what is wrong and where)
+
+
+S = TypeVar("S", bound=Split)
+P = TypeVar("P", bound=Part)
+
+
+class Recipe(ABC, Generic[S, P]):
+    """A dataset's settings, as a frozen dataclass, and the three steps that convert it."""
+
+    name: ClassVar[str]
+    # Raise it whenever the same source and settings should give other data: caches then rebuild.
+    version: ClassVar[int]
+    formats: tuple[str, ...]
+
+    @abstractmethod
+    def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[S]]:
+        """The default output folder and the splits. Cheap: an up-to-date run does only this."""
+
+    @abstractmethod
+    def plan(self, splits: Sequence[S]) -> Sequence[P]:
+        """Cut these splits into parts, by the source alone and never by the number of workers."""
+
+    @abstractmethod
+    def convert(self, part: P) -> Iterator[Block]:
+        """Yield the part's samples in order. Their number need not be known in advance."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The settings that decide the data, as JSON values."""
+
+    @abstractmethod
+    def file_name(self, split: str, format: str) -> str:
+        """An output's name in the output folder."""
+
+    def layout(self, format: str) -> Layout:
+        """The writer of a format other than ours."""
+        raise KeyError(format)
+
+    def warm_up(self) -> None:
+        """Call the kernels, so that one process compiles them before the others need them."""
+
+    def warnings(self, manifest: Manifest, format: str) -> Iterable[str]:
+        """What the user should know about an output that was just written."""
+        return ()

@@ -1,0 +1,46 @@
+"""What a run tells its caller: messages through `logging`, progress by callback, and a result."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from prepare.cache.manifest import Skipped
+
+log = logging.getLogger("prepare")
+
+Progress = Callable[[str, int, int], None]  # (stage, bytes done, bytes in all)
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    split: str
+    format: str
+    status: str  # "written" or "up-to-date"; under `check`, also "out-of-date".
+    reason: str | None  # Why it was, or is, out of date.
+    samples: int | None  # None while it is out of date.
+    bytes: int | None
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: list[Output]
+    skipped: list[Skipped]
+    seconds: float
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.95 or unit == "GB":
+            break
+        size /= 1000
+    return f"{size:,.{0 if unit == 'bytes' else 1}f} {unit}"
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

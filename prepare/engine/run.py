@@ -1,0 +1,116 @@
+"""One conversion, from start to end: find, compare, build what is out of date, publish."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from prepare.engine.options import Options
+from prepare.engine.recipe import HDF5, Recipe, Split
+from prepare.engine.report import Output, Progress, Result, log
+from prepare.engine.targets import State, Target, list_targets, state_of
+from prepare.errors import DataError, RunError
+
+
+def run(
+    recipe: Recipe[Any, Any],
+    sources: Sequence[Path],
+    options: Options,
+    progress: Progress = lambda stage, done, total: None,
+) -> Result:
+    started = time.perf_counter()
+    home, splits = recipe.find(sources)
+    folder = home if options.out is None else Path(options.out)
+    targets = list_targets(recipe, splits, folder, options.fingerprint)
+    states = [state_of(target, options) for target in targets]
+    written: dict[Path, str | None] = {}
+    if not options.check and _outdated(targets, states, options):
+        written = _bring_up_to_date(recipe, sources, targets, options, progress)
+        states = [state_of(target, replace(options, force=False)) for target in targets]
+
+    outputs, skipped = [], {}
+    for target, state in zip(targets, states, strict=True):
+        outputs.append(_describe(target, state, written))
+        if state.manifest and not state.outdated:
+            skipped[target.split.name] = state.manifest["skipped"]
+    warnings = [
+        warning
+        for target, state in zip(targets, states, strict=True)
+        if state.manifest and target.path in written
+        for warning in recipe.warnings(state.manifest, target.format)
+    ]
+    for warning in dict.fromkeys(warnings):
+        log.warning("%s", warning)
+    all_skipped = [sample for samples in skipped.values() for sample in samples]
+    return Result(outputs, all_skipped, round(time.perf_counter() - started, 3))
+
+
+def _describe(target: Target, state: State, written: dict[Path, str | None]) -> Output:
+    named = target.path, target.split.name, target.format
+    if state.outdated or not state.manifest:
+        return Output(*named, "out-of-date", state.outdated, None, None)
+    status = "written" if target.path in written else "up-to-date"
+    size = target.path.stat().st_size
+    return Output(*named, status, written.get(target.path), state.manifest["samples"], size)
+
+
+def _outdated(
+    targets: Sequence[Target], states: Sequence[State], options: Options
+) -> list[tuple[Target, State]]:
+    """The targets to build. Refuses to replace what dsprep did not write."""
+    outdated = [pair for pair in zip(targets, states, strict=True) if pair[1].outdated]
+    for target, state in outdated:
+        if target.path.is_dir():
+            raise RunError(f"{target.path} is a folder. Move it, or choose another --out.")
+        if state.foreign and not options.force:
+            raise RunError(
+                f"{target.path} is in the way: {state.outdated}. "
+                "Pass --force to replace it, or choose another --out."
+            )
+    return outdated
+
+
+def _bring_up_to_date(
+    recipe: Recipe[Any, Any],
+    sources: Sequence[Path],
+    targets: Sequence[Target],
+    options: Options,
+    progress: Progress,
+) -> dict[Path, str | None]:
+    """Returns the files it wrote, each with the reason."""
+    from prepare.engine.build import build
+    from prepare.engine.workspace import open_workspace
+
+    # Runs that share any output share this name, whichever splits and formats they ask for.
+    folder, job = targets[0].path.parent, recipe.file_name("work", HDF5).removesuffix(".h5")
+    try:
+        with open_workspace(folder, job) as workspace:
+            # Another run may have done the work while this one waited.
+            outdated = _outdated(targets, [state_of(t, options) for t in targets], options)
+            for target, state in outdated:
+                if state.manifest:
+                    log.info("Rebuilding %s: %s.", target.path.name, state.outdated)
+            building = [target for target, _ in outdated]
+            build(recipe, building, workspace, options, progress)
+            _require_unchanged([target.split for target in building], recipe.find(sources)[1])
+            workspace.publish(building)
+    except RunError:
+        raise
+    except OSError as error:
+        raise RunError(
+            f"Cannot write to {folder} ({error.strerror or error}). "
+            "Mend that and run the command again to resume, or choose another --out."
+        ) from error
+    return {target.path: state.outdated for target, state in outdated}
+
+
+def _require_unchanged(before: Sequence[Split], after: Sequence[Split]) -> None:
+    files_now = {file for split in after for file in split.files}
+    for split in before:
+        for file in split.files:
+            if file not in files_now:
+                raise DataError(
+                    f"{file.name} changed during the run, so nothing was written. "
+                    "Run the command again once the source is complete."
+                )

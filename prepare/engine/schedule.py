@@ -1,0 +1,93 @@
+"""Turns parts into tasks, and serves their blocks in order as they finish."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from prepare import __version__
+from prepare.cache.manifest import Skipped
+from prepare.engine.options import Options
+from prepare.engine.parts import Receipt, SavedBlock, Task
+from prepare.engine.recipe import Part, Recipe
+from prepare.engine.report import Progress, count_text
+from prepare.engine.tally import BAD_SAMPLES_SHOWN, list_bad
+from prepare.engine.targets import Target, digest
+from prepare.engine.workers import run_tasks
+from prepare.errors import DataError
+
+
+def make_tasks(
+    recipe: Recipe[Any, Any], targets: Sequence[Target], folder: Path, options: Options
+) -> list[Task]:
+    """A task's key depends on its own splits alone, so it survives another split finishing."""
+    origins = {target.split.name: target.origin for target in targets}
+    splits = {target.split.name: target.split for target in targets}
+    groups: defaultdict[tuple[str, ...], list[Part]] = defaultdict(list)
+    for part in recipe.plan(list(splits.values())) if splits else ():
+        groups[tuple(name for name in part.splits if name in splits)].append(part)
+    stop_at_bad = BAD_SAMPLES_SHOWN if options.on_error == "fail" else None
+    tasks = []
+    for names, parts in groups.items():
+        cuts = [part.source_bytes for part in parts]
+        key = digest([__version__, [origins[name] for name in names], cuts])
+        for number, part in enumerate(parts):
+            tasks.append(Task(recipe, part, names, folder, f"{key}-{number}", stop_at_bad))
+    return tasks
+
+
+class Schedule:
+    """Runs the tasks that are not `finished` yet. Close it to stop the workers."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        finished: Mapping[str, Receipt],
+        options: Options,
+        progress: Progress,
+    ) -> None:
+        self._tasks, self._finished, self._progress = tasks, finished, progress
+        self._failing = options.on_error == "fail"
+        self._receipts: list[Receipt] = []
+        self._bad: list[Skipped] = []
+        pending = [task for task in tasks if task.key not in finished]
+        self._total = sum(task.part.source_bytes for task in pending)
+        self._done = 0
+        self._running = run_tasks(pending, options.workers, self._advance)
+
+    def close(self) -> None:
+        self._running.close()
+
+    def blocks(self, split: str) -> Iterator[SavedBlock]:
+        for number, task in enumerate(self._tasks):
+            if split in task.splits:
+                while len(self._receipts) <= number:
+                    self._take_next()
+                    self._fail_on_bad_samples()
+                yield from (block for block in self._receipts[number] if block["split"] == split)
+
+    def _advance(self, source_bytes: int) -> None:
+        self._done += source_bytes
+        self._progress("Converting", self._done, self._total)
+
+    def _take_next(self) -> None:
+        task = self._tasks[len(self._receipts)]
+        receipt = self._finished.get(task.key)
+        if receipt is None:
+            goal = self._done + task.part.source_bytes
+            receipt = next(self._running)
+            self._advance(goal - self._done)
+        self._receipts.append(receipt)
+        self._bad += [sample for block in receipt for sample in block["bad"]]
+
+    def _fail_on_bad_samples(self) -> None:
+        if not (self._bad and self._failing):
+            return
+        while len(self._bad) < BAD_SAMPLES_SHOWN and len(self._receipts) < len(self._tasks):
+            self._take_next()
+        at_least = "At least " if len(self._bad) >= BAD_SAMPLES_SHOWN else ""
+        raise DataError(
+            f"{at_least}{count_text(len(self._bad), 'bad sample')}, so nothing was written:"
+            f"{list_bad(self._bad)}\n"
+            "Mend the files or download them again, or pass --on-error skip."
+        )

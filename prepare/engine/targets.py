@@ -1,0 +1,125 @@
+"""The files a run should leave, and whether they are there already."""
+
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from prepare.cache.manifest import FORMAT_VERSION, Fingerprint, Manifest, Origin, checksum
+from prepare.cache.reader import read_manifest
+from prepare.engine.options import Options
+from prepare.engine.recipe import Recipe, Split
+from prepare.engine.report import count_text
+from prepare.errors import DataError
+from prepare.formats.source import Member
+
+_CHUNK_BYTES = 2**20
+_HASHING_THREADS = 4  # Reading, inflating and hashing all release the GIL.
+
+
+@dataclass(frozen=True)
+class Target:
+    path: Path
+    format: str
+    split: Split
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class State:
+    """What is under a target's name now."""
+
+    manifest: Manifest | None = None
+    outdated: str | None = None  # Why the target must be built, if it must.
+    foreign: bool = False  # The name is taken by something that only --force may replace.
+
+
+def digest(value: object) -> str:
+    return checksum(json.dumps(value).encode())
+
+
+def _content_stamp(file: Member) -> str | None:
+    hasher = xxhash.xxh3_64()
+    try:
+        with file.open() as stream:
+            while chunk := stream.read(_CHUNK_BYTES):
+                hasher.update(chunk)
+    except DataError:  # Converting it will say what is wrong.
+        return None
+    return hasher.hexdigest()
+
+
+def fingerprint(files: Sequence[Member], method: str) -> Fingerprint:
+    stamps: list[int | str | None] = [file.stamp for file in files]
+    if method == "content":
+        with ThreadPoolExecutor(_HASHING_THREADS) as pool:
+            stamps = list(pool.map(_content_stamp, files))
+    return {
+        "method": method,
+        "files": sum(file.stamp is not None for file in files),
+        "bytes": sum(file.size for file in files),
+        "digest": digest([(f.name, f.size, stamp) for f, stamp in zip(files, stamps, strict=True)]),
+    }
+
+
+def list_targets(
+    recipe: Recipe[Any, Any], splits: Sequence[Split], folder: Path, method: str
+) -> list[Target]:
+    targets = []
+    for split in splits:
+        origin: Origin = {
+            "format_version": FORMAT_VERSION,
+            "recipe": recipe.name,
+            "recipe_version": recipe.version,
+            "split": split.name,
+            "settings": recipe.settings(),
+            "source": fingerprint(split.files, method),
+        }
+        for format in recipe.formats:
+            path = folder / recipe.file_name(split.name, format)
+            targets.append(Target(path, format, split, origin))
+    return targets
+
+
+def _source_change(old: Fingerprint, new: Fingerprint) -> str | None:
+    if old["method"] != new["method"]:
+        return f"it was made with --fingerprint {old['method']}"
+    for measure in ("files", "bytes"):
+        if old[measure] != new[measure]:
+            return f"the source changed from {old[measure]:,} to {new[measure]:,} {measure}"
+    if old["digest"] != new["digest"]:
+        what = "contents" if new["method"] == "content" else "modification times"
+        return f"the source changed (its files' names or {what})"
+    return None
+
+
+def _change(old: Manifest, new: Origin, options: Options) -> str | None:
+    if (old["recipe"], old["split"]) != (new["recipe"], new["split"]):
+        return f"it holds the {old['split']} split of {old['recipe']}"
+    if old["recipe_version"] != new["recipe_version"]:
+        return f"it was made by version {old['recipe_version']} of the {old['recipe']} recipe"
+    for name, value in new["settings"].items():
+        if old["settings"].get(name) != value:
+            return f"{name} changed from {old['settings'].get(name)} to {value}"
+    if change := _source_change(old["source"], new["source"]):
+        return change
+    if old["skipped"] and options.on_error == "fail":
+        return f"it was made with --on-error skip, less {count_text(len(old['skipped']), 'sample')}"
+    return "--force was given" if options.force else None
+
+
+def state_of(target: Target, options: Options) -> State:
+    if not target.path.exists():
+        return State(outdated="it does not exist")
+    try:
+        manifest = read_manifest(target.path)
+    except DataError as error:
+        problem = str(error).removeprefix(f"{target.path}: ").partition(". ")[0].rstrip(".")
+        return State(outdated=problem, foreign=True)
+    if manifest is None:
+        return State(outdated="dsprep did not write it, or it is cut short", foreign=True)
+    return State(manifest, _change(manifest, target.origin, options))

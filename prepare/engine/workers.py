@@ -1,0 +1,98 @@
+"""Runs tasks in this process or on a pool of workers, and gives their receipts in order."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+
+import loky
+
+from prepare.engine.parts import Receipt, Task, run_task
+from prepare.engine.report import log
+from prepare.errors import RunError
+
+_TASKS_PER_WORKER = 2  # With fewer, starting a worker costs more than it saves.
+_PATIENCE_SECONDS = 2.0  # Loading compiled kernels takes less; compiling them takes more.
+# The workers already fill the CPUs, and an idle thread pool in each is slow to start.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def _start_worker(lifeline: Connection) -> None:
+    """Leave Ctrl-C to the parent, and exit when the parent does, however it ends."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Workers started in here inherit the hold, so a Ctrl-C during their imports is not theirs."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # Starting it later would lift the hold.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def _pool(workers: int, warm_up: Callable[[], None]) -> Iterator[Executor]:
+    lifeline, held_end = multiprocessing.Pipe(duplex=False)
+    pool = loky.ProcessPoolExecutor(
+        workers, initializer=_start_worker, initargs=(lifeline,), env=_ONE_THREAD
+    )
+    with lifeline, held_end:
+        try:
+            with _interrupts_held():
+                warm = pool.submit(warm_up)
+            with _explaining_the_pause():
+                warm.result()
+            yield pool
+        except BrokenExecutor:
+            raise RunError(
+                "A worker process died, most likely killed for lack of memory. Run the command "
+                "again to resume, with fewer --workers if memory is short."
+            ) from None
+        finally:
+            pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _explaining_the_pause() -> Iterator[None]:
+    message = "Preparing the kernels. They are compiled on first use, and kept for later runs."
+    timer = threading.Timer(_PATIENCE_SECONDS, log.info, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def run_tasks(
+    tasks: Sequence[Task], workers: int | None, advance: Callable[[int], None]
+) -> Generator[Receipt, None, None]:
+    """Closing the generator stops all work. `advance` hears of blocks that finish inline."""
+    workers = min(workers or loky.cpu_count(), len(tasks) // _TASKS_PER_WORKER)
+    if workers > 1:
+        with _pool(workers, tasks[0].recipe.warm_up) as pool:
+            for future in [pool.submit(run_task, task) for task in tasks]:
+                yield future.result()
+    elif tasks:
+        with _explaining_the_pause():
+            tasks[0].recipe.warm_up()
+        for task in tasks:
+            yield run_task(task, advance)

@@ -1,0 +1,88 @@
+"""Reads a pickle of NumPy arrays in lists and tuples, without running any code from it.
+
+The few globals that such a pickle names are replaced by stand-ins that only collect a shape, a
+numeric dtype and bytes. NumPy's own constructors would also build object arrays from raw memory.
+"""
+
+import math
+import mmap
+import pickle
+import re
+import struct
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+_NUMERIC_DTYPE = re.compile(r"[<>|=]?[biuf][1248]")
+_NUMPY_INTERNALS = re.compile(r"^numpy\._?core\.\w+$")
+
+
+class _Dtype:
+    def __init__(self, code: str, *_flags: object) -> None:
+        if not _NUMERIC_DTYPE.fullmatch(code):
+            raise ValueError(f"expected an array of numbers, found dtype {code!r}")
+        self.dtype = np.dtype(code)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _Array:
+    def __init__(self, shape: Any, dtype: Any, data: Any = None, order: Any = "C") -> None:
+        if data is not None:  # `_reconstruct` makes an empty array first, and fills it later.
+            self.__setstate__((shape, dtype, order == "F", data))
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        shape, dtype, fortran, data = state[-4:]
+        flat = np.frombuffer(data, (dtype if isinstance(dtype, _Dtype) else _Dtype(dtype)).dtype)
+        if math.prod(shape) != len(flat):
+            raise ValueError(f"an array of shape {shape} holds {len(flat)} numbers")
+        self.array = flat.reshape(shape, order="F" if fortran else "C")
+
+
+_STAND_INS: dict[str, Callable[..., object]] = {
+    "_codecs.encode": lambda text, _encoding: str.encode(text, "latin-1"),
+    "builtins.bytearray": lambda data=b"": memoryview(data),
+    "numpy._frombuffer": lambda data, dtype, shape, order: _Array(shape, dtype, data, order),
+    "numpy._reconstruct": lambda _kind, shape, dtype: _Array(shape, dtype),
+    "numpy.dtype": _Dtype,
+    "numpy.ndarray": _Array,
+}
+
+
+class _Unpickler(pickle._Unpickler):
+    """The C unpickler allocates whatever a length or a memo index in the file asks for."""
+
+    read: Callable[[int], bytes]
+    append: Callable[[object], None]
+
+    def find_class(self, module: str, name: str) -> Any:
+        stand_in = _STAND_INS.get(f"{_NUMPY_INTERNALS.sub('numpy', module)}.{name}")
+        if stand_in is None:
+            raise ValueError(f"it asks for {f'{module}.{name}'!r}, and only arrays are read")
+        return stand_in
+
+    def _load_bytearray(self) -> None:
+        self.append(self.read(*struct.unpack("<Q", self.read(8))))
+
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
+        **pickle._Unpickler.dispatch,
+        pickle.BYTEARRAY8[0]: _load_bytearray,
+    }
+
+
+def load(data: mmap.mmap) -> object:
+    """Unpickle `data`, or raise ValueError. Pass what should be an array to `as_array`."""
+    try:
+        return _Unpickler(data).load()
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise ValueError(str(error) or "it ends too soon") from None
+
+
+def as_array(value: object) -> NDArray[Any]:
+    array = getattr(value, "array", None)
+    if not isinstance(array, np.ndarray):
+        raise ValueError(f"expected an array, found {type(value).__name__}")
+    return array

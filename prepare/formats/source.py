@@ -1,0 +1,143 @@
+"""Lists and reads the members of a folder or a zip, in place."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from prepare.errors import DataError
+
+# zipfile raises RuntimeError for a password or an unknown method, and ValueError for bad names.
+_READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _is_stray(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+class _Archive:
+    """An open zip, indexed as a tree."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self.zip = zipfile.ZipFile(path)
+        except _READ_ERRORS as error:
+            raise DataError(
+                f"{path}: expected a folder or a whole zip ({_reason(error)}). "
+                "If this is a download, it may be incomplete."
+            ) from None
+        self.members: dict[str, zipfile.ZipInfo] = {}
+        self.folders: defaultdict[str, dict[str, bool]] = defaultdict(dict)
+        for info in self.zip.infolist():
+            path_in_zip = info.filename.replace("\\", "/")
+            steps = [step for step in path_in_zip.split("/") if step not in ("", ".")]
+            self.members["/".join(steps)] = info
+            for depth, step in enumerate(steps):
+                is_folder = depth < len(steps) - 1 or path_in_zip.endswith("/")
+                self.folders["/".join(steps[:depth])][step] = is_folder
+
+
+@lru_cache(maxsize=8)
+def _open_archive(path: Path, _identity: tuple[int, ...]) -> _Archive:
+    return _Archive(path)
+
+
+def _archive(path: Path) -> _Archive:
+    """Reading a large zip's index is slow, so it is done once per process and state of the file."""
+    stat = path.stat()
+    return _open_archive(path, (os.getpid(), stat.st_ino, stat.st_size, stat.st_mtime_ns))
+
+
+@dataclass(frozen=True)
+class Source:
+    """A folder, a zip, or a folder within a zip. Names are relative to it, with forward slashes."""
+
+    path: Path
+    zipped: bool
+    prefix: str = ""  # The folder within the zip, ending in a slash.
+
+    @classmethod
+    def at(cls, path: Path) -> Source:
+        if not path.exists():
+            raise DataError(f"{path}: no such folder or zip.")
+        return cls(Path(os.path.abspath(path)), zipped=not path.is_dir())
+
+    def __str__(self) -> str:
+        return str(self.path / self.prefix)
+
+    @property
+    def home(self) -> Path:
+        """The folder itself, or the one that holds the zip."""
+        return self.path.parent if self.zipped else self.path
+
+    def inside(self, folder: str) -> Source:
+        if self.zipped:
+            return replace(self, prefix=f"{self.prefix}{folder}/")
+        return replace(self, path=self.path / folder)
+
+    def names(self, *, folders: bool) -> list[str]:
+        """The folders, or else the files, directly in here, sorted and without hidden ones."""
+        if self.zipped:
+            entries = _archive(self.path).folders.get(self.prefix.rstrip("/"), {})
+        else:
+            try:
+                with os.scandir(self.path) as scan:
+                    entries = {entry.name: entry.is_dir() for entry in scan}
+            except OSError as error:
+                raise DataError(f"{self}: cannot be listed ({_reason(error)}).") from None
+        return sorted(n for n, is_dir in entries.items() if is_dir == folders and not _is_stray(n))
+
+    def member(self, name: str) -> Member:
+        """Describe a file without opening it. It may be missing."""
+        try:
+            if self.zipped:
+                info = _archive(self.path).members[self.prefix + name]
+                return Member(self, name, info.file_size, info.CRC)
+            stat = os.stat(f"{self.path}/{name}")
+            return Member(self, name, stat.st_size, stat.st_mtime_ns)
+        except (KeyError, OSError):
+            return Member(self, name, 0, None)
+
+
+class Member(NamedTuple):
+    """One file of a source, as it was when it was found."""
+
+    source: Source
+    name: str
+    size: int
+    stamp: int | None  # Its mtime, or in a zip its CRC. None if the file is missing.
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Any failure to open or read the file becomes a DataError that names it."""
+        if self.stamp is None:
+            raise DataError(f"{self.name}: the file is missing")
+        try:
+            if self.source.zipped:
+                archive = _archive(self.source.path)
+                with archive.zip.open(archive.members[self.source.prefix + self.name]) as file:
+                    yield file
+            else:
+                with open(f"{self.source.path}/{self.name}", "rb") as file:
+                    yield file
+        except (KeyError, *_READ_ERRORS) as error:
+            raise DataError(f"{self.name}: cannot be read ({_reason(error)})") from None
+
+    def read(self, limit: int) -> bytes:
+        """The whole file, unless it is larger than `limit` bytes."""
+        if self.size > limit:
+            raise DataError(f"{self.name}: {self.size:,} bytes is over the limit of {limit:,}")
+        with self.open() as file:
+            return file.read(self.size)

@@ -1,0 +1,28 @@
+"""The one way kernels are compiled.
+
+numba's disk cache notices a change only in a kernel's own file, so a kernel keeps its helpers
+beside it. `fastmath` stays off: it reorders arithmetic, and results must be exact.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# NumPy's error model drops the test for division by zero, which stops loops from vectorising.
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+
+
+def kernel(function: F) -> F:
+    """Compile on first call, and keep the result on disk where there is a place for it."""
+    try:
+        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # No cache folder is writable.
+        return cast(F, numba.njit(**_OPTIONS)(function))
+
+
+def step(function: F) -> F:
+    """A piece of a kernel: called only from compiled code, and inlined there."""
+    return cast(F, numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function))

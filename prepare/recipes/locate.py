@@ -1,0 +1,40 @@
+"""Finds a dataset's folder: where the user pointed, or in the usual places, under any wrapper."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from prepare.errors import DataError
+from prepare.formats.source import Source
+
+_WRAPPER_LEVELS = 2  # `data/name/name`: a parent folder, and a zip unpacked into its own name.
+
+
+def usual_places(names: Sequence[str]) -> list[Path]:
+    """Where a dataset's folder or zip may be when no source is given, in order."""
+    homes = [Path(home) for home in (os.environ.get("DSPREP_DATA"), "data", ".") if home]
+    return [home / name for home in homes for name in (*names, *(f"{n}.zip" for n in names))]
+
+
+def _children(sources: Sequence[Source]) -> Iterator[Source]:
+    for source in sources:
+        with suppress(DataError):  # A folder that is closed to us, such as lost+found.
+            yield from map(source.inside, source.names(folders=True))
+
+
+def unwrap(source: Source, is_root: Callable[[Source], bool]) -> Source | None:
+    """The shallowest folder in `source` that is the dataset's root."""
+    if is_root(source):
+        return source
+    level = [source]
+    for _ in range(_WRAPPER_LEVELS):
+        level, roots = list(_children(level)), []
+        for folder in level:
+            with suppress(DataError):
+                roots += [folder] if is_root(folder) else []
+        if len(roots) > 1:
+            raise DataError(f"{source} holds several datasets: {roots[0]}, {roots[1]}. Name one.")
+        if roots:
+            return roots[0]
+    return None

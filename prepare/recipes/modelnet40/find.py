@@ -1,0 +1,166 @@
+"""Lists a split's clouds and their labels, from the list files. No cloud is opened."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from prepare.engine.recipe import Split
+from prepare.errors import DataError
+from prepare.formats.modelnet import CLASS_NAMES, MODELNET40_CLOUDS, list_name, read_list
+from prepare.formats.source import Member, Source
+from prepare.recipes.locate import unwrap, usual_places
+
+SPLITS = tuple(MODELNET40_CLOUDS)
+_USUAL_NAMES = ("modelnet40_normal_resampled", "ModelNet40")
+_LISTS = {list_name(classes, split) for classes in CLASS_NAMES for split in SPLITS}
+_WHERE_FROM = (
+    "The dataset is modelnet40_normal_resampled.zip, linked from "
+    "https://github.com/charlesq34/pointnet2. To try dsprep without it, run "
+    "`dsprep sample modelnet40 DIR`."
+)
+
+
+class Cloud(NamedTuple):
+    name: str
+    label: int
+    file: Member
+
+
+@dataclass(frozen=True)
+class CloudSplit(Split):
+    clouds: Sequence[Cloud]
+
+
+class _Names:
+    """Looks a name up as it is spelled, or else in any letter case."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._spellings = {name.casefold(): name for name in names} | {n: n for n in names}
+
+    def get(self, name: str) -> str | None:
+        return self._spellings.get(name) or self._spellings.get(name.casefold())
+
+
+def _has_lists(folder: Source) -> bool:
+    return any(name.lower() in _LISTS for name in folder.names(folders=False))
+
+
+def _has_meshes(folder: Source) -> bool:
+    return any(
+        name.lower().endswith(".off")
+        for kind in map(folder.inside, folder.names(folders=True)[:3])
+        for split in kind.names(folders=True)
+        if split in SPLITS
+        for name in kind.inside(split).names(folders=False)
+    )
+
+
+def find_root(given: Path | None) -> Source:
+    places = [given] if given else usual_places(_USUAL_NAMES)
+    present = [place for place in places if given or place.exists()]
+    for source in map(Source.at, present):
+        if root := unwrap(source, _has_lists):
+            return root
+    # The data folder may be the dataset's own, with no wrapper at all.
+    for home in () if given else dict.fromkeys(place.parent for place in places):
+        if home.is_dir() and _has_lists(Source.at(home)):
+            return Source.at(home)
+    for source in map(Source.at, present):
+        if unwrap(source, _has_meshes):
+            raise DataError(
+                f"{source} is the mesh download of ModelNet (.off files), and dsprep reads the "
+                f"point clouds sampled from it. {_WHERE_FROM}"
+            )
+    looked = "".join(f"\n  {place}" for place in places)
+    raise DataError(
+        f"Found no {list_name(40, 'train')} or {list_name(40, 'test')} in:{looked}\n"
+        f"Name the dataset's folder or zip, or set DSPREP_DATA to its parent. {_WHERE_FROM}"
+    )
+
+
+class Dataset:
+    """The folder or zip that holds the lists."""
+
+    def __init__(self, root: Source, classes: int) -> None:
+        self._root, self._classes = root, classes
+        self._files = _Names(root.names(folders=False))
+        self._folders = _Names(root.names(folders=True))
+        self._contents: dict[str, _Names] = {}
+        self._names_file = self._list("shape_names")
+        self.class_names = self._read_class_names()
+        self._class_spellings = _Names(self.class_names)
+        self._labels = {name: label for label, name in enumerate(self.class_names)}
+
+    def split(self, name: str) -> CloudSplit:
+        file = self._list(name)
+        if file.stamp is None:
+            raise DataError(
+                f"{self._root} has no {file.name}. Add it, or choose the lists that are there "
+                "with --split or --classes."
+            )
+        entries = read_list(file)
+        while entries and self._is_heading(entries[0][1]):
+            del entries[0]
+        if not entries:
+            raise DataError(
+                f"{file.name} names no clouds: expected a name such as chair_0001 on each line. "
+                "Fill it, or leave the split out with --split."
+            )
+        clouds = [self._cloud(entry, file.name, line) for line, entry in entries]
+        files = [self._names_file, file, *(cloud.file for cloud in clouds)]
+        return CloudSplit(name, files, self.class_names, clouds)
+
+    def _list(self, kind: str) -> Member:
+        name = list_name(self._classes, kind)
+        return self._root.member(self._files.get(name) or name)
+
+    def _read_class_names(self) -> Sequence[str]:
+        official, file = CLASS_NAMES[self._classes], self._names_file
+        if file.stamp is None:
+            return official
+        entries = read_list(file)
+        names = [name for _, name in entries]
+        if tuple(name.lower() for name in names[-len(official) :]) == official:
+            extra = names[: -len(official)]
+            if not any(map(self._folders.get, extra)):  # They are headings.
+                return names[-len(official) :]
+        if not names:
+            raise DataError(f"{file.name} names no classes. Fill it, or delete it.")
+        if not self._folders.get(names[0]) and names[0].lower() not in CLASS_NAMES[40]:
+            raise DataError(
+                f"{file.name}, line {entries[0][0]}: {names[0][:60]!r} has no folder, so it may be "
+                "a heading, which would shift every label. Delete the line, or create the folder."
+            )
+        first_lines: dict[str, int] = {}
+        for line, name in entries:
+            if (first := first_lines.setdefault(name, line)) != line:
+                raise DataError(f"{file.name}, line {line}: {name!r} is on line {first} too.")
+        return names
+
+    def _is_heading(self, entry: str) -> bool:
+        """No cloud's name starts so: with no class that we know, and no number after it."""
+        kind, _, number = _cloud_name(entry).rpartition("_")
+        known = self._class_spellings.get(kind or number) or self._folders.get(kind)
+        return not (known or ("_" in entry and number[:1].isdigit()))
+
+    def _cloud(self, entry: str, list_file: str, line: int) -> Cloud:
+        name = _cloud_name(entry)
+        kind = self._class_spellings.get(name.rpartition("_")[0])
+        if kind is None or not name.isprintable():
+            raise DataError(
+                f"{list_file}, line {line}: expected <class>_<number> with a known class, found "
+                f"{entry[:60]!r}. For classes of your own, list them in {self._names_file.name}."
+            )
+        # Only names that were listed in the source are opened, so an entry cannot lead out of it.
+        if (folder := self._folders.get(kind)) and folder not in self._contents:
+            self._contents[folder] = _Names(self._root.inside(folder).names(folders=False))
+        if folder and (file := self._contents[folder].get(f"{name}.txt")):
+            return Cloud(file[:-4], self._labels[kind], self._root.member(f"{folder}/{file}"))
+        return Cloud(name, self._labels[kind], Member(self._root, f"{kind}/{name}.txt", 0, None))
+
+
+def _cloud_name(entry: str) -> str:
+    """`chair_0001`, also from `chair/chair_0001.txt` as `filelist.txt` and `ls` give it."""
+    name = entry.replace("\\", "/").rpartition("/")[2]
+    return name[:-4] if name[-4:].lower() == ".txt" else name

@@ -1,0 +1,66 @@
+"""Clouds that convert, but are probably not what the user thinks they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from prepare.formats.modelnet import CLASS_NAMES, CLOUD_POINTS, MODELNET40_CLOUDS
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from prepare.cache.manifest import Manifest, Note
+
+_NOT_UNIT = "normals_not_unit"
+_OTHER_SIZE = "not_10000_points"
+_NORMALS_PROBED = 64
+_UNIT_TOLERANCE = 0.1  # Of the squared length. Official normals are within 0.001.
+
+
+def of_cloud(columns: NDArray[Any]) -> Iterator[str]:
+    """The kinds of oddity in a cloud of shape (1 or 2, rows, 3)."""
+    rows = columns.shape[1]
+    if rows != CLOUD_POINTS:
+        yield _OTHER_SIZE
+    if len(columns) == 2:
+        normals = columns[1, :: max(1, rows // _NORMALS_PROBED)].astype("float64")
+        far = abs((normals * normals).sum(axis=1) - 1) > _UNIT_TOLERANCE
+        if 2 * far.sum() > len(far):
+            yield _NOT_UNIT
+
+
+def _which(manifest: Manifest, note: Note) -> str:
+    more = ", ..." if note["count"] > len(note["examples"]) else ""
+    return (
+        f"{note['count']:,} of {manifest['samples']:,} {manifest['split']} clouds "
+        f"({', '.join(note['examples'])}{more})"
+    )
+
+
+def warnings(manifest: Manifest) -> Iterator[str]:
+    if note := manifest["notes"].get(_NOT_UNIT):
+        yield (
+            f"In {_which(manifest, note)}, most normals are far from unit length. "
+            "The last three columns may be colours."
+        )
+    # A file cut between two rows is valid text. Only its size, among regular clouds, gives it away.
+    if (note := manifest["notes"].get(_OTHER_SIZE)) and 2 * note["count"] < manifest["samples"]:
+        yield (
+            f"In {_which(manifest, note)}, the number of points is not the {CLOUD_POINTS:,} of "
+            "the rest. The files may be cut short."
+        )
+
+
+def kpconv_warnings(manifest: Manifest) -> Iterator[str]:
+    split, clouds = manifest["split"], manifest["samples"]
+    if clouds != MODELNET40_CLOUDS[split]:
+        yield (
+            f"The {split} pickle's number of clouds is {clouds:,}, and KPConv assumes "
+            f"{MODELNET40_CLOUDS[split]:,} without checking. Set num_models in its dataset class."
+        )
+    if tuple(name.lower() for name in manifest["class_names"]) != CLASS_NAMES[40]:
+        yield (
+            "The classes are not ModelNet40's, which KPConv assumes. "
+            "Set label_to_names in its dataset class."
+        )

@@ -1,0 +1,54 @@
+"""Draws clouds from above and to one side, with Y up."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.cache.manifest import Manifest
+from prepare.cache.table import Table
+from prepare.recipes.sheet import PAPER, Picture, spread_over_classes
+
+_TILE_PIXELS = 240
+_OVERSAMPLING = 3  # Drawn larger and scaled down, for smooth dots.
+_DOT = [(x, y) for x in range(-2, 3) for y in range(-2, 3) if abs(x * y) < 4]
+_MOST_POINTS = 100_000  # More only hide each other.
+_DARK, _LIGHT = np.array([12, 44, 96]), np.array([150, 205, 245])
+_LAMP = np.array([-0.36, 0.8, 0.48])
+_TURN, _TILT = np.radians(35), np.radians(24)
+# Its rows are the picture's right, its up, and the way to the viewer.
+_CAMERA = np.array(
+    [[1, 0, 0], [0, np.cos(_TILT), -np.sin(_TILT)], [0, np.sin(_TILT), np.cos(_TILT)]]
+) @ np.array([[np.cos(_TURN), 0, np.sin(_TURN)], [0, 1, 0], [-np.sin(_TURN), 0, np.cos(_TURN)]])
+
+
+def _draw(points: NDArray[Any], normals: NDArray[Any] | None) -> Picture:
+    side = _TILE_PIXELS * _OVERSAMPLING
+    canvas = np.full((side, side, 3), PAPER, np.uint8)
+    shown = np.flatnonzero(np.isfinite(points).all(axis=1))[:: 1 + len(points) // _MOST_POINTS]
+    if len(shown):
+        view = points[shown] @ _CAMERA.T
+        view -= (view.min(axis=0) + view.max(axis=0)) / 2
+        light = 0.5 + view[:, 2] / (np.ptp(view[:, 2]) or 1)  # Nearer is lighter.
+        if normals is not None:  # Real normals point either way.
+            facing = np.abs(np.nan_to_num(normals[shown]) @ _CAMERA.T @ _LAMP)
+            light = 0.35 * light + 0.65 * np.minimum(facing, 1)
+        order = np.argsort(view[:, 2], kind="stable")
+        scale = 0.45 * side / (np.abs(view[:, :2]).max() or 1)
+        centres = np.rint(side / 2 + view[order, :2] * (scale, -scale)).astype(int)
+        pixels = centres[:, None] + _DOT
+        canvas[pixels[..., 1], pixels[..., 0]] = _DARK + light[order, None, None] * (_LIGHT - _DARK)
+    return np.asarray(cv2.resize(canvas, (_TILE_PIXELS,) * 2, interpolation=cv2.INTER_AREA))
+
+
+def tiles(manifest: Manifest, table: Table) -> list[tuple[Picture, str, str]]:
+    class_names = dict(enumerate(manifest["class_names"]))
+    drawn = []
+    for index in spread_over_classes(table.arrays["label"]):
+        cloud = table.sample(index)
+        label = int(cloud["label"])
+        caption = f"{class_names.get(label, 'class')} ({label})"
+        detail = f"{cloud.get('name', f'sample {index}')}, {len(cloud['points']):,} points"
+        drawn.append((_draw(cloud["points"], cloud.get("normals")), caption, detail))
+    return drawn

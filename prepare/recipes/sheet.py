@@ -1,0 +1,52 @@
+"""A contact sheet: captioned pictures in a grid, under a title."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Picture = NDArray[np.uint8]  # RGB, (height, width, 3)
+
+PAPER = 255
+TILES = 24
+_COLUMNS = 6
+_LINE_PIXELS = 20
+_MARGIN_PIXELS = 10
+_MIN_WIDTH_PIXELS = 560  # Room for the title.
+_FONT_SCALE = 0.48
+
+
+def spread_over_classes(labels: NDArray[Any]) -> list[int]:
+    """The samples to show: every class's first, then every class's second, and so on."""
+    order = np.argsort(labels, kind="stable")
+    turn = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+    chosen = np.sort(np.argsort(turn, kind="stable")[:TILES])
+    return [int(index) for index in order[chosen]]
+
+
+def _write(sheet: Picture, text: str, left: int, top: int, width: int, grey: int) -> None:
+    """One line of text, made smaller if it would not fit."""
+    font = cv2.FONT_HERSHEY_SIMPLEX
+    full_width = cv2.getTextSize(text, font, _FONT_SCALE, 1)[0][0]
+    scale = _FONT_SCALE * min(1, (width - _MARGIN_PIXELS) / max(1, full_width))
+    corner = (left + _MARGIN_PIXELS, top + _LINE_PIXELS - 6)
+    cv2.putText(sheet, text, corner, font, scale, (grey,) * 3, 1, cv2.LINE_AA)
+
+
+def contact_sheet(title: str, tiles: Sequence[tuple[Picture, str, str]]) -> bytes:
+    """A PNG of equally sized pictures, each with a caption and a line of detail."""
+    height, width, _ = tiles[0][0].shape
+    columns = min(_COLUMNS, len(tiles))
+    head, step = _LINE_PIXELS + 2 * _MARGIN_PIXELS, height + 2 * _LINE_PIXELS + _MARGIN_PIXELS
+    shape = head + step * math.ceil(len(tiles) / columns), max(_MIN_WIDTH_PIXELS, width * columns)
+    sheet = np.full((*shape, 3), PAPER, np.uint8)
+    _write(sheet, title, 0, _MARGIN_PIXELS, shape[1], grey=0)
+    for index, (picture, caption, detail) in enumerate(tiles):
+        top, left = head + step * (index // columns), width * (index % columns)
+        sheet[top : top + height, left : left + width] = picture
+        _write(sheet, caption, left, top + height, width, grey=0)
+        _write(sheet, detail, left, top + height + _LINE_PIXELS, width, grey=110)
+    return bytes(cv2.imencode(".png", cv2.cvtColor(sheet, cv2.COLOR_RGB2BGR))[1])
