@@ -21,9 +21,9 @@ _FILE = click.Path(path_type=Path)
 
 
 def _headline(manifest: Manifest) -> str:
-    settings = [f"{name} {value}" for name, value in manifest["settings"].items()]
+    settings = [f"{name}={value}" for name, value in manifest["settings"].items()]
     samples = count_text(manifest["samples"], "sample")
-    return ", ".join([f"{manifest['recipe']} {manifest['split']}", *settings, samples])
+    return ", ".join([f"{manifest['recipe']} {manifest['split']}: {samples}", *settings])
 
 
 def _section(title: str, rows: dict[str, str]) -> Iterator[str]:

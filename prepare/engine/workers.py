@@ -17,8 +17,13 @@ from prepare.errors import RunError
 
 _TASKS_PER_WORKER = 2  # With fewer, starting a worker costs more than it saves.
 _PATIENCE_SECONDS = 2.0  # Loading compiled kernels takes less; compiling them takes more.
-# The workers already fill the CPUs, and an idle thread pool in each is slow to start.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_WORKER_ENVIRONMENT = {
+    # The workers already fill the CPUs, and an idle thread pool in each is slow to start.
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    # glibc then reuses one block's memory for the next, instead of faulting in fresh pages.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
 
 
 def _start_worker(lifeline: Connection) -> None:
@@ -53,7 +58,7 @@ def _interrupts_held() -> Iterator[None]:
 def _pool(workers: int, warm_up: Callable[[], None]) -> Iterator[Executor]:
     lifeline, held_end = multiprocessing.Pipe(duplex=False)
     pool = loky.ProcessPoolExecutor(
-        workers, initializer=_start_worker, initargs=(lifeline,), env=_ONE_THREAD
+        workers, initializer=_start_worker, initargs=(lifeline,), env=_WORKER_ENVIRONMENT
     )
     with lifeline, held_end:
         try:

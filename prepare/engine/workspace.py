@@ -22,6 +22,18 @@ from prepare.errors import DataError, RunError, SettingsError
 _SYNC_SECONDS = 0.1
 
 
+def _sync(descriptor: int) -> None:
+    """Put a file on the disk, and let the system reuse the memory that cached it.
+
+    An output then cannot push the source out of the page cache, and its next bytes go into pages
+    that are already mapped. In a virtual machine those cost far less than fresh ones.
+    """
+    os.fsync(descriptor)
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):  # It is only advice.
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
@@ -56,7 +68,7 @@ class Workspace:
 
             def keep_syncing() -> None:
                 while not written.wait(_SYNC_SECONDS):
-                    os.fsync(file.fileno())
+                    _sync(file.fileno())
 
             syncing = background.submit(keep_syncing)
             try:
@@ -64,7 +76,7 @@ class Workspace:
             finally:
                 written.set()
             syncing.result()  # A failed sync is reported only once, so it must not be lost.
-            os.fsync(file.fileno())
+            _sync(file.fileno())
         os.replace(path, self.ready(target))
 
     def publish(self, targets: Collection[Target]) -> None:

@@ -203,6 +203,8 @@ def parse_cloud(text: bytes, file: str) -> NDArray[np.float32]:
     """
     from prepare.kernels.fixed_text import read_fixed
 
+    if (official := read_fixed(text, b",", 2)) is not None:
+        return official
     rows = _find_rows(text, file)
     columns = rows.columns()
     triples = read_fixed(rows.text, rows.separator, columns // 3)

@@ -116,14 +116,19 @@ def _number_cells(keys: NDArray[np.int64]) -> tuple[NDArray[np.uint32], NDArray[
 def _average(values: Any, width: int, cells: Any, counts: Any, by_reciprocal: bool) -> Any:
     means = np.zeros(len(counts) * width, np.float32)
     for i in range(len(cells)):
+        start = u64(cells[i]) * u64(width)
         for j in range(width):
-            means[u64(cells[i]) * u64(width) + u64(j)] += values[u64(i * width + j)]
-    for cell in range(len(counts)):
-        for j in range(width):
-            if by_reciprocal:
-                means[u64(cell * width + j)] *= np.float32(1.0 / counts[cell])
-            else:
-                means[u64(cell * width + j)] /= np.float32(counts[cell])
+            means[start + u64(j)] += values[u64(i * width + j)]
+    if by_reciprocal:
+        for cell in range(len(counts)):
+            reciprocal = np.float32(1.0 / counts[cell])
+            for j in range(width):
+                means[cell * width + j] *= reciprocal
+    else:
+        for cell in range(len(counts)):
+            count = np.float32(counts[cell])
+            for j in range(width):
+                means[cell * width + j] /= count
     return means
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 
 _NOT_UNIT = "normals_not_unit"
 _OTHER_SIZE = "not_10000_points"
-_NORMALS_PROBED = 64
-_UNIT_TOLERANCE = 0.1  # Of the squared length. Official normals are within 0.001.
+_NORMALS_PROBED = 25
+_UNIT_TOLERANCE = 0.05  # Far more than rounding the text could explain.
 
 
 def of_cloud(columns: NDArray[Any]) -> Iterator[str]:
@@ -24,9 +25,9 @@ def of_cloud(columns: NDArray[Any]) -> Iterator[str]:
     if rows != CLOUD_POINTS:
         yield _OTHER_SIZE
     if len(columns) == 2:
-        normals = columns[1, :: max(1, rows // _NORMALS_PROBED)].astype("float64")
-        far = abs((normals * normals).sum(axis=1) - 1) > _UNIT_TOLERANCE
-        if 2 * far.sum() > len(far):
+        normals = columns[1, :: max(1, rows // _NORMALS_PROBED)].tolist()
+        far = sum(abs(math.hypot(*normal) - 1) > _UNIT_TOLERANCE for normal in normals)
+        if 2 * far > len(normals):
             yield _NOT_UNIT
 
 

@@ -13,7 +13,7 @@ Vectors = NDArray[np.float64]
 DEFAULT_COUNT = 30
 _TEST_SHARE = MODELNET40_CLOUDS["test"] / sum(MODELNET40_CLOUDS.values())
 # Squeezing the solids by these factors leaves about 6,800 cells at dl 0.02, as real clouds have.
-_SQUEEZE = (0.32, 1.0)
+_SQUEEZE = (0.12, 1.0)
 _CIRCLE = np.linspace(-np.pi / 2, np.pi / 2, 33)
 
 # A solid is an outline of (radius, height) turned about Y, and its number of sides.
