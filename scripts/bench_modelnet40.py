@@ -1,0 +1,161 @@
+"""Measures `dsprep modelnet40` beside its peers. docs/benchmarks.md explains each line."""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+from measure import DSPREP, Run, run, side_by_side, spread
+
+DL = 0.02
+KERNEL_CLOUDS = 30
+SCAN = """
+import time, numpy as np, prepare
+prepare.grid_subsample(np.ones((1, 3)), dl=1)
+points = np.random.default_rng(0).random((10_000_000, 3), np.float32)
+points *= np.float32([1000, 1000, 50])
+started = time.perf_counter()
+cells = len(prepare.grid_subsample(points, dl=0.02))
+print(f"{cells:,} cells in {time.perf_counter() - started:.2f} s")
+"""
+
+
+def clear(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    os.sync()
+
+
+def floor(files: list[Path], out: Path, output_bytes: int) -> float:
+    """Only read the clouds, and write and sync as many bytes as the output has, on every CPU."""
+    lanes = os.cpu_count() or 1
+    chunk = os.urandom(64 * output_bytes // len(files))
+
+    def lane(number: int) -> None:
+        buffer = bytearray(2**20)
+        with (out / f"floor{number}").open("wb", buffering=0) as output:
+            for index, path in enumerate(files[number::lanes], 1):
+                with path.open("rb", buffering=0) as cloud:
+                    cloud.readinto(buffer)
+                if index % 64 == 0:
+                    output.write(chunk)
+            os.fsync(output.fileno())
+
+    clear(out)
+    started = time.perf_counter()
+    with ThreadPoolExecutor(lanes) as pool:
+        list(pool.map(lane, range(lanes)))
+    return time.perf_counter() - started
+
+
+def bench_command(source: Path, files: list[Path], out: Path, repeats: int) -> None:
+    command = (DSPREP, "modelnet40", source, "--dl", DL, "-o", out, "-q", "--json")
+
+    def convert(*options: str) -> Run:
+        clear(out)
+        return run(*command, *options)
+
+    outputs = json.loads(convert().stdout)["outputs"]  # Also compiles, and caches the source.
+    output_bytes = sum(output["bytes"] for output in outputs)
+    manifests = [json.loads(run(DSPREP, "inspect", o["path"], "--json").stdout) for o in outputs]
+    kept = sum(manifest["counts"]["points"]["kept"] for manifest in manifests)
+    print(
+        f"{len(files):,} clouds, {sum(file.stat().st_size for file in files) / 1e9:.2f} GB in, "
+        f"{output_bytes / 1e9:.2f} GB out, {kept / len(files):,.0f} cells each"
+    )
+    pickles, reruns, hdf5, floors = [], [], [], []
+    for _ in range(repeats):
+        pickles.append(convert())
+        reruns.append(run(*command))
+        hdf5.append(convert("--format", "hdf5"))
+        floors.append(floor(files, out, output_bytes))
+    clear(out)
+    baseline = run(
+        sys.executable, Path(__file__).with_name("modelnet40_baseline.py"), source, out, DL
+    )
+    shutil.rmtree(out)
+    if int(baseline.stdout) != kept:
+        sys.exit(f"The baseline kept {int(baseline.stdout):,} points, and dsprep {kept:,}.")
+
+    print(f"baseline: {baseline.seconds:.1f} s, {baseline.peak_bytes / 1e6:,.0f} MB")
+    print(f"floor: {spread(floors)}")
+    for name, runs in (("pickles", pickles), ("hdf5", hdf5)):
+        seconds = [each.seconds for each in runs]
+        print(
+            f"{name}: {spread(seconds)}, {baseline.seconds / median(seconds):.1f}x the baseline's "
+            f"speed, {median(seconds) / median(floors):.1f}x the floor's time, "
+            f"{max(each.peak_bytes for each in runs) / 1e6:.0f} MB"
+        )
+    seconds = [each.seconds for each in reruns]
+    share = median(seconds) / median(each.seconds for each in pickles)
+    print(f"up to date: {spread(seconds)}, {share:.1%} of the conversion")
+
+
+def bench_kernels(files: list[Path]) -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    import numpy as np
+    import open3d
+    import pyarrow.csv
+
+    from prepare import grid_subsample
+    from prepare.formats.point_text import parse_cloud
+
+    names = ["x", "y", "z", "nx", "ny", "nz"]
+    reading = pyarrow.csv.ReadOptions(use_threads=False, column_names=names)
+    floats = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.float32()))
+
+    def arrow(text: bytes) -> object:
+        return pyarrow.csv.read_csv(pyarrow.BufferReader(text), reading, convert_options=floats)
+
+    def to_open3d(cloud: np.ndarray) -> object:
+        points, normals = (open3d.utility.Vector3dVector(a.astype(np.float64)) for a in cloud)
+        converted = open3d.geometry.PointCloud(points)
+        converted.normals = normals
+        return converted
+
+    texts = [file.read_bytes() for file in files[:: max(1, len(files) // KERNEL_CLOUDS)]]
+    short = [text.replace(b"0,", b",") for text in texts]  # Trailing zeros lost, as in a re-save.
+    clouds = [parse_cloud(text, "cloud") for text in texts]
+    for title, peer, contenders in (
+        ("parser", "pyarrow.csv", [(lambda t: parse_cloud(t, "cloud"), texts), (arrow, texts)]),
+        (
+            "parser, re-saved",
+            "pyarrow.csv",
+            [(lambda t: parse_cloud(t, "cloud"), short), (arrow, short)],
+        ),
+        (
+            "grid",
+            "Open3D",
+            [
+                (lambda cloud: grid_subsample(*cloud, dl=DL), clouds),
+                (lambda cloud: cloud.voxel_down_sample(DL), list(map(to_open3d, clouds))),
+            ],
+        ),
+    ):
+        ours, theirs = side_by_side(contenders)
+        print(f"{title}: {ours * 1e3:.3f} ms, {peer} {theirs * 1e3:.2f} ms, {theirs / ours:.1f}x")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clouds", type=int, default=12_311)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--folder", type=Path, default=Path("build/bench"))
+    arguments = parser.parse_args()
+    source = arguments.folder / f"modelnet40-{arguments.clouds}"
+    if not (source / "modelnet40_train.txt").exists():
+        run(DSPREP, "sample", "modelnet40", source, "--count", arguments.clouds)
+    files = sorted(source.glob("*/*.txt"))
+    bench_command(source, files, arguments.folder / "out", arguments.repeats)
+    scan = run(sys.executable, "-c", SCAN)
+    print(f"scan of 10 million points: {scan.stdout.strip()}, {scan.peak_bytes / 1e6:.0f} MB")
+    bench_kernels(files)  # Last, since its imports would count towards the peaks above.
+
+
+if __name__ == "__main__":
+    main()
