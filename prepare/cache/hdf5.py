@@ -50,7 +50,8 @@ def read_manifest(file: IO[bytes]) -> Manifest:
     with _reading(file) as hdf5:
         if "manifest" not in hdf5.attrs:
             raise DataError(f"{file.name}: this HDF5 file has no manifest, so it is not a cache.")
-        text = bytes(hdf5.attrs["manifest"])
+        value = hdf5.attrs["manifest"]
+        text = value.encode() if isinstance(value, str) else bytes(value)
     return decode(text, Path(file.name))
 
 

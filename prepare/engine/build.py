@@ -73,7 +73,9 @@ def build(
 ) -> None:
     """Make every target ready in the workspace, reusing what a stopped run finished."""
     unready = [target for target in targets if not is_ready(workspace, target, options)]
-    tasks = make_tasks(recipe, unready, workspace.folder, options)
+    needed = {target.split.name for target in unready}
+    tasks = make_tasks(recipe, targets, workspace.folder, options)
+    tasks = [task for task in tasks if needed.intersection(task.splits)]
     finished = finished_parts(workspace, tasks, unready)
     workspace.keep_only({*finished, *map(workspace.key, targets)})
     if finished or len(unready) < len(targets):

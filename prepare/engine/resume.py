@@ -42,7 +42,9 @@ def finished_parts(
     }
 
     def survives(block: SavedBlock) -> bool:
-        if not block["samples"] or block_is_intact(workspace.folder, block):
+        if not block["samples"] or block["split"] not in {*need_files, *joined}:
+            return True
+        if block_is_intact(workspace.folder, block):
             return True
         (workspace.folder / block["file"]).unlink(missing_ok=True)
         return digest(block["checksums"]) in joined.get(block["split"], ())

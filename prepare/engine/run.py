@@ -91,10 +91,10 @@ def _bring_up_to_date(
             for target, state in outdated:
                 if state.manifest:
                     log.info("Rebuilding %s: %s.", target.path.name, state.outdated)
-            building = [target for target, _ in outdated]
-            build(recipe, building, workspace, options, progress)
-            _require_unchanged([target.split for target in building], recipe.find(sources)[1])
-            workspace.publish(building)
+            if building := [target for target, _ in outdated]:
+                build(recipe, building, workspace, options, progress)
+                _require_unchanged([target.split for target in building], recipe.find(sources)[1])
+                workspace.publish(building)
     except RunError:
         raise
     except OSError as error:

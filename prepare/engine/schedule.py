@@ -24,7 +24,7 @@ def make_tasks(
     origins = {target.split.name: target.origin for target in targets}
     splits = {target.split.name: target.split for target in targets}
     groups: defaultdict[tuple[str, ...], list[Part]] = defaultdict(list)
-    for part in recipe.plan(list(splits.values())) if splits else ():
+    for part in recipe.plan(list(splits.values())):
         groups[tuple(name for name in part.splits if name in splits)].append(part)
     stop_at_bad = BAD_SAMPLES_SHOWN if options.on_error == "fail" else None
     tasks = []

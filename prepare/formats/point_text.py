@@ -19,12 +19,15 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 2**31  # Some 35 million points; an official cloud is 0.6 MB.
 HEAD_BYTES = 2**16  # The first row must begin within this, and no line may be longer.
+_ENDING_LINES = 20  # Enough to tell whether all numbers have equally many decimals.
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
 
 _NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _WORD = re.compile(rb'[^\s,;"]+')
 # What a word of a row may look like, even a damaged row. Headers are mostly other words.
-_VALUE = re.compile(rb"[+-]?(\.?\d.*|nan|inf|infinity|na|n/a|null|none|#\S+|\.?)", re.IGNORECASE)
+_VALUE = re.compile(
+    rb"[+-]?(\.?\d.*|.*\d\.\d.*|nan|inf|infinity|na|n/a|null|none|#\S+)", re.IGNORECASE
+)
 # A spreadsheet's #N/A or #DIV/0!, and the 1.#INF of old C libraries, are values, not comments.
 _COMMENT = re.compile(rb"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
 _DECIMAL_MARK = re.compile(rb"([.,])\d")
@@ -133,10 +136,10 @@ def _read_line(rows: _Rows, at: int, columns: int, mark: bytes) -> list[float]:
 
 def _check_ending(rows: _Rows) -> None:
     """A cut inside the last number leaves a valid row. Its fewer decimals give it away."""
-    lines = rows.text[-1024:].split(b"\n")
-    fields = [field for line in lines[1:] or lines for field in rows.fields(line)]
+    lines = rows.text.rsplit(b"\n", _ENDING_LINES)[-_ENDING_LINES:]
     if not rows.fields(lines[-1]):
         return
+    fields = [field for line in lines for field in rows.fields(line)]
     *earlier, last = (len(m[1]) if (m := _DECIMALS.fullmatch(field)) else 0 for field in fields)
     if len(set(earlier)) == 1 and last < earlier[0]:
         raise rows.error(

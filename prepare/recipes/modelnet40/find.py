@@ -1,5 +1,7 @@
 """Lists a split's clouds and their labels, from the list files. No cloud is opened."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ from prepare.recipes.locate import unwrap, usual_places
 SPLITS = tuple(MODELNET40_CLOUDS)
 _USUAL_NAMES = ("modelnet40_normal_resampled", "ModelNet40")
 _LISTS = {list_name(classes, split) for classes in CLASS_NAMES for split in SPLITS}
+_NUMBERED = re.compile(r"[^\s,;]*\d|.*_\d+")
 _WHERE_FROM = (
     "The dataset is modelnet40_normal_resampled.zip, linked from "
     "https://github.com/charlesq34/pointnet2. To try dsprep without it, run "
@@ -32,14 +35,19 @@ class CloudSplit(Split):
     clouds: Sequence[Cloud]
 
 
+def _fold(name: str) -> str:
+    """macOS stores an accent apart from its letter, where editors join them."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 class _Names:
     """Looks a name up as it is spelled, or else in any letter case."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._spellings = {name.casefold(): name for name in names} | {n: n for n in names}
+        self._spellings = {_fold(name): name for name in names} | {n: n for n in names}
 
     def get(self, name: str) -> str | None:
-        return self._spellings.get(name) or self._spellings.get(name.casefold())
+        return self._spellings.get(name) or self._spellings.get(_fold(name))
 
 
 def _has_lists(folder: Source) -> bool:
@@ -139,10 +147,11 @@ class Dataset:
         return names
 
     def _is_heading(self, entry: str) -> bool:
-        """No cloud's name starts so: with no class that we know, and no number after it."""
-        kind, _, number = _cloud_name(entry).rpartition("_")
-        known = self._class_spellings.get(kind or number) or self._folders.get(kind)
-        return not (known or ("_" in entry and number[:1].isdigit()))
+        """Whatever could be a cloud's name, even a mistyped one, is not a heading."""
+        name = _fold(_cloud_name(entry))
+        known = tuple(f"{_fold(kind)}{gap}" for kind in self.class_names for gap in "_ -")
+        has_folder = self._folders.get(name.rpartition("_")[0])
+        return not (name.startswith(known) or has_folder or _NUMBERED.fullmatch(name))
 
     def _cloud(self, entry: str, list_file: str, line: int) -> Cloud:
         name = _cloud_name(entry)

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from prepare.recipes.modelnet40.sample import write_sample
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_data_folder(monkeypatch):
+    monkeypatch.delenv("DSPREP_DATA", raising=False)
+
+
+@pytest.fixture
+def samples():
+    """The folder of real files, which are other people's and not in the repository."""
+    if "DSPREP_SAMPLES" not in os.environ:
+        pytest.skip("DSPREP_SAMPLES is not set")
+    return Path(os.environ["DSPREP_SAMPLES"])
+
+
+@pytest.fixture
+def source(tmp_path):
+    """Ten train and two test clouds of 50 points."""
+    write_sample(tmp_path / "source", 12, points=50)
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"

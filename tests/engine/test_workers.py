@@ -1,0 +1,113 @@
+"""The real command with real workers, under signals and side by side."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from prepare.recipes.modelnet40.sample import write_sample
+from tests.running import contents, dsprep, start, wait_until
+
+BOTH = ("--format", "kpconv", "--format", "hdf5", "--fingerprint", "content")
+
+
+@pytest.fixture
+def many(tmp_path):
+    """Enough clouds for seven parts."""
+    write_sample(tmp_path / "many", 400, points=20)
+    return tmp_path / "many"
+
+
+@pytest.fixture
+def stuck(many, out):
+    """A run that has finished its other parts, and waits on a named pipe in place of one cloud."""
+    cloud = many / "ring" / "ring_0050.txt"
+    cloud.unlink()
+    os.mkfifo(cloud)
+    with start("modelnet40", many, "-o", out, "-j", 2) as process:
+        try:
+            wait_until(lambda: len(list(out.glob(".dsprep-*/*.receipt"))) == 6)
+            yield process
+        finally:
+            process.kill()
+
+
+def workers_of(process):
+    children = psutil.Process(process.pid).children()
+    workers = [child for child in children if "--process-name" in child.cmdline()]
+    assert len(workers) == 2
+    return workers
+
+
+def is_gone(worker):
+    try:
+        return worker.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
+)
+def test_an_interrupt_stops_everything_quietly(stuck, out, send, number):
+    workers = workers_of(stuck)
+    send(stuck.pid, number)
+    stderr = stuck.communicate(timeout=30)[1]
+    assert stuck.returncode == 130
+    assert stderr.endswith("Interrupted. Run the same command to carry on.\n")
+    assert "Traceback" not in stderr
+    assert all(map(is_gone, workers))
+    assert list(contents(out)) == [".dsprep-modelnet40_work_dl0.02"]
+
+
+def test_workers_exit_when_the_command_is_killed(stuck):
+    workers = workers_of(stuck)
+    stuck.kill()
+    wait_until(lambda: all(map(is_gone, workers)))
+
+
+def test_a_dead_worker_is_reported_with_its_likely_cause(stuck):
+    workers_of(stuck)[0].kill()
+    stderr = stuck.communicate(timeout=30)[1]
+    assert stuck.returncode == 1
+    assert "lack of memory" in stderr
+    assert "Traceback" not in stderr
+
+
+def test_any_number_of_workers_gives_the_same_bytes(many, tmp_path):
+    for workers in (1, 3):
+        dsprep("modelnet40", many, *BOTH, "-j", workers, "-o", tmp_path / str(workers))
+    assert contents(tmp_path / "1") == contents(tmp_path / "3")
+    assert len(contents(tmp_path / "1")) == 4
+
+
+def test_of_several_runs_at_once_one_does_the_work(many, out):
+    runs = [start("modelnet40", many, "-o", out) for _ in range(3)]
+    statuses = sorted(run.communicate(timeout=120)[0].partition(":")[0] for run in runs)
+    assert statuses == ["up-to-date", "up-to-date", "written"]
+    assert sorted(contents(out)) == ["test_0.020_record.pkl", "training_0.020_record.pkl"]
+
+
+@pytest.mark.parametrize("format", ["kpconv", "hdf5"])
+def test_a_full_disk_is_an_error_that_can_be_resumed_from(many, out, tmp_path, format):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    command = ("modelnet40", many, "--format", format, "-j", 1, "-o")
+    dsprep(*command, tmp_path / "undisturbed")
+    failed = dsprep(*command, out, code=1, preexec_fn=limit_file_size)
+    assert f"Cannot write to {out} (File too large)" in failed.stderr
+    assert "Resuming" in dsprep(*command, out).stderr
+    assert contents(out) == contents(tmp_path / "undisturbed")
+
+
+def test_a_script_needs_no_main_guard(many, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        f"import prepare\nprint(prepare.modelnet40({str(many)!r}, workers=2).outputs[0].samples)\n"
+    )
+    assert subprocess.check_output([sys.executable, script], text=True, timeout=120) == "320\n"

@@ -1,0 +1,23 @@
+import os
+import subprocess
+import sys
+
+from tests.running import ROOT
+
+
+def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
+    """numba checks no index unless asked, so the kernels' tests run once more with checks on."""
+    tests = ["kernels/test_grid.py", "kernels/test_fixed_text.py", "formats/test_point_text.py"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-qx", *(ROOT / "tests" / test for test in tests)],
+        env={**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_kernel_runs_with_nowhere_to_cache_it():
+    # For code without a file, numba raises just as it does when no cache folder is writable.
+    code = "from prepare.kernels.jit import kernel; print(kernel(lambda x: x + 1)(1))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "2\n"

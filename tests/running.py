@@ -1,0 +1,34 @@
+"""Runs the installed command as a user would."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+DSPREP = str(Path(sys.executable).with_name("dsprep"))
+ROOT = Path(__file__).parents[1]
+
+
+def dsprep(*arguments, code=0, **options):
+    command = [DSPREP, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == code, done.stderr
+    return done
+
+
+def start(*arguments):
+    command, pipe = [DSPREP, *map(str, arguments)], subprocess.PIPE
+    return subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def contents(folder):
+    """Everything in a folder, hidden or not. A folder within it shows as None."""
+    return {path.name: path.read_bytes() if path.is_file() else None for path in folder.iterdir()}
