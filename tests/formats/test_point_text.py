@@ -1,6 +1,6 @@
 import io
 import re
-from decimal import Decimal, localcontext
+from decimal import Context, Decimal, localcontext
 
 import numpy as np
 import pytest
@@ -85,7 +85,7 @@ def test_a_last_number_may_be_short_where_others_are_too():
 def near_a_tie(draw):
     """A decimal at, or a hair from, the midpoint of two float32 values."""
     low = np.float32(draw(st.floats(0, 2.0**120, width=32)))
-    with localcontext(prec=200):
+    with localcontext(Context(prec=200)):
         tie = (Decimal(float(low)) + Decimal(float(np.nextafter(low, np.float32(np.inf))))) / 2
         return (
             f"{tie * (1 + draw(st.integers(-9, 9)) * Decimal(10) ** draw(st.integers(-25, -12))):e}"
