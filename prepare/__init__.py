@@ -12,15 +12,17 @@ if TYPE_CHECKING:
     from prepare.errors import DataError
     from prepare.kernels.grid import grid_subsample
     from prepare.recipes.modelnet40.convert import modelnet40
+    from prepare.recipes.pcap.convert import pcap
 
 __version__ = "0.1.0"
-__all__ = ["DataError", "grid_subsample", "modelnet40", "open_cache"]
+__all__ = ["DataError", "grid_subsample", "modelnet40", "open_cache", "pcap"]
 
 _HOMES = {
     "DataError": "prepare.errors",
     "grid_subsample": "prepare.kernels.grid",
     "modelnet40": "prepare.recipes.modelnet40.convert",
     "open_cache": "prepare.cache.reader",
+    "pcap": "prepare.recipes.pcap.convert",
 }
 
 

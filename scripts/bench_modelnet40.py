@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from measure import DSPREP, Run, run, side_by_side, spread
+from measure import DSPREP, Run, clear, run, side_by_side, spread
 
 DL = 0.02
 KERNEL_CLOUDS = 30
@@ -23,12 +23,6 @@ started = time.perf_counter()
 cells = len(prepare.grid_subsample(points, dl=0.02))
 print(f"{cells:,} cells in {time.perf_counter() - started:.2f} s")
 """
-
-
-def clear(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    os.sync()
 
 
 def floor(files: list[Path], out: Path, output_bytes: int) -> float:

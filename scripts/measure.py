@@ -1,6 +1,7 @@
 """Timing and memory measurements for the benchmarks. They need Linux or macOS."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -28,6 +29,12 @@ def run(*command: object) -> Run:
     if status:
         sys.exit(f"failed: {' '.join(map(str, command))}")
     return Run(time.perf_counter() - started, usage.ru_maxrss * _MAXRSS_BYTES, stdout)
+
+
+def clear(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    os.sync()
 
 
 def side_by_side(contenders: Sequence[tuple[Callable[[Any], Any], Sequence[Any]]]) -> list[float]:

@@ -6,6 +6,7 @@ mapped directly, so no HDF5 handle or lock outlives a call.
 
 import math
 import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import IO, Any
 
 import h5py
 import numpy as np
+from h5py import h5f, h5p
 
 from prepare.cache.manifest import OFFSETS, Column, Manifest, damaged, decode, seal
 from prepare.cache.table import Table
@@ -24,7 +26,7 @@ _LIBVER = ("v108", "v108")
 
 
 @contextmanager
-def _reading(file: IO[bytes]) -> Iterator[Any]:
+def reading(file: IO[bytes]) -> Iterator[Any]:
     try:
         with h5py.File(file, "r") as hdf5:
             yield hdf5
@@ -35,7 +37,7 @@ def _reading(file: IO[bytes]) -> Iterator[Any]:
 def _positions(file: IO[bytes], columns: dict[str, Column]) -> dict[str, int]:
     """Where each column starts in the file, once it is known to be as the manifest says."""
     positions = {}
-    with _reading(file) as hdf5:
+    with reading(file) as hdf5:
         for name, column in columns.items():
             dataset = hdf5[name]
             found = {"dtype": dataset.dtype.str, "shape": list(dataset.shape)}
@@ -47,7 +49,7 @@ def _positions(file: IO[bytes], columns: dict[str, Column]) -> dict[str, int]:
 
 
 def read_manifest(file: IO[bytes]) -> Manifest:
-    with _reading(file) as hdf5:
+    with reading(file) as hdf5:
         if "manifest" not in hdf5.attrs:
             raise DataError(f"{file.name}: this HDF5 file has no manifest, so it is not a cache.")
         value = hdf5.attrs["manifest"]
@@ -55,24 +57,38 @@ def read_manifest(file: IO[bytes]) -> Manifest:
     return decode(text, Path(file.name))
 
 
-def read(file: IO[bytes]) -> tuple[Manifest, Table]:
+def write_manifest(hdf5: Any, manifest: Manifest) -> None:
+    text = seal(manifest)
+    hdf5.attrs.create("manifest", text, dtype=h5py.string_dtype("utf-8", len(text)))
+
+
+def read(file: IO[bytes], manifest: Manifest) -> Table:
     """The columns are read-only maps of the file, and outlive it being closed or replaced."""
-    manifest = read_manifest(file)
     positions = _positions(file, manifest["columns"])
     data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     arrays = {
         name: np.ndarray(column["shape"], column["dtype"], data, positions[name])
         for name, column in manifest["columns"].items()
     }
-    return manifest, Table(arrays)
+    return Table(arrays)
+
+
+@contextmanager
+def creating(path: Path, libver: int) -> Iterator[Any]:
+    """A new file. Older releases of h5py stamp the clock on its root, unless it is made this way."""
+    creation, access = h5p.create(h5p.FILE_CREATE), h5p.create(h5p.FILE_ACCESS)
+    creation.set_obj_track_times(False)
+    access.set_libver_bounds(libver, libver)
+    access.set_file_locking(False, ignore_when_disabled=True)
+    with h5py.File(h5f.create(os.fsencode(path), h5f.ACC_TRUNC, creation, access)) as hdf5:
+        yield hdf5
 
 
 def create(path: Path, manifest: Manifest) -> None:
     """Lay out every column at its final size. It takes no disk space until it is filled."""
     alignment = {"alignment_threshold": 1, "alignment_interval": _ALIGNMENT_BYTES}
     with path.open("w+b") as file, h5py.File(file, "w", libver=_LIBVER, **alignment) as hdf5:
-        text = seal(manifest)
-        hdf5.attrs.create("manifest", text, dtype=h5py.string_dtype("utf-8", len(text)))
+        write_manifest(hdf5, manifest)
         for name, column in manifest["columns"].items():
             dtype = np.dtype(column["dtype"])
             if dtype.kind == "S":

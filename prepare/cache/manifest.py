@@ -4,6 +4,7 @@ It has no clock time and no absolute path, so equal runs give equal bytes.
 """
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -15,6 +16,7 @@ from prepare.errors import DataError
 FORMAT_VERSION = 1
 FOREIGN = 0  # The format version shown for a file that another tool wrote.
 OFFSETS = "_offsets"
+HDF5, KPCONV, PCAPAE = "hdf5", "kpconv", "pcapae"  # Our own format, and other tools' layouts.
 
 _SEAL = b',"checksum":"%s"}'
 
@@ -63,6 +65,7 @@ class Origin(TypedDict):
 
 
 class Manifest(Origin):
+    format: str
     class_names: list[str]
     samples: int
     counts: dict[str, dict[str, int]]
@@ -70,6 +73,19 @@ class Manifest(Origin):
     skipped: list[Skipped]
     columns: dict[str, Column]
     blocks: list[Stretch]
+
+
+def in_layout(manifest: Manifest, format: str, columns: Sequence[str]) -> Manifest:
+    """The manifest of another tool's file, which holds only these columns."""
+    return {
+        **manifest,
+        "format": format,
+        "columns": {name: manifest["columns"][name] for name in columns},
+        "blocks": [
+            {**block, "checksums": {name: block["checksums"][name] for name in columns}}
+            for block in manifest["blocks"]
+        ],
+    }
 
 
 def checksum(data: bytes | memoryview) -> str:

@@ -1,4 +1,4 @@
-"""Opens a cache of either format. They are told apart by their first bytes."""
+"""Opens a cache of any format. Its first bytes tell where the manifest is, and that the rest."""
 
 from __future__ import annotations
 
@@ -6,48 +6,70 @@ import operator
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from prepare.cache import record
-from prepare.cache.manifest import Manifest
+from prepare.cache.manifest import KPCONV, PCAPAE, Manifest
 from prepare.errors import DataError
 
 if TYPE_CHECKING:
     from prepare.cache.table import Table
 
-_SIGNATURES = {b"\x89HDF\r\n\x1a\n": "hdf5", b"\x80": "kpconv"}
+_HDF5_SIGNATURE, _PICKLE_SIGNATURE = b"\x89HDF\r\n\x1a\n", b"\x80"
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[tuple[IO[bytes], str]]:
-    """The open file and its format. One handle serves a whole read, in case of a rebuild."""
+def opened(path: Path) -> Iterator[tuple[IO[bytes], Manifest | None]]:
+    """The open file and its manifest, which a pickle may lack.
+
+    One handle serves a whole read, in case of a rebuild.
+    """
     try:
         with path.open("rb") as file:
-            head = file.read(8)
-            formats = [name for start, name in _SIGNATURES.items() if head.startswith(start)]
-            if not formats:
+            head = file.read(len(_HDF5_SIGNATURE))
+            if head.startswith(_PICKLE_SIGNATURE):
+                yield file, record.read_manifest(file)
+            elif head == _HDF5_SIGNATURE:
+                from prepare.cache import hdf5
+
+                yield file, hdf5.read_manifest(file)
+            else:
                 raise DataError(f"{path}: not a cache; expected an HDF5 file or a KPConv pickle.")
-            yield file, formats[0]
     except OSError as error:
         raise DataError(f"{path}: cannot be read ({error.strerror}).") from None
 
 
 def read_manifest(path: Path) -> Manifest | None:
-    """The manifest alone, or None for a pickle that has none."""
-    with opened(path) as (file, format):
-        if format == "kpconv":
-            return record.read_manifest(file)
-        from prepare.cache import hdf5
+    with opened(path) as (_, manifest):
+        return manifest
 
-        return hdf5.read_manifest(file)
+
+def _read(file: IO[bytes], manifest: Manifest | None) -> tuple[Manifest, Table]:
+    from prepare.cache import groups, hdf5
+
+    if manifest is None or manifest["format"] == KPCONV:
+        return record.read(file, manifest)
+    if manifest["format"] == PCAPAE:
+        (table,) = groups.read_range(file, manifest, [manifest["samples"]])
+        return manifest, table
+    return manifest, hdf5.read(file, manifest)
 
 
 def read(path: Path) -> tuple[Manifest, Table]:
-    from prepare.cache import hdf5
+    with opened(path) as (file, manifest):
+        return _read(file, manifest)
 
-    with opened(path) as (file, format):
-        return record.read(file) if format == "kpconv" else hdf5.read(file)
+
+def read_blocks(file: IO[bytes], manifest: Manifest) -> Iterator[Table]:
+    """The samples of each of the manifest's blocks, in as little memory as the format allows."""
+    from prepare.cache import groups
+
+    stops = list(accumulate(block["samples"] for block in manifest["blocks"]))
+    if manifest["format"] == PCAPAE:
+        return groups.read_range(file, manifest, stops)
+    return starmap(_read(file, manifest)[1].slice, pairwise([0, *stops]))
 
 
 class Cache:
@@ -89,7 +111,7 @@ def _reopen(path: Path, blocks: object) -> Cache:
 
 
 def open_cache(path: str | os.PathLike[str]) -> Cache:
-    """Open an HDF5 cache, which is memory-mapped, or a KPConv pickle, which is read whole.
+    """Open an HDF5 cache, which is memory-mapped, or another tool's layout, which is read whole.
 
     The result has `len()`, `cache[i]` (a dict of columns) and `.manifest`. It holds no file lock,
     can be pickled, and works after fork or spawn. No code from the file is ever run.

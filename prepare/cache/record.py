@@ -17,7 +17,16 @@ from typing import IO, TYPE_CHECKING, cast
 
 import xxhash
 
-from prepare.cache.manifest import FOREIGN, OFFSETS, Manifest, damaged, decode, seal
+from prepare.cache.manifest import (
+    FOREIGN,
+    KPCONV,
+    OFFSETS,
+    Manifest,
+    damaged,
+    decode,
+    in_layout,
+    seal,
+)
 from prepare.errors import DataError
 from prepare.formats import kpconv
 
@@ -38,18 +47,7 @@ def write(path: Path, tables: Iterable[Table], manifest: Callable[[], Manifest])
             digest.update(piece)
             file.write(piece)
         footer = _FOOTER.pack(file.tell(), digest.hexdigest().encode(), _MAGIC)
-        file.write(seal(_without_names(manifest())) + footer)
-
-
-def _without_names(manifest: Manifest) -> Manifest:
-    return {
-        **manifest,
-        "columns": {name: manifest["columns"][name] for name in _COLUMNS},
-        "blocks": [
-            {**block, "checksums": {name: block["checksums"][name] for name in _COLUMNS}}
-            for block in manifest["blocks"]
-        ],
-    }
+        file.write(seal(in_layout(manifest(), KPCONV, _COLUMNS)) + footer)
 
 
 def _footer(file: IO[bytes]) -> tuple[int, int, bytes] | None:
@@ -83,10 +81,10 @@ def is_intact(file: IO[bytes]) -> bool:
     return digest.hexdigest().encode() == expected
 
 
-def read(file: IO[bytes]) -> tuple[Manifest, Table]:
+def read(file: IO[bytes], manifest: Manifest | None) -> tuple[Manifest, Table]:
     from prepare.cache.table import Table, ragged
 
-    path, manifest = Path(file.name), read_manifest(file)
+    path = Path(file.name)
     try:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             points, normals, labels = kpconv.decode(data)
@@ -108,6 +106,7 @@ def _foreign_manifest(path: Path, table: Table) -> Manifest:
         "format_version": FOREIGN,
         "recipe_version": FOREIGN,
         **known,
+        "format": KPCONV,
         "source": {"method": "none", "files": 0, "bytes": 0, "digest": ""},
         "samples": len(table),
         "counts": {"classes": dict(classes)},

@@ -68,6 +68,20 @@ class Table:
                 arrays[name] = self.arrays[name][start:stop]
         return Table(arrays)
 
+    def select(self, chosen: NDArray[np.bool_]) -> Table:
+        """The samples where `chosen` is true."""
+        if chosen.all():
+            return self
+        arrays: Arrays = {}
+        for name in self.names:
+            if self.is_ragged(name):
+                sizes = np.diff(self.arrays[name + OFFSETS])
+                arrays[name] = self.arrays[name].compress(chosen.repeat(sizes), axis=0)
+                arrays[name + OFFSETS] = np.append(0, sizes[chosen].cumsum())
+            else:
+                arrays[name] = self.arrays[name].compress(chosen, axis=0)
+        return Table(arrays)
+
     def sample(self, index: int) -> dict[str, Any]:
         """One sample's columns, copied, with text as `str`."""
         one = self.slice(index, index + 1)

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from prepare.cache import record
-from prepare.cache.manifest import OFFSETS, Manifest, Stretch, damaged
-from prepare.cache.reader import opened, read, read_manifest
-from prepare.cache.table import Table
+from prepare.cache.manifest import KPCONV, OFFSETS, Manifest, Stretch, damaged
+from prepare.cache.reader import opened, read_blocks
 from prepare.errors import DataError
 
 _PLACES_SHOWN = 5
 
 
-def compare_blocks(manifest: Manifest, table: Table) -> Iterator[tuple[int, Stretch, list[str]]]:
+def compare_blocks(file: IO[bytes], manifest: Manifest) -> Iterator[tuple[int, Stretch, list[str]]]:
     """Each block's first sample, its entry in the manifest, and its columns that differ."""
     start = 0
-    for block in manifest["blocks"]:
-        found = table.slice(start, start + block["samples"]).checksums()
+    for block, table in zip(manifest["blocks"], read_blocks(file, manifest), strict=True):
+        found = table.checksums()
         wrong = [name for name in found if found[name] != block["checksums"][name]]
         # Wrong offsets select the wrong rows, which says nothing about the rows themselves.
         yield start, block, [name for name in wrong if name + OFFSETS not in wrong]
@@ -25,22 +25,22 @@ def compare_blocks(manifest: Manifest, table: Table) -> Iterator[tuple[int, Stre
 
 def verify(path: Path) -> Manifest:
     """The manifest of an intact cache. Otherwise a DataError says where the damage is."""
-    manifest = read_manifest(path)
-    if manifest is None:
-        raise DataError(
-            f"{path}: there are no checksums to verify. Another tool wrote this pickle, "
-            "or its end is damaged or cut off."
-        )
-    with opened(path) as (file, format):
-        if format == "kpconv" and record.is_intact(file):
+    with opened(path) as (file, manifest):
+        if manifest is None:
+            raise DataError(
+                f"{path}: there are no checksums to verify. Another tool wrote this pickle, "
+                "or its end is damaged or cut off."
+            )
+        is_pickle = manifest["format"] == KPCONV
+        if is_pickle and record.is_intact(file):
             return manifest
-    places = [
-        f"column {name!r} (samples {start} to {start + block['samples'] - 1})"
-        for start, block, wrong in compare_blocks(*read(path))
-        for name in wrong
-    ]
+        places = [
+            f"column {name!r} (samples {start} to {start + block['samples'] - 1})"
+            for start, block, wrong in compare_blocks(file, manifest)
+            for name in wrong
+        ]
     if len(places) > _PLACES_SHOWN:
         places[_PLACES_SHOWN:] = [f"and {len(places) - _PLACES_SHOWN} more places"]
-    if places or format == "kpconv":
+    if places or is_pickle:
         raise damaged(path, f"wrong checksum in {', '.join(places) or 'the pickle itself'}")
     return manifest

@@ -60,7 +60,9 @@ def _describe(manifest: Manifest) -> Iterator[str]:
         if group == "classes":  # In label order, with the absent ones too.
             counts = dict.fromkeys(manifest["class_names"], 0) | counts
         width = len(f"{max(counts.values(), default=0):,}")
-        yield from _section(group.capitalize(), {n: f"{c:>{width},}" for n, c in counts.items()})
+        yield from _section(
+            group.replace("_", " ").capitalize(), {n: f"{c:>{width},}" for n, c in counts.items()}
+        )
     notes = {
         kind: f"{count_text(note['count'], 'sample')}, such as {note['examples'][0]}"
         for kind, note in manifest["notes"].items()
@@ -74,13 +76,12 @@ def _describe(manifest: Manifest) -> Iterator[str]:
 @json_option
 def inspect(cache: Path, as_json: bool) -> None:
     """Show a cache's settings, sizes and counts per class."""
-    from prepare.cache.reader import opened, read, read_manifest
+    from prepare.cache.reader import read, read_manifest
 
     manifest = read_manifest(cache) or read(cache)[0]
-    with opened(cache) as (_, format):
-        size = cache.stat().st_size
+    format, size = manifest["format"], cache.stat().st_size
     if as_json:
-        click.echo(json.dumps({"path": str(cache), "format": format, "bytes": size, **manifest}))
+        click.echo(json.dumps({"path": str(cache), "bytes": size, **manifest}))
     else:
         click.echo(f"{click.format_filename(cache)} ({format}, {size_text(size)})")
         click.echo("\n".join(_describe(manifest)))

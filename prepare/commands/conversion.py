@@ -32,7 +32,7 @@ _SHARED = (
         "--out",
         type=click.Path(file_okay=False, path_type=Path),
         metavar="DIR",
-        help="Output folder.  [default: the dataset's folder, or the one that holds its zip]",
+        help="Output folder.  [default: the dataset's folder, or the one that holds its file]",
     ),
     click.option(
         "-j",
@@ -98,3 +98,5 @@ def _print(result: Result) -> None:
         else:
             detail = f"{count_text(output.samples, 'sample')}, {size_text(output.bytes)}"
         click.echo(f"{output.status}: {click.format_filename(output.path)} ({detail})")
+    for line in result.summary:
+        click.echo(line)

@@ -8,6 +8,7 @@ import click
 from prepare import __version__
 from prepare.commands.caches import inspect, preview, verify
 from prepare.commands.modelnet40 import modelnet40
+from prepare.commands.pcap import pcap
 from prepare.commands.sample import sample
 from prepare.errors import DataError, RunError, SettingsError
 
@@ -39,7 +40,7 @@ class _Dsprep(click.Group):
 
 @click.group(
     cls=_Dsprep,
-    commands=[modelnet40, inspect, verify, preview, sample],
+    commands=[modelnet40, pcap, inspect, verify, preview, sample],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dsprep")

@@ -16,7 +16,7 @@ _MARKER = "SYNTHETIC.txt"  # Tells people, and the next `dsprep sample`, that no
 @click.argument("recipe", type=click.Choice(RECIPES))
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option(
-    "--count", type=click.IntRange(min=2), metavar="N", help="Samples.  [default: a few dozen]"
+    "--count", type=click.IntRange(min=2), metavar="N", help="Samples or packets.  [default: a few]"
 )
 @quiet_option
 def sample(recipe: str, folder: Path, count: int | None, quiet: bool) -> None:

@@ -1,16 +1,16 @@
 """Builds targets in a workspace: runs the parts, writes other layouts, and joins the HDF5 last."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from prepare.cache.manifest import Manifest
+from prepare.cache.manifest import HDF5, Manifest
 from prepare.cache.reader import read_manifest
-from prepare.cache.table import column_bytes
+from prepare.cache.table import Table
 from prepare.engine.options import Options
-from prepare.engine.parts import SavedBlock, Task, load_block
-from prepare.engine.recipe import HDF5, Layout, Recipe
+from prepare.engine.parts import SavedBlock, Task, block_bytes, load_block
+from prepare.engine.recipe import Layout, Recipe
 from prepare.engine.report import Progress, count_text, log
 from prepare.engine.resume import finished_parts, is_ready
 from prepare.engine.schedule import Schedule, make_tasks
@@ -27,10 +27,22 @@ def _space_needed(tasks: Sequence[Task], pending: Sequence[Task], targets: Seque
     return missing + len(layouts) * whole
 
 
-def _write_layout(layout: Layout, path: Path, target: Target, schedule: Schedule) -> None:
+def _write_layout(
+    layout: Layout, path: Path, target: Target, schedule: Schedule, progress: Progress
+) -> None:
     split = target.split.name
-    tables = (load_block(path.parent, b) for b in schedule.blocks(split) if b["samples"])
-    layout(path, tables, lambda: make_manifest(target, list(schedule.blocks(split))))
+
+    def tables() -> Iterator[Table]:
+        done = total = 0
+        for block in schedule.blocks(split):
+            if schedule.is_over:  # Until then, the parts' progress is the one to show.
+                total = total or sum(map(block_bytes, schedule.blocks(split)))
+                progress(f"Writing {target.path.name}", done, total)
+            if block["samples"]:
+                yield load_block(path.parent, block)
+            done += block_bytes(block)
+
+    layout(path, tables(), lambda: make_manifest(target, list(schedule.blocks(split))))
 
 
 def _is_laid_out(path: Path, manifest: Manifest) -> bool:
@@ -49,7 +61,7 @@ def _join(path: Path, target: Target, blocks: Sequence[SavedBlock], progress: Pr
     manifest = make_manifest(target, blocks)
     if not (resumed := _is_laid_out(path, manifest)):
         hdf5.create(path, manifest)
-    sizes = [sum(map(column_bytes, block["columns"].values())) for block in blocks]
+    sizes = list(map(block_bytes, blocks))
     done, total = 0, sum(sizes)
     with path.open("r+b") as file:
         filler = hdf5.Filler(file, manifest)
@@ -91,7 +103,7 @@ def build(
         for target in unready:
             if target.format != HDF5:
                 with workspace.staging(target) as path:
-                    _write_layout(recipe.layout(target.format), path, target, schedule)
+                    _write_layout(recipe.layout(target.format), path, target, schedule, progress)
         joins = [(t, list(schedule.blocks(t.split.name))) for t in unready if t.format == HDF5]
     for target, blocks in joins:
         with workspace.staging(target) as path:

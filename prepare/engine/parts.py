@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import numpy as np
@@ -42,7 +43,7 @@ class Task:
     splits: tuple[str, ...]  # Those of the part's splits that this run needs.
     folder: Path
     key: str  # Begins its files' names. It changes with anything that could change them.
-    stop_at_bad: int | None  # How many bad samples make going on pointless.
+    stop_at_bad: bool  # A bad sample fails the run, so going on past its block is pointless.
 
     @property
     def receipt_path(self) -> Path:
@@ -75,14 +76,14 @@ def _save(block: Block, path: Path) -> SavedBlock:
 
 def run_task(task: Task, advance: Callable[[int], None] = lambda source_bytes: None) -> Receipt:
     receipt: Receipt = []
-    bad = 0
-    for number, block in enumerate(task.recipe.convert(task.part)):
-        if block.split in task.splits:
-            receipt.append(_save(block, task.folder / f"{task.key}.{number}.block"))
-            bad += len(block.bad)
-        advance(block.source_bytes)
-        if task.stop_at_bad and bad >= task.stop_at_bad:
-            return receipt  # Unfinished, so no receipt is saved.
+    with TemporaryDirectory(prefix="scratch-", dir=task.folder) as scratch:
+        for block in task.recipe.convert(task.part, Path(scratch)):
+            has_news = block.table or block.counts or block.notes or block.bad
+            if has_news and block.split in task.splits:
+                receipt.append(_save(block, task.folder / f"{task.key}.{len(receipt)}.block"))
+            advance(block.source_bytes)
+            if block.bad and task.stop_at_bad:
+                return receipt  # Perhaps unfinished, so no receipt is saved.
     _write_whole(task.receipt_path, [seal({"blocks": receipt})])
     return receipt
 
@@ -92,6 +93,10 @@ def read_receipt(task: Task) -> Receipt | None:
         return cast(Receipt, unseal(task.receipt_path.read_bytes())["blocks"])
     except (OSError, ValueError):
         return None
+
+
+def block_bytes(block: SavedBlock) -> int:
+    return sum(map(column_bytes, block["columns"].values()))
 
 
 def load_block(folder: Path, block: SavedBlock) -> Table:

@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from prepare.cache.table import Table
     from prepare.formats.source import Member
 
-HDF5 = "hdf5"  # Our own format, which every recipe has.
-
 # Writes another tool's file. The tables arrive while later parts still run; the manifest is whole
 # only once they all have, so asking for it waits.
 Layout = Callable[[Path, Iterable["Table"], Callable[[], "Manifest"]], None]
@@ -71,16 +69,19 @@ class Recipe(ABC, Generic[S, P]):
         """Cut these splits into parts, by the source alone and never by the number of workers."""
 
     @abstractmethod
-    def convert(self, part: P) -> Iterator[Block]:
-        """Yield the part's samples in order. Their number need not be known in advance."""
+    def convert(self, part: P, scratch: Path) -> Iterator[Block]:
+        """Yield the part's samples in order. Their number need not be known in advance.
+
+        `scratch` is an empty folder on the output's disk, for what does not fit in memory.
+        """
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """The settings that decide the data, as JSON values."""
 
     @abstractmethod
-    def file_name(self, split: str, format: str) -> str:
-        """An output's name in the output folder."""
+    def file_name(self, split: S, format: str) -> str:
+        """An output's path within the output folder."""
 
     def layout(self, format: str) -> Layout:
         """The writer of a format other than ours."""
@@ -88,6 +89,10 @@ class Recipe(ABC, Generic[S, P]):
 
     def warm_up(self) -> None:
         """Call the kernels, so that one process compiles them before the others need them."""
+
+    def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
+        """Lines that sum up a run, from one manifest of each split."""
+        return ()
 
     def warnings(self, manifest: Manifest, format: str) -> Iterable[str]:
         """What the user should know about an output that was just written."""

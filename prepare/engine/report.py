@@ -25,12 +25,14 @@ class Output:
     reason: str | None  # Why it was, or is, out of date.
     samples: int | None  # None while it is out of date.
     bytes: int | None
+    counts: dict[str, dict[str, int]] | None  # The manifest's.
 
 
 @dataclass(frozen=True)
 class Result:
     outputs: list[Output]
     skipped: list[Skipped]
+    summary: list[str]
     seconds: float
 
 

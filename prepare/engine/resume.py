@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from prepare.cache.reader import read
+from prepare.cache.manifest import HDF5
+from prepare.cache.reader import opened
 from prepare.cache.verify import compare_blocks, verify
 from prepare.engine.options import Options
 from prepare.engine.parts import Receipt, SavedBlock, Task, block_is_intact, read_receipt
-from prepare.engine.recipe import HDF5
 from prepare.engine.targets import Target, digest
 from prepare.engine.workspace import Workspace
 from prepare.errors import DataError
@@ -24,8 +24,9 @@ def _joined(workspace: Workspace, target: Target) -> set[str]:
     """The blocks that are already in a half-joined HDF5 file, by their checksums."""
     good, bad = set[str](), set[str]()
     try:
-        for _, block, wrong in compare_blocks(*read(workspace.partial(target))):
-            (bad if wrong else good).add(digest(block["checksums"]))
+        with opened(workspace.partial(target)) as (file, manifest):
+            for _, block, wrong in compare_blocks(file, manifest) if manifest else ():
+                (bad if wrong else good).add(digest(block["checksums"]))
     except DataError:
         return set()
     return good - bad  # Equal blocks cannot be told apart, so one missing spoils them all.

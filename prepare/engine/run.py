@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from prepare.cache.manifest import HDF5
 from prepare.engine.options import Options
-from prepare.engine.recipe import HDF5, Recipe, Split
+from prepare.engine.recipe import Recipe, Split
 from prepare.engine.report import Output, Progress, Result, log
 from prepare.engine.targets import State, Target, list_targets, state_of
 from prepare.errors import DataError, RunError
@@ -26,14 +27,14 @@ def run(
     states = [state_of(target, options) for target in targets]
     written: dict[Path, str | None] = {}
     if not options.check and _outdated(targets, states, options):
-        written = _bring_up_to_date(recipe, sources, targets, options, progress)
+        written = _bring_up_to_date(recipe, sources, folder, targets, options, progress)
         states = [state_of(target, replace(options, force=False)) for target in targets]
 
-    outputs, skipped = [], {}
+    outputs, manifests = [], {}
     for target, state in zip(targets, states, strict=True):
         outputs.append(_describe(target, state, written))
         if state.manifest and not state.outdated:
-            skipped[target.split.name] = state.manifest["skipped"]
+            manifests[target.split.name] = state.manifest
     warnings = [
         warning
         for target, state in zip(targets, states, strict=True)
@@ -42,17 +43,19 @@ def run(
     ]
     for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)
-    all_skipped = [sample for samples in skipped.values() for sample in samples]
-    return Result(outputs, all_skipped, round(time.perf_counter() - started, 3))
+    # A bad file that several splits are made from is in each of their manifests.
+    skipped = {bad["reason"]: bad for m in manifests.values() for bad in m["skipped"]}
+    summary = list(recipe.summary(list(manifests.values()))) if written else []
+    return Result(outputs, list(skipped.values()), summary, round(time.perf_counter() - started, 3))
 
 
 def _describe(target: Target, state: State, written: dict[Path, str | None]) -> Output:
     named = target.path, target.split.name, target.format
     if state.outdated or not state.manifest:
-        return Output(*named, "out-of-date", state.outdated, None, None)
+        return Output(*named, "out-of-date", state.outdated, None, None, None)
     status = "written" if target.path in written else "up-to-date"
-    size = target.path.stat().st_size
-    return Output(*named, status, written.get(target.path), state.manifest["samples"], size)
+    held = state.manifest["samples"], target.path.stat().st_size, state.manifest["counts"]
+    return Output(*named, status, written.get(target.path), *held)
 
 
 def _outdated(
@@ -74,6 +77,7 @@ def _outdated(
 def _bring_up_to_date(
     recipe: Recipe[Any, Any],
     sources: Sequence[Path],
+    folder: Path,
     targets: Sequence[Target],
     options: Options,
     progress: Progress,
@@ -83,7 +87,7 @@ def _bring_up_to_date(
     from prepare.engine.workspace import open_workspace
 
     # Runs that share any output share this name, whichever splits and formats they ask for.
-    folder, job = targets[0].path.parent, recipe.file_name("work", HDF5).removesuffix(".h5")
+    job = recipe.file_name(replace(targets[0].split, name="work"), HDF5).removesuffix(".h5")
     try:
         with open_workspace(folder, job) as workspace:
             # Another run may have done the work while this one waited.

@@ -26,7 +26,7 @@ def make_tasks(
     groups: defaultdict[tuple[str, ...], list[Part]] = defaultdict(list)
     for part in recipe.plan(list(splits.values())):
         groups[tuple(name for name in part.splits if name in splits)].append(part)
-    stop_at_bad = BAD_SAMPLES_SHOWN if options.on_error == "fail" else None
+    stop_at_bad = options.on_error == "fail"
     tasks = []
     for names, parts in groups.items():
         cuts = [part.source_bytes for part in parts]
@@ -54,6 +54,10 @@ class Schedule:
         self._total = sum(task.part.source_bytes for task in pending)
         self._done = 0
         self._running = run_tasks(pending, options.workers, self._advance)
+
+    @property
+    def is_over(self) -> bool:
+        return len(self._receipts) == len(self._tasks)
 
     def close(self) -> None:
         self._running.close()
@@ -83,7 +87,7 @@ class Schedule:
     def _fail_on_bad_samples(self) -> None:
         if not (self._bad and self._failing):
             return
-        while len(self._bad) < BAD_SAMPLES_SHOWN and len(self._receipts) < len(self._tasks):
+        while len(self._bad) < BAD_SAMPLES_SHOWN and not self.is_over:
             self._take_next()
         at_least = "At least " if len(self._bad) >= BAD_SAMPLES_SHOWN else ""
         raise DataError(

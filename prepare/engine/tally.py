@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from prepare.cache.manifest import OFFSETS, Column, Manifest, Note, Skipped
+from prepare.cache.manifest import HDF5, OFFSETS, Column, Manifest, Note, Skipped
 from prepare.engine.parts import SavedBlock
 from prepare.engine.targets import Target
 from prepare.errors import DataError
@@ -61,6 +61,7 @@ def make_manifest(target: Target, blocks: Sequence[SavedBlock]) -> Manifest:
         raise DataError(f"The {target.split.name} split has no good samples.{list_bad(skipped)}")
     return {
         **target.origin,
+        "format": HDF5,
         "class_names": list(target.split.class_names),
         "samples": sum(block["samples"] for block in filled),
         "counts": {group: dict(numbers) for group, numbers in counts.items()},

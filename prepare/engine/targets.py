@@ -80,7 +80,7 @@ def list_targets(
             "source": fingerprint(split.files, method),
         }
         for format in recipe.formats:
-            path = folder / recipe.file_name(split.name, format)
+            path = folder / recipe.file_name(split, format)
             targets.append(Target(path, format, split, origin))
     return targets
 
@@ -97,7 +97,8 @@ def _source_change(old: Fingerprint, new: Fingerprint) -> str | None:
     return None
 
 
-def _change(old: Manifest, new: Origin, options: Options) -> str | None:
+def _change(old: Manifest, target: Target, options: Options) -> str | None:
+    new = target.origin
     if (old["recipe"], old["split"]) != (new["recipe"], new["split"]):
         return f"it holds the {old['split']} split of {old['recipe']}"
     if old["recipe_version"] != new["recipe_version"]:
@@ -107,6 +108,8 @@ def _change(old: Manifest, new: Origin, options: Options) -> str | None:
             return f"{name} changed from {old['settings'].get(name)} to {value}"
     if change := _source_change(old["source"], new["source"]):
         return change
+    if old["class_names"] != list(target.split.class_names):
+        return "the class names changed"
     if old["skipped"] and options.on_error == "fail":
         return f"it was made with --on-error skip, less {count_text(len(old['skipped']), 'sample')}"
     return "--force was given" if options.force else None
@@ -122,4 +125,4 @@ def state_of(target: Target, options: Options) -> State:
         return State(outdated=problem, foreign=True)
     if manifest is None:
         return State(outdated="dsprep did not write it, or it is cut short", foreign=True)
-    return State(manifest, _change(manifest, target.origin, options))
+    return State(manifest, _change(manifest, target, options))

@@ -34,6 +34,15 @@ def _sync(descriptor: int) -> None:
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def _sync_folder(path: Path) -> None:
+    with suppress(OSError):  # Windows and some network filesystems cannot.
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
@@ -49,7 +58,9 @@ class Workspace:
 
     def keep_only(self, keys: Collection[str]) -> None:
         for path in self.folder.iterdir():
-            if path.name.partition(".")[0] not in keys:
+            if path.is_dir():  # A killed part's scratch.
+                shutil.rmtree(path, ignore_errors=True)
+            elif path.name.partition(".")[0] not in keys:
                 path.unlink(missing_ok=True)
 
     def require_space(self, needed: int) -> None:
@@ -80,14 +91,13 @@ class Workspace:
         os.replace(path, self.ready(target))
 
     def publish(self, targets: Collection[Target]) -> None:
+        folders = {target.path.parent for target in targets}
+        for folder in folders:
+            folder.mkdir(exist_ok=True)
         for target in targets:
             os.replace(self.ready(target), target.path)
-        with suppress(OSError):  # Windows and some network filesystems cannot sync a folder.
-            folder = os.open(self.folder.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        for folder in {*folders, self.folder.parent}:
+            _sync_folder(folder)
 
 
 @contextmanager

@@ -82,6 +82,14 @@ class Source:
         """The folder itself, or the one that holds the zip."""
         return self.path.parent if self.zipped else self.path
 
+    def walk(self, above: frozenset[str] = frozenset()) -> Iterator[str]:
+        """The names of all files in here, at any depth. A link back to a parent is not followed."""
+        here = str(self) if self.zipped else os.path.realpath(self.path)
+        if here not in above:
+            yield from self.names(folders=False)
+            for folder in self.names(folders=True):
+                yield from (f"{folder}/{name}" for name in self.inside(folder).walk(above | {here}))
+
     def inside(self, folder: str) -> Source:
         if self.zipped:
             return replace(self, prefix=f"{self.prefix}{folder}/")
@@ -118,6 +126,19 @@ class Member(NamedTuple):
     name: str
     size: int
     stamp: int | None  # Its mtime, or in a zip its CRC. None if the file is missing.
+
+    @classmethod
+    def at(cls, path: Path) -> Member:
+        """A file that the user named."""
+        if not path.is_file():
+            problem = "expected a regular file" if path.exists() else "no such file"
+            raise DataError(f"{path}: {problem}.")
+        return Source.at(path.parent).member(path.name)
+
+    @property
+    def path(self) -> Path:
+        """Where it is, taking a zip for a folder."""
+        return self.source.path / self.source.prefix / self.name
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

@@ -1,14 +1,21 @@
 """Finds a dataset's folder: where the user pointed, or in the usual places, under any wrapper."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from prepare.errors import DataError
 from prepare.formats.source import Source
 
+Place = str | os.PathLike[str]
+
 _WRAPPER_LEVELS = 2  # `data/name/name`: a parent folder, and a zip unpacked into its own name.
+
+
+def as_paths(source: Place | Iterable[Place] | None) -> list[Path]:
+    """A function's `source` argument: none, one or several."""
+    return [Path(source)] if isinstance(source, str | os.PathLike) else [*map(Path, source or ())]
 
 
 def usual_places(names: Sequence[str]) -> list[Path]:

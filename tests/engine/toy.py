@@ -41,7 +41,7 @@ class Toy(Recipe):
     def plan(self, splits):
         return [Stream(("even", "odd"), 100, 0, file) for file in splits[0].files]
 
-    def convert(self, part):
+    def convert(self, part, scratch):
         with (part.file.source.path.parent / "converted").open("a") as log:
             print(part.file.name, file=log)
         for number in range(int(part.file.read(9))):
@@ -59,7 +59,7 @@ class Toy(Recipe):
         return {"samples": self.samples, "side": self.side}
 
     def file_name(self, split, format):
-        return f"toy_{split}.h5"
+        return f"toy_{split.name}.h5"
 
 
 if __name__ == "__main__":

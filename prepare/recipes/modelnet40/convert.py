@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from prepare.cache.manifest import HDF5, KPCONV
 from prepare.engine.options import Options, require_choice, some_of
-from prepare.engine.recipe import HDF5, Block, Layout, Part, Recipe
+from prepare.engine.recipe import Block, Layout, Part, Recipe
 from prepare.errors import DataError, SettingsError
 from prepare.formats import kpconv, point_text
 from prepare.formats.modelnet import CLASS_NAMES
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from prepare.cache.manifest import Manifest
     from prepare.engine.report import Result
 
-KPCONV = "kpconv"
 FORMATS = (KPCONV, HDF5)
 
 _DL_RANGE = (1e-30, 1e30)  # Both dl and 1 / dl must be ordinary float32 numbers.
@@ -83,10 +83,10 @@ class ModelNet40(Recipe[CloudSplit, Clouds]):
     def settings(self) -> dict[str, Any]:
         return {"dl": self.dl, "classes": int(self.classes)}
 
-    def file_name(self, split: str, format: str) -> str:
+    def file_name(self, split: CloudSplit, format: str) -> str:
         if format == KPCONV:
-            return kpconv.file_name(split, self.dl, self.classes)
-        return f"modelnet{self.classes:.0f}_{split}_dl{str(self.dl).removesuffix('.0')}.h5"
+            return kpconv.file_name(split.name, self.dl, self.classes)
+        return f"modelnet{self.classes:.0f}_{split.name}_dl{str(self.dl).removesuffix('.0')}.h5"
 
     def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[CloudSplit]]:
         root = find_root(sources[0] if sources else None)
@@ -110,7 +110,7 @@ class ModelNet40(Recipe[CloudSplit, Clouds]):
                 )
         return parts
 
-    def convert(self, part: Clouds) -> Iterator[Block]:
+    def convert(self, part: Clouds, scratch: Path) -> Iterator[Block]:
         import numpy as np
 
         from prepare.cache.table import Table, ragged, text

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from prepare.engine.recipe import Split
 from prepare.errors import DataError
-from prepare.formats.modelnet import CLASS_NAMES, MODELNET40_CLOUDS, list_name, read_list
+from prepare.formats.lists import read_list
+from prepare.formats.modelnet import CLASS_NAMES, MODELNET40_CLOUDS, list_name
 from prepare.formats.source import Member, Source
 from prepare.recipes.locate import unwrap, usual_places
 

@@ -1,0 +1,114 @@
+"""pcapAE's ground truth: a CSV with one row a packet, whose first column is an integer label.
+
+It may have hundreds of millions of rows, so it is streamed.
+"""
+
+import io
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.errors import DataError
+from prepare.formats.label_rules import LABEL
+from prepare.formats.source import Member
+
+MAX_LABELS = 2**12
+_MAX_LINE_CHARACTERS = 2**16
+_CHUNK_CHARACTERS = 2**18
+_MAX_HEADING_LINES = 20
+_BLANK, _NO_LABEL = 2**31, 2**32  # No label is this large.
+_SEPARATOR = re.compile(r"[,;\t|]")
+_STARTS_AS_NUMBER = re.compile(r"\W*\d+\b(?![-/:]\d| [^\W\d])")
+_LABEL_TITLES = {"label", "labels", "class", "anomaly", "ground_truth", "target"}
+_COUNTER_ROWS = 5
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip().strip("\"'").strip() for cell in _SEPARATOR.split(line)]
+
+
+@lru_cache(maxsize=MAX_LABELS)
+def _label(line: str) -> int:
+    cells = _cells(line)
+    if label := LABEL.fullmatch(cells[0].partition(" ")[0]):
+        return int(label[1])
+    return _NO_LABEL if any(cells) and not cells[0].startswith("#") else _BLANK
+
+
+def _chunks(file: Member) -> Iterator[list[str]]:
+    with file.open() as stream, io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
+        while chunk := text.read(_CHUNK_CHARACTERS):
+            rest = text.readline(_MAX_LINE_CHARACTERS)
+            if "\0" in chunk or len(rest) == _MAX_LINE_CHARACTERS:
+                raise DataError(f"{file.name}: expected lines of text. Save it as CSV in UTF-8.")
+            yield (chunk + rest).removesuffix("\n").split("\n")
+
+
+def _heading_lines(name: str, lines: list[str]) -> int:
+    """How many lines are a title or a header. Refuses a table whose labels are not first."""
+    count = 0
+    for line in lines[:_MAX_HEADING_LINES]:
+        if _label(line) < _BLANK or _STARTS_AS_NUMBER.match(_cells(line)[0]):
+            break
+        count += 1
+    else:
+        count = 0  # There is no number to be seen, so the first row is at fault.
+    headers = [_cells(line.lower()) for line in lines[:count] if len(_cells(line)) > 1]
+    rows = [line for line in lines[count : count + _MAX_HEADING_LINES] if _label(line) != _BLANK]
+    first = [_label(row) for row in rows[:_COUNTER_ROWS]]
+    counts_up = first in ([*range(_COUNTER_ROWS)], [*range(1, _COUNTER_ROWS + 1)])
+    if (counts_up and len(rows[0].translate(dict.fromkeys(b",;\t|", " ")).split()) > 1) or any(
+        header[0] not in _LABEL_TITLES and _LABEL_TITLES.intersection(header) for header in headers
+    ):
+        raise DataError(
+            f"{name}: the labels must be the first column, which here seems to hold row numbers "
+            "or other data. Delete it, or move the labels first."
+        )
+    return count
+
+
+def read_labels(file: Member) -> Iterator[NDArray[np.int32]]:
+    lines_before, seen = 0, set[int]()
+    for lines in _chunks(file):
+        labels = np.fromiter(map(_label, lines), np.int64, len(lines))
+        if not lines_before:
+            labels[: _heading_lines(file.name, lines)] = _BLANK
+        if labels.max() == _NO_LABEL:
+            row = int(labels.argmax())
+            raise DataError(
+                f"{file.name}, line {lines_before + row + 1:,}: expected an integer label in the "
+                f"first column, such as -1 (normal) or 1 (anomaly), found {lines[row][:60]!r}."
+            )
+        labels = labels[labels != _BLANK]
+        seen.update(np.unique(labels).tolist())
+        if len(seen) > MAX_LABELS:
+            raise DataError(
+                f"{file.name}: the first column has more than {MAX_LABELS:,} different values. "
+                "It must hold the labels, not packet numbers or times."
+            )
+        lines_before += len(lines)
+        yield labels.astype(np.int32)
+
+
+class GroundTruth:
+    """Hands out the labels in order, as many at a time as there are packets."""
+
+    def __init__(self, file: Member) -> None:
+        self._chunks = read_labels(file)
+        self._held = np.zeros(0, np.int32)
+        self._taken = 0
+
+    def take(self, count: int) -> NDArray[np.int32]:
+        """Fewer than `count` once the rows run out."""
+        while len(self._held) < count and (more := next(self._chunks, None)) is not None:
+            self._held = np.concatenate([self._held, more])
+        labels, self._held = self._held[:count], self._held[count:]
+        self._taken += len(labels)
+        return labels
+
+    def count_rows(self) -> int:
+        """It reads the rest of the file."""
+        return self._taken + len(self._held) + sum(map(len, self._chunks))

@@ -1,0 +1,19 @@
+"""Text files that give one entry a line."""
+
+import re
+
+from prepare.formats.source import Member
+
+MAX_LIST_BYTES = 2**26  # Some five million names; ModelNet's longest list is 0.1 MB.
+
+_LINE_END = re.compile(r"\r\n?|\n")
+
+
+def read_text(file: Member) -> str:
+    return file.read(MAX_LIST_BYTES).decode("utf-8-sig", errors="replace")
+
+
+def read_list(file: Member) -> list[tuple[int, str]]:
+    """A list's entries with their line numbers, less comments and what spreadsheets add."""
+    entries = (line.strip().strip(' \t,;"') for line in _LINE_END.split(read_text(file)))
+    return [(line, entry) for line, entry in enumerate(entries, 1) if entry and entry[0] != "#"]

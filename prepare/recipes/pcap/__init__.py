@@ -1,0 +1,1 @@
+"""Packet captures, cut into square fragments of bytes."""

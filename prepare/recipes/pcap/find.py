@@ -1,0 +1,131 @@
+"""Lists the captures, in order, from files, folders, zips and lists of paths."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from prepare.errors import DataError
+from prepare.formats.capture import is_capture
+from prepare.formats.lists import MAX_LIST_BYTES, read_list
+from prepare.formats.source import Member, Source
+from prepare.recipes.locate import usual_places
+
+_USUAL_NAMES = ("pcap", "pcaps", "captures")
+# A file named like this must be a capture, so that a damaged one is not passed over as a stray.
+_SUFFIX = re.compile(r"\.(pcap|pcapng|cap|dmp)\d*(\.(gz|bz2|xz|zst|lz4|zip))?$", re.IGNORECASE)
+_LIST_HEADER = re.compile(r"(path|file|file_?name|capture|pcap)s?", re.IGNORECASE)
+_HEAD_BYTES = 512
+_WHERE_FROM = (
+    "tcpdump and Wireshark record captures. To try dsprep without one, run "
+    "`dsprep sample pcap DIR`."
+)
+
+
+def _natural(name: str) -> tuple[list[list[str | int]], str]:
+    """Sorts `x.pcap2` before `x.pcap10`, as a recorder that rotates its files wrote them."""
+    steps = [re.split(r"([0-9]+)", step) for step in name.split("/")]
+    return [[int(run) if i % 2 else run for i, run in enumerate(step)] for step in steps], name
+
+
+def _in_folder(source: Source) -> list[Member]:
+    files = map(source.member, sorted(source.walk(), key=_natural))
+    if not (captures := [f for f in files if _SUFFIX.search(f.name) or is_capture(f)]):
+        raise DataError(f"{source} holds no pcap or pcapng files. {_WHERE_FROM}")
+    return captures
+
+
+def _listed_path(file: Member, line: int, entry: str) -> Path:
+    """A relative entry starts from the list's folder or, as in pcapAE, from the current one."""
+    spellings = dict.fromkeys([os.path.expanduser(entry), entry.replace("\\", "/")])
+    places = [home / spelling for spelling in spellings for home in (file.path.parent, Path())]
+    found = [place for place in places if os.path.exists(place)]
+    if not found:
+        raise DataError(
+            f"{file.name}, byte 0: not a pcap or pcapng capture. Nor is it a list of them: line "
+            f"{line} is {entry[:200]!r}, and there is no such file. Mend or delete that line."
+        )
+    if not found[0].samefile(found[-1]):
+        raise DataError(
+            f"{file.name}, line {line}: {entry!r} could be {found[0]} or {found[-1].absolute()}. "
+            "Write the whole path, or run the command from the list's folder."
+        )
+    return found[0]
+
+
+def _listed(file: Member) -> Iterator[Member]:
+    entries = read_list(file)
+    if entries and _LIST_HEADER.fullmatch(header := entries[0][1]):
+        entries = entries if (file.path.parent / header).exists() else entries[1:]
+    if not entries:
+        raise DataError(
+            f"{file.name}, byte 0: expected a capture or a list of them, found neither."
+        )
+    for line, entry in entries:
+        yield from _captures_at(_listed_path(file, line, entry), may_be_list=False)
+
+
+def _captures_at(path: Path, may_be_list: bool = True) -> list[Member]:
+    if path.is_dir():
+        return _in_folder(Source.at(path))
+    file = Member.at(path)
+    if is_capture(file):
+        return [file]
+    with file.open() as stream:
+        head = stream.read(_HEAD_BYTES)
+    if head.startswith(b"PK\3\4"):
+        return _in_folder(Source.at(path))
+    is_text = head and b"\0" not in head and file.size <= MAX_LIST_BYTES
+    # Converting anything else reports it as no capture.
+    return (
+        list(_listed(file)) if may_be_list and is_text and not _SUFFIX.search(file.name) else [file]
+    )
+
+
+def default_source() -> Path:
+    places = usual_places(_USUAL_NAMES)
+    for place in places:
+        if place.exists():
+            return place
+    looked = "".join(f"\n  {place}" for place in places)
+    raise DataError(
+        f"Found no captures in:{looked}\nName a capture, a folder of them, or a list of their "
+        f"paths. {_WHERE_FROM}"
+    )
+
+
+def find_captures(sources: Sequence[Path]) -> list[Member]:
+    """Loose files are named from the deepest folder that holds them all."""
+    files = [file for source in sources for file in _captures_at(source)]
+    root = Path(
+        os.path.commonpath([f.source.home if f.source.zipped else f.path.parent for f in files])
+    )
+    folder = Source.at(root)
+    return [
+        f
+        if f.source.zipped
+        else f._replace(source=folder, name=f.path.relative_to(root).as_posix())
+        for f in files
+    ]
+
+
+def default_stem(sources: Sequence[Path]) -> str:
+    """As in pcapAE, the file's name with `_` for each dot."""
+    stem = Path(os.path.abspath(sources[0])).name.replace(".", "_")[:150] or "captures"
+    return stem if len(sources) == 1 else f"{stem}_and_{len(sources) - 1}_more"
+
+
+def class_of_each(captures: Sequence[Member], label_by: str) -> list[str]:
+    """The file's name less its suffix, or its topmost folder that not all captures share."""
+    if label_by == "file":
+        return [_SUFFIX.sub("", file.path.name) for file in captures]
+    root = Path(os.path.commonpath([file.path.parent for file in captures]))
+    loose = [file for file in captures if file.path.parent == root]
+    if len(loose) == len(captures):
+        return [root.name] * len(captures)
+    if loose:
+        raise DataError(
+            f"{loose[0].name} lies beside the class folders, so it has no class. "
+            "Move it into one, or pass --label-by file."
+        )
+    return [file.path.relative_to(root).parts[0] for file in captures]

@@ -1,0 +1,223 @@
+"""The four modes. Each says where a packet's bytes go in the stream of fragments."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.errors import DataError
+from prepare.kernels import headers as h
+from prepare.kernels.flows import NO_FLOW, grown, queue
+from prepare.recipes.pcap import holdout
+from prepare.recipes.pcap.holdout import Sides
+from prepare.recipes.pcap.ledger import Fate, fate_at
+from prepare.recipes.pcap.settings import Settings
+from prepare.recipes.pcap.traffic import Batch
+
+Integers = NDArray[np.int64]
+Fates = NDArray[np.uint8]
+
+_UNIT_BYTES = 64  # In flow mode, of each packet. One that fits half of it takes only that half.
+_LAYERS = {  # Where a layer starts, and how deep a packet must go to have it.
+    "ip": ("network", h.BROKEN_IP),
+    "transport": ("transport", h.OTHER_PROTOCOL),
+    "payload": ("payload", h.SEGMENT),
+}
+
+
+class Places(NamedTuple):
+    """For each packet. A span of 0 leaves it out."""
+
+    positions: Integers
+    spans: Integers
+    starts: Integers
+    sizes: Integers
+
+
+def _bytes_of(batch: Batch, layer: str, depth: int = 0) -> tuple[Integers, Integers, Fates]:
+    """Each packet's start and size from a layer on, and why it is left out if that is 0.
+
+    Ethernet's padding and checksum go with its header.
+    """
+    fates = np.zeros(len(batch), np.uint8)
+    if layer == "link":
+        starts, sizes = (batch.packets[name].astype(np.int64) for name in ("start", "length"))
+    else:
+        field, needed = _LAYERS[layer]
+        starts, depth = batch.headers[field].astype(np.int64), max(depth, needed)
+        sizes = batch.headers["end"] - starts
+        fates[sizes == 0] = Fate.EMPTY
+    if depth:
+        shallow = np.flatnonzero(batch.headers["depth"] < depth)
+        sizes[shallow], fates[shallow] = 0, fate_at(batch.headers["depth"][shallow])
+    return starts, sizes, fates
+
+
+class Mode(ABC):
+    in_order = True  # Whether positions only ever rise.
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.chunk = settings, settings.chunk
+        self.fragments = 0  # So far.
+        self.tail = np.zeros(0, np.int32)  # The labels of packets that wait for a whole fragment.
+
+    def survey(self, batch: Batch) -> None:
+        """Learn from a first pass, if the settings call for one."""
+        raise NotImplementedError
+
+    def end_survey(self) -> None:
+        raise NotImplementedError
+
+    @abstractmethod
+    def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]: ...
+
+    @abstractmethod
+    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers | None, Sides]:
+        """The flow and the side of consecutive fragments. Each is asked about once, in order."""
+
+
+class _Bytes(Mode):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._surveyed = self._placed = 0
+        self._stretches = np.zeros(0, np.int64)  # Where each split but the last ends.
+
+    def survey(self, batch: Batch) -> None:
+        self._surveyed += int(_bytes_of(batch, self.settings.layer)[1].sum())
+
+    def end_survey(self) -> None:
+        self._stretches = np.cumsum(holdout.sizes(self.settings, self._surveyed // self.chunk))[:-1]
+
+    def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
+        starts, sizes, fates = _bytes_of(batch, self.settings.layer)
+        fates[(sizes == 0) & (fates == Fate.USED)] = Fate.EMPTY
+        positions = sizes.cumsum() + (self._placed - sizes)
+        self._placed = int(positions[-1] + sizes[-1])
+        if self._placed // self.chunk > self.fragments:
+            self.fragments, self.tail = self._placed // self.chunk, self.tail[:0]
+        late = slice(np.searchsorted(positions, self.fragments * self.chunk), None)
+        self.tail = np.append(self.tail, labels[late][sizes[late] > 0])
+        return Places(positions, sizes, starts, sizes), fates
+
+    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[None, Sides]:
+        return None, np.searchsorted(self._stretches, fragments, "right").astype(np.int8)
+
+
+class _Packets(Mode):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._present = np.zeros(0, np.bool_)  # By flow.
+        self._sides = np.zeros(0, np.int8)
+        self._flows = np.zeros(0, np.int64)  # Of the fragments not yet assigned.
+
+    def survey(self, batch: Batch) -> None:
+        flows = batch.flows[_bytes_of(batch, self.settings.layer)[2] == Fate.USED]
+        self._present = grown(self._present, len(batch.flow_table))
+        self._present[flows[flows != NO_FLOW]] = True
+
+    def end_survey(self) -> None:
+        self._sides = holdout.deal(self.settings, self._present)
+
+    def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
+        starts, sizes, fates = _bytes_of(batch, self.settings.layer)
+        used = fates == Fate.USED
+        numbers = used.cumsum() + (self.fragments - 1)
+        self.fragments = int(numbers[-1]) + 1
+        if self.settings.holdout:
+            _require_surveyed(batch, len(self._sides))
+            self._flows = np.append(self._flows, batch.flows[used])
+        return Places(numbers * self.chunk, used * self.chunk, starts, sizes), fates
+
+    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers | None, Sides]:
+        if not self.settings.holdout:
+            return None, np.zeros(len(fragments), np.int8)
+        flows, self._flows = np.split(self._flows, [len(fragments)])
+        sides, in_flow = holdout.draw(self.settings, first_packets), flows != NO_FLOW
+        sides[in_flow] = self._sides[flows[in_flow]]
+        return flows, sides
+
+
+class _Flows(Mode):
+    """Its arrays by flow end in a spare entry, which is the one that NO_FLOW (-1) picks."""
+
+    in_order = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._totals = np.zeros(1, np.int64)
+        self._is_udp = np.zeros(1, np.bool_)
+
+    def _units(self, batch: Batch) -> tuple[Integers, Integers, Integers, Fates]:
+        starts, sizes, fates = _bytes_of(batch, "transport", h.SEGMENT)
+        spans = ((sizes > 0).astype(np.int64) + (sizes > _UNIT_BYTES // 2)) * (_UNIT_BYTES // 2)
+        return starts, sizes, spans, fates
+
+    def survey(self, batch: Batch) -> None:
+        flows, room = batch.flows, len(batch.flow_table) + 1
+        self._totals, self._is_udp = grown(self._totals, room), grown(self._is_udp, room)
+        self._is_udp[flows] = batch.headers["protocol"] == h.UDP
+        self._is_udp[NO_FLOW] = False
+        queue(flows, self._units(batch)[2], self._totals)
+
+    def end_survey(self) -> None:
+        counts = self._totals // self.chunk
+        self._order = np.argsort(self._is_udp, kind="stable")
+        self._ends = counts[self._order].cumsum()
+        self._bases = np.empty_like(counts)
+        self._bases[self._order] = (self._ends - counts[self._order]) * self.chunk
+        self._quotas, self.fragments = counts * self.chunk, int(self._ends[-1])
+        self._sides = holdout.deal(self.settings, counts > 0)
+        self._totals[:] = 0
+
+    def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
+        _require_surveyed(batch, len(self._totals) - 1)
+        starts, sizes, spans, fates = self._units(batch)
+        before = queue(batch.flows, spans, self._totals)
+        room = np.maximum(self._quotas[batch.flows] - before, 0)
+        fates[(room == 0) & (spans > 0)] = Fate.INCOMPLETE_TAIL
+        positions = self._bases[batch.flows] + before
+        return Places(positions, np.minimum(spans, room), starts, sizes), fates
+
+    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers, Sides]:
+        flows = self._order[np.searchsorted(self._ends, fragments, "right")]
+        return flows, self._sides[flows]
+
+
+class _Sessions(Mode):
+    """A fragment's number is its flow's, so it needs no survey."""
+
+    in_order = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._totals = np.zeros(0, np.int64)
+        self._sides: Sides | None = None
+
+    def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
+        flows = batch.flows
+        starts, sizes, fates = _bytes_of(batch, self.settings.layer, h.SEGMENT)
+        self.fragments = len(batch.flow_table)
+        self._totals = grown(self._totals, self.fragments)
+        before = queue(flows, sizes, self._totals)
+        room = np.maximum(self.chunk - before, 0)
+        fates[(room == 0) & (sizes > 0)] = Fate.SESSION_FULL
+        return Places(flows * self.chunk + before, np.minimum(sizes, room), starts, sizes), fates
+
+    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers, Sides]:
+        if self._sides is None:
+            self._sides = holdout.deal(self.settings, self._totals > 0)
+        return fragments, self._sides[fragments]
+
+
+def _require_surveyed(batch: Batch, flows: int) -> None:
+    if batch.flows.max() >= flows:
+        raise DataError("A capture changed during the run. Run the command again once it is whole.")
+
+
+MODES: dict[str, type[Mode]] = {
+    "byte": _Bytes,
+    "packet": _Packets,
+    "flow": _Flows,
+    "session": _Sessions,
+}

@@ -1,0 +1,83 @@
+"""Writes a capture of made-up Ethernet traffic, with its labels as a ground truth and as rules."""
+
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.recipes.pcap.settings import ANOMALY, NORMAL
+
+DEFAULT_COUNT = 2400
+_SIZES = np.repeat([60, 590, 1514], [7, 4, 1])  # The usual mix of routers' benchmarks.
+_PACKETS_A_FLOW, _MOST_FLOWS = 80, 20_000
+_BATCH_PACKETS = 20_000
+_FIRST_SECOND, _GAP_MICROSECONDS = 1_700_000_000, 100
+_SERVICES = np.array([80, 443, 443, 53])  # Letters over TCP, noise over TCP, and UDP.
+_CLIENTS, _SERVER = 0xC6120001, 0xC6130001  # 198.18.0.0/15 is set aside for benchmarks.
+_HOSTS = 7  # The first is the attacker.
+_RULES = f"start,end,host_a,host_b,port,protocol,label\n,,198.18.0.1,198.19.0.1,,,{ANOMALY}\n"
+# A pcap record's header, then Ethernet, IPv4, and TCP or UDP.
+_HEAD = np.dtype(
+    [
+        ("record", "<u4", 4),
+        ("macs", ">u2", 6),
+        ("ether_type", ">u2"),
+        ("ip", ">u2", 6),
+        ("addresses", ">u4", 2),
+        ("ports", ">u2", 2),
+        ("rest", ">u2", 8),
+    ]
+)
+
+
+def _records(numbers: NDArray[np.int64], flows: NDArray[np.int64]) -> NDArray[np.uint8]:
+    random = np.random.default_rng(numbers[0])
+    sizes, service = random.choice(_SIZES, len(numbers)), _SERVICES[flows % len(_SERVICES)]
+    is_udp, is_reply = service == 53, random.random((len(numbers), 1)) < 0.5
+    seconds, microseconds = np.divmod(numbers * _GAP_MICROSECONDS, 10**6)
+
+    def columns(*values: object) -> NDArray[np.int64]:
+        return np.column_stack(np.broadcast_arrays(*map(np.asarray, values)))
+
+    def ends(client: object, server: object) -> NDArray[np.int64]:
+        return np.where(is_reply, columns(server, client), columns(client, server))
+
+    heads = np.zeros(len(numbers), _HEAD)
+    heads["record"] = columns(_FIRST_SECOND + seconds, microseconds, sizes, sizes)
+    heads["macs"][:, ::3], heads["macs"][:, 2::3] = 0x0200, ends(0xFF, flows % _HOSTS)
+    heads["ether_type"] = 0x0800
+    heads["ip"] = columns(0x4500, sizes - 14, numbers % 2**16, 0x4000, 0x4006 + 11 * is_udp, 0)
+    heads["addresses"] = ends(_CLIENTS + flows % _HOSTS, _SERVER)
+    heads["ports"] = ends(1024 + flows, service)
+    heads["rest"] = columns(is_udp * (sizes - 34), numbers % 2**16, 0, 1, 0x5018, 0xFFFF, 0, 0)
+
+    lengths = 16 + sizes
+    data = np.frombuffer(bytearray(random.bytes(int(lengths.sum()))), np.uint8)
+    letters = np.repeat(np.where(service == 80, 0x1F, 0xFF).astype(np.uint8), lengths)
+    data[:] = data & letters | ~letters & 0x60
+    places = (lengths.cumsum() - lengths)[:, None] + np.arange(_HEAD.itemsize)
+    data[places] = heads.view(np.uint8).reshape(places.shape)
+    return data
+
+
+def write_sample(
+    folder: Path, count: int, progress: Callable[[int], None] = lambda done: None
+) -> None:
+    """`count` packets, of flows that all last the whole capture."""
+    folder.mkdir(parents=True, exist_ok=True)
+    flow_count = min(_MOST_FLOWS, 1 + count // _PACKETS_A_FLOW)
+    with (
+        (folder / "synthetic.pcap").open("wb") as capture,
+        (folder / "ground_truth.csv").open("wb") as ground,
+    ):
+        capture.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 2**16 - 1, 1))
+        for start in range(0, count, _BATCH_PACKETS):
+            numbers = np.arange(start, min(count, start + _BATCH_PACKETS))
+            flows = np.random.default_rng([1, start]).integers(flow_count, size=len(numbers))
+            capture.write(_records(numbers, flows).data)
+            labels = np.where(flows % _HOSTS, NORMAL, ANOMALY).tolist()
+            ground.writelines(b"%d\n" % label for label in labels)
+            progress(start + len(numbers))
+    (folder / "rules.csv").write_text(_RULES)

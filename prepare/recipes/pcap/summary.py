@@ -1,0 +1,95 @@
+"""Puts a run's counts into words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from prepare.engine.report import count_text
+from prepare.recipes.pcap.settings import Settings
+
+if TYPE_CHECKING:
+    from prepare.cache.manifest import Manifest
+
+Counts = Mapping[str, Mapping[str, int]]
+
+CUT_SHORT = "cut_short"
+
+
+def _reasons(counts: Counts) -> str:
+    reasons = counts["left_out_by_reason"].items()
+    return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in reasons)
+
+
+def lines(manifests: Sequence[Manifest]) -> Iterator[str]:
+    counts, fragments = manifests[0]["counts"], Counter[str]()
+    for manifest in manifests:
+        fragments.update(manifest["counts"]["fragments_by_label"])
+    packets = counts["packets"]
+    yield (
+        f"Packets: {packets['read']:,} read, {packets['used']:,} used, {packets['left_out']:,} "
+        f"left out{f' ({_reasons(counts)})' if packets['left_out'] else ''}"
+    )
+    if "flows" in counts:
+        yield f"Flows: {counts['flows']['found']:,}"
+    if manifests[0]["settings"]["labels"] == "normal":
+        yield "No labels were given, so everything is marked normal (-1)."
+        return
+    for label, read in counts["read_by_label"].items():
+        lost = counts["left_out_by_label"].get(label, 0)
+        yield (
+            f"Label {label}: {count_text(read, 'packet')} read, {lost:,} left out, "
+            f"{count_text(fragments[label], 'fragment')}"
+        )
+    for rule, matches in counts.get("rule_matches", {}).items():
+        yield f"Rule on {rule}: {count_text(matches, 'packet')} matched"
+
+
+def warnings(settings: Settings, manifest: Manifest) -> Iterator[str]:
+    counts = manifest["counts"]
+    if note := manifest["notes"].get(CUT_SHORT):
+        more = ", ..." if note["count"] > len(note["examples"]) else ""
+        yield (
+            f"{', '.join(note['examples'])}{more}: cut short in the middle of a record, as by a "
+            "stopped recorder. The whole packets before it were kept."
+        )
+    if unmasked := counts["packets"].get("unmasked"):
+        yield f"--mask changed nothing in {count_text(unmasked, 'packet')} of an unknown link type."
+    if idle := [rule for rule, matches in counts.get("rule_matches", {}).items() if not matches]:
+        yield (
+            f"No packet matched the rules on {', '.join(idle[:5])}{', ...' * (len(idle) > 5)}. "
+            "Check the times' offsets, the hosts, and the rows above them."
+        )
+    if settings.mode == "flow":
+        for label, lost in counts["left_out_by_label"].items():
+            if 2 * lost > (read := counts["read_by_label"][label]):
+                yield (
+                    f"Label {label} lost {lost:,} of its {count_text(read, 'packet')}. Flow mode "
+                    "drops flows shorter than a fragment, such as a port scan's; --mode session "
+                    "keeps them."
+                )
+
+
+def why_no_fragments(settings: Settings, counts: Counts, written: Mapping[str, int]) -> str:
+    read = counts["packets"]["read"]
+    if not read:
+        return "No fragments: the captures hold no packets."
+    if written:
+        empty = next(split for split in settings.splits if split not in written)
+        units = "fragments" if settings.mode == "byte" else "flows"
+        return (
+            f"No fragments for the {empty} split: there are too few {units} to share out "
+            f"({count_text(sum(written.values()), 'fragment')} in all). Add captures, or hold out "
+            "fewer splits."
+        )
+    if "incomplete_tail" not in counts["left_out_by_reason"]:
+        remedy = "--mode byte or packet with --layer link uses any packet."
+    elif settings.mode == "flow":
+        remedy = f"No flow fills {settings.chunk} bytes: pass a smaller --chunk, or --mode session."
+    else:
+        remedy = (
+            f"They do not fill {settings.chunk} bytes: pass a smaller --chunk, or --mode packet."
+        )
+    packets = count_text(read, "packet")
+    return f"No fragments: of {packets}, none was used ({_reasons(counts)}). {remedy}"
