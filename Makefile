@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
+DATASETS := modelnet40 pcap
 
-.PHONY: demo test lint bench modelnet40 clean
+.PHONY: demo test lint bench clean $(DATASETS)
 
 demo: $(VENV)/.run
 	test -f $(DEMO)/modelnet40_train.txt || $(BIN)/dsprep sample modelnet40 $(DEMO)
@@ -19,15 +20,20 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.bench
-	$(BIN)/python scripts/bench_modelnet40.py $(ARGS)
+	for name in $(DATASETS); do $(BIN)/python scripts/bench_$$name.py $(ARGS) || exit; done
 
 # make modelnet40 [DL=0.02] [SOURCE=folder-or-zip] [OUT=folder] [ARGS="--format hdf5"]
 modelnet40: $(VENV)/.run
-	$(BIN)/dsprep modelnet40 $(call option,--dl=,DL) $(call option,--out=,OUT) $(ARGS) $(call option,-- ,SOURCE)
+	$(BIN)/dsprep $@ $(call option,--dl=,DL) $(shared)
+
+# make pcap [MODE=byte] [CHUNK=1024] [SOURCE=capture-folder-or-list] [OUT=folder] [ARGS=...]
+pcap: $(VENV)/.run
+	$(BIN)/dsprep $@ $(call option,--mode=,MODE) $(call option,--chunk=,CHUNK) $(shared)
 
 # A variable's text as one shell word, whatever it holds; nothing if it is unset.
 option = $(if $(value $(2)),$(1)'$(subst ','\'',$(value $(2)))')
-unexport DL OUT SOURCE
+shared = $(call option,--out=,OUT) $(ARGS) $(call option,-- ,SOURCE)
+unexport CHUNK DL MODE OUT SOURCE
 
 clean:
 	rm -rf build dist

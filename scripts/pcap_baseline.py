@@ -1,7 +1,8 @@
 """The plain ways, with dpkt: `pcap_baseline.py bytes|flows CAPTURE PACKETS [OUT]`.
 
-`bytes` writes one HDF5 group a fragment, as pcapAE does. `flows` only decodes the packets and groups
-them. Each reads the first PACKETS, and prints its seconds without start-up, and what it made.
+`bytes` writes one HDF5 group a fragment, as pcapAE does. `flows` only decodes the packets and
+groups them. Each reads the first PACKETS, and prints its seconds without start-up,
+and what it made.
 """
 
 import sys

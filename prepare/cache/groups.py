@@ -1,11 +1,12 @@
 """pcapAE's file as a cache. Its manifest is a root attribute, which pcapAE does not count."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-import h5py
 import numpy as np
+from h5py import h5p
 
 from prepare.cache import hdf5
 from prepare.cache.manifest import OFFSETS, PCAPAE, Manifest, in_layout
@@ -21,7 +22,9 @@ def write(path: Path, tables: Iterable[Table], manifest: Callable[[], Manifest])
         for table in tables
         for fragment in zip(table.arrays["data"], table.rows("packets"), strict=True)
     )
-    with h5py.File(path, "w", libver=pcapae.LIBVER, locking=False) as file:
+    access = h5p.create(h5p.FILE_ACCESS)
+    access.set_file_locking(False, ignore_when_disabled=True)
+    with hdf5.create_file(os.fsencode(path), access, pcapae.LIBVER) as file:
         pcapae.write_groups(file, fragments)
         hdf5.write_manifest(file, in_layout(manifest(), PCAPAE, _COLUMNS))
 

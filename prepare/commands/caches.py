@@ -21,7 +21,11 @@ _FILE = click.Path(path_type=Path)
 
 
 def _headline(manifest: Manifest) -> str:
-    settings = [f"{name}={value}" for name, value in manifest["settings"].items()]
+    settings = [
+        f"{name}={','.join(value) if isinstance(value, list) else value}"
+        for name, value in manifest["settings"].items()
+        if value not in (None, []) and value is not False
+    ]
     samples = count_text(manifest["samples"], "sample")
     return ", ".join([f"{manifest['recipe']} {manifest['split']}: {samples}", *settings])
 

@@ -1,15 +1,16 @@
-"""Builds targets in a workspace: runs the parts, writes other layouts, and joins the HDF5 last."""
+"""Builds targets in a workspace: runs the parts, writes other layouts, and joins the HDF5."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from prepare.cache.manifest import HDF5, Manifest
-from prepare.cache.reader import read_manifest
+from prepare.cache.manifest import HDF5
 from prepare.cache.table import Table
+from prepare.engine.join import Join
 from prepare.engine.options import Options
-from prepare.engine.parts import SavedBlock, Task, block_bytes, load_block
+from prepare.engine.parts import Task, block_bytes, load_block
 from prepare.engine.recipe import Layout, Recipe
 from prepare.engine.report import Progress, count_text, log
 from prepare.engine.resume import finished_parts, is_ready
@@ -17,7 +18,6 @@ from prepare.engine.schedule import Schedule, make_tasks
 from prepare.engine.tally import make_manifest
 from prepare.engine.targets import Target
 from prepare.engine.workspace import Workspace
-from prepare.errors import DataError
 
 
 def _space_needed(tasks: Sequence[Task], pending: Sequence[Task], targets: Sequence[Target]) -> int:
@@ -45,35 +45,21 @@ def _write_layout(
     layout(path, tables(), lambda: make_manifest(target, list(schedule.blocks(split))))
 
 
-def _is_laid_out(path: Path, manifest: Manifest) -> bool:
-    with suppress(DataError):
-        return read_manifest(path) == manifest
-    return False
-
-
-def _join(path: Path, target: Target, blocks: Sequence[SavedBlock], progress: Progress) -> None:
-    """Move the blocks into the file one by one, so the disk holds each only once.
-
-    A block whose file is gone was moved by an earlier run, and `finished_parts` has checked it.
-    """
-    from prepare.cache import hdf5
-
-    manifest = make_manifest(target, blocks)
-    if not (resumed := _is_laid_out(path, manifest)):
-        hdf5.create(path, manifest)
-    sizes = list(map(block_bytes, blocks))
-    done, total = 0, sum(sizes)
-    with path.open("r+b") as file:
-        filler = hdf5.Filler(file, manifest)
-        for block, size in zip(blocks, sizes, strict=True):
-            block_path = path.parent / block["file"]
-            if not block["samples"] or (resumed and not block_path.exists()):
-                filler.skip(block["columns"])
-            else:
-                filler.write(load_block(path.parent, block))
-                block_path.unlink()
-            done += size
-            progress(f"Writing {target.path.name}", done, total)
+def _join(
+    targets: Sequence[Target], workspace: Workspace, schedule: Schedule, progress: Progress
+) -> None:
+    with ExitStack() as stack:
+        joins = {t.split.name: Join(stack.enter_context(workspace.writing(t))) for t in targets}
+        for block in schedule.arrivals():
+            if block["samples"] and block["split"] in joins:
+                joins[block["split"]].add(block)
+        schedule.close()
+    for target in targets:
+        blocks = list(schedule.blocks(target.split.name))
+        manifest, filled = make_manifest(target, blocks), [b for b in blocks if b["samples"]]
+        with workspace.staging(target):
+            report = partial(progress, f"Writing {target.path.name}")
+            joins[target.split.name].finish(manifest, filled, report)
 
 
 def build(
@@ -93,8 +79,9 @@ def build(
     if finished or len(unready) < len(targets):
         left = count_text(len(tasks) - len(finished), "part")
         log.info("Resuming a stopped run, with %s left to convert.", left)
+    begun = {split for task in tasks if task.key in finished for split in task.splits}
     for target in unready:
-        if target.format != HDF5:
+        if target.format != HDF5 or target.split.name not in begun:
             workspace.partial(target).unlink(missing_ok=True)  # It starts anew, so free its space.
     pending = [task for task in tasks if task.key not in finished]
     workspace.require_space(_space_needed(tasks, pending, unready))
@@ -104,7 +91,6 @@ def build(
             if target.format != HDF5:
                 with workspace.staging(target) as path:
                     _write_layout(recipe.layout(target.format), path, target, schedule, progress)
-        joins = [(t, list(schedule.blocks(t.split.name))) for t in unready if t.format == HDF5]
-    for target, blocks in joins:
-        with workspace.staging(target) as path:
-            _join(path, target, blocks, progress)
+        _join(
+            [target for target in unready if target.format == HDF5], workspace, schedule, progress
+        )

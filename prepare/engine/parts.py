@@ -9,7 +9,8 @@ from __future__ import annotations
 import mmap
 import os
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,10 +24,11 @@ from prepare.engine.recipe import Block, Part, Recipe
 
 
 class SavedBlock(Stretch):
-    """A block's file is its arrays end to end, in the order of `columns`."""
+    """A block's file is its arrays end to end, in the order of `columns` but `bulk` last."""
 
     file: str
     split: str
+    bulk: str
     columns: dict[str, Column]
     counts: dict[str, dict[str, int]]
     notes: list[tuple[str, str]]
@@ -58,13 +60,18 @@ def _write_whole(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
     os.replace(draft, path)
 
 
-def _save(block: Block, path: Path) -> SavedBlock:
-    table = block.table
-    if table:
-        _write_whole(path, (np.ascontiguousarray(array).data for array in table.arrays.values()))
+def _in_file_order(names: Iterable[str], bulk: str) -> list[str]:
+    return sorted(names, key=lambda name: name == bulk)
+
+
+def _save(block: Block, bulk: str, path: Path) -> SavedBlock:
+    if table := block.table:
+        names = _in_file_order(table.arrays, bulk)
+        _write_whole(path, (np.ascontiguousarray(table.arrays[name]).data for name in names))
     return {
         "file": path.name,
         "split": block.split,
+        "bulk": bulk,
         "samples": len(table) if table else 0,
         "columns": table.columns() if table else {},
         "checksums": table.checksums() if table else {},
@@ -74,18 +81,26 @@ def _save(block: Block, path: Path) -> SavedBlock:
     }
 
 
-def run_task(task: Task, advance: Callable[[int], None] = lambda source_bytes: None) -> Receipt:
+def stream_task(task: Task, advance: Callable[[int], None]) -> Generator[SavedBlock, None, None]:
     receipt: Receipt = []
-    with TemporaryDirectory(prefix="scratch-", dir=task.folder) as scratch:
-        for block in task.recipe.convert(task.part, Path(scratch)):
+    with (
+        TemporaryDirectory(prefix="scratch-", dir=task.folder) as scratch,
+        closing(task.recipe.convert(task.part, Path(scratch))) as blocks,
+    ):
+        for block in blocks:
             has_news = block.table or block.counts or block.notes or block.bad
             if has_news and block.split in task.splits:
-                receipt.append(_save(block, task.folder / f"{task.key}.{len(receipt)}.block"))
+                path = task.folder / f"{task.key}.{len(receipt)}.block"
+                receipt.append(_save(block, task.recipe.bulk, path))
+                yield receipt[-1]
             advance(block.source_bytes)
             if block.bad and task.stop_at_bad:
-                return receipt  # Perhaps unfinished, so no receipt is saved.
+                return  # Perhaps unfinished, so no receipt is saved.
     _write_whole(task.receipt_path, [seal({"blocks": receipt})])
-    return receipt
+
+
+def run_task(task: Task) -> Receipt:
+    return list(stream_task(task, lambda source_bytes: None))
 
 
 def read_receipt(task: Task) -> Receipt | None:
@@ -99,18 +114,21 @@ def block_bytes(block: SavedBlock) -> int:
     return sum(map(column_bytes, block["columns"].values()))
 
 
-def load_block(folder: Path, block: SavedBlock) -> Table:
+def load_block(folder: Path, block: SavedBlock, with_bulk: bool = True) -> Table:
     with (folder / block["file"]).open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     arrays, position = {}, 0
-    for name, column in block["columns"].items():
+    for name in _in_file_order(block["columns"], block["bulk"])[: None if with_bulk else -1]:
+        column = block["columns"][name]
         arrays[name] = np.ndarray(column["shape"], column["dtype"], data, position)
         position += column_bytes(column)
     return Table(arrays)
 
 
-def block_is_intact(folder: Path, block: SavedBlock) -> bool:
+def block_is_intact(folder: Path, block: SavedBlock, with_bulk: bool = True) -> bool:
     try:
-        return load_block(folder, block).checksums() == block["checksums"]
+        return (
+            load_block(folder, block, with_bulk).checksums().items() <= block["checksums"].items()
+        )
     except (OSError, ValueError, TypeError):  # Missing, empty, or too short.
         return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -58,6 +58,7 @@ class Recipe(ABC, Generic[S, P]):
     name: ClassVar[str]
     # Raise it whenever the same source and settings should give other data: caches then rebuild.
     version: ClassVar[int]
+    bulk: ClassVar[str]  # The largest column, which is written while parts still run.
     formats: tuple[str, ...]
 
     @abstractmethod
@@ -69,7 +70,7 @@ class Recipe(ABC, Generic[S, P]):
         """Cut these splits into parts, by the source alone and never by the number of workers."""
 
     @abstractmethod
-    def convert(self, part: P, scratch: Path) -> Iterator[Block]:
+    def convert(self, part: P, scratch: Path) -> Generator[Block, None, None]:
         """Yield the part's samples in order. Their number need not be known in advance.
 
         `scratch` is an empty folder on the output's disk, for what does not fit in memory.

@@ -1,13 +1,24 @@
 """Finds out what a stopped run left that can be trusted. Everything is checked by checksum."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from prepare.cache.manifest import HDF5
+from prepare.cache.manifest import HDF5, checksum
 from prepare.cache.reader import opened
 from prepare.cache.verify import compare_blocks, verify
+from prepare.engine.join import BulkPlaces, bulk_bytes
 from prepare.engine.options import Options
-from prepare.engine.parts import Receipt, SavedBlock, Task, block_is_intact, read_receipt
-from prepare.engine.targets import Target, digest
+from prepare.engine.parts import (
+    Receipt,
+    SavedBlock,
+    Task,
+    block_bytes,
+    block_is_intact,
+    read_receipt,
+)
+from prepare.engine.targets import Target
 from prepare.engine.workspace import Workspace
 from prepare.errors import DataError
 
@@ -20,39 +31,57 @@ def is_ready(workspace: Workspace, target: Target, options: Options) -> bool:
     return not (manifest["skipped"] and options.on_error == "fail")
 
 
-def _joined(workspace: Workspace, target: Target) -> set[str]:
-    """The blocks that are already in a half-joined HDF5 file, by their checksums."""
-    good, bad = set[str](), set[str]()
-    try:
-        with opened(workspace.partial(target)) as (file, manifest):
-            for _, block, wrong in compare_blocks(file, manifest) if manifest else ():
-                (bad if wrong else good).add(digest(block["checksums"]))
-    except DataError:
-        return set()
-    return good - bad  # Equal blocks cannot be told apart, so one missing spoils them all.
+class _HalfJoined:
+    """An HDF5 file that holds some of its blocks, or their bulk. Ask about them in order."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._places = path, BulkPlaces()
+        self._whole: list[dict[str, str] | None] = []  # The checksums of each block that is in.
+        with suppress(DataError), opened(path) as (file, manifest):
+            found = compare_blocks(file, manifest) if manifest else ()
+            self._whole = [None if wrong else block["checksums"] for _, block, wrong in found]
+        self._whole.reverse()
+
+    def completes(self, block: SavedBlock) -> bool:
+        """Whether it holds all that the block's own file has lost."""
+        position, own = self._places.of(block), self._path.with_name(block["file"])
+        if self._whole and self._whole.pop() == block["checksums"]:
+            own.unlink(missing_ok=True)
+            return True
+        with suppress(OSError), self._path.open("rb") as file:
+            file.seek(position)
+            is_in = checksum(file.read(bulk_bytes(block))) == block["checksums"][block["bulk"]]
+            if is_in and block_is_intact(own.parent, block, with_bulk=False):
+                os.truncate(own, block_bytes(block) - bulk_bytes(block))
+                return True
+        return False
 
 
 def finished_parts(
     workspace: Workspace, tasks: Sequence[Task], targets: Sequence[Target]
 ) -> dict[str, Receipt]:
     """The receipts, by task key, of the parts whose blocks all survive for `targets`."""
-    # Other layouts are written from the blocks' own files, which the join deletes.
-    need_files = {target.split.name for target in targets if target.format != HDF5}
-    joined = {
-        t.split.name: _joined(workspace, t) for t in targets if t.split.name not in need_files
+    needed = {target.split.name for target in targets}
+    # Other layouts are written from the blocks' own files, which the join uses up.
+    joinable = needed - {target.split.name for target in targets if target.format != HDF5}
+    joins = {
+        target.split.name: _HalfJoined(workspace.partial(target))
+        for target in targets
+        if target.split.name in joinable
     }
 
     def survives(block: SavedBlock) -> bool:
-        if not block["samples"] or block["split"] not in {*need_files, *joined}:
+        if not block["samples"] or block["split"] not in needed:
             return True
-        if block_is_intact(workspace.folder, block):
-            return True
-        (workspace.folder / block["file"]).unlink(missing_ok=True)
-        return digest(block["checksums"]) in joined.get(block["split"], ())
+        join = joins.get(block["split"])
+        return bool(join and join.completes(block)) or block_is_intact(workspace.folder, block)
 
-    receipts = {task.key: read_receipt(task) for task in tasks}
-    return {
-        key: receipt
-        for key, receipt in receipts.items()
-        if receipt is not None and all(map(survives, receipt))
-    }
+    finished = {}
+    for task in tasks:
+        receipt = read_receipt(task)
+        if receipt is not None and all(map(survives, receipt)):
+            finished[task.key] = receipt
+        else:  # A block's place in the file depends on all before it.
+            for split in task.splits:
+                joins.pop(split, None)
+    return finished

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from prepare import __version__
-from prepare.cache.manifest import Skipped
 from prepare.engine.options import Options
 from prepare.engine.parts import Receipt, SavedBlock, Task
 from prepare.engine.recipe import Part, Recipe
@@ -48,8 +48,7 @@ class Schedule:
     ) -> None:
         self._tasks, self._finished, self._progress = tasks, finished, progress
         self._failing = options.on_error == "fail"
-        self._receipts: list[Receipt] = []
-        self._bad: list[Skipped] = []
+        self._receipts: list[Receipt] = []  # Of the tasks that are over, in order.
         pending = [task for task in tasks if task.key not in finished]
         self._total = sum(task.part.source_bytes for task in pending)
         self._done = 0
@@ -63,35 +62,46 @@ class Schedule:
         self._running.close()
 
     def blocks(self, split: str) -> Iterator[SavedBlock]:
+        """One split's blocks, each once its whole part is over."""
         for number, task in enumerate(self._tasks):
             if split in task.splits:
                 while len(self._receipts) <= number:
-                    self._take_next()
-                    self._fail_on_bad_samples()
+                    list(self._checked(self._next_task()))
                 yield from (block for block in self._receipts[number] if block["split"] == split)
+
+    def arrivals(self) -> Iterator[SavedBlock]:
+        """The blocks of all splits, each as soon as it is saved."""
+        yield from chain(*self._receipts)
+        while not self.is_over:
+            yield from self._checked(self._next_task())
 
     def _advance(self, source_bytes: int) -> None:
         self._done += source_bytes
         self._progress("Converting", self._done, self._total)
 
-    def _take_next(self) -> None:
-        task = self._tasks[len(self._receipts)]
-        receipt = self._finished.get(task.key)
-        if receipt is None:
-            goal = self._done + task.part.source_bytes
-            receipt = next(self._running)
+    def _next_task(self) -> Iterator[SavedBlock]:
+        task, receipt = self._tasks[len(self._receipts)], []
+        goal, is_new = self._done + task.part.source_bytes, task.key not in self._finished
+        for block in next(self._running) if is_new else self._finished[task.key]:
+            receipt.append(block)
+            yield block
+        if is_new:
             self._advance(goal - self._done)
         self._receipts.append(receipt)
-        self._bad += [sample for block in receipt for sample in block["bad"]]
 
-    def _fail_on_bad_samples(self) -> None:
-        if not (self._bad and self._failing):
-            return
-        while len(self._bad) < BAD_SAMPLES_SHOWN and not self.is_over:
-            self._take_next()
-        at_least = "At least " if len(self._bad) >= BAD_SAMPLES_SHOWN else ""
+    def _checked(self, blocks: Iterator[SavedBlock]) -> Iterator[SavedBlock]:
+        for block in blocks:
+            if block["bad"] and self._failing:
+                self._fail([block, *blocks])
+            yield block
+
+    def _fail(self, blocks: Sequence[SavedBlock]) -> NoReturn:
+        bad = [sample for block in blocks for sample in block["bad"]]
+        while len(bad) < BAD_SAMPLES_SHOWN and not self.is_over:
+            bad += [sample for block in self._next_task() for sample in block["bad"]]
+        at_least = "At least " if len(bad) >= BAD_SAMPLES_SHOWN else ""
         raise DataError(
-            f"{at_least}{count_text(len(self._bad), 'bad sample')}, so nothing was written:"
-            f"{list_bad(self._bad)}\n"
+            f"{at_least}{count_text(len(bad), 'bad sample')}, so nothing was written:"
+            f"{list_bad(bad)}\n"
             "Mend the files or download them again, or pass --on-error skip."
         )

@@ -1,17 +1,17 @@
-"""Runs tasks in this process or on a pool of workers, and gives their receipts in order."""
+"""Runs tasks in this process or on a pool of workers, and gives their blocks in order."""
 
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection
 
 import loky
 
-from prepare.engine.parts import Receipt, Task, run_task
+from prepare.engine.parts import SavedBlock, Task, run_task, stream_task
 from prepare.engine.report import log
 from prepare.errors import RunError
 
@@ -89,8 +89,11 @@ def _explaining_the_pause() -> Iterator[None]:
 
 def run_tasks(
     tasks: Sequence[Task], workers: int | None, advance: Callable[[int], None]
-) -> Generator[Receipt, None, None]:
-    """Closing the generator stops all work. `advance` hears of blocks that finish inline."""
+) -> Generator[Iterable[SavedBlock], None, None]:
+    """Each task's blocks. Inline, they come as they are made, and `advance` hears of each.
+
+    Closing the generator stops all work.
+    """
     workers = min(workers or loky.cpu_count(), len(tasks) // _TASKS_PER_WORKER)
     if workers > 1:
         with _pool(workers, tasks[0].recipe.warm_up) as pool:
@@ -100,4 +103,5 @@ def run_tasks(
         with _explaining_the_pause():
             tasks[0].recipe.warm_up()
         for task in tasks:
-            yield run_task(task, advance)
+            with closing(stream_task(task, advance)) as blocks:
+                yield blocks

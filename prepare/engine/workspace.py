@@ -72,7 +72,7 @@ class Workspace:
             )
 
     @contextmanager
-    def staging(self, target: Target) -> Iterator[Path]:
+    def writing(self, target: Target) -> Iterator[Path]:
         """The path to write. It is synced all along, so the disk works while the CPUs do."""
         path, written = self.partial(target), threading.Event()
         with path.open("ab") as file, ThreadPoolExecutor(1) as background:
@@ -88,6 +88,12 @@ class Workspace:
                 written.set()
             syncing.result()  # A failed sync is reported only once, so it must not be lost.
             _sync(file.fileno())
+
+    @contextmanager
+    def staging(self, target: Target) -> Iterator[Path]:
+        """As `writing`, after which the target is ready."""
+        with self.writing(target) as path:
+            yield path
         os.replace(path, self.ready(target))
 
     def publish(self, targets: Collection[Target]) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gzip
 import struct
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -17,6 +18,8 @@ from prepare.formats.source import Member
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    Buffers = deque[tuple[NDArray[Any], NDArray[Any]]]
 
 _GZIP = b"\x1f\x8b"
 _PCAPNG = b"\x0a\x0d\x0d\x0a"
@@ -34,7 +37,7 @@ _MAX_EXPANSION, _EXPANSION_GRACE_BYTES = 500, 2**28
 
 
 class Batch(NamedTuple):
-    """Consecutive packets of one file. The arrays are reused for the next batch."""
+    """Consecutive packets of one file."""
 
     data: NDArray[Any]
     packets: NDArray[Any]  # PACKET records, which point into `data`.
@@ -145,47 +148,51 @@ def _fill(stream: Any, view: memoryview) -> tuple[int, bool]:
     return size, False
 
 
-class CaptureReader:
-    """Its buffers serve any number of files, and do not depend on any length that they give."""
+def make_buffers(count: int) -> Buffers:
+    """For any number of files. A batch stays valid until `count` more have been asked for.
 
-    def __init__(self) -> None:
-        import numpy as np
+    They fit the largest record allowed, but the system maps only the pages that get used.
+    """
+    import numpy as np
 
-        from prepare.kernels.records import MAX_BLOCK_BYTES, MIN_RECORD_BYTES, PACKET
+    from prepare.kernels.records import MAX_BLOCK_BYTES, MIN_RECORD_BYTES, PACKET
 
-        self._data = np.empty(MAX_BLOCK_BYTES + _READ_BYTES, np.uint8)
-        self._packets = np.empty(len(self._data) // MIN_RECORD_BYTES, PACKET)
+    size = MAX_BLOCK_BYTES + _READ_BYTES
+    return deque(
+        (np.empty(size, np.uint8), np.empty(size // MIN_RECORD_BYTES, PACKET)) for _ in range(count)
+    )
 
-    def batches(self, file: Member) -> Iterator[Batch]:
-        """Every whole packet is yielded before a DataError or CutShort about what follows it."""
-        from prepare.kernels.records import NOT_WHOLE
 
-        require_capture(file)
-        with _opened(file) as (stream, stored):
-            layout: _Pcap | _Pcapng | None = None
-            offset = held = 0  # The buffer starts at this offset, with so many bytes left over.
-            read, broke_off = _READ_BYTES, False
-            while read == _READ_BYTES:
-                read, broke_off = _fill(stream, self._data[held : held + _READ_BYTES].data)
-                data = self._data[: held + read]
-                head = data[:_PCAP_HEADER_BYTES].tobytes()
-                layout = layout or (_Pcapng() if head.startswith(_PCAPNG) else _Pcap(head))
-                count, stop, fault, value = layout.scan(data, self._packets)
-                if count:
-                    yield Batch(data, self._packets[:count], stored.tell())
-                offset, held = offset + stop, len(data) - stop
-                place = (
-                    f"{file.name}, byte {offset:,}{'' if stream is stored else ' once unzipped'}"
+def read_batches(file: Member, buffers: Buffers) -> Iterator[Batch]:
+    """Every whole packet is yielded before a DataError or CutShort about what follows it."""
+    from prepare.kernels.records import NOT_WHOLE
+
+    require_capture(file)
+    with _opened(file) as (stream, stored):
+        layout: _Pcap | _Pcapng | None = None
+        offset, rest = 0, buffers[0][0][:0]  # What is read but not scanned, and from where.
+        read, broke_off = _READ_BYTES, False
+        while read == _READ_BYTES:
+            data, packets = buffers[0]
+            data[: len(rest)] = rest
+            read, broke_off = _fill(stream, data[len(rest) :][:_READ_BYTES].data)
+            data = data[: len(rest) + read]
+            head = data[:_PCAP_HEADER_BYTES].tobytes()
+            layout = layout or (_Pcapng() if head.startswith(_PCAPNG) else _Pcap(head))
+            count, stop, fault, value = layout.scan(data, packets)
+            offset, rest = offset + stop, data[stop:]
+            if count:
+                buffers.rotate()
+                yield Batch(data, packets[:count], stored.tell())
+            place = f"{file.name}, byte {offset:,}{'' if stream is stored else ' once unzipped'}"
+            if fault != NOT_WHOLE:
+                raise DataError(f"{place}: {_fault_text(fault, value)}")
+            if offset > _EXPANSION_GRACE_BYTES + _MAX_EXPANSION * stored.tell():
+                raise DataError(
+                    f"{place}: it expands more than {_MAX_EXPANSION} times, which is the limit. "
+                    "If it is real traffic, gunzip it first"
                 )
-                if fault != NOT_WHOLE:
-                    raise DataError(f"{place}: {_fault_text(fault, value)}")
-                if offset > _EXPANSION_GRACE_BYTES + _MAX_EXPANSION * stored.tell():
-                    raise DataError(
-                        f"{place}: it expands more than {_MAX_EXPANSION} times, which is the "
-                        "limit. If it is real traffic, gunzip it first"
-                    )
-                data[:held] = data[stop:]
-            if layout and layout.is_damaged(self._data[:held].tobytes()):
-                raise DataError(f"{place}: a record's length runs past the end of the file")
-            if held or broke_off:
-                raise CutShort
+        if layout and layout.is_damaged(rest.tobytes()):
+            raise DataError(f"{place}: a record's length runs past the end of the file")
+        if len(rest) or broke_off:
+            raise CutShort

@@ -22,6 +22,7 @@ _MAX_HEADING_LINES = 20
 _BLANK, _NO_LABEL = 2**31, 2**32  # No label is this large.
 _SEPARATOR = re.compile(r"[,;\t|]")
 _STARTS_AS_NUMBER = re.compile(r"\W*\d+\b(?![-/:]\d| [^\W\d])")
+_TITLE = re.compile(r"\d{3,} +[^\W\d]")  # "2017 attacks", where "1 DoS" is a label.
 _LABEL_TITLES = {"label", "labels", "class", "anomaly", "ground_truth", "target"}
 _COUNTER_ROWS = 5
 
@@ -33,7 +34,8 @@ def _cells(line: str) -> list[str]:
 @lru_cache(maxsize=MAX_LABELS)
 def _label(line: str) -> int:
     cells = _cells(line)
-    if label := LABEL.fullmatch(cells[0].partition(" ")[0]):
+    label = LABEL.fullmatch(cells[0].partition(" ")[0])
+    if label and not _TITLE.match(cells[0]):
         return int(label[1])
     return _NO_LABEL if any(cells) and not cells[0].startswith("#") else _BLANK
 

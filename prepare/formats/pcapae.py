@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from h5py import h5d, h5g, h5p, h5s, h5t
+from h5py import h5d, h5f, h5g, h5p, h5s, h5t
 from numpy.typing import NDArray
 
 from prepare.errors import DataError
@@ -17,7 +17,7 @@ Fragment = tuple[NDArray[Any], NDArray[Any]]  # Its square of bytes, and its tab
 
 # pcapAE opens the file with swmr=True, which needs HDF5 1.10's structures. "latest" would give
 # those of the library at hand, which an older one cannot open.
-LIBVER = ("v110", "v110")
+LIBVER = h5f.LIBVER_V110
 
 
 def write_groups(hdf5: Any, fragments: Iterable[Fragment]) -> None:

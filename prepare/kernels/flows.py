@@ -8,7 +8,7 @@ from numba import uint64 as u64
 from numpy.typing import NDArray
 
 from prepare.kernels.headers import IPV6, SEGMENT, TCP
-from prepare.kernels.jit import kernel, step
+from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.records import NO_TIME
 
 Integers = NDArray[np.int64]
@@ -23,7 +23,7 @@ _CONVERSATION = np.dtype(
 _MIXER = 0x9E3779B97F4A7C15
 
 
-@step
+@bare_step
 def _key(header: Any, group: int) -> Any:
     a = header["source_high"], header["source_low"], u64(header["source_port"])
     b = header["target_high"], header["target_low"], u64(header["target_port"])
@@ -33,12 +33,12 @@ def _key(header: Any, group: int) -> Any:
     return a[0], a[1], b[0], b[1], a[2] | b[2] << u64(16) | u64(kind) << u64(32)
 
 
-@step
+@bare_step
 def _key_of(known: Any) -> Any:
     return known["key0"], known["key1"], known["key2"], known["key3"], known["key4"]
 
 
-@step
+@bare_step
 def _slot(key: Any, salt: Any, table: Any, conversations: Any) -> Any:
     """Where the key is, or would go. A slot holds a conversation's number from 1."""
     mixed, last = salt, u64(len(table) - 1)

@@ -83,7 +83,7 @@ def tabulate(
     for i in range(len(pieces)):
         offset = pieces[i]["offset"]
         firsts[i] = np.uint32(offset) // size
-        stops[i] = min(count, np.uint32(offset + pieces[i]["span"] - 1) // size + 1)
+        stops[i] = min(count, int(np.uint32(offset + pieces[i]["span"] - 1) // size) + 1)
         for fragment in range(firsts[i], stops[i]):
             offsets[fragment + 1] += 1
     for fragment in range(count):

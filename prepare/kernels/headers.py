@@ -10,7 +10,7 @@ from numba import int64 as i64
 from numba import uint64 as u64
 from numpy.typing import NDArray
 
-from prepare.kernels.jit import kernel, step
+from prepare.kernels.jit import bare_step, kernel
 
 HEADERS = np.dtype(
     [
@@ -51,7 +51,7 @@ _FRAGMENT, _AUTHENTICATION = 44, 51
 _EXTENSIONS = (0, 43, _FRAGMENT, _AUTHENTICATION, 60, 135, 139, 140)
 
 
-@step
+@bare_step
 def _number(data: Any, at: int, size: int) -> int:
     value = 0
     for i in range(size):
@@ -59,14 +59,14 @@ def _number(data: Any, at: int, size: int) -> int:
     return value
 
 
-@step
+@bare_step
 def _by_version(data: Any, at: int, end: int) -> int:
     """The EtherType of an IP packet that nothing announces."""
     version = _number(data, at, 1) >> 4 if at < end else 0
     return IPV4 if version == 4 else IPV6 if version == 6 else 0
 
 
-@step
+@bare_step
 def _past_tags(data: Any, ether_type: int, at: int, end: int) -> tuple[int, int]:
     while ether_type in _VLAN_TAGS and at + 4 <= end:
         ether_type, at = _number(data, at + 2, 2), at + 4
@@ -81,7 +81,7 @@ def _past_tags(data: Any, ether_type: int, at: int, end: int) -> tuple[int, int]
     return ether_type, at
 
 
-@step
+@bare_step
 def _link(data: Any, link: int, at: int, end: int) -> tuple[int, int]:
     """The EtherType of what the link carries (0 if unknown, -1 if the link is), and its start."""
     if link in (ETHERNET, COOKED, COOKED_V2):
@@ -100,7 +100,7 @@ def _link(data: Any, link: int, at: int, end: int) -> tuple[int, int]:
     return IPV4 if family == 2 else IPV6 if family in (24, 28, 30) else 0, at + 4
 
 
-@step
+@bare_step
 def _ipv4(data: Any, at: int, end: int, header: Any) -> int:
     if at + 20 > end or _number(data, at, 1) >> 4 != 4:
         return LINK
@@ -116,7 +116,7 @@ def _ipv4(data: Any, at: int, end: int, header: Any) -> int:
     return LATER_FRAGMENT if _number(data, at + 6, 2) & 0x1FFF else OTHER_PROTOCOL
 
 
-@step
+@bare_step
 def _past_extensions(data: Any, at: int, end: int, header: Any) -> int:
     while i64(header["protocol"]) in _EXTENSIONS:
         if at + 8 > end:
@@ -131,7 +131,7 @@ def _past_extensions(data: Any, at: int, end: int, header: Any) -> int:
     return BROKEN_IP if at > end else OTHER_PROTOCOL
 
 
-@step
+@bare_step
 def _ipv6(data: Any, at: int, end: int, header: Any) -> int:
     if at + 40 > end or _number(data, at, 1) >> 4 != 6:
         return LINK
@@ -146,7 +146,7 @@ def _ipv6(data: Any, at: int, end: int, header: Any) -> int:
     return _past_extensions(data, at + 40, i64(header["end"]), header)
 
 
-@step
+@bare_step
 def _segment(data: Any, header: Any) -> int:
     at, is_tcp = i64(header["transport"]), header["protocol"] == TCP
     if at + (20 if is_tcp else 8) > header["end"]:

@@ -26,3 +26,12 @@ def kernel(function: F) -> F:
 def step(function: F) -> F:
     """A piece of a kernel: called only from compiled code, and inlined there."""
     return cast(F, numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def bare_step(function: F) -> F:
+    """A step that makes no arrays, and so need not count references to those it is given.
+
+    Counting is atomic, and in a step with many branches it costs more than the work.
+    """
+    options = {"forceinline": True, "_nrt": False, **_OPTIONS}
+    return cast(F, numba.extending.register_jitable(**options)(function))

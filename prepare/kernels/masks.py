@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.kernels import headers as h
-from prepare.kernels.jit import kernel, step
+from prepare.kernels.jit import bare_step, kernel
 
 _ICMP, _DCCP, _ICMPV6, _SCTP, _UDP_LITE = 1, 33, 58, 132, 136
 _WITH_PORTS = (h.TCP, h.UDP, _DCCP, _SCTP, _UDP_LITE)
@@ -19,13 +19,13 @@ _CRC_TABLE = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for by
 _CRC_RESIDUE = 0xDEBB20E3  # What the register holds after a frame and its own checksum.
 
 
-@step
+@bare_step
 def _zero(data: Any, at: int, size: int, end: int) -> None:
     for i in range(at, min(at + size, end)):
         data[i] = 0
 
 
-@step
+@bare_step
 def _ends_in_checksum(data: Any, start: int, end: int) -> bool:
     """Recorders that keep Ethernet's checksum seldom say so, so it is recognised by its value."""
     register = 0xFFFFFFFF
@@ -34,7 +34,7 @@ def _ends_in_checksum(data: Any, start: int, end: int) -> bool:
     return register == _CRC_RESIDUE
 
 
-@step
+@bare_step
 def _mask_link(data: Any, packet: Any, header: Any, end: int, mac: bool) -> None:
     start, link = packet["start"], packet["link"]
     has_room = end - (header["end"] if header["depth"] > h.LINK else header["network"]) >= 4
@@ -46,7 +46,7 @@ def _mask_link(data: Any, packet: Any, header: Any, end: int, mac: bool) -> None
         _zero(data, start + (6 if link == h.COOKED else 12), 8, end)
 
 
-@step
+@bare_step
 def _mask_arp(data: Any, at: int, end: int, mac: bool, ip: bool) -> None:
     if at + 8 <= end:
         mac_size, ip_size = int(data[at + 4]), int(data[at + 5])
@@ -55,7 +55,7 @@ def _mask_arp(data: Any, at: int, end: int, mac: bool, ip: bool) -> None:
             _zero(data, party + mac_size, ip_size * ip, end)
 
 
-@step
+@bare_step
 def _mask_transport(data: Any, header: Any, ip: bool, port: bool) -> None:
     at, end, protocol = header["transport"], header["end"], np.int64(header["protocol"])
     if port and protocol in _WITH_PORTS:
@@ -68,7 +68,7 @@ def _mask_transport(data: Any, header: Any, ip: bool, port: bool) -> None:
         _zero(data, at + 2, 2, end)
 
 
-@step
+@bare_step
 def _is_icmp_error(data: Any, header: Any) -> bool:
     if header["transport"] + 8 >= header["end"]:
         return False

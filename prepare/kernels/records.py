@@ -11,7 +11,7 @@ from numba import int64 as i64
 from numba import uint64 as u64
 from numpy.typing import NDArray
 
-from prepare.kernels.jit import kernel, step
+from prepare.kernels.jit import bare_step, kernel
 
 Bytes = NDArray[np.uint8]
 Records = NDArray[np.void]
@@ -38,7 +38,7 @@ _NANO = 10**9
 _LAST_SECOND, _LAST_NANO = divmod(2**63 - 1, _NANO)
 
 
-@step
+@bare_step
 def _number(data: Any, at: int, size: int, big_endian: Any) -> int:
     value = 0
     if big_endian:
@@ -50,9 +50,12 @@ def _number(data: Any, at: int, size: int, big_endian: Any) -> int:
     return value
 
 
-@step
+@bare_step
 def _is_zeros(data: Any, at: int) -> bool:
-    return at + _ZEROS_BYTES <= len(data) and not data[at : at + _ZEROS_BYTES].any()
+    end = at
+    while end < min(len(data), at + _ZEROS_BYTES) and data[end] == 0:
+        end += 1
+    return end == at + _ZEROS_BYTES
 
 
 @kernel
@@ -81,7 +84,7 @@ def scan_pcap(
     return count, at, NOT_WHOLE, 0
 
 
-@step
+@bare_step
 def _decimal_ticks(ticks: Any, digits: int) -> tuple[Any, Any]:
     """Seconds and nanoseconds, rounded down."""
     for _ in range(9, digits):
@@ -90,7 +93,7 @@ def _decimal_ticks(ticks: Any, digits: int) -> tuple[Any, Any]:
     return ticks // per_second, ticks % per_second * (u64(_NANO) // per_second)
 
 
-@step
+@bare_step
 def _binary_ticks(ticks: Any, bits: int) -> tuple[Any, Any]:
     """The fraction is multiplied in two halves, since the product may need 94 bits."""
     seconds = ticks >> u64(bits) if bits < 64 else u64(0)
@@ -101,7 +104,7 @@ def _binary_ticks(ticks: Any, bits: int) -> tuple[Any, Any]:
     return seconds, high * u64(_NANO) + (low * u64(_NANO) >> u64(32)) >> u64(min(bits - 32, 63))
 
 
-@step
+@bare_step
 def _time(ticks: Any, interface: Any) -> int:
     resolution = interface["resolution"]
     if resolution & 128:
@@ -118,7 +121,7 @@ def _time(ticks: Any, interface: Any) -> int:
     return int(seconds * _NANO + i64(nanos))
 
 
-@step
+@bare_step
 def _read_interface(data: Any, at: int, end: int, big_endian: Any, interface: Any) -> bool:
     """Whether its options are sound."""
     interface["link"] = _number(data, at, 2, big_endian)
@@ -139,7 +142,7 @@ def _read_interface(data: Any, at: int, end: int, big_endian: Any, interface: An
     return True
 
 
-@step
+@bare_step
 def _read_packet(
     data: Any, at: int, end: int, kind: int, section: Any, interfaces: Any, packet: Any
 ) -> tuple[int, int]:
@@ -165,7 +168,7 @@ def _read_packet(
     return NOT_WHOLE, 0
 
 
-@step
+@bare_step
 def _least_length(kind: int) -> int:
     if kind in (_PACKET, _OLD_PACKET):
         return 32

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.kernels.headers import BROKEN_IP, IPV6, SEGMENT
-from prepare.kernels.jit import kernel, step
+from prepare.kernels.jit import bare_step, kernel
 
 ANY = -1
 # An address matches when its masked bits are the host's. Version 0 matches any packet.
@@ -19,7 +19,7 @@ RULE = np.dtype(
 )
 
 
-@step
+@bare_step
 def _is_host(host: Any, header: Any, high: Any, low: Any) -> bool:
     if host["version"] == 0:
         return True
@@ -31,14 +31,14 @@ def _is_host(host: Any, header: Any, high: Any, low: Any) -> bool:
     )
 
 
-@step
+@bare_step
 def _goes(source: Any, target: Any, header: Any) -> bool:
     return _is_host(source, header, header["source_high"], header["source_low"]) and _is_host(
         target, header, header["target_high"], header["target_low"]
     )
 
 
-@step
+@bare_step
 def _has_port(rule: Any, header: Any) -> bool:
     first, last = rule["first_port"], rule["last_port"]
     return bool(
@@ -47,7 +47,7 @@ def _has_port(rule: Any, header: Any) -> bool:
     )
 
 
-@step
+@bare_step
 def _matches(rule: Any, time: int, header: Any) -> bool:
     if not rule["start"] <= time <= rule["end"]:
         return False

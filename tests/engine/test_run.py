@@ -49,7 +49,7 @@ def undisturbed(streams, tmp_path):
 def test_blocks_of_unknown_number_are_joined_in_order(streams, out):
     convert(streams, out)
     toy = Toy()
-    blocks = [b for part in toy.plan(toy.find([streams])[1]) for b in toy.convert(part)]
+    blocks = [b for part in toy.plan(toy.find([streams])[1]) for b in toy.convert(part, out)]
     for split in ("even", "odd"):
         expected = [b.table.sample(i) for b in blocks if b.split == split for i in range(5)]
         cache = open_cache(out / f"toy_{split}.h5")
@@ -124,6 +124,32 @@ def test_what_a_kill_left_is_checked_before_it_is_used(streams, out, undisturbed
         path.write_bytes(damage(path.read_bytes()))
     assert convert(streams, out)
     assert contents(out) == undisturbed
+
+
+def test_the_bulk_leaves_a_block_as_soon_as_it_arrives(streams, out):
+    def check(stage, done, total):
+        sizes.extend(path.stat().st_size for path in out.glob(".dsprep-*/*.block"))
+
+    sizes = []
+    run(Toy(side=1000), [streams], Options(out=out, workers=1), check)
+    assert 0 < max(sizes) < 1000
+
+
+def test_damaged_bulk_is_not_resumed_from(streams, out, undisturbed):
+    kill_at(streams, out, "Converting", 10)
+    for path in out.glob(".dsprep-*/*.partial"):
+        path.write_bytes(path.read_bytes()[::-1])
+    assert convert(streams, out) == "0123"
+    assert contents(out) == undisturbed
+
+
+def test_a_manifest_of_megabytes(streams, out):
+    class Wordy(Toy):
+        def settings(self):
+            return {"words": "many " * 10**6}
+
+    convert(streams, out, Wordy())
+    assert verify(out / "toy_odd.h5")["settings"] == Wordy().settings()
 
 
 def test_a_kill_between_renames_costs_no_conversion(streams, out, undisturbed, monkeypatch):

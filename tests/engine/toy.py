@@ -28,6 +28,7 @@ class Stream(Part):
 class Toy(Recipe):
     name = "toy"
     version = 1
+    bulk = "frame"
 
     samples: int = 5  # In each block.
     side: int = 4

@@ -7,7 +7,11 @@ from tests.running import ROOT
 
 def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
     """numba checks no index unless asked, so the kernels' tests run once more with checks on."""
-    tests = ["kernels/test_grid.py", "kernels/test_fixed_text.py", "formats/test_point_text.py"]
+    tests = [
+        *(f"kernels/test_{name}.py" for name in ("grid", "fixed_text", "headers")),
+        *(f"formats/test_{name}.py" for name in ("point_text", "capture")),
+        *(f"recipes/test_pcap_{name}.py" for name in ("modes", "labels")),
+    ]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", *(ROOT / "tests" / test for test in tests)],
         env={**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)},

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +49,7 @@ class Clouds(Part):
 class ModelNet40(Recipe[CloudSplit, Clouds]):
     name = "modelnet40"
     version = 1
+    bulk = "points"
 
     dl: float = 0.02
     classes: int = 40
@@ -110,7 +111,7 @@ class ModelNet40(Recipe[CloudSplit, Clouds]):
                 )
         return parts
 
-    def convert(self, part: Clouds, scratch: Path) -> Iterator[Block]:
+    def convert(self, part: Clouds, scratch: Path) -> Generator[Block, None, None]:
         import numpy as np
 
         from prepare.cache.table import Table, ragged, text

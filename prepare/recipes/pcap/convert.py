@@ -7,7 +7,7 @@ they all form one part, which `stream.py` converts.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,7 @@ class Captures(Part):
 class Pcap(Settings, Recipe[CaptureSplit, Captures]):
     name = "pcap"
     version = 1
+    bulk = "data"
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -73,7 +74,7 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         read = size * (1 + self.needs_survey)
         return [Captures(self.splits, read, size // 2 * keeps_all, splits[0].inputs)]
 
-    def convert(self, part: Captures, scratch: Path) -> Iterator[Block]:
+    def convert(self, part: Captures, scratch: Path) -> Generator[Block, None, None]:
         from prepare.recipes.pcap.stream import Stream
 
         return Stream(self, part.inputs, scratch).blocks()

@@ -113,7 +113,7 @@ class _Packets(Mode):
 
     def survey(self, batch: Batch) -> None:
         flows = batch.flows[_bytes_of(batch, self.settings.layer)[2] == Fate.USED]
-        self._present = grown(self._present, len(batch.flow_table))
+        self._present = grown(self._present, batch.flow_count)
         self._present[flows[flows != NO_FLOW]] = True
 
     def end_survey(self) -> None:
@@ -154,7 +154,7 @@ class _Flows(Mode):
         return starts, sizes, spans, fates
 
     def survey(self, batch: Batch) -> None:
-        flows, room = batch.flows, len(batch.flow_table) + 1
+        flows, room = batch.flows, batch.flow_count + 1
         self._totals, self._is_udp = grown(self._totals, room), grown(self._is_udp, room)
         self._is_udp[flows] = batch.headers["protocol"] == h.UDP
         self._is_udp[NO_FLOW] = False
@@ -197,7 +197,7 @@ class _Sessions(Mode):
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
         flows = batch.flows
         starts, sizes, fates = _bytes_of(batch, self.settings.layer, h.SEGMENT)
-        self.fragments = len(batch.flow_table)
+        self.fragments = batch.flow_count
         self._totals = grown(self._totals, self.fragments)
         before = queue(flows, sizes, self._totals)
         room = np.maximum(self.chunk - before, 0)
@@ -211,7 +211,7 @@ class _Sessions(Mode):
 
 
 def _require_surveyed(batch: Batch, flows: int) -> None:
-    if batch.flows.max() >= flows:
+    if batch.flow_count > flows:
         raise DataError("A capture changed during the run. Run the command again once it is whole.")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from prepare.cache.manifest import Manifest
 from prepare.cache.table import Table
 from prepare.engine.report import count_text
-from prepare.recipes.pcap.settings import NORMAL
+from prepare.recipes.pcap.settings import ANOMALY, NORMAL
 from prepare.recipes.sheet import PAPER, Picture, spread_over_classes
 
 _SQUARE_PIXELS = 224  # A multiple of the usual sides: 16, 28 and 32.
@@ -22,7 +22,7 @@ def _draw(fragment: Picture) -> Picture:
 
 
 def tiles(manifest: Manifest, table: Table) -> list[tuple[Picture, str, str]]:
-    names = {NORMAL: "normal", **dict(enumerate(manifest["class_names"]))}
+    names = {NORMAL: "normal", ANOMALY: "anomaly", **dict(enumerate(manifest["class_names"]))}
     drawn = []
     for index in spread_over_classes(table.arrays["label"]):
         fragment = table.sample(index)

@@ -1,13 +1,15 @@
 """The whole conversion, as one stream: read, label, place, mask, gather, and share out."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 from prepare.cache.manifest import OFFSETS
 from prepare.cache.table import Table
+from prepare.engine.ahead import run_ahead
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
 from prepare.kernels.fragments import cut, tabulate
@@ -20,7 +22,7 @@ from prepare.recipes.pcap.modes import MODES
 from prepare.recipes.pcap.pages import InOrder, OnDisk, Page, Pieces
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.summary import why_no_fragments
-from prepare.recipes.pcap.traffic import Batch, read_traffic
+from prepare.recipes.pcap.traffic import AHEAD, Batch, read_traffic
 
 PAGE_BYTES = 2**22
 _FRAGMENT_EXTRA_BYTES = 64  # Its other columns, which outweigh a tiny chunk.
@@ -35,36 +37,44 @@ class Stream:
         self._page_bytes = size = self._page_fragments * settings.chunk
         self._pages = InOrder(size) if self._mode.in_order else OnDisk(size, scratch)
         self._written = Counter[str]()
+        self._bad: dict[str, None] = {}
+        self._flow_count = 0
 
-    def blocks(self) -> Iterator[Block]:
-        settings, bad = self._settings, list[tuple[str, str]]()
+    def blocks(self) -> Generator[Block, None, None]:
+        return run_ahead(self._blocks(), AHEAD)
+
+    def _blocks(self) -> Generator[Block, None, None]:
+        settings = self._settings
         if settings.needs_survey:
-            for item in read_traffic(settings, self._inputs, report=True):
-                if isinstance(item, Batch):
-                    self._mode.survey(item)
-                else:
-                    bad += item.bad
-                    yield item
+            yield from self._pass(self._survey, report=True)
             self._mode.end_survey()
-        flows = 0
-        for item in read_traffic(settings, self._inputs, report=not settings.needs_survey):
-            if isinstance(item, Batch):
-                yield from self._convert(item)
-                flows = len(item.flow_table)
-            else:
-                bad += item.bad
-                yield item
+        yield from self._pass(self._convert, report=not settings.needs_survey)
         matches = self._labeller.finish()
         for page in self._pages.finish():
             yield from self._share_out(page)
         self._ledger.leave_in_tail(self._mode.tail)
         counts = self._ledger.counts()
-        counts |= {"flows": {"found": flows}} if settings.forms_flows else {}
+        counts |= {"flows": {"found": self._flow_count}} if settings.forms_flows else {}
         counts |= {"rule_matches": matches} if matches else {}
         if len(self._written) < len(settings.splits):
-            problems = "".join(f"\n  {why}" for why in dict.fromkeys(why for _, why in bad))
+            problems = "".join(f"\n  {why}" for why in self._bad)
             raise DataError(why_no_fragments(settings, counts, self._written) + problems)
         yield from (Block(split, None, counts=counts) for split in settings.splits)
+
+    def _pass(self, take: Callable[[Batch], Iterable[Block]], report: bool) -> Iterator[Block]:
+        traffic = read_traffic(self._settings, self._inputs, report)
+        with closing(run_ahead(traffic, AHEAD)) as items:
+            for item in items:
+                if isinstance(item, Batch):
+                    self._flow_count = item.flow_count
+                    yield from take(item)
+                else:
+                    self._bad |= {why: None for _, why in item.bad}
+                    yield item
+
+    def _survey(self, batch: Batch) -> Iterable[Block]:
+        self._mode.survey(batch)
+        return ()
 
     def _convert(self, batch: Batch) -> Iterator[Block]:
         if (labels := self._labeller.labels(batch)) is None:

@@ -1,7 +1,7 @@
 """One pass over all the captures, as one long one."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 
@@ -10,24 +10,26 @@ from numpy.typing import NDArray
 
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
-from prepare.formats.capture import CaptureReader, CutShort, require_capture
+from prepare.formats.capture import CutShort, make_buffers, read_batches, require_capture
 from prepare.kernels.flows import NEVER, FlowTable
 from prepare.kernels.headers import dissect
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.summary import CUT_SHORT
 
+AHEAD = 4  # Items between two stages: reading, building pages, and the engine's writing.
+
 
 @dataclass
 class Batch:
-    """Consecutive packets of one capture. Their headers and flows are worked out on demand."""
+    """Consecutive packets of one capture."""
 
     data: NDArray[np.uint8]
     packets: NDArray[np.void]
     first: int  # Its first packet's number, from 1.
     capture: int
-    group: int  # Flows never join packets of different groups.
-    flow_table: FlowTable
+    flows: NDArray[np.int64] = field(init=False)  # Only where flows are formed.
+    flow_count: int = 0  # Up to and with this batch.
 
     def __len__(self) -> int:
         return len(self.packets)
@@ -36,13 +38,10 @@ class Batch:
     def headers(self) -> NDArray[np.void]:
         return dissect(self.data, self.packets)
 
-    @cached_property
-    def flows(self) -> NDArray[np.int64]:
-        """A pass must ask for those of every batch, or of none."""
-        return self.flow_table.number(self.packets, self.headers, self.group)
 
-
-def read_traffic(settings: Settings, inputs: Inputs, report: bool) -> Iterator[Batch | Block]:
+def read_traffic(
+    settings: Settings, inputs: Inputs, report: bool
+) -> Generator[Batch | Block, None, None]:
     """The batches, and between them blocks with the progress and, if `report`, what was amiss."""
     splits = settings.splits
     timeout = Decimal(str(settings.flow_timeout or 0)).scaleb(9)
@@ -56,13 +55,19 @@ def read_traffic(settings: Settings, inputs: Inputs, report: bool) -> Iterator[B
     if report:
         yield from (Block(split, None, bad=list(refused.values())) for split in splits)
 
-    reader, first = CaptureReader(), 1
+    # Every other item is a batch. Beside those ahead, one is in use and one is being read.
+    first, buffers = 1, make_buffers(AHEAD // 2 + 2)
     for capture, file in enumerate(inputs.captures):
+        # A flow never joins two classes, whose captures may well reuse addresses.
         group = inputs.capture_labels[capture] if settings.label_by else 0
         done, notes, bad = 0, [], []
         try:
-            for data, packets, read in () if capture in refused else reader.batches(file):
-                yield Batch(data, packets, first, capture, group, flow_table)
+            for data, packets, read in () if capture in refused else read_batches(file, buffers):
+                batch = Batch(data, packets, first, capture)
+                if settings.forms_flows:
+                    batch.flows = flow_table.number(packets, batch.headers, group)
+                    batch.flow_count = len(flow_table)
+                yield batch
                 yield Block(splits[0], None, read - done)
                 first, done = first + len(packets), read
         except CutShort:

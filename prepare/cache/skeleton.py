@@ -1,0 +1,92 @@
+"""Lays out an HDF5 file without writing it: where each column lies, and the bytes around them.
+
+The bulk column is allocated first. So its place does not depend on the number of samples, and it
+can be written before that is known.
+"""
+
+import io
+from typing import IO, Any, NamedTuple
+
+import h5py
+import numpy as np
+from h5py import h5d, h5f, h5fd, h5p
+
+from prepare.cache.hdf5 import create_file, write_manifest
+from prepare.cache.manifest import Column, Manifest
+
+_ALIGNMENT_BYTES = 64  # A cache line, and enough for any dtype.
+
+
+class _Sketch(io.RawIOBase):
+    """A file that only remembers what is written where."""
+
+    def __init__(self) -> None:
+        self.writes: list[tuple[int, bytes]] = []
+        self.size = self._position = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size)[whence]
+        return self._position
+
+    def write(self, data: Any) -> int:
+        self.writes.append((self._position, bytes(data)))
+        self.size = max(self.size, self.seek(len(data), io.SEEK_CUR))
+        return len(data)
+
+    def readinto(self, buffer: Any) -> int:
+        start, found = self._position, bytearray(len(buffer))
+        for position, data in self.writes:
+            known = data[max(0, start - position) : max(0, start + len(found) - position)]
+            at = max(0, position - start)
+            found[at : at + len(known)] = known
+        memoryview(buffer).cast("B")[:] = found
+        self.seek(len(found), io.SEEK_CUR)
+        return len(found)
+
+    def truncate(self, size: int | None = None) -> int:
+        self.size = self._position if size is None else size
+        return self.size
+
+
+class Skeleton(NamedTuple):
+    positions: dict[str, int]
+    writes: list[tuple[int, bytes]]
+    size: int
+
+    def write(self, file: IO[bytes]) -> None:
+        """The columns take no disk space until they are filled."""
+        file.truncate(self.size)
+        for position, data in self.writes:
+            file.seek(position)
+            file.write(data)
+        file.flush()
+
+
+def _allocate(hdf5: Any, name: str, column: Column) -> int:
+    dtype = np.dtype(column["dtype"])
+    if dtype.kind == "S":
+        dtype = h5py.string_dtype("utf-8", dtype.itemsize)
+    layout = h5p.create(h5p.DATASET_CREATE)
+    layout.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+    layout.set_fill_time(h5d.FILL_TIME_NEVER)
+    dataset = hdf5.create_dataset(name, column["shape"], dtype, dcpl=layout, track_times=False)
+    return dataset.id.get_offset() or 0
+
+
+def lay_out(columns: dict[str, Column], bulk: str, manifest: Manifest | None = None) -> Skeleton:
+    sketch, access = _Sketch(), h5p.create(h5p.FILE_ACCESS)
+    access.set_fileobj_driver(h5fd.fileobj_driver, sketch)
+    access.set_alignment(1, _ALIGNMENT_BYTES)
+    # The oldest file format with checksums on its metadata, and with attributes over 64 KB.
+    with create_file(b"sketch", access, h5f.LIBVER_V18) as hdf5:
+        order = sorted(columns, key=lambda name: name != bulk)
+        positions = {name: _allocate(hdf5, name, columns[name]) for name in order}
+        if manifest:
+            write_manifest(hdf5, manifest)
+    return Skeleton(positions, sketch.writes, sketch.size)
+
+
+def bulk_position(name: str, column: Column) -> int:
+    """Where the bulk column will start, from any piece of it."""
+    one_row: Column = {"dtype": column["dtype"], "shape": [1, *column["shape"][1:]]}
+    return lay_out({name: one_row}, name).positions[name]
