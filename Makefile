@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
-DATASETS := modelnet40 pcap
+DATASETS := modelnet40 pcap cityscapes
 
 .PHONY: demo test lint bench clean $(DATASETS)
 
@@ -30,10 +30,14 @@ modelnet40: $(VENV)/.run
 pcap: $(VENV)/.run
 	$(BIN)/dsprep $@ $(call option,--mode=,MODE) $(call option,--chunk=,CHUNK) $(shared)
 
+# make cityscapes [SCALE=0.5] [SOURCE=folder] [OUT=folder] [ARGS="--store encoded"]
+cityscapes: $(VENV)/.run
+	$(BIN)/dsprep $@ $(call option,--scale=,SCALE) $(shared)
+
 # A variable's text as one shell word, whatever it holds; nothing if it is unset.
 option = $(if $(value $(2)),$(1)'$(subst ','\'',$(value $(2)))')
 shared = $(call option,--out=,OUT) $(ARGS) $(call option,-- ,SOURCE)
-unexport CHUNK DL MODE OUT SOURCE
+unexport CHUNK DL MODE OUT SCALE SOURCE
 
 clean:
 	rm -rf build dist

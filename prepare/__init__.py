@@ -11,14 +11,16 @@ if TYPE_CHECKING:
     from prepare.cache.reader import open_cache
     from prepare.errors import DataError
     from prepare.kernels.grid import grid_subsample
+    from prepare.recipes.cityscapes.convert import cityscapes
     from prepare.recipes.modelnet40.convert import modelnet40
     from prepare.recipes.pcap.convert import pcap
 
 __version__ = "0.1.0"
-__all__ = ["DataError", "grid_subsample", "modelnet40", "open_cache", "pcap"]
+__all__ = ["DataError", "cityscapes", "grid_subsample", "modelnet40", "open_cache", "pcap"]
 
 _HOMES = {
     "DataError": "prepare.errors",
+    "cityscapes": "prepare.recipes.cityscapes.convert",
     "grid_subsample": "prepare.kernels.grid",
     "modelnet40": "prepare.recipes.modelnet40.convert",
     "open_cache": "prepare.cache.reader",

@@ -1,6 +1,5 @@
 """Measures `dsprep modelnet40` beside its peers. docs/benchmarks.md explains each line."""
 
-import argparse
 import json
 import os
 import shutil
@@ -10,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from measure import DSPREP, Run, clear, run, side_by_side, spread
+from measure import DSPREP, Run, clear, prepared, run, side_by_side, spread
 
 DL = 0.02
 KERNEL_CLOUDS = 30
@@ -136,16 +135,9 @@ def bench_kernels(files: list[Path]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clouds", type=int, default=12_311)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--folder", type=Path, default=Path("build/bench"))
-    arguments = parser.parse_args()
-    source = arguments.folder / f"modelnet40-{arguments.clouds}"
-    if not (source / "modelnet40_train.txt").exists():
-        run(DSPREP, "sample", "modelnet40", source, "--count", arguments.clouds)
+    source, out, repeats = prepared("modelnet40", 12_311)
     files = sorted(source.glob("*/*.txt"))
-    bench_command(source, files, arguments.folder / "out", arguments.repeats)
+    bench_command(source, files, out, repeats)
     scan = run(sys.executable, "-c", SCAN)
     print(f"scan of 10 million points: {scan.stdout.strip()}, {scan.peak_bytes / 1e6:.0f} MB")
     bench_kernels(files)  # Last, since its imports would count towards the peaks above.

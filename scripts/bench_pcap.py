@@ -1,6 +1,5 @@
 """Measures `dsprep pcap` beside its peers. docs/benchmarks.md explains each line."""
 
-import argparse
 import json
 import os
 import shutil
@@ -10,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from measure import DSPREP, Run, clear, run, spread
+from measure import DSPREP, Run, clear, prepared, run, spread
 
 SLICE = 50  # A baseline reads this fraction of the packets in each round.
 RUNS = {
@@ -30,15 +29,9 @@ def copy_and_sync(capture: Path, out: Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--packets", type=int, default=5_350_000)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--folder", type=Path, default=Path("build/bench"))
-    arguments = parser.parse_args()
-    source, out = arguments.folder / f"pcap-{arguments.packets}", arguments.folder / "out"
-    if not (source / "rules.csv").exists():
-        run(DSPREP, "sample", "pcap", source, "--count", arguments.packets)
+    source, out, repeats = prepared("pcap", 5_350_000)
     capture = source / "synthetic.pcap"
+    packets = int(source.name.partition("-")[2])
     labelled = ("-g", source / "ground_truth.csv", "--mask", "mac,ip,port")
     jobs = RUNS | {"byte, with a ground truth and masks": (None, *labelled)}
 
@@ -49,14 +42,14 @@ def main() -> None:
     def baseline(job: str) -> float:
         clear(out)
         script = Path(__file__).with_name("pcap_baseline.py")
-        done = run(sys.executable, script, job, capture, arguments.packets // SLICE, out / "x.hdf5")
+        done = run(sys.executable, script, job, capture, packets // SLICE, out / "x.hdf5")
         return float(done.stdout.split()[0]) * SLICE
 
-    print(f"{arguments.packets:,} packets, {capture.stat().st_size / 1e9:.2f} GB")
+    print(f"{packets:,} packets, {capture.stat().st_size / 1e9:.2f} GB")
     for _, *options in jobs.values():  # Compiles, and caches the source.
         convert(*options)
     ours, peers = defaultdict(list), defaultdict(list)
-    for _ in range(arguments.repeats):
+    for _ in range(repeats):
         peers["copy"].append(copy_and_sync(capture, out))
         for job in ("bytes", "flows"):
             peers[job].append(baseline(job))

@@ -1,5 +1,6 @@
 """Timing and memory measurements for the benchmarks. They need Linux or macOS."""
 
+import argparse
 import os
 import shutil
 import statistics
@@ -29,6 +30,22 @@ def run(*command: object) -> Run:
     if status:
         sys.exit(f"failed: {' '.join(map(str, command))}")
     return Run(time.perf_counter() - started, usage.ru_maxrss * _MAXRSS_BYTES, stdout)
+
+
+def prepared(recipe: str, count: int) -> tuple[Path, Path, int]:
+    """From the command line: the synthetic source, a folder for outputs, and the repeats."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--size", type=float, default=1, help="as a share of the usual")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--folder", type=Path, default=Path("build/bench"))
+    arguments = parser.parse_args()
+    count = round(count * arguments.size)
+    source = arguments.folder / f"{recipe}-{count}"
+    if not source.exists():
+        draft = source.with_suffix(".draft")
+        run(DSPREP, "sample", recipe, draft, "--count", count)
+        draft.rename(source)
+    return source, arguments.folder / "out", arguments.repeats
 
 
 def clear(folder: Path) -> None:

@@ -69,9 +69,11 @@ class Manifest(Origin):
     class_names: list[str]
     samples: int
     counts: dict[str, dict[str, int]]
+    details: dict[str, Any]  # What only this recipe has to tell.
     notes: dict[str, Note]
     skipped: list[Skipped]
     columns: dict[str, Column]
+    encoded: dict[str, str]  # The columns of image files, each "picture" or "numbers".
     blocks: list[Stretch]
 
 

@@ -72,6 +72,17 @@ def read_blocks(file: IO[bytes], manifest: Manifest) -> Iterator[Table]:
     return starmap(_read(file, manifest)[1].slice, pairwise([0, *stops]))
 
 
+def sample(manifest: Manifest, table: Table, index: int) -> dict[str, Any]:
+    """One sample's columns, with its image files decoded."""
+    columns = table.sample(index)
+    for name, kind in manifest["encoded"].items():
+        from prepare.formats.png import Png
+
+        file = Png(columns[name].tobytes(), f"sample {index}, column {name!r}")
+        columns[name] = file.picture() if kind == "picture" else file.numbers()
+    return columns
+
+
 class Cache:
     """The samples of one cache file. Get one from `open_cache`."""
 
@@ -88,10 +99,10 @@ class Cache:
         return self._manifest["samples"]
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        """One sample's columns. The arrays are copies, free to be changed."""
+        """One sample's columns, with images decoded. The arrays are copies, free to be changed."""
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"sample {index} is out of range: the cache has {len(self)}")
-        return self._table.sample(operator.index(index) % len(self))
+        return sample(self._manifest, self._table, operator.index(index) % len(self))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))

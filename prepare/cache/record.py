@@ -110,9 +110,11 @@ def _foreign_manifest(path: Path, table: Table) -> Manifest:
         "source": {"method": "none", "files": 0, "bytes": 0, "digest": ""},
         "samples": len(table),
         "counts": {"classes": dict(classes)},
+        "details": {},
         "notes": {},
         "skipped": [],
         "columns": table.columns(),
+        "encoded": {},
         "blocks": [],
     }
     return cast(Manifest, manifest)

@@ -57,7 +57,7 @@ def _describe(manifest: Manifest) -> Iterator[str]:
         dtype = np.dtype(column["dtype"])
         kind = "text" if dtype.kind == "S" else dtype.name
         columns[name] = (
-            f"{kind:<8} {tuple(column['shape'])!s:<16} {size_text(column_bytes(column))}"
+            f"{kind:<8} {tuple(column['shape'])!s:<22} {size_text(column_bytes(column))}"
         )
     yield from _section("Columns", columns)
     for group, counts in manifest["counts"].items():
@@ -67,6 +67,8 @@ def _describe(manifest: Manifest) -> Iterator[str]:
         yield from _section(
             group.replace("_", " ").capitalize(), {n: f"{c:>{width},}" for n, c in counts.items()}
         )
+    details = {name: json.dumps(value) for name, value in manifest["details"].items()}
+    yield from _section("Details", details)
     notes = {
         kind: f"{count_text(note['count'], 'sample')}, such as {note['examples'][0]}"
         for kind, note in manifest["notes"].items()
@@ -117,11 +119,11 @@ def preview(cache: Path, out: Path) -> None:
     if out.suffix.lower() != ".png":
         raise click.BadParameter(f"expected a name ending in .png, got {out}", param_hint="--out")
     from prepare.cache.reader import read
-    from prepare.recipes.sheet import contact_sheet
+    from prepare.recipes.sheet import draw
 
     manifest, table = read(cache)
-    tiles = recipe_module(manifest["recipe"], "preview").tiles(manifest, table)
-    picture = contact_sheet(_headline(manifest), tiles)
+    sheet = recipe_module(manifest["recipe"], "preview").sheet(manifest, table)
+    picture = draw(_headline(manifest), sheet)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_bytes(picture)
-    click.echo(f"written: {click.format_filename(out)} ({count_text(len(tiles), 'sample')})")
+    click.echo(f"written: {click.format_filename(out)} ({count_text(len(sheet.tiles), 'sample')})")

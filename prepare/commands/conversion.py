@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,6 +22,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _OUT_OF_DATE = 3
 _SKIPPED_SHOWN = 10
+
+
+def one_of(choices: tuple[str, ...]) -> click.Choice[str]:
+    return click.Choice(choices, case_sensitive=False)
+
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
@@ -43,7 +48,7 @@ _SHARED = (
     ),
     click.option(
         "--on-error",
-        type=click.Choice(ON_ERROR),
+        type=one_of(ON_ERROR),
         default=Options.on_error,
         show_default=True,
         help="On bad samples: write nothing, or leave them out and list them.",
@@ -54,7 +59,7 @@ _SHARED = (
     click.option("--check", is_flag=True, help="Write nothing; exit 0 if up to date, else 3."),
     click.option(
         "--fingerprint",
-        type=click.Choice(FINGERPRINTS),
+        type=one_of(FINGERPRINTS),
         default=Options.fingerprint,
         show_default=True,
         help="Notice a changed source by sizes and times, or by its bytes.",
@@ -68,6 +73,11 @@ def shared_options(command: F) -> F:
     for option in reversed(_SHARED):
         command = option(command)
     return command
+
+
+def take_recipe(kind: Any, given: dict[str, Any]) -> Any:
+    """Make a recipe from the options named as its fields are, leaving the shared ones."""
+    return kind(**{field.name: given.pop(field.name) for field in fields(kind)})
 
 
 def convert(

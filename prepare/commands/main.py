@@ -7,6 +7,7 @@ import click
 
 from prepare import __version__
 from prepare.commands.caches import inspect, preview, verify
+from prepare.commands.cityscapes import cityscapes
 from prepare.commands.modelnet40 import modelnet40
 from prepare.commands.pcap import pcap
 from prepare.commands.sample import sample
@@ -40,7 +41,7 @@ class _Dsprep(click.Group):
 
 @click.group(
     cls=_Dsprep,
-    commands=[modelnet40, pcap, inspect, verify, preview, sample],
+    commands=[modelnet40, pcap, cityscapes, inspect, verify, preview, sample],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dsprep")

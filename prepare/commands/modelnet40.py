@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from prepare.commands.conversion import convert, shared_options
+from prepare.commands.conversion import convert, one_of, shared_options
 from prepare.formats.modelnet import CLASS_NAMES
 from prepare.recipes.modelnet40.convert import FORMATS, ModelNet40
 from prepare.recipes.modelnet40.find import SPLITS
@@ -24,14 +24,14 @@ from prepare.recipes.modelnet40.find import SPLITS
 )
 @click.option(
     "--split",
-    type=click.Choice(SPLITS),
+    type=one_of(SPLITS),
     multiple=True,
     default=ModelNet40.splits,
     help="Repeatable.",
 )
 @click.option(
     "--format",
-    type=click.Choice(FORMATS),
+    type=one_of(FORMATS),
     multiple=True,
     default=ModelNet40.formats,
     help="KPConv's pickle, or dsprep's HDF5 cache. Repeatable.",

@@ -1,21 +1,16 @@
 """`dsprep pcap`"""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
-from prepare.commands.conversion import convert, shared_options
+from prepare.commands.conversion import convert, one_of, shared_options, take_recipe
 from prepare.engine.options import some_of
 from prepare.recipes.pcap import settings
 from prepare.recipes.pcap.convert import Pcap
 
 _PATH = click.Path(path_type=Path)
-
-
-def _one_of(choices: tuple[str, ...]) -> click.Choice[str]:
-    return click.Choice(choices, case_sensitive=False)
 
 
 @click.command(context_settings={"show_default": True})
@@ -27,7 +22,7 @@ def _one_of(choices: tuple[str, ...]) -> click.Choice[str]:
     "-m",
     "--mode",
     "--modus",
-    type=_one_of(settings.MODES),
+    type=one_of(settings.MODES),
     default=Pcap.mode,
     help="Cut all packets joined, each packet, each flow's headers, or each flow's first bytes.",
 )
@@ -35,7 +30,7 @@ def _one_of(choices: tuple[str, ...]) -> click.Choice[str]:
 @click.option("-n", "--name", "stem", help="Begins the outputs' names.  [default: the source's]")
 @click.option("-g", "--ground", type=_PATH, metavar="FILE", help="A CSV with one label a packet.")
 @click.option("--bad", is_flag=True, help="Label every packet 1 (anomaly), not -1 (normal).")
-@click.option("--label-by", type=_one_of(settings.LABEL_BY), help="Make a class of each.")
+@click.option("--label-by", type=one_of(settings.LABEL_BY), help="Make a class of each.")
 @click.option(
     "--rules",
     type=_PATH,
@@ -46,7 +41,7 @@ def _one_of(choices: tuple[str, ...]) -> click.Choice[str]:
     "--mask", multiple=True, metavar="mac,ip,port", help="Zero these, and the checksums over them."
 )
 @click.option(
-    "--layer", type=_one_of(settings.LAYERS), default=Pcap.layer, help="Where a packet starts."
+    "--layer", type=one_of(settings.LAYERS), default=Pcap.layer, help="Where a packet starts."
 )
 @click.option("--flow-timeout", type=float, metavar="SECONDS", help="End flows idle for longer.")
 @click.option(
@@ -59,7 +54,7 @@ def _one_of(choices: tuple[str, ...]) -> click.Choice[str]:
 @click.option(
     "--format",
     "formats",
-    type=_one_of(settings.FORMATS),
+    type=one_of(settings.FORMATS),
     multiple=True,
     default=Pcap.formats,
     help="dsprep's HDF5 cache, or pcapAE's layout. Repeatable.",
@@ -74,5 +69,4 @@ def pcap(sources: tuple[Path, ...], more: tuple[Path, ...], **given: Any) -> Non
     given["mask"] = settings.parse_mask(given["mask"])
     given["holdout"] = settings.parse_holdout(",".join(given["holdout"]))
     given["formats"] = some_of("format", given["formats"], settings.FORMATS)
-    recipe = Pcap(**{field.name: given.pop(field.name) for field in fields(Pcap)})
-    convert(recipe, sources + more, **given)
+    convert(take_recipe(Pcap, given), sources + more, **given)

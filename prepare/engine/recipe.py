@@ -91,6 +91,14 @@ class Recipe(ABC, Generic[S, P]):
     def warm_up(self) -> None:
         """Call the kernels, so that one process compiles them before the others need them."""
 
+    def encoded(self) -> dict[str, str]:
+        """The ragged columns that hold image files, each as a "picture" or a map of "numbers"."""
+        return {}
+
+    def details(self, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
+        """More for a split's manifest, from its counts. It may take out those that it uses up."""
+        return {}
+
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         """Lines that sum up a run, from one manifest of each split."""
         return ()

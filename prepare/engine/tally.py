@@ -59,14 +59,18 @@ def make_manifest(target: Target, blocks: Sequence[SavedBlock]) -> Manifest:
     filled = [block for block in blocks if block["samples"]]
     if not filled:
         raise DataError(f"The {target.split.name} split has no good samples.{list_bad(skipped)}")
+    totals = {group: dict(numbers) for group, numbers in counts.items()}
+    details = target.recipe.details(totals)
     return {
         **target.origin,
         "format": HDF5,
         "class_names": list(target.split.class_names),
         "samples": sum(block["samples"] for block in filled),
-        "counts": {group: dict(numbers) for group, numbers in counts.items()},
+        "counts": totals,
+        "details": details,
         "notes": notes,
         "skipped": skipped,
         "columns": _columns(target.split.name, filled),
+        "encoded": target.recipe.encoded(),
         "blocks": [{"samples": b["samples"], "checksums": b["checksums"]} for b in filled],
     }

@@ -23,6 +23,7 @@ _HASHING_THREADS = 4  # Reading, inflating and hashing all release the GIL.
 
 @dataclass(frozen=True)
 class Target:
+    recipe: Recipe[Any, Any]
     path: Path
     format: str
     split: Split
@@ -81,7 +82,7 @@ def list_targets(
         }
         for format in recipe.formats:
             path = folder / recipe.file_name(split, format)
-            targets.append(Target(path, format, split, origin))
+            targets.append(Target(recipe, path, format, split, origin))
     return targets
 
 

@@ -20,6 +20,7 @@ _PATIENCE_SECONDS = 2.0  # Loading compiled kernels takes less; compiling them t
 _WORKER_ENVIRONMENT = {
     # The workers already fill the CPUs, and an idle thread pool in each is slow to start.
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "OPENCV_FOR_THREADS_NUM": "1",
     # glibc then reuses one block's memory for the next, instead of faulting in fresh pages.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.errors import DataError
-from prepare.formats.label_rules import LABEL
+from prepare.formats.label_rules import whole_number
 from prepare.formats.source import Member
 
 MAX_LABELS = 2**12
@@ -34,9 +34,9 @@ def _cells(line: str) -> list[str]:
 @lru_cache(maxsize=MAX_LABELS)
 def _label(line: str) -> int:
     cells = _cells(line)
-    label = LABEL.fullmatch(cells[0].partition(" ")[0])
-    if label and not _TITLE.match(cells[0]):
-        return int(label[1])
+    label = whole_number(cells[0].partition(" ")[0])
+    if label is not None and not _TITLE.match(cells[0]):
+        return label
     return _NO_LABEL if any(cells) and not cells[0].startswith("#") else _BLANK
 
 
@@ -49,68 +49,76 @@ def _chunks(file: Member) -> Iterator[list[str]]:
             yield (chunk + rest).removesuffix("\n").split("\n")
 
 
-def _heading_lines(name: str, lines: list[str]) -> int:
-    """How many lines are a title or a header. Refuses a table whose labels are not first."""
-    count = 0
-    for line in lines[:_MAX_HEADING_LINES]:
+def _heading_lines(lines: list[str]) -> int:
+    """How many lines are a title or a header: those before the first that starts with a number."""
+    for count, line in enumerate(lines[:_MAX_HEADING_LINES]):
         if _label(line) < _BLANK or _STARTS_AS_NUMBER.match(_cells(line)[0]):
-            break
-        count += 1
-    else:
-        count = 0  # There is no number to be seen, so the first row is at fault.
-    headers = [_cells(line.lower()) for line in lines[:count] if len(_cells(line)) > 1]
+            return count
+    return 0  # There is no number to be seen, so the first row is at fault.
+
+
+def _require_labels_first(name: str, lines: list[str]) -> None:
+    """A header, or a first column that counts up beside others, tells if they are not."""
+    count = _heading_lines(lines)
+    headers = [_cells(line.lower()) for line in lines[: max(1, count)] if _label(line) == _NO_LABEL]
     rows = [line for line in lines[count : count + _MAX_HEADING_LINES] if _label(line) != _BLANK]
     first = [_label(row) for row in rows[:_COUNTER_ROWS]]
     counts_up = first in ([*range(_COUNTER_ROWS)], [*range(1, _COUNTER_ROWS + 1)])
-    if (counts_up and len(rows[0].translate(dict.fromkeys(b",;\t|", " ")).split()) > 1) or any(
-        header[0] not in _LABEL_TITLES and _LABEL_TITLES.intersection(header) for header in headers
+    if (counts_up and len(" ".join(_cells(rows[0])).split()) > 1) or any(
+        cells[0] not in _LABEL_TITLES and _LABEL_TITLES.intersection(cells) for cells in headers
     ):
         raise DataError(
             f"{name}: the labels must be the first column, which here seems to hold row numbers "
             "or other data. Delete it, or move the labels first."
         )
-    return count
-
-
-def read_labels(file: Member) -> Iterator[NDArray[np.int32]]:
-    lines_before, seen = 0, set[int]()
-    for lines in _chunks(file):
-        labels = np.fromiter(map(_label, lines), np.int64, len(lines))
-        if not lines_before:
-            labels[: _heading_lines(file.name, lines)] = _BLANK
-        if labels.max() == _NO_LABEL:
-            row = int(labels.argmax())
-            raise DataError(
-                f"{file.name}, line {lines_before + row + 1:,}: expected an integer label in the "
-                f"first column, such as -1 (normal) or 1 (anomaly), found {lines[row][:60]!r}."
-            )
-        labels = labels[labels != _BLANK]
-        seen.update(np.unique(labels).tolist())
-        if len(seen) > MAX_LABELS:
-            raise DataError(
-                f"{file.name}: the first column has more than {MAX_LABELS:,} different values. "
-                "It must hold the labels, not packet numbers or times."
-            )
-        lines_before += len(lines)
-        yield labels.astype(np.int32)
 
 
 class GroundTruth:
     """Hands out the labels in order, as many at a time as there are packets."""
 
     def __init__(self, file: Member) -> None:
-        self._chunks = read_labels(file)
+        self._file, self._chunks = file, self._read(file)
         self._held = np.zeros(0, np.int32)
-        self._taken = 0
+        self._rows = 0  # Read so far.
+        self._header = ""
 
     def take(self, count: int) -> NDArray[np.int32]:
         """Fewer than `count` once the rows run out."""
         while len(self._held) < count and (more := next(self._chunks, None)) is not None:
             self._held = np.concatenate([self._held, more])
         labels, self._held = self._held[:count], self._held[count:]
-        self._taken += len(labels)
         return labels
 
-    def count_rows(self) -> int:
-        """It reads the rest of the file."""
-        return self._taken + len(self._held) + sum(map(len, self._chunks))
+    def require_rows(self, packets: int) -> None:
+        for _ in self._chunks:
+            pass
+        if self._rows != packets:
+            header = f" under the header {self._header[:60]!r}" if self._header else ""
+            raise DataError(
+                f"{self._file.name} has {self._rows} labels{header}, but there are {packets} "
+                "packets. It needs one row for each packet, in order."
+            )
+
+    def _read(self, file: Member) -> Iterator[NDArray[np.int32]]:
+        lines_before, seen = 0, set[int]()
+        for lines in _chunks(file):
+            labels = np.fromiter(map(_label, lines), np.int64, len(lines))
+            if not lines_before:
+                _require_labels_first(file.name, lines)
+                if heading := _heading_lines(lines):
+                    labels[:heading], self._header = _BLANK, lines[heading - 1]
+            if labels.max() == _NO_LABEL:
+                row = int(labels.argmax())
+                raise DataError(
+                    f"{file.name}, line {lines_before + row + 1:,}: expected an integer label in "
+                    f"the first column, such as -1 or 1, found {lines[row][:60]!r}."
+                )
+            labels = labels[labels != _BLANK]
+            seen.update(np.unique(labels).tolist())
+            if len(seen) > MAX_LABELS:
+                raise DataError(
+                    f"{file.name}: the first column has more than {MAX_LABELS:,} different "
+                    "values. It must hold the labels, not packet numbers or times."
+                )
+            lines_before, self._rows = lines_before + len(lines), self._rows + len(labels)
+            yield labels.astype(np.int32)

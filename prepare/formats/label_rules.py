@@ -6,6 +6,7 @@ An empty cell matches anything. So whatever could shift or drop a cell is refuse
 import csv
 import io
 import ipaddress
+import math
 import re
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta, timezone
@@ -16,7 +17,6 @@ from prepare.errors import DataError
 from prepare.formats.lists import read_text
 from prepare.formats.source import Member
 
-LABEL = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?", re.ASCII)  # pandas may save 1 as 1.0.
 MAX_RULES = 2**12  # Each packet is tried against each.
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -30,6 +30,7 @@ _ISO_TIME = re.compile(
     r" ?(?:Z|UTC|([+-])(\d\d)(?::?(\d\d))?)",
     re.IGNORECASE,
 )
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _WHOLE = r"(\d{1,5})(?:[.,]0*)?"  # pandas saves 80 as 80.0 in a column with gaps.
 
 
@@ -44,6 +45,12 @@ class Rule(NamedTuple):
     port: tuple[int, int] | None
     protocol: int | None
     label: str
+
+
+def whole_number(cell: str) -> int | None:
+    """A label as tools save it: pandas may write 1 as 1.0, and NumPy as 1.000e+00."""
+    value = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
+    return int(value) if value.is_integer() and abs(value) < 2**31 else None
 
 
 def _time(cell: str) -> int:

@@ -5,7 +5,7 @@ from types import ModuleType
 
 from prepare.errors import DataError
 
-RECIPES = ("modelnet40", "pcap")  # A manifest's recipe is its folder's name.
+RECIPES = ("modelnet40", "pcap", "cityscapes")  # A manifest's recipe is its folder's name.
 
 
 def recipe_module(recipe: str, module: str) -> ModuleType:

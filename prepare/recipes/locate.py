@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from prepare.errors import DataError
@@ -24,19 +25,26 @@ def usual_places(names: Sequence[str]) -> list[Path]:
     return [home / name for home in homes for name in (*names, *(f"{n}.zip" for n in names))]
 
 
-def _children(sources: Sequence[Source]) -> Iterator[Source]:
-    for source in sources:
-        with suppress(DataError):  # A folder that is closed to us, such as lost+found.
-            yield from map(source.inside, source.names(folders=True))
+def levels(
+    source: Source, is_end: Callable[[str], bool] = lambda name: False
+) -> Iterator[list[Source]]:
+    """The source, then the folders in it, and so on for as deep as wrappers go."""
+    level = [source]
+    yield level
+    for _ in range(_WRAPPER_LEVELS):
+        parents, level = level, []
+        for parent in parents:
+            with suppress(DataError):  # A folder that is closed to us, such as lost+found.
+                level += [parent.inside(n) for n in parent.names(folders=True) if not is_end(n)]
+        yield level
 
 
 def unwrap(source: Source, is_root: Callable[[Source], bool]) -> Source | None:
     """The shallowest folder in `source` that is the dataset's root."""
     if is_root(source):
         return source
-    level = [source]
-    for _ in range(_WRAPPER_LEVELS):
-        level, roots = list(_children(level)), []
+    for level in islice(levels(source), 1, None):
+        roots = []
         for folder in level:
             with suppress(DataError):
                 roots += [folder] if is_root(folder) else []

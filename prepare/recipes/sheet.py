@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -12,11 +12,17 @@ Picture = NDArray[np.uint8]  # RGB, (height, width, 3)
 
 PAPER = 255
 TILES = 24
-_COLUMNS = 6
+_WIDTH_PIXELS = 1500
+_KEY_PIXELS = 140  # One entry of the legend.
 _LINE_PIXELS = 20
 _MARGIN_PIXELS = 10
 _MIN_WIDTH_PIXELS = 560  # Room for the title.
 _FONT_SCALE = 0.48
+
+
+class Sheet(NamedTuple):
+    tiles: Sequence[tuple[Picture, str, str]]  # Equally sized, each with a caption and a detail.
+    legend: Sequence[tuple[Sequence[int], str]] = ()  # Colours, and what they stand for.
 
 
 def spread_over_classes(labels: NDArray[Any]) -> list[int]:
@@ -36,10 +42,22 @@ def _write(sheet: Picture, text: str, left: int, top: int, width: int, grey: int
     cv2.putText(sheet, text, corner, font, scale, (grey,) * 3, 1, cv2.LINE_AA)
 
 
-def contact_sheet(title: str, tiles: Sequence[tuple[Picture, str, str]]) -> bytes:
-    """A PNG of equally sized pictures, each with a caption and a line of detail."""
+def _legend(entries: Sequence[tuple[Sequence[int], str]], width: int) -> Picture:
+    columns = width // _KEY_PIXELS
+    height = _LINE_PIXELS * math.ceil(len(entries) / columns) + _MARGIN_PIXELS * bool(entries)
+    legend = np.full((height, width, 3), PAPER, np.uint8)
+    for index, (colour, name) in enumerate(entries):
+        top, left = _LINE_PIXELS * (index // columns), _KEY_PIXELS * (index % columns)
+        legend[top + 2 : top + _LINE_PIXELS - 2, left + _MARGIN_PIXELS :][:, :16] = colour
+        _write(legend, name, left + _LINE_PIXELS, top, _KEY_PIXELS - _LINE_PIXELS, grey=0)
+    return legend
+
+
+def draw(title: str, content: Sheet) -> bytes:
+    """As a PNG file."""
+    tiles = content.tiles
     height, width, _ = tiles[0][0].shape
-    columns = min(_COLUMNS, len(tiles))
+    columns = min(_WIDTH_PIXELS // width, len(tiles))
     head, step = _LINE_PIXELS + 2 * _MARGIN_PIXELS, height + 2 * _LINE_PIXELS + _MARGIN_PIXELS
     shape = head + step * math.ceil(len(tiles) / columns), max(_MIN_WIDTH_PIXELS, width * columns)
     sheet = np.full((*shape, 3), PAPER, np.uint8)
@@ -49,4 +67,5 @@ def contact_sheet(title: str, tiles: Sequence[tuple[Picture, str, str]]) -> byte
         sheet[top : top + height, left : left + width] = picture
         _write(sheet, caption, left, top + height, width, grey=0)
         _write(sheet, detail, left, top + height + _LINE_PIXELS, width, grey=110)
+    sheet = np.vstack([sheet, _legend(content.legend, shape[1])])
     return bytes(cv2.imencode(".png", cv2.cvtColor(sheet, cv2.COLOR_RGB2BGR))[1])

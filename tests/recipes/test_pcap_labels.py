@@ -35,6 +35,7 @@ def labels(tmp_path):
     [
         "-1\n1\n-1\n0\n7\n1",
         "\ufefflabel\r\n-1\r\n1\r\n-1\r\n0\r\n7\r\n1\r\n\r\n\r\n",
+        "".join(f"{label:.18e}\n" for label in (-1, 1, -1, 0, 7, 1)),
         "-1\r1\r-1\r0\r7\r1\r",
         "2017 attack labels\n\nLabel;Kind\n-1;a\n+1;b\n;\n-1;c\n0;\n7;d\n1;e\n;\n",
         '"label","note"\n"-1","a, b"\n1.0,\n -1 ,\n# none\n0\t4\n7 x\n1,\n',
@@ -54,6 +55,8 @@ def test_a_ground_truth_longer_than_a_read(labels, monkeypatch):
     [
         ("1\n" * 5, "has 5 labels, but there are 6 packets"),
         ("1\n" * 7, "has 7 labels, but there are 6 packets"),
+        ("NaN\n" + "1\n" * 5, "has 5 labels under the header 'NaN'"),
+        ("kind,label\n" + "x,1\n" * 30, "labels must be the first column"),
         ("", "has 0 labels"),
         ("1\n1\nbad\n1\n1\n1\n", "line 3: expected an integer label .* found 'bad'"),
         ("0.5\n1\n1\n1\n1\n1\n1\n", "line 1: expected an integer"),

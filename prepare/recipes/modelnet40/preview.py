@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from prepare.cache.manifest import Manifest
 from prepare.cache.table import Table
-from prepare.recipes.sheet import PAPER, Picture, spread_over_classes
+from prepare.recipes.sheet import PAPER, Picture, Sheet, spread_over_classes
 
 _TILE_PIXELS = 240
 _OVERSAMPLING = 3  # Drawn larger and scaled down, for smooth dots.
@@ -42,7 +42,7 @@ def _draw(points: NDArray[Any], normals: NDArray[Any] | None) -> Picture:
     return np.asarray(cv2.resize(canvas, (_TILE_PIXELS,) * 2, interpolation=cv2.INTER_AREA))
 
 
-def tiles(manifest: Manifest, table: Table) -> list[tuple[Picture, str, str]]:
+def sheet(manifest: Manifest, table: Table) -> Sheet:
     class_names = dict(enumerate(manifest["class_names"]))
     drawn = []
     for index in spread_over_classes(table.arrays["label"]):
@@ -51,4 +51,4 @@ def tiles(manifest: Manifest, table: Table) -> list[tuple[Picture, str, str]]:
         caption = f"{class_names.get(label, 'class')} ({label})"
         detail = f"{cloud.get('name', f'sample {index}')}, {len(cloud['points']):,} points"
         drawn.append((_draw(cloud["points"], cloud.get("normals")), caption, detail))
-    return drawn
+    return Sheet(drawn)

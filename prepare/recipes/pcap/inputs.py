@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prepare.errors import DataError
-from prepare.formats.label_rules import LABEL, Rule, read_rules
+from prepare.formats.label_rules import Rule, read_rules, whole_number
 from prepare.formats.source import Member
 from prepare.recipes.pcap.find import class_of_each, find_captures
 from prepare.recipes.pcap.settings import ANOMALY, NORMAL, Settings
@@ -37,14 +37,14 @@ def _number_rules(file: Member, rules: Sequence[Rule]) -> tuple[list[int], list[
     Attacks count from 1, so that `label > 0` finds them. The names end with "normal", so that
     `class_names[label]` is right for -1 too.
     """
-    numbers = [LABEL.fullmatch(rule.label) for rule in rules]
-    if all(numbers):
-        return [int(number[1]) for number in numbers if number], []
+    numbers = [whole_number(rule.label) for rule in rules]
+    if None not in numbers:
+        return [number for number in numbers if number is not None], []
     labels, attacks = [], dict[str, tuple[int, str]]()
     for rule, number in zip(rules, numbers, strict=True):
         if _NORMAL_NAME.fullmatch(rule.label):
             labels.append(NORMAL)
-        elif number:
+        elif number is not None:
             raise DataError(
                 f"{file.name}, line {rule.line}: the label {rule.label} is a number, and others "
                 "are names. Use one kind throughout."

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.errors import DataError
 from prepare.formats.ground_truth import GroundTruth
 from prepare.formats.label_rules import Network, Rule
 from prepare.kernels.records import NO_TIME
@@ -58,11 +57,7 @@ class Labeller:
 
     def finish(self) -> dict[str, int]:
         """Checks the ground truth's length. Returns each rule's matches."""
-        file = self._inputs.label_file
-        if file and self._ground and (rows := self._ground.count_rows()) != self._packets:
-            raise DataError(
-                f"{file.name} has {rows} labels, but there are {self._packets} packets. It needs "
-                "one row for each packet, in order, with no header that is a number."
-            )
+        if self._ground:
+            self._ground.require_rows(self._packets)
         matches = zip(self._inputs.rules, self._matches.tolist(), strict=False)
         return {f"line {rule.line} ({rule.label})": count for rule, count in matches}

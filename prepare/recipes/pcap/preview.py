@@ -7,7 +7,7 @@ from prepare.cache.manifest import Manifest
 from prepare.cache.table import Table
 from prepare.engine.report import count_text
 from prepare.recipes.pcap.settings import ANOMALY, NORMAL
-from prepare.recipes.sheet import PAPER, Picture, spread_over_classes
+from prepare.recipes.sheet import PAPER, Picture, Sheet, spread_over_classes
 
 _SQUARE_PIXELS = 224  # A multiple of the usual sides: 16, 28 and 32.
 _MARGIN_PIXELS = 10
@@ -21,7 +21,7 @@ def _draw(fragment: Picture) -> Picture:
     return np.dstack([framed] * 3)
 
 
-def tiles(manifest: Manifest, table: Table) -> list[tuple[Picture, str, str]]:
+def sheet(manifest: Manifest, table: Table) -> Sheet:
     names = {NORMAL: "normal", ANOMALY: "anomaly", **dict(enumerate(manifest["class_names"]))}
     drawn = []
     for index in spread_over_classes(table.arrays["label"]):
@@ -30,4 +30,4 @@ def tiles(manifest: Manifest, table: Table) -> list[tuple[Picture, str, str]]:
         caption = f"{names.get(label, 'label')} ({label})"
         detail = f"#{index:,}: {count_text(len(packets), 'packet')} from {packets[0, 0]:,}"
         drawn.append((_draw(fragment["data"]), caption, detail))
-    return drawn
+    return Sheet(drawn)

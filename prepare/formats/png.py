@@ -1,0 +1,89 @@
+"""Reads PNG files as pictures or as maps of numbers, and refuses one given for the other.
+
+imagecodecs decodes, since it is the fastest library that notices all damage. It turns a palette
+into colours, so Pillow reads those.
+"""
+
+import io
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+from PIL.PngImagePlugin import PngImageFile
+
+from prepare.errors import DataError
+
+MAX_PIXELS = 2**25  # An 8K frame, 16 times Cityscapes'.
+MAX_BYTES = 5 * MAX_PIXELS
+_BIT_DEPTH_AT = 24
+_LEVEL = 4  # Higher levels take several times as long, to save a few percent.
+
+# libpng remarks on harmless things, such as colour profiles, for every file.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SyntaxError, ValueError, RuntimeError, IndexError, EOFError) as error:
+        # libpng's own words may hold the damaged bytes.
+        reason = str(error) if str(error).isprintable() and len(str(error)) < 80 else "bad data"
+        raise DataError(f"{name}: not a whole PNG file ({reason})") from None
+
+
+class Png:
+    """A file whose header has been read. That takes only its first kilobytes."""
+
+    def __init__(self, data: bytes, name: str) -> None:
+        self.data, self.name = data, name
+        with _decoding(name):
+            header = PngImageFile(io.BytesIO(data))
+        self.size = header.height, header.width
+        self.mode, self.bits = header.mode, data[_BIT_DEPTH_AT]
+        self.palette = bytes(header.palette.palette) if header.palette else b""
+        if header.height * header.width > MAX_PIXELS:
+            raise DataError(f"{name}: {self} is over the limit of {MAX_PIXELS:,} pixels")
+
+    def __str__(self) -> str:
+        return size_text(self.size)
+
+    def _decode(self) -> NDArray[Any]:
+        with _decoding(self.name):
+            return np.asarray(imagecodecs.png_decode(self.data))
+
+    def picture(self) -> NDArray[np.uint8]:
+        """RGB, (height, width, 3). Transparency is dropped."""
+        if self.mode not in ("RGB", "RGBA", "P") or self.bits > 8:
+            kind = "colour" if self.mode.startswith("RGB") else "grey"
+            raise DataError(
+                f"{self.name}: expected an 8-bit colour picture, found {self.bits}-bit {kind}"
+            )
+        return np.ascontiguousarray(self._decode()[..., :3])
+
+    def numbers(self) -> NDArray[Any]:
+        """Grey values or palette indices, (height, width), as uint8 or uint16."""
+        if self.mode == "P":
+            with _decoding(self.name):
+                self._decode()  # Pillow would pass over wrong checksums.
+                return np.asarray(PngImageFile(io.BytesIO(self.data)))
+        if self.mode.startswith("RGB") or self.mode == "LA" or self.bits < 8:
+            found = "a colour picture" if self.mode.startswith("RGB") else f"mode {self.mode}"
+            raise DataError(
+                f"{self.name}: expected one channel of 8 or 16 bits, or a palette, found {found} "
+                f"with {self.bits} bits"
+            )
+        values = self._decode()
+        return values if values.ndim == 2 else np.ascontiguousarray(values[..., 0])
+
+
+def size_text(size: tuple[int, int]) -> str:
+    return f"{size[1]} x {size[0]}"
+
+
+def encode(pixels: NDArray[Any]) -> bytes:
+    return bytes(imagecodecs.png_encode(pixels, level=_LEVEL))

@@ -1,0 +1,1 @@
+"""Cityscapes: street scenes with a class for each pixel."""

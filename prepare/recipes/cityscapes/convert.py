@@ -1,0 +1,224 @@
+"""Converts Cityscapes' frames and labels.
+
+The raw data has `leftImg8bit/<split>/<city>/<name>_leftImg8bit.png`, and under `gtFine` or
+`gtCoarse` each frame's `labelIds` and `instanceIds` maps. Each type comes in a zip of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prepare.cache.manifest import HDF5
+from prepare.engine.options import Options, some_of
+from prepare.engine.recipe import Block, Part, Recipe, Split
+from prepare.engine.report import count_text, log, size_text
+from prepare.errors import DataError
+from prepare.formats.cityscapes import FRAMES, SPLITS, TRAIN_CLASSES, VOID
+from prepare.recipes.cityscapes.find import Frame, Tree, find_tree
+from prepare.recipes.cityscapes.listed import list_file, listed_frames
+from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings, Size
+from prepare.recipes.locate import Place, as_paths
+
+if TYPE_CHECKING:
+    from prepare.cache.manifest import Manifest
+    from prepare.engine.report import Result
+
+_PART_PIXELS = 2**23  # Four official frames: a 34 MB block, and 0.2 s of work.
+_PART_FRAMES = 64
+_PROBED_FRAMES = 5  # Enough that an odd file or two cannot decide the split's size.
+_CHANNELS = ("red", "green", "blue")
+
+
+@dataclass(frozen=True)
+class FrameSplit(Split):
+    frames: Sequence[Frame]
+    unused_labels: int
+
+
+@dataclass(frozen=True)
+class Frames(Part):
+    frames: Sequence[Frame]
+    size: Size
+
+
+@dataclass(frozen=True)
+class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
+    name = "cityscapes"
+    version = 1
+    bulk = "image"
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "coarse": bool(self.coarse),
+            "labels": self.labels,
+            "instances": bool(self.instances),
+            "scale": float(self.scale),
+            "store": self.store,
+        }
+
+    def file_name(self, split: FrameSplit, format: str) -> str:
+        scale = f"_x{self.scale}" if self.scale != 1 else ""
+        return f"cityscapes_{split.name}{'_coarse' if self.coarse else ''}{scale}.h5"
+
+    def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[FrameSplit]]:
+        tree = find_tree(sources, self.lists)
+        present = [
+            split
+            for split in USUAL_SPLITS
+            if (list_file(self.lists, split) if self.lists else tree.has(FRAMES, split))
+        ]
+        return tree.home, [self._split(tree, name) for name in self.splits or present or ["train"]]
+
+    def _split(self, tree: Tree, name: str) -> FrameSplit:
+        if not self.lists:
+            frames, unused = tree.frames(self, name)
+        elif listing := list_file(self.lists, name):
+            frames, unused = listed_frames(listing, tree, self, name), 0
+        else:
+            raise DataError(f"{self.lists} has no {name}.txt. Add it, or choose another --split.")
+        files = [file for frame in frames for file in frame[1:] if file]
+        return FrameSplit(name, files, [kind.name for kind in self.classes], frames, unused)
+
+    def plan(self, splits: Sequence[FrameSplit]) -> Sequence[Frames]:
+        return [part for split in splits for part in self._plan(split)]
+
+    def _plan(self, split: FrameSplit) -> Sequence[Frames]:
+        size, parts = _usual_size(split.frames), []
+        pixels, kept = math.prod(size), math.prod(self.scaled(size))
+        step = min(_PART_FRAMES, max(1, _PART_PIXELS // pixels))
+        for start in range(0, len(split.frames), step):
+            frames = split.frames[start : start + step]
+            source = sum(file.size for frame in frames for file in frame[1:] if file)
+            raw = len(frames) * kept * (6 if self.instances else 4)
+            output = raw if self.store == "raw" else source * kept // pixels
+            parts.append(Frames((split.name,), source, output, frames, size))
+        name, total = self.file_name(split, HDF5), sum(part.output_bytes for part in parts)
+        about = "" if self.store == "raw" else "about "
+        frames_text = count_text(len(split.frames), "frame")
+        log.info("%s will take %s%s, for %s.", name, about, size_text(total), frames_text)
+        if split.unused_labels:
+            labels = count_text(split.unused_labels, "label")
+            log.warning("The %s split has %s without a frame, left out.", split.name, labels)
+        return parts
+
+    def convert(self, part: Frames, scratch: Path) -> Generator[Block, None, None]:
+        import numpy as np
+
+        from prepare.cache.table import Table, ragged, text
+        from prepare.formats import png
+        from prepare.recipes.cityscapes.frames import channel_sums, count_values, read_frame
+
+        names, bad, columns = [], [], defaultdict(list)
+        pixels, sums, squares = Counter[int](), Counter[str](), Counter[str]()
+        for frame in part.frames:
+            try:
+                layers = read_frame(frame, part.size, self)
+            except DataError as error:
+                bad.append((frame.name, str(error)))
+                continue
+            names.append(frame.name)
+            pixels += count_values(layers["label"].pixels)
+            for totals, found in zip(
+                (sums, squares), channel_sums(layers["image"].pixels), strict=True
+            ):
+                totals.update(dict(zip(_CHANNELS, found, strict=True)))
+            for name, (values, file) in layers.items():
+                if self.store == "encoded":
+                    values = np.frombuffer(file or png.encode(values), np.uint8)
+                columns[name].append(values)
+        if not names:
+            yield Block(part.splits[0], None, part.source_bytes, bad=bad)
+            return
+        arrays = {"name": text(names)}
+        for name, column in columns.items():
+            arrays |= ragged(name, column) if self.store == "encoded" else {name: np.stack(column)}
+        by_class = {kind.name: pixels[label] for label, kind in enumerate(self.classes)}
+        by_class |= {"void": pixels[VOID]} if self.labels == "train" else {}
+        counts = {"pixels": by_class, "sums": sums, "squares": squares}
+        yield Block(part.splits[0], Table(arrays), part.source_bytes, counts, bad=bad)
+
+    def encoded(self) -> dict[str, str]:
+        maps = dict.fromkeys(["label", "instance"][: 1 + self.instances], "numbers")
+        return {"image": "picture", **maps} if self.store == "encoded" else {}
+
+    def details(self, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
+        sums, squares, count = (
+            counts.pop("sums"),
+            counts.pop("squares"),
+            sum(counts["pixels"].values()),
+        )
+        return {
+            "mean": [sums[c] / count for c in _CHANNELS],
+            "deviation": [
+                math.sqrt(max(0, squares[c] * count - sums[c] ** 2)) / count for c in _CHANNELS
+            ],
+            "palette": [list(kind.colour) for kind in self.classes],
+        }
+
+    def warnings(self, manifest: Manifest, format: str) -> Iterable[str]:
+        split, pixels = manifest["split"], manifest["counts"]["pixels"]
+        if not any(pixels[kind.name] for kind in TRAIN_CLASSES):
+            yield f"The {split} split has no usable labels: no pixel has an evaluated class."
+        elif split == "test":
+            yield "The official test split has no usable labels, so the ones here are not its own."
+
+
+def _usual_size(frames: Sequence[Frame]) -> Size:
+    """What most of a few frames, spread over the split, say."""
+    from prepare.recipes.cityscapes.frames import open_png
+
+    sizes, step = Counter[Size](), max(1, len(frames) // _PROBED_FRAMES)
+    for frame in [*frames[::step], *frames]:
+        with suppress(DataError):  # Converting it will report it.
+            sizes[open_png(frame.image).size] += 1
+        if sizes.total() == min(_PROBED_FRAMES, len(frames)):
+            break
+    return max(sizes, key=sizes.__getitem__, default=(1, 1))
+
+
+def cityscapes(
+    source: Place | Iterable[Place] | None = None,
+    *,
+    split: str | Iterable[str] | None = None,
+    lists: Place | None = None,
+    coarse: bool = Settings.coarse,
+    labels: str = Settings.labels,
+    instances: bool = Settings.instances,
+    scale: float = Settings.scale,
+    store: str = Settings.store,
+    format: str | Iterable[str] = Settings.formats,
+    **options: Any,
+) -> Result:
+    """Decode Cityscapes' frames and labels once, as `dsprep cityscapes` does.
+
+    Args:
+        source: The dataset's folder, or its zips. By default it is looked for in the usual places.
+        split: Some of "train", "val", "test" and "train_extra". By default train and val.
+        lists: A folder of list files, such as `train.txt`, that name the frames.
+        coarse: Read gtCoarse, not gtFine.
+        labels: "train" for train ids, or "ids" for the raw ones.
+        instances: Add the instance maps.
+        scale: Above 0, and at most 1.
+        store: "raw" pixels, or "encoded" PNG files.
+        format: "hdf5".
+        options: As for `modelnet40`, whose result and errors it shares too.
+    """
+    from prepare.engine.run import run
+
+    recipe = Cityscapes(
+        splits=() if split is None else some_of("split", split, SPLITS),
+        lists=None if lists is None else Path(lists),
+        coarse=coarse,
+        labels=labels,
+        instances=instances,
+        scale=float(scale),
+        store=store,
+        formats=some_of("format", format, Settings.formats),
+    )
+    return run(recipe, as_paths(source), Options(**options))

@@ -1,0 +1,141 @@
+"""Decodes and checks one frame, and gives its columns as they are stored."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.errors import DataError
+from prepare.formats import png
+from prepare.formats.cityscapes import CLASSES, INSTANCES_AN_ID, TRAIN_CLASSES, VOID
+from prepare.formats.png import Png
+from prepare.formats.source import Member
+from prepare.recipes.cityscapes.find import Frame
+from prepare.recipes.cityscapes.settings import Settings, Size
+
+Pixels = NDArray[Any]
+
+_TO_TRAIN_ID = np.array([kind.train_id for kind in CLASSES] + [VOID] * (256 - len(CLASSES)), "u1")
+_IDS, _TRAIN_IDS = frozenset(range(len(CLASSES))), frozenset([*range(len(TRAIN_CLASSES)), VOID])
+
+
+class Layer(NamedTuple):
+    pixels: Pixels
+    file: bytes | None  # The PNG that it came from, if that is still what it holds.
+
+
+def open_png(file: Member, size: Size | None = None) -> Png:
+    opened = Png(file.read(png.MAX_BYTES), file.name)
+    if size and opened.size != size:
+        raise DataError(
+            f"{file.name}: its size is {opened}, and the split's frames are {png.size_text(size)}"
+        )
+    return opened
+
+
+def count_values(pixels: Pixels) -> Counter[int]:
+    """By runs, since a label map has a few thousand among its millions of pixels."""
+    flat = pixels.ravel()
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    counts = np.bincount(flat[starts], np.diff(starts, append=len(flat)))
+    return Counter({int(value): int(counts[value]) for value in np.flatnonzero(counts)})
+
+
+def channel_sums(image: Pixels) -> tuple[list[int], list[int]]:
+    """Of the values and of their squares. Rounding undoes the error of OpenCV's doubles."""
+    means, deviations = (values.ravel() for values in cv2.meanStdDev(image))
+    moments = np.array([means, deviations**2 + means**2]) * (image.size // 3)
+    sums, squares = np.rint(moments).astype(np.int64).tolist()
+    return sums, squares
+
+
+def _unknown(file: Png, pixels: Pixels, value: int, expected: str) -> DataError:
+    row, column = np.argwhere(pixels == value)[0]
+    return DataError(f"{file.name}, row {row}, column {column}: unknown id {value}; {expected}")
+
+
+def _holds_train_ids(file: Png, pixels: Pixels, values: set[int]) -> bool:
+    """The file's name tells. Failing that its values may, but 0 to 18 are valid in both."""
+    name = file.name.rpartition("/")[2].lower()
+    if "trainid" in name or ("labelid" not in name and VOID in values):
+        if unknown := values - _TRAIN_IDS:
+            raise _unknown(file, pixels, min(unknown), "train ids are 0 to 18, and 255")
+        return True
+    if unknown := values - _IDS:
+        hint = ". If it holds train ids, name it *_labelTrainIds.png" * (values <= _TRAIN_IDS)
+        raise _unknown(file, pixels, min(unknown), f"ids are 0 to 33{hint}")
+    if "labelid" not in name and values <= _TRAIN_IDS:
+        raise DataError(
+            f"{file.name}: its values could be ids or train ids. Name it *_labelIds.png or "
+            "*_labelTrainIds.png"
+        )
+    return False
+
+
+def _require_plain_palette(file: Png, indices: set[int]) -> None:
+    """A PNG optimiser turns grey values into a palette of greys, with indices of its own."""
+    colours = [set(file.palette[3 * index : 3 * index + 3]) for index in sorted(indices)]
+    greys = [min(colour) for colour in colours if len(colour) == 1]
+    are_labels = _IDS.issuperset(greys) or _TRAIN_IDS.issuperset(greys)
+    if len(set(greys)) == len(indices) > 1 and are_labels and greys != sorted(indices):
+        raise DataError(
+            f"{file.name}: both its palette's greys and its indices could be the labels. "
+            "Save it as 8-bit grey"
+        )
+
+
+def _label(file: Png, wanted: str) -> Layer:
+    pixels = file.numbers()
+    values = set(count_values(pixels))
+    if file.mode == "P":
+        _require_plain_palette(file, values)
+    is_mapped = _holds_train_ids(file, pixels, values)
+    pixels = pixels.astype(np.uint8, copy=False)
+    if is_mapped and wanted == "ids":
+        raise DataError(
+            f"{file.name}: it holds train ids, and --labels ids needs the labelIds file"
+        )
+    if not is_mapped and wanted == "train":
+        return Layer(cv2.LUT(pixels, _TO_TRAIN_ID), None)
+    return Layer(pixels, file.data if file.mode == "L" else None)
+
+
+def _instances(file: Png) -> Layer:
+    pixels = file.numbers()
+    if file.bits != 16:
+        raise DataError(f"{file.name}: expected an instance map of 16 bits, found {file.bits}")
+    for value in count_values(pixels):
+        if (value if value < INSTANCES_AN_ID else value // INSTANCES_AN_ID) not in _IDS:
+            raise _unknown(file, pixels, value, "expected an id of 0 to 33, or id x 1000 + index")
+    return Layer(pixels, file.data)
+
+
+def _nearest(pixels: Pixels, size: Size) -> Pixels:
+    """The pixel under each new pixel's centre, so that labels stay aligned with the image."""
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new)
+        for new, old in zip(size, pixels.shape, strict=True)
+    )
+    return np.asarray(pixels.take(rows, axis=0).take(columns, axis=1))
+
+
+def read_frame(frame: Frame, size: Size, settings: Settings) -> dict[str, Layer]:
+    image = open_png(frame.image, size)
+    unlabelled = VOID if settings.labels == "train" else 0
+    layers = {
+        "image": Layer(image.picture(), image.data if image.mode == "RGB" else None),
+        "label": _label(open_png(frame.label, size), settings.labels)
+        if frame.label
+        else Layer(np.full(size, unlabelled, np.uint8), None),
+    }
+    if frame.instance:
+        layers["instance"] = _instances(open_png(frame.instance, size))
+    elif settings.instances:
+        layers["instance"] = Layer(np.zeros(size, np.uint16), None)
+    if (new := settings.scaled(size)) != size:
+        small = cv2.resize(layers.pop("image").pixels, new[::-1], interpolation=cv2.INTER_AREA)
+        maps = {name: Layer(_nearest(layer.pixels, new), None) for name, layer in layers.items()}
+        return {"image": Layer(small, None), **maps}
+    return layers

@@ -1,0 +1,79 @@
+"""Frames as a list file gives them: an image's path and a label's on each line."""
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+from prepare.errors import DataError
+from prepare.formats.cityscapes import FRAMES, IDS, INSTANCES, TRAIN_IDS
+from prepare.formats.lists import read_list
+from prepare.formats.source import Member, Source
+from prepare.recipes.cityscapes.find import Frame, Tree
+from prepare.recipes.cityscapes.settings import Settings
+
+_GAP = re.compile(r"(?<=\.png)[\"']?[\s,;|]+[\"']?", re.IGNORECASE)  # A path may hold spaces.
+_FRAME_NAME = re.compile(r"[^_]+_\d{6}_\d{6}(?=_)")
+_LABEL_SUFFIX = re.compile(rf"({IDS}|{TRAIN_IDS})(?=\.png$)", re.IGNORECASE)
+
+
+def list_file(lists: Path, split: str) -> Member | None:
+    if not lists.is_dir():
+        raise DataError(f"{lists}: --lists needs the folder that holds train.txt and the like.")
+    folder = Source.at(lists)
+    names = [name for name in folder.names(folders=False) if name.lower() == f"{split}.txt"]
+    return folder.member(names[-1]) if names else None
+
+
+class _Paths:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        roots = [*tree.sources, *(branch.root for branch in tree.branches)]
+        self._roots = sorted(dict.fromkeys(roots), key=lambda root: root.zipped)
+
+    def file(self, entry: str) -> Member:
+        """DeepLab's lists put a slash before paths that start from the root."""
+        if os.path.isabs(entry) and os.path.isfile(entry):
+            return Member.at(Path(entry))
+        name = str(PurePosixPath(entry.replace("\\", "/").lstrip("/")))
+        if ".." in name.split("/"):
+            raise DataError(f"{entry} leads out of the dataset's folder; write its whole path")
+        found = (file for root in self._roots if (file := root.member(name)).stamp is not None)
+        return next(found, None) or self._tree.missing(name)
+
+
+def _frame(entries: list[str], paths: _Paths, settings: Settings, split: str) -> Frame:
+    needed = 1 if split == "test" else 2
+    if not (needed <= len(entries) <= 2 and all(e.lower().endswith(".png") for e in entries)):
+        found = " ".join(entries)[:200]
+        raise DataError(f"expected the PNG paths of an image and its label, found {found!r}")
+    image, *labels = map(paths.file, entries)
+    name = re.sub(rf"(_{FRAMES})?\.png$", "", image.path.name, flags=re.IGNORECASE)
+    if not labels:
+        return Frame(name, image, None, None)
+    label, instance = labels[0], None
+    if len({m[0] for f in (image, label) if (m := _FRAME_NAME.match(f.path.name))}) > 1:
+        raise DataError(f"{image.path.name} and {label.path.name} are of different frames")
+    if settings.labels == "ids":
+        raw = paths.file(_LABEL_SUFFIX.sub(IDS, entries[1]))
+        label = label if raw.stamp is None else raw
+    if settings.instances:
+        if not _LABEL_SUFFIX.search(entries[1]):
+            raise DataError(f"--instances needs a label named *_{IDS}.png or *_{TRAIN_IDS}.png")
+        instance = paths.file(_LABEL_SUFFIX.sub(INSTANCES, entries[1]))
+    return Frame(name, image, label, instance)
+
+
+def listed_frames(file: Member, tree: Tree, settings: Settings, split: str) -> list[Frame]:
+    paths, frames = _Paths(tree), list[Frame]()
+    for line, entry in read_list(file):
+        if not frames and not re.search(r"\.png|_\d{6}|\w[/\\]\w+[/\\]\w*[^\W\d]", entry, re.I):
+            continue  # A title or a header.
+        try:
+            frames.append(_frame(_GAP.split(entry), paths, settings, split))
+        except DataError as error:
+            raise DataError(f"{file.name}, line {line}: {error}.") from None
+    if not frames:
+        raise DataError(
+            f"{file.name} names no frames: expected an image's path and its label's on each line."
+        )
+    return frames
