@@ -8,23 +8,45 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from prepare.cache.reader import open_cache
     from prepare.errors import DataError
     from prepare.kernels.grid import grid_subsample
+    from prepare.kernels.neighbors import radius_neighbors
+    from prepare.loading.crops import CropBatches
+    from prepare.loading.loader import Loader
+    from prepare.loading.points.settings import PointBatches
+    from prepare.loading.preload import open_cache
+    from prepare.loading.windows import WindowBatches
     from prepare.recipes.cityscapes.convert import cityscapes
     from prepare.recipes.modelnet40.convert import modelnet40
     from prepare.recipes.pcap.convert import pcap
 
 __version__ = "0.1.0"
-__all__ = ["DataError", "cityscapes", "grid_subsample", "modelnet40", "open_cache", "pcap"]
+__all__ = [
+    "CropBatches",
+    "DataError",
+    "Loader",
+    "PointBatches",
+    "WindowBatches",
+    "cityscapes",
+    "grid_subsample",
+    "modelnet40",
+    "open_cache",
+    "pcap",
+    "radius_neighbors",
+]
 
 _HOMES = {
+    "CropBatches": "prepare.loading.crops",
     "DataError": "prepare.errors",
+    "Loader": "prepare.loading.loader",
+    "PointBatches": "prepare.loading.points.settings",
+    "WindowBatches": "prepare.loading.windows",
     "cityscapes": "prepare.recipes.cityscapes.convert",
     "grid_subsample": "prepare.kernels.grid",
     "modelnet40": "prepare.recipes.modelnet40.convert",
-    "open_cache": "prepare.cache.reader",
+    "open_cache": "prepare.loading.preload",
     "pcap": "prepare.recipes.pcap.convert",
+    "radius_neighbors": "prepare.kernels.neighbors",
 }
 
 

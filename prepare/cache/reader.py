@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate, pairwise, starmap
@@ -15,6 +14,8 @@ from prepare.cache.manifest import KPCONV, PCAPAE, Manifest
 from prepare.errors import DataError
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from prepare.cache.table import Table
 
 _HDF5_SIGNATURE, _PICKLE_SIGNATURE = b"\x89HDF\r\n\x1a\n", b"\x80"
@@ -72,23 +73,16 @@ def read_blocks(file: IO[bytes], manifest: Manifest) -> Iterator[Table]:
     return starmap(_read(file, manifest)[1].slice, pairwise([0, *stops]))
 
 
-def sample(manifest: Manifest, table: Table, index: int) -> dict[str, Any]:
-    """One sample's columns, with its image files decoded."""
-    columns = table.sample(index)
-    for name, kind in manifest["encoded"].items():
-        from prepare.formats.png import Png
-
-        file = Png(columns[name].tobytes(), f"sample {index}, column {name!r}")
-        columns[name] = file.picture() if kind == "picture" else file.numbers()
-    return columns
-
-
 class Cache:
-    """The samples of one cache file. Get one from `open_cache`."""
+    """The samples of one cache file. Get one from `open_cache`.
+
+    Members with an underscore are for the package's own loaders, and not public.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
         self._manifest, self._table = read(path)
+        self._encoded = self._manifest["encoded"]
 
     @property
     def manifest(self) -> Manifest:
@@ -102,32 +96,45 @@ class Cache:
         """One sample's columns, with images decoded. The arrays are copies, free to be changed."""
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"sample {index} is out of range: the cache has {len(self)}")
-        return sample(self._manifest, self._table, operator.index(index) % len(self))
+        values = {n: self._view(n, operator.index(index) % len(self)) for n in self._table.names}
+        return {
+            name: value.decode(errors="replace") if isinstance(value, bytes) else value.copy()
+            for name, value in values.items()
+        }
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))
+
+    def flat(self, column: str = "data") -> NDArray[Any]:
+        """A whole fixed column, read-only and not copied: (samples, values), or (samples,)."""
+        fixed = [name for name in self._table.names if not self._table.is_ragged(name)]
+        if column not in fixed:
+            raise ValueError(f"column must be one of {', '.join(fixed)}, got {column!r}")
+        array = self._table.arrays[column]
+        flat = array.reshape(len(array), -1) if array.ndim > 1 else array.view()
+        flat.flags.writeable = False
+        return flat
+
+    def _view(self, column: str, index: int) -> Any:
+        """One sample's value, read-only, and not copied unless it must be decoded."""
+        value = self._table.value(column, index)
+        if column in self._encoded:
+            from prepare.formats.png import Png
+
+            file = Png(value.tobytes(), f"{self._path}, sample {index}, column {column!r}")
+            value = file.picture() if self._encoded[column] == "picture" else file.numbers()
+            value.flags.writeable = False
+        return value
 
     def __repr__(self) -> str:
         return f"<dsprep cache {str(self._path)!r}, {len(self):,} samples>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._path, self._manifest["blocks"])
+        return reopen, (self._path, self._manifest["blocks"])
 
 
-def _reopen(path: Path, blocks: object) -> Cache:
+def reopen(path: Path, blocks: object) -> Cache:
     cache = Cache(path)
     if cache.manifest["blocks"] != blocks:
         raise DataError(f"{path}: the cache was rebuilt with other data after it was opened.")
     return cache
-
-
-def open_cache(path: str | os.PathLike[str]) -> Cache:
-    """Open an HDF5 cache, which is memory-mapped, or another tool's layout, which is read whole.
-
-    The result has `len()`, `cache[i]` (a dict of columns) and `.manifest`. It holds no file lock,
-    can be pickled, and works after fork or spawn. No code from the file is ever run.
-
-    Raises:
-        DataError: The file is missing, damaged, not a cache, or from a newer dsprep.
-    """
-    return Cache(Path(path))

@@ -82,14 +82,12 @@ class Table:
                 arrays[name] = self.arrays[name].compress(chosen, axis=0)
         return Table(arrays)
 
-    def sample(self, index: int) -> dict[str, Any]:
-        """One sample's columns, copied, with text as `str`."""
-        one = self.slice(index, index + 1)
-        values = {n: one.arrays[n] if one.is_ragged(n) else one.arrays[n][0] for n in one.names}
-        return {
-            name: value.decode(errors="replace") if isinstance(value, bytes) else value.copy()
-            for name, value in values.items()
-        }
+    def value(self, name: str, index: int) -> Any:
+        """One sample's part of a column, as a view."""
+        if self.is_ragged(name):
+            start, stop = self.arrays[name + OFFSETS][index : index + 2]
+            return self.arrays[name][start:stop]
+        return self.arrays[name][index]
 
     def columns(self) -> dict[str, Column]:
         return {

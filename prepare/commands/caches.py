@@ -114,16 +114,23 @@ def verify(caches: tuple[Path, ...]) -> None:
 @click.command()
 @click.argument("cache", type=_FILE)
 @click.option("-o", "--out", type=_FILE, required=True, metavar="FILE.png", help="The picture.")
-def preview(cache: Path, out: Path) -> None:
+@click.option("--augment", is_flag=True, help="Draw training batches, with their defaults.")
+def preview(cache: Path, out: Path, augment: bool) -> None:
     """Draw a labelled contact sheet of a cache's samples."""
     if out.suffix.lower() != ".png":
         raise click.BadParameter(f"expected a name ending in .png, got {out}", param_hint="--out")
-    from prepare.cache.reader import read
+    from prepare.cache.reader import Cache
     from prepare.recipes.sheet import draw
 
-    manifest, table = read(cache)
-    sheet = recipe_module(manifest["recipe"], "preview").sheet(manifest, table)
-    picture = draw(_headline(manifest), sheet)
+    opened = Cache(cache)
+    drawing = recipe_module(opened.manifest["recipe"], "preview")
+    if augment:
+        from prepare.loading.trial import endless, usual_loader
+
+        sheet = drawing.training_sheet(opened, endless(usual_loader(opened, {}, workers=0)))
+    else:
+        sheet = drawing.sheet(opened)
+    picture = draw(_headline(opened.manifest) + ", as training sees it" * augment, sheet)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_bytes(picture)
     click.echo(f"written: {click.format_filename(out)} ({count_text(len(sheet.tiles), 'sample')})")

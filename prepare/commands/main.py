@@ -11,6 +11,7 @@ from prepare.commands.cityscapes import cityscapes
 from prepare.commands.modelnet40 import modelnet40
 from prepare.commands.pcap import pcap
 from prepare.commands.sample import sample
+from prepare.commands.training import calibrate, speed
 from prepare.errors import DataError, RunError, SettingsError
 
 _BAD_USAGE = 2
@@ -30,8 +31,8 @@ class _Dsprep(click.Group):
             ctx.exit(_BAD_USAGE)
         except (DataError, RunError) as error:
             raise click.ClickException(str(error)) from None
-        except MemoryError:
-            raise click.ClickException("Out of memory.") from None
+        except MemoryError as error:
+            raise click.ClickException(f"Out of memory. {error}") from None
         except BrokenPipeError:  # click ends quietly on this, as `dsprep ... | head` expects.
             raise
         except OSError as error:
@@ -41,7 +42,7 @@ class _Dsprep(click.Group):
 
 @click.group(
     cls=_Dsprep,
-    commands=[modelnet40, pcap, cityscapes, inspect, verify, preview, sample],
+    commands=[modelnet40, pcap, cityscapes, inspect, verify, preview, sample, calibrate, speed],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dsprep")

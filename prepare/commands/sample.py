@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from prepare.commands.console import Console
-from prepare.commands.conversion import quiet_option
+from prepare.commands.conversion import one_of, quiet_option
 from prepare.errors import RunError
 from prepare.recipes import RECIPES, recipe_module
 
@@ -13,7 +13,7 @@ _MARKER = "SYNTHETIC.txt"  # Tells people, and the next `dsprep sample`, that no
 
 
 @click.command()
-@click.argument("recipe", type=click.Choice(RECIPES))
+@click.argument("recipe", type=one_of(tuple(RECIPES)))
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option(
     "--count", type=click.IntRange(min=2), metavar="N", help="Samples or packets.  [default: a few]"

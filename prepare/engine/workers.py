@@ -27,7 +27,7 @@ _WORKER_ENVIRONMENT = {
 }
 
 
-def _start_worker(lifeline: Connection) -> None:
+def _start_worker(lifeline: Connection, setup: Callable[[], None] | None) -> None:
     """Leave Ctrl-C to the parent, and exit when the parent does, however it ends."""
 
     def watch() -> None:
@@ -37,6 +37,8 @@ def _start_worker(lifeline: Connection) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
+    if setup:
+        setup()
 
 
 @contextmanager
@@ -56,10 +58,13 @@ def _interrupts_held() -> Iterator[None]:
 
 
 @contextmanager
-def _pool(workers: int, warm_up: Callable[[], None]) -> Iterator[Executor]:
+def open_pool(
+    workers: int, warm_up: Callable[[], object], setup: Callable[[], None] | None = None
+) -> Iterator[Executor]:
+    """One worker runs `warm_up` first. Each runs `setup`, which is pickled as it is spawned."""
     lifeline, held_end = multiprocessing.Pipe(duplex=False)
     pool = loky.ProcessPoolExecutor(
-        workers, initializer=_start_worker, initargs=(lifeline,), env=_WORKER_ENVIRONMENT
+        workers, initializer=_start_worker, initargs=(lifeline, setup), env=_WORKER_ENVIRONMENT
     )
     with lifeline, held_end:
         try:
@@ -88,6 +93,10 @@ def _explaining_the_pause() -> Iterator[None]:
         timer.cancel()
 
 
+def useful_workers(asked: int | None, tasks: int) -> int:
+    return min(asked or int(loky.cpu_count()), tasks // _TASKS_PER_WORKER)
+
+
 def run_tasks(
     tasks: Sequence[Task], workers: int | None, advance: Callable[[int], None]
 ) -> Generator[Iterable[SavedBlock], None, None]:
@@ -95,9 +104,9 @@ def run_tasks(
 
     Closing the generator stops all work.
     """
-    workers = min(workers or loky.cpu_count(), len(tasks) // _TASKS_PER_WORKER)
+    workers = useful_workers(workers, len(tasks))
     if workers > 1:
-        with _pool(workers, tasks[0].recipe.warm_up) as pool:
+        with open_pool(workers, tasks[0].recipe.warm_up) as pool:
             for future in [pool.submit(run_task, task) for task in tasks]:
                 yield future.result()
     elif tasks:

@@ -49,6 +49,7 @@ _STAND_INS: dict[str, Callable[..., object]] = {
     "numpy._reconstruct": lambda _kind, shape, dtype: _Array(shape, dtype),
     "numpy.dtype": _Dtype,
     "numpy.ndarray": _Array,
+    "numpy.scalar": lambda dtype, data: _Array((), dtype, data).array.item(),
 }
 
 

@@ -21,6 +21,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from prepare.kernels.jit import kernel, step
+from prepare.kernels.lanes import bit_count, lowest_bit, place, spread
 
 _NUMBER_BYTES = 9  # At least: the word and what follows it.
 _WINDOW_BYTES = 64  # Read from each row's start. The longest row has 60.
@@ -29,8 +30,7 @@ _MINUS, _NEWLINE = b"-\n"
 
 
 def _load(context: Any, builder: Any, signature: Any, args: Any, kind: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.load(builder.bitcast(builder.gep(data, [args[1]]), kind.as_pointer()), align=1)
+    return builder.load(place(context, builder, signature.args[0], args[0], args[1], kind), align=1)
 
 
 def _word_at(typing_context: Any, text: Any, at: Any) -> Any:
@@ -46,30 +46,14 @@ def _matches(typing_context: Any, text: Any, at: Any, byte: Any) -> Any:
     """A bit for each of the 64 bytes from `text[at]`, set where it equals `byte`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        window, index = ir.VectorType(ir.IntType(8), _WINDOW_BYTES), ir.IntType(32)
-        first = builder.insert_element(window(None), args[2], index(0))
-        wanted = builder.shuffle_vector(first, first, ir.VectorType(index, _WINDOW_BYTES)(None))
-        found = _load(context, builder, signature, args, window)
+        wanted = spread(builder, args[2], _WINDOW_BYTES)
+        found = _load(context, builder, signature, args, wanted.type)
         return builder.bitcast(builder.icmp_unsigned("==", found, wanted), ir.IntType(64))
 
     return u64(text, at, u8), build
 
 
-def _lowest_bit(typing_context: Any, bits: Any) -> Any:
-    """The position of the lowest set bit, or 64."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], ir.IntType(1)(0))
-
-    return u64(u64), build
-
-
-def _count_bits(typing_context: Any, bits: Any) -> Any:
-    return u64(u64), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
 word_at, matches = intrinsic(_word_at), intrinsic(_matches)
-lowest_bit, count_bits = intrinsic(_lowest_bit), intrinsic(_count_bits)
 
 
 @step
@@ -81,7 +65,7 @@ def _row_shape(text: Any, row: int, separator: int, columns: int) -> tuple[int, 
     starts = ((ends << u64(1)) | u64(1)) & within
     signs = matches(text, row, u8(_MINUS)) & starts
     # Adding a sign's bit moves that start on by one. Each must then lie 8 bytes before an end.
-    regular = (starts + signs == ends >> u64(8)) & (count_bits(ends) == u64(columns))
+    regular = (starts + signs == ends >> u64(8)) & (bit_count(ends) == columns)
     if not regular or not newlines:
         return u64(0), ends, signs
     return lowest_bit(newlines) + u64(1), ends, signs << u64(_NUMBER_BYTES)

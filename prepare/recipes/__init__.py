@@ -5,10 +5,15 @@ from types import ModuleType
 
 from prepare.errors import DataError
 
-RECIPES = ("modelnet40", "pcap", "cityscapes")  # A manifest's recipe is its folder's name.
+# A manifest's recipe is its folder's name. Each has a usual kind of batch.
+RECIPES = {"modelnet40": "PointBatches", "pcap": "WindowBatches", "cityscapes": "CropBatches"}
+
+
+def require_recipe(recipe: str) -> str:
+    if recipe not in RECIPES:
+        raise DataError(f"This dsprep has no recipe {recipe!r}. Upgrade dsprep.")
+    return recipe
 
 
 def recipe_module(recipe: str, module: str) -> ModuleType:
-    if recipe not in RECIPES:
-        raise DataError(f"This dsprep has no recipe {recipe!r}. Upgrade dsprep.")
-    return import_module(f"{__name__}.{recipe}.{module}")
+    return import_module(f"{__name__}.{require_recipe(recipe)}.{module}")

@@ -1,37 +1,59 @@
 """Draws frames with their labels' colours laid over them."""
 
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
 import cv2
 import numpy as np
 
-from prepare.cache.manifest import Manifest
-from prepare.cache.reader import sample
-from prepare.cache.table import Table
-from prepare.recipes.sheet import PAPER, Sheet
+from prepare.cache.reader import Cache
+from prepare.recipes.sheet import PAPER, Picture, Sheet
 
 _FRAMES = 12
-_TILE_PIXELS = 480  # Its longer side.
+_TILE_PIXELS, _CROP_PIXELS = 480, 355  # Their longer sides.
 _MARGIN_PIXELS = 10
 _OPACITY = 0.5
 
 
-def sheet(manifest: Manifest, table: Table) -> Sheet:
-    colours, names = manifest["details"]["palette"], manifest["class_names"]
+def _sheet(cache: Cache, frames: Sequence[tuple[Picture, Any, str]], side: int) -> Sheet:
+    colours, names = cache.manifest["details"]["palette"], cache.manifest["class_names"]
     palette = np.zeros((256, 3), np.uint8)  # Void is black.
     palette[: len(colours)] = colours
     tiles, seen = [], set[int]()
-    for index in np.linspace(0, len(table) - 1, min(_FRAMES, len(table))).astype(int).tolist():
-        frame = sample(manifest, table, index)
-        height, width = frame["label"].shape
-        blend = cv2.addWeighted(frame["image"], 1 - _OPACITY, palette[frame["label"]], _OPACITY, 0)
-        size = [max(1, side * _TILE_PIXELS // max(height, width)) for side in (width, height)]
+    for image, label, name in frames:
+        height, width = label.shape
+        blend = cv2.addWeighted(image, 1 - _OPACITY, palette[label], _OPACITY, 0)
+        size = [max(1, length * side // max(height, width)) for length in (width, height)]
         small = cv2.resize(blend, size, interpolation=cv2.INTER_AREA)
-        margins = (0, 0), (_MARGIN_PIXELS, _TILE_PIXELS + _MARGIN_PIXELS - size[0]), (0, 0)
-        labels = np.unique(frame["label"]).tolist()
+        margins = (0, 0), (_MARGIN_PIXELS, side + _MARGIN_PIXELS - size[0]), (0, 0)
+        labels = np.unique(label).tolist()
         seen.update(labels)
         detail = f"{width} x {height}, {len(labels)} different labels"
-        tiles.append((np.pad(small, margins, constant_values=PAPER), frame["name"], detail))
+        tiles.append((np.pad(small, margins, constant_values=PAPER), name, detail))
     legend = [
         (palette[label].tolist(), f"{label} {names[label] if label < len(names) else 'void'}")
         for label in sorted(seen)
     ]
     return Sheet(tiles, legend)
+
+
+def sheet(cache: Cache) -> Sheet:
+    rows = np.linspace(0, len(cache) - 1, min(_FRAMES, len(cache))).astype(int)
+    frames = [(f["image"], f["label"], f["name"]) for f in map(cache.__getitem__, rows)]
+    return _sheet(cache, frames, _TILE_PIXELS)
+
+
+def training_sheet(cache: Cache, batches: Iterator[Any]) -> Sheet:
+    from prepare.loading.crops import DEEPLAB_MEAN
+
+    crops = (crop for b in batches for crop in zip(b.images, b.labels, b.indices, strict=True))
+    frames = [
+        (
+            np.rint(np.dstack(planes[::-1]) + DEEPLAB_MEAN).astype(np.uint8),
+            label,
+            cache[row]["name"],
+        )
+        for planes, label, row in islice(crops, _FRAMES)
+    ]
+    return _sheet(cache, frames, _CROP_PIXELS)

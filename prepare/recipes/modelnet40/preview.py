@@ -1,14 +1,15 @@
 """Draws clouds from above and to one side, with Y up."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.manifest import Manifest
-from prepare.cache.table import Table
-from prepare.recipes.sheet import PAPER, Picture, Sheet, spread_over_classes
+from prepare.cache.reader import Cache
+from prepare.recipes.sheet import PAPER, TILES, Picture, Sheet, spread_over_classes
 
 _TILE_PIXELS = 240
 _OVERSAMPLING = 3  # Drawn larger and scaled down, for smooth dots.
@@ -42,13 +43,23 @@ def _draw(points: NDArray[Any], normals: NDArray[Any] | None) -> Picture:
     return np.asarray(cv2.resize(canvas, (_TILE_PIXELS,) * 2, interpolation=cv2.INTER_AREA))
 
 
-def sheet(manifest: Manifest, table: Table) -> Sheet:
-    class_names = dict(enumerate(manifest["class_names"]))
-    drawn = []
-    for index in spread_over_classes(table.arrays["label"]):
-        cloud = table.sample(index)
-        label = int(cloud["label"])
-        caption = f"{class_names.get(label, 'class')} ({label})"
-        detail = f"{cloud.get('name', f'sample {index}')}, {len(cloud['points']):,} points"
-        drawn.append((_draw(cloud["points"], cloud.get("normals")), caption, detail))
-    return Sheet(drawn)
+def _tile(cache: Cache, row: int, points: NDArray[Any] | None = None) -> tuple[Picture, str, str]:
+    cloud = cache[row]
+    label, shown = int(cloud["label"]), cloud["points"] if points is None else points
+    caption = f"{dict(enumerate(cache.manifest['class_names'])).get(label, 'class')} ({label})"
+    detail = f"{cloud.get('name', f'sample {row}')}, {len(shown):,} points"
+    return _draw(shown, cloud.get("normals") if points is None else None), caption, detail
+
+
+def sheet(cache: Cache) -> Sheet:
+    return Sheet([_tile(cache, row) for row in spread_over_classes(cache.flat("label"))])
+
+
+def training_sheet(cache: Cache, batches: Iterator[Any]) -> Sheet:
+    """Training has Z up, so the axes are swapped back to draw it."""
+    tiles = (
+        _tile(cache, row, points[:, [0, 2, 1]])
+        for batch in batches
+        for row, points in zip(batch.indices.tolist(), batch.unstack_points(0), strict=True)
+    )
+    return Sheet(list(islice(tiles, TILES)))

@@ -1,13 +1,16 @@
 """Draws fragments as grey squares, a byte a cell."""
 
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
 import cv2
 import numpy as np
 
-from prepare.cache.manifest import Manifest
-from prepare.cache.table import Table
+from prepare.cache.reader import Cache
 from prepare.engine.report import count_text
 from prepare.recipes.pcap.settings import ANOMALY, NORMAL
-from prepare.recipes.sheet import PAPER, Picture, Sheet, spread_over_classes
+from prepare.recipes.sheet import PAPER, TILES, Picture, Sheet, spread_over_classes
 
 _SQUARE_PIXELS = 224  # A multiple of the usual sides: 16, 28 and 32.
 _MARGIN_PIXELS = 10
@@ -21,13 +24,25 @@ def _draw(fragment: Picture) -> Picture:
     return np.dstack([framed] * 3)
 
 
-def sheet(manifest: Manifest, table: Table) -> Sheet:
-    names = {NORMAL: "normal", ANOMALY: "anomaly", **dict(enumerate(manifest["class_names"]))}
-    drawn = []
-    for index in spread_over_classes(table.arrays["label"]):
-        fragment = table.sample(index)
-        label, packets = int(fragment["label"]), fragment["packets"]
-        caption = f"{names.get(label, 'label')} ({label})"
-        detail = f"#{index:,}: {count_text(len(packets), 'packet')} from {packets[0, 0]:,}"
-        drawn.append((_draw(fragment["data"]), caption, detail))
-    return Sheet(drawn)
+def _tile(cache: Cache, row: int, data: Picture | None = None) -> tuple[Picture, str, str]:
+    names = {NORMAL: "normal", ANOMALY: "anomaly", **dict(enumerate(cache.manifest["class_names"]))}
+    fragment = cache[row]
+    label, packets = int(fragment["label"]), fragment["packets"]
+    detail = f"#{row:,}: {count_text(len(packets), 'packet')} from {packets[0, 0]:,}"
+    picture = _draw(fragment["data"] if data is None else data)
+    return picture, f"{names.get(label, 'label')} ({label})", detail
+
+
+def sheet(cache: Cache) -> Sheet:
+    return Sheet([_tile(cache, row) for row in spread_over_classes(cache.flat("label"))])
+
+
+def training_sheet(cache: Cache, batches: Iterator[Any]) -> Sheet:
+    """The inputs of the first windows."""
+    tiles = (
+        _tile(cache, row, np.rint(frame[0] * 255).astype(np.uint8))
+        for batch in batches
+        for first, window in zip(batch.indices.tolist(), batch.inputs, strict=True)
+        for row, frame in enumerate(window, first)
+    )
+    return Sheet(list(islice(tiles, TILES)))

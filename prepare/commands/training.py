@@ -1,0 +1,144 @@
+"""`dsprep calibrate` and `dsprep speed`, which belong to the loader."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from prepare.commands.console import Console
+from prepare.commands.conversion import json_option, one_of
+from prepare.errors import SettingsError
+
+_HISTOGRAM_ROWS = 30
+
+_cache_argument = click.argument("cache", type=click.Path(path_type=Path))
+_batch_size_option = click.option("--batch-size", type=int, metavar="N", help="Samples in a batch.")
+_balanced_option = click.option(
+    "--balanced", is_flag=True, default=None, help="Draw equally many clouds of each class."
+)
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    """The rest keep the defaults of their kind of batch."""
+    return {name: value for name, value in settings.items() if value not in (None, ())}
+
+
+def _histogram_lines(histograms: Sequence[Any], limits: Sequence[int]) -> Iterator[str]:
+    longest = max(map(len, histograms))
+    step = -(-longest // _HISTOGRAM_ROWS)
+    yield "neighbours" + "".join(f"{f'layer {n}':>10} " for n in range(len(limits)))
+    for first in range(1, longest, step):
+        row = range(first, first + step)
+        cells = [
+            f"{counts[first : row.stop].sum() / counts.sum():>10.1%}{'*' if limit in row else ' '}"
+            for counts, limit in zip(histograms, limits, strict=True)
+        ]
+        yield f"{first if step == 1 else f'{first}-{row[-1]}':>10}" + "".join(cells)
+
+
+@click.command()
+@_cache_argument
+@_batch_size_option
+@click.option("--dl", type=float, help="The first layer's cell.  [default: the cache's]")
+@click.option("--layers", type=int, metavar="N", help="Layers in the pyramid.")
+@click.option("--radius", type=float, help="Of a neighbourhood, in cells.")
+@click.option("--deformable-radius", type=float, help="The same, where it is deformable.")
+@click.option(
+    "--deformable",
+    type=int,
+    multiple=True,
+    metavar="LAYER",
+    help="A layer, from 0, whose convolutions are deformable. Repeatable.",
+)
+@click.option(
+    "--deformable-pool",
+    "deformable_pools",
+    type=int,
+    multiple=True,
+    metavar="LAYER",
+    help="A layer whose pooling is. Repeatable.",
+)
+@click.option("--rotation", type=one_of(("none", "vertical", "all")), help="Of the augmentation.")
+@_balanced_option
+@json_option
+def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
+    """Compute KPConv's point and neighbour limits, and save them beside the cache.
+
+    The defaults are KPConv's, as in prepare.PointBatches.
+    """
+    from prepare import PointBatches, open_cache
+    from prepare.engine.workspace import open_workspace
+    from prepare.formats import kpconv_limits
+    from prepare.loading.points.calibration import WHOLE_SHARE, Calibration
+
+    found = Calibration(PointBatches(**_given(settings)), open_cache(cache))
+    with Console(quiet=False), open_workspace(cache.parent, "limits") as workspace:
+        merged = {
+            cache.with_name(name): kpconv_limits.read(cache.with_name(name)) | entries
+            for name, entries in found.kpconv_entries().items()
+        }
+        for path, limits in merged.items():
+            kpconv_limits.write(draft := workspace.folder / path.name, limits)
+            os.replace(draft, path)
+    if as_json:
+        result = {
+            "point_limit": found.point_limit,
+            "neighbor_limits": found.neighbor_limits,
+            "histograms": [counts.tolist() for counts in found.histograms],
+            "outputs": [str(path) for path in merged],
+        }
+        click.echo(json.dumps(result))
+        return
+    click.echo("\n".join(_histogram_lines(found.histograms, found.neighbor_limits)))
+    click.echo(f"\nPoint limit: {found.point_limit}")
+    limits_text = ", ".join(map(str, found.neighbor_limits))
+    click.echo(f"Neighbour limits (*), leaving {WHOLE_SHARE:.0%} whole: {limits_text}")
+    for path in merged:
+        click.echo(f"written: {click.format_filename(path)}")
+
+
+@click.command(context_settings={"show_default": True})
+@_cache_argument
+@click.option("-j", "--workers", type=int, metavar="N", help="Threads; 0 builds inline.")
+@click.option("--seconds", type=float, default=5.0, help="How long to measure.")
+@click.option("--preload", is_flag=True, help="Bring the cache into memory first.")
+@click.option("--eval", "evaluation", is_flag=True, help="Evaluation's batches, not training's.")
+@_batch_size_option
+@_balanced_option
+@click.option("--rescale", type=float, nargs=2, metavar="LOW HIGH", help="Rescale the crops.")
+@json_option
+def speed(
+    cache: Path,
+    workers: int | None,
+    seconds: float,
+    preload: bool,
+    evaluation: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Measure how fast a cache feeds training, and which classes it draws."""
+    from prepare import open_cache
+    from prepare.loading.trial import measure, usual_loader
+
+    if not 0 < seconds <= 3600:
+        raise SettingsError(f"seconds must be above 0 and at most 3600, got {seconds!r}.")
+    with Console(quiet=False):
+        opened = open_cache(cache, preload)
+    options = _given({"workers": workers})
+    loader = usual_loader(opened, _given(settings) | {"train": not evaluation}, **options)
+    result = measure(loader, opened, seconds)
+    if as_json:
+        click.echo(json.dumps(result))
+        return
+    click.echo(
+        f"{result['batches_per_second']:,.1f} batches and {result['samples_per_second']:,.1f} "
+        f"samples a second, over {result['batches']:,} batches\n\nClasses drawn"
+    )
+    width = max(map(len, result["classes"]))
+    for name, share in result["classes"].items():
+        click.echo(f"  {name:<{width}}  {share:>6.1%}")

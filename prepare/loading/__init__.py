@@ -1,0 +1,1 @@
+"""Feeds training from a cache: the loader, the kinds of batch, and preloading."""

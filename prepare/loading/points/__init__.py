@@ -1,0 +1,1 @@
+"""KPConv's input pipeline: sampling, augmentation, the pyramid, and calibration."""

@@ -1,0 +1,53 @@
+"""A batch with the fields that KPConv's network and trainer read."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prepare.loading.batch import Batch, as_numpy
+
+
+@dataclass(eq=False)
+class PointBatch(Batch):
+    """The lists have an entry a layer, in which the clouds lie end to end."""
+
+    points: list[Any]  # float32 (n, 3)
+    neighbors: list[Any]  # int64 (n, limit): nearest first, and padded with n.
+    pools: list[Any]  # The same for the next layer's points, among this one's. The last is (0, 1).
+    lengths: list[Any]  # int32 (b)
+    features: Any  # float32 (n, 1 or 4), of the first layer.
+    labels: Any  # int64 (b)
+    scales: Any  # float32 (b, 3)
+    rots: Any  # float32 (b, 3, 3)
+    model_inds: Any  # `indices` as int32.
+
+    def unstack_points(self, layer: int | None = None) -> list[Any]:
+        """NumPy arrays by cloud; without a `layer`, such a list for each."""
+        if layer is None:
+            return [self.unstack_points(each) for each in range(len(self.points))]
+        return self._by_cloud(as_numpy(self.points[layer]).copy(), layer)
+
+    def unstack_neighbors(self, layer: int | None = None) -> list[Any]:
+        """Likewise, with indices within each cloud, and -1 as padding."""
+        if layer is None:
+            return [self.unstack_neighbors(each) for each in range(len(self.points))]
+        return self._local(self.neighbors[layer], layer, layer)
+
+    def unstack_pools(self, layer: int | None = None) -> list[Any]:
+        """Likewise. The last layer has none."""
+        layers = range(len(self.points) - 1)
+        if layer is None:
+            return [self.unstack_pools(each) for each in layers]
+        return self._local(self.pools[layers[layer]], layers[layer] + 1, layers[layer])
+
+    def _by_cloud(self, stack: Any, layer: int) -> list[Any]:
+        return np.split(stack, as_numpy(self.lengths[layer]).cumsum()[:-1])
+
+    def _local(self, indices: Any, query_layer: int, support_layer: int) -> list[Any]:
+        lengths = as_numpy(self.lengths[support_layer])
+        clouds, firsts = self._by_cloud(as_numpy(indices), query_layer), lengths.cumsum() - lengths
+        return [
+            np.where(rows < lengths.sum(), rows - first, -1)
+            for rows, first in zip(clouds, firsts, strict=True)
+        ]

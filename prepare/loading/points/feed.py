@@ -1,0 +1,81 @@
+"""Point batches from one cache."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.cache.reader import Cache
+from prepare.kernels.neighbors import search
+from prepare.loading.kind import Feed, Plan, Rows
+from prepare.loading.points.batch import PointBatch
+from prepare.loading.points.calibration import Calibration
+from prepare.loading.points.pyramid import Layer, Pyramids
+from prepare.loading.points.sampler import Sampler, pack
+from prepare.loading.points.settings import PointBatches
+
+
+@dataclass(frozen=True)
+class PointDataset:
+    """What KPConv's trainer reads from its dataset, and the limits in use."""
+
+    num_models: int
+    num_classes: int
+    label_values: NDArray[np.int64]
+    input_labels: NDArray[np.int64]
+    point_limit: int
+    neighbor_limits: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return self.num_models
+
+
+class PointFeed(Feed[PointBatch]):
+    dataset: PointDataset
+
+    def __init__(self, settings: PointBatches, cache: Cache) -> None:
+        self._settings, self._pyramids = settings, Pyramids(settings, cache)
+        labels, calibration = self._pyramids.labels, Calibration(settings, cache)
+        given = settings.neighbor_limits
+        limits = calibration.neighbor_limits if given is None else given
+        classes = max(len(cache.manifest["class_names"]), int(labels.max()) + 1)
+        points = settings.point_limit or calibration.point_limit
+        self.dataset = PointDataset(
+            len(labels), classes, np.arange(classes), labels.copy(), points, tuple(map(int, limits))
+        )
+        self._sampler = Sampler(settings, labels)
+
+    def plan(self, seed: int, epoch: int) -> Plan:
+        sizes = self._pyramids.sizes
+        rows = self._sampler.draw(seed, epoch) if self._settings.train else np.arange(len(sizes))
+        return Plan(rows, pack(sizes[rows], self.dataset.point_limit))
+
+    def build(self, rows: Rows, random: np.random.Generator) -> PointBatch:
+        settings, pyramids = self._settings, self._pyramids
+        augment = settings.train if settings.augment is None else settings.augment
+        layers, features, scales, rots = pyramids.build(rows, random, augment)
+
+        def find(queries: Layer, layer: int, radius: float) -> NDArray[np.int64]:
+            (points, lengths), limit = layers[layer], self.dataset.neighbor_limits[layer]
+            return search(queries.points, points, queries.lengths, lengths, radius, limit)[0]
+
+        neighbors = [
+            find(own, layer, pyramids.radius(layer, settings.deformable))
+            for layer, own in enumerate(layers)
+        ]
+        pools = [
+            find(coarser, layer, pyramids.radius(layer, settings.deformable_pools))
+            for layer, coarser in enumerate(layers[1:])
+        ]
+        return PointBatch(
+            indices=rows,
+            points=[layer.points for layer in layers],
+            neighbors=neighbors,
+            pools=[*pools, np.zeros((0, 1), np.int64)],
+            lengths=[layer.lengths for layer in layers],
+            features=features,
+            labels=pyramids.labels[rows],
+            scales=scales,
+            rots=rots,
+            model_inds=rows.astype(np.int32),
+        )

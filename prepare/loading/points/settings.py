@@ -1,0 +1,114 @@
+"""The settings of point batches, with KPConv's defaults."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from prepare.cache.reader import Cache
+from prepare.engine.options import require_choice
+from prepare.errors import SettingsError
+from prepare.loading.kind import Feed, Kind, require_count
+from prepare.loading.points.batch import PointBatch
+
+_MAX_LAYERS = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointBatches(Kind[PointBatch]):
+    """Stacked clouds of a modelnet40 cache, with the pyramid that KPConv's network reads.
+
+    Args:
+        batch_size: The mean number of clouds in a batch.
+        point_limit: The most points in a batch of several clouds. By default it is calibrated.
+        neighbor_limits: The most neighbours, for each layer. By default they are calibrated.
+        dl: The first layer's cell. By default the cache's.
+        layers: Each has twice the cell of the one before.
+        radius: Of a neighbourhood, in cells.
+        deformable_radius: The same, where it is deformable.
+        deformable: The layers, from 0, whose convolutions are deformable.
+        deformable_pools: The layers whose pooling into the next is.
+        features: 1 for a column of ones, or 4 for ones and normals.
+        orient: Swap Y and Z, so that Z is up.
+        augment: By default, only for training.
+        rotation: "none", "vertical" (about Z) or "all".
+        scale: The range of the random scale.
+        anisotropic: Draw a scale for each axis.
+        symmetries: For each axis, whether to mirror half of the clouds.
+        noise: The deviation of the noise on each coordinate.
+        epoch_size: Clouds in a training epoch, at most all. By default 300 batches' worth.
+        potentials: Draw every cloud before any repeats.
+        balanced: Draw equally many of each class.
+    """
+
+    batch_size: int = 10
+    point_limit: int | None = None
+    neighbor_limits: Sequence[int] | None = None
+    dl: float | None = None
+    layers: int = 5
+    radius: float = 2.5
+    deformable_radius: float = 6.0
+    deformable: Sequence[int] = ()
+    deformable_pools: Sequence[int] = ()
+    features: int = 1
+    orient: bool = True
+    augment: bool | None = None
+    rotation: str = "none"
+    scale: tuple[float, float] = (0.8, 1.2)
+    anisotropic: bool = True
+    symmetries: Sequence[bool] = (True, True, True)
+    noise: float = 0.001
+    epoch_size: int | None = None
+    potentials: bool = True
+    balanced: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "layers"):
+            require_count(name, getattr(self, name))
+        for name in ("point_limit", "epoch_size"):
+            require_count(name, 1 if getattr(self, name) is None else getattr(self, name))
+        for name in ("dl", "radius", "deformable_radius"):
+            if (value := getattr(self, name)) is not None and not 1e-9 < value < 1e6:
+                raise SettingsError(f"{name} must be between 1e-9 and 1e6, got {value!r}.")
+        require_choice("features", self.features, (1, 4))
+        self._check_layers()
+        self._check_augmentation()
+        if not self.train and (self.balanced or self.epoch_size):
+            raise SettingsError(
+                "Evaluation gives every cloud once, so balanced and epoch_size need train=True."
+            )
+
+    def _check_layers(self) -> None:
+        if self.layers > _MAX_LAYERS:
+            raise SettingsError(f"layers must be at most {_MAX_LAYERS}, got {self.layers}.")
+        for name, count in (("deformable", self.layers), ("deformable_pools", self.layers - 1)):
+            given = getattr(self, name)
+            if np.ndim(given) != 1 or any(
+                isinstance(n, bool) or n not in range(count) for n in given
+            ):
+                raise SettingsError(
+                    f"{name} must list layers from 0 to {count - 1}, got {given!r}."
+                )
+        if self.neighbor_limits is not None:
+            if np.shape(self.neighbor_limits) != (self.layers,):
+                raise SettingsError(
+                    f"neighbor_limits must have one limit for each of the {self.layers} layers, "
+                    f"got {self.neighbor_limits!r}."
+                )
+            for limit in self.neighbor_limits:
+                require_count("a neighbour limit", limit)
+
+    def _check_augmentation(self) -> None:
+        require_choice("rotation", self.rotation, ("none", "vertical", "all"))
+        if np.shape(self.scale) != (2,) or not 0 < self.scale[0] <= self.scale[1] < math.inf:
+            raise SettingsError(f"scale must be a range such as (0.8, 1.2), got {self.scale!r}.")
+        if np.shape(self.symmetries) != (3,):
+            raise SettingsError(f"symmetries must be three flags, got {self.symmetries!r}.")
+        if not 0 <= self.noise < math.inf:
+            raise SettingsError(f"noise must be 0 or more, got {self.noise!r}.")
+
+    def _feed(self, cache: Cache) -> Feed[PointBatch]:
+        from prepare.loading.points.feed import PointFeed
+
+        return PointFeed(self, cache)

@@ -1,0 +1,138 @@
+"""Opens a cache, and on request brings it into memory with its images decoded."""
+
+import os
+from collections.abc import Generator
+from contextlib import closing
+from functools import partial
+from multiprocessing import current_process
+from multiprocessing.context import get_spawning_popen
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from prepare.cache.manifest import HDF5, OFFSETS, Column
+from prepare.cache.reader import Cache
+from prepare.cache.table import Table, column_bytes
+from prepare.engine.report import log, size_text
+from prepare.errors import DataError
+from prepare.loading.memory import SharedMemory, require_memory
+
+_STEP_BYTES = 2**25  # Of one task, and of one step of the progress.
+_ALIGNMENT_BYTES = 64
+
+_filling: "Preloaded"  # In a worker.
+
+
+def _decoded_columns(cache: Cache) -> dict[str, Column]:
+    columns = dict(cache.manifest["columns"])
+    for name in cache.manifest["encoded"]:
+        first = cache._view(name, 0)
+        columns[name] = {"dtype": first.dtype.str, "shape": [len(cache), *first.shape]}
+        del columns[name + OFFSETS]
+    return columns
+
+
+def _aligned_bytes(column: Column) -> int:
+    return -(-column_bytes(column) // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+
+
+class Preloaded(Cache):
+    """A process that is forked or spawned with it shares its memory. Elsewhere it maps the file."""
+
+    def __init__(self, mapped: Cache, memory: SharedMemory) -> None:
+        self._mapped, self._memory, self._encoded = mapped, memory, {}
+        self._path, self._manifest = mapped._path, mapped.manifest
+        self._writable, position = {}, 0
+        for name, column in _decoded_columns(mapped).items():
+            self._writable[name] = np.ndarray(
+                column["shape"], column["dtype"], memory.data, position
+            )
+            position += _aligned_bytes(column)
+        self._table = Table({name: array.view() for name, array in self._writable.items()})
+        for array in self._table.arrays.values():
+            array.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if get_spawning_popen() is None:
+            return self._mapped.__reduce__()
+        return Preloaded, (self._mapped, self._memory)
+
+    def _steps(self, names: list[str]) -> list[tuple[str, range]]:
+        steps = []
+        for name in names:
+            rows = range(len(array := self._writable[name]))
+            step = max(1, _STEP_BYTES // max(1, array[:1].nbytes))
+            steps += [(name, rows[start : start + step]) for start in rows[::step]]
+        return steps
+
+    def _load(self, name: str, rows: range) -> int:
+        target = self._writable[name][rows.start : rows.stop]
+        if name not in self._manifest["encoded"]:
+            target[...] = self._mapped._table.arrays[name][rows.start : rows.stop]
+            return target.nbytes
+        for row, place in zip(rows, target, strict=True):
+            value = self._mapped._view(name, row)
+            if (value.shape, value.dtype) != (place.shape, place.dtype):
+                raise DataError(f"{self._path}: sample {row} differs in form from the first.")
+            place[...] = value
+        return target.nbytes
+
+    def _fill(self) -> Generator[int, None, None]:
+        """Yields the bytes of each step."""
+        from prepare.engine.workers import open_pool, useful_workers
+
+        encoded = self._manifest["encoded"]
+        steps = self._steps(list(encoded))
+        if (workers := useful_workers(None, len(steps))) > 1 and not current_process().daemon:
+            with open_pool(workers, int, partial(_adopt, self)) as pool:
+                for future in [pool.submit(_load_in_worker, *step) for step in steps]:
+                    yield future.result()
+            steps = []
+        for step in [*steps, *self._steps([n for n in self._writable if n not in encoded])]:
+            yield self._load(*step)
+
+
+def _adopt(cache: Preloaded) -> None:
+    global _filling
+    _filling = cache
+
+
+def _load_in_worker(name: str, rows: range) -> int:
+    return _filling._load(name, rows)
+
+
+def _preload(mapped: Cache) -> Cache:
+    size = sum(map(_aligned_bytes, _decoded_columns(mapped).values()))
+    smaller = (
+        "Convert with a smaller --scale, or open"
+        if "scale" in mapped.manifest["settings"]
+        else "Open"
+    )
+    require_memory(size, f"{smaller} it without preload, which reads it as it is needed.")
+    log.info("Preloading %s into %s of memory.", mapped._path.name, size_text(size))
+    cache = Preloaded(mapped, SharedMemory.of_size(size))
+    bar = tqdm(desc="Preloading", total=size, unit="B", unit_scale=True, leave=False, disable=None)
+    with bar, closing(cache._fill()) as steps:
+        for done in steps:
+            bar.update(done)
+    return cache
+
+
+def open_cache(path: str | os.PathLike[str], preload: bool = False) -> Cache:
+    """Open an HDF5 cache, which is memory-mapped, or another tool's layout, which is read whole.
+
+    The result has `len()`, `cache[i]` (a dict of columns), `.flat(column)` and `.manifest`. It
+    holds no file lock, can be pickled, and works after fork or spawn. No code from the file runs.
+
+    Args:
+        path: The cache's file.
+        preload: Bring it into memory now, with its images decoded.
+
+    Raises:
+        DataError: The file is missing, damaged, not a cache, or from a newer dsprep.
+        MemoryError: It is to be preloaded, and does not fit.
+    """
+    cache = Cache(Path(path))
+    return _preload(cache) if preload and cache.manifest["format"] == HDF5 else cache

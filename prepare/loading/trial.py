@@ -1,0 +1,53 @@
+"""Tries out a cache's usual kind of batch, for `dsprep speed` and `dsprep preview --augment`."""
+
+import time
+from collections import Counter
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+import prepare
+from prepare.cache.reader import Cache
+from prepare.errors import SettingsError
+from prepare.loading.loader import Loader
+from prepare.recipes import RECIPES, require_recipe
+
+_LABELS_COUNTED = 2**12  # Of a batch. Counting all of a crop's would take longer than making it.
+
+
+def usual_loader(cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:
+    kind = getattr(prepare, RECIPES[require_recipe(cache.manifest["recipe"])])
+    for name in settings.keys() - {field.name for field in fields(kind)}:
+        raise SettingsError(f"--{name} does not apply to a {cache.manifest['recipe']} cache.")
+    batches = kind(**(kind._fitted_to(cache) | settings))
+    return Loader(cache, batches, rank=0, world_size=1, **options)
+
+
+def endless(loader: Loader[Any]) -> Generator[Any, None, None]:
+    while True:
+        yield from loader
+
+
+def measure(loader: Loader[Any], cache: Cache, seconds: float) -> dict[str, Any]:
+    next(iter(loader))  # Compiles the kernels.
+    samples, drawn, started = 0, Counter[int](), time.perf_counter()
+    with closing(endless(loader)) as batches:
+        for count, batch in enumerate(batches, 1):  # noqa: B007
+            labels, samples = batch.labels.ravel(), samples + len(batch)
+            labels = labels[:: len(labels) // _LABELS_COUNTED | 1]
+            values, counts = np.unique(labels, return_counts=True)
+            drawn.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+            if (elapsed := time.perf_counter() - started) >= seconds:
+                break
+    names = dict(enumerate(cache.manifest["class_names"]))
+    return {
+        "batches": count,
+        "samples": samples,
+        "seconds": elapsed,
+        "batches_per_second": count / elapsed,
+        "samples_per_second": samples / elapsed,
+        "classes": {names.get(n, str(n)): drawn[n] / drawn.total() for n in sorted(drawn)},
+    }

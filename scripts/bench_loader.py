@@ -1,0 +1,124 @@
+"""Measures the loader beside its peers. docs/benchmarks.md explains each line."""
+
+import os
+
+os.environ |= dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
+)
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+
+import h5py
+import loader_baselines as plain
+from cityscapes_baseline import TABLE
+from measure import clear, prepared
+
+import prepare
+from prepare.loading.trial import endless
+
+TURN_SECONDS = 0.7
+ROUNDS = 7
+
+
+def seconds_each(make: Callable[[], object], seconds: float = TURN_SECONDS) -> float:
+    for _ in range(5 if seconds else 0):  # Uses up what workers built while another had its turn.
+        started = time.perf_counter()
+        make()
+        if time.perf_counter() - started > seconds / 5:
+            break
+    count, started = 0, time.perf_counter()
+    while not count or time.perf_counter() - started < seconds:
+        make()
+        count += 1
+    return (time.perf_counter() - started) / count
+
+
+def compare(title: str, cache: object, kind: object, peers: dict[str, Callable]) -> float:
+    """They take turns, so noise hits them alike. Returns the seconds of one of our batches."""
+
+    def ours(workers: int) -> Callable[[], object]:
+        return endless(prepare.Loader(cache, kind, workers=workers)).__next__
+
+    makers = {"inline": ours(0), "1 worker": ours(1), "2 workers": ours(2), **peers}
+    rounds = [[seconds_each(make) for make in makers.values()] for _ in range(1 + ROUNDS)]
+    times = dict(zip(makers, map(median, zip(*rounds[1:], strict=True)), strict=True))
+    print(f"{title}: {times['inline'] * 1e3:.2f} ms a batch")
+    for name in peers:
+        print(f"  {name}: {times[name] * 1e3:.1f} ms, {times[name] / times['inline']:.1f}x")
+    print(f"  2 workers against 1: {times['1 worker'] / times['2 workers']:.2f}x")
+    return times["inline"]
+
+
+def bench_points(path: Path) -> None:
+    cache, rows = prepare.open_cache(path), plain.random.integers
+    found = prepare.Loader(cache, prepare.PointBatches()).dataset
+    limits = found.neighbor_limits
+
+    def scipy() -> object:
+        return plain.point_batch(
+            [cache[i]["points"] for i in rows(len(cache), size=10)], 0.02, limits
+        )
+
+    kind = prepare.PointBatches(point_limit=found.point_limit, neighbor_limits=limits)
+    batch = compare(
+        f"points, limits {found.point_limit} and {limits}", cache, kind, {"SciPy": scipy}
+    )
+    calibration = seconds_each(lambda: prepare.Loader(cache, prepare.PointBatches()), 3)
+    print(f"  calibration: {calibration:.2f} s, as long as {calibration / batch:.1f} batches")
+
+
+def cold_crops(path: Path, kind: object, workers: int) -> float:
+    """Crops a second over one epoch, with the file dropped from the page cache. It needs Linux."""
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    loader, started = (
+        prepare.Loader(prepare.open_cache(path), kind, workers=workers),
+        time.perf_counter(),
+    )
+    return sum(map(len, loader)) / (time.perf_counter() - started)
+
+
+def bench_crops(path: Path, source: Path) -> None:
+    frames = sorted(source.glob("leftImg8bit/train/*/*.png"))
+    next(iter(prepare.Loader(prepare.open_cache(path), prepare.CropBatches())))
+    for workers in (0, 2):
+        rates = [cold_crops(path, prepare.CropBatches(), workers) for _ in range(3)]
+        print(f"crops from a cold page cache, {workers} workers: {median(rates):.0f} a second")
+    cache = prepare.open_cache(path)
+    images, labels = (cache.flat(n).reshape(-1, *cache[0][n].shape) for n in ("image", "label"))
+    images.max(), labels.max()  # Into the page cache.
+    for rescale in (False, True):
+        peers = {"OpenCV": lambda rescale=rescale: plain.crop_batch(frames, TABLE, rescale)}
+        if find_spec("nvidia") and find_spec("nvidia.dali"):
+            dali: Iterator[object] = plain.dali_crops(images, labels, rescale)
+            peers["DALI"] = dali.__next__
+        kind = prepare.CropBatches(rescale=(0.7, 1.5) if rescale else None)
+        compare("crops, rescaled" if rescale else "crops", cache, kind, peers)
+
+
+def bench_windows(ours: Path, theirs: Path) -> None:
+    kind = prepare.WindowBatches()
+    with h5py.File(theirs) as file:
+        peers = {"a group a fragment": lambda: plain.window_batch(file, kind.batch_size)}
+        compare("windows", prepare.open_cache(ours), kind, peers)
+
+
+def main() -> None:
+    source, out, _ = prepared("modelnet40", 12_311)
+    clear(out)
+    bench_points(prepare.modelnet40(source, out=out, split="train", format="hdf5").outputs[0].path)
+    source = prepared("cityscapes", 301)[0]
+    bench_crops(prepare.cityscapes(source, out=out, split="train").outputs[0].path, source)
+    source = prepared("pcap", 100_000)[0]
+    outputs = prepare.pcap(source, out=out, format=["hdf5", "pcapae"]).outputs
+    bench_windows(*(output.path for output in outputs))
+    shutil.rmtree(out)
+
+
+if __name__ == "__main__":
+    main()
