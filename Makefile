@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 DATASETS := modelnet40 pcap cityscapes
+BENCH ?= $(DATASETS) loader
 
 .PHONY: demo test lint bench clean $(DATASETS)
 
@@ -20,7 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.bench
-	for name in $(DATASETS); do $(BIN)/python scripts/bench_$$name.py $(ARGS) || exit; done
+	for name in $(BENCH); do $(BIN)/python scripts/bench_$$name.py $(ARGS) || exit; done
 
 # make modelnet40 [DL=0.02] [SOURCE=folder-or-zip] [OUT=folder] [ARGS="--format hdf5"]
 modelnet40: $(VENV)/.run

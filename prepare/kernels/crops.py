@@ -7,9 +7,13 @@ from numba import uint64 as u64
 from numpy.typing import NDArray
 
 from prepare.kernels.jit import bare_step, kernel
+from prepare.kernels.lanes import blend_pixels, prefetch
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
+
+_LINE_BYTES = 64
+_ROWS_AHEAD = 2
 
 
 @bare_step
@@ -29,6 +33,15 @@ def _split(
             red[x] = (np.float32(pixels[3 * x]) - r0) * r1
             green[x] = (np.float32(pixels[3 * x + 1]) - g0) * g1
             blue[x] = (np.float32(pixels[3 * x + 2]) - b0) * b1
+
+
+@bare_step
+def _fetch(image: Any, label: Any, row: int, left: int, width: int) -> None:
+    """A window's rows lie far apart, so the CPU does not see them coming."""
+    for at in range(0, 3 * width, _LINE_BYTES):
+        prefetch(image, row * image.shape[1] + 3 * left + at)
+    for at in range(0, width, _LINE_BYTES):
+        prefetch(label, row * label.shape[1] + left + at)
 
 
 @kernel
@@ -51,6 +64,7 @@ def copy_window(
     top, left, height, width = window
     x = corner[1]
     for row in range(height):
+        _fetch(image, label, top + row + _ROWS_AHEAD, left, width)
         y = corner[0] + row
         red, green, blue = (
             images[planes[0], y, x:],
@@ -68,18 +82,17 @@ def copy_window(
 
 
 @bare_step
-def _sample(row: Any, befores: Any, weights: Any, out: Any) -> None:
-    for x in range(len(befores)):
-        before = row[befores[x]]
-        out[x] = before + weights[x] * (row[befores[x] + np.uint32(1)] - before)
+def _sample(pixels: Any, offsets: Any, weights: Any, out: Any) -> None:
+    out[3 * len(offsets)] = pixels[max(offsets[0], offsets[-1]) + 7]  # The last lanes, for checks.
+    for x in range(len(offsets)):
+        blend_pixels(pixels, offsets[x], weights[x], out, 3 * x)
 
 
 @kernel
 def resample_window(
     image: Bytes,
     label: Bytes,
-    rows: Any,
-    columns: Any,
+    taps: Any,
     corner: tuple[int, int],
     shade: Any,
     planes: tuple[int, int, int],
@@ -88,34 +101,35 @@ def resample_window(
 ) -> None:
     """As `copy_window`, but sampled linearly, and for labels by the nearest pixel.
 
-    `rows` and `columns` give, for each of the crop's, the source's one before it (uint32), the
-    weight of the one after, and the nearest (uint32). Each source row is widened only once, into
-    one of two slots.
+    `taps` gives, for each of the crop's rows and then columns, the source's one before it (uint32),
+    the weight of the one after, and the nearest (uint32). Each source row is sampled across only
+    once, into one of two slots.
     """
-    befores, weights, nearest = columns
+    rows, (befores, weights, nearest) = taps
     left, width, x = min(befores[0], befores[-1]), len(befores), corner[1]
     span = min(max(befores[0], befores[-1]) + 2, label.shape[1]) - left
-    offsets = befores - np.uint32(left)
-    split, slots, held = (
-        np.zeros((3, span + 1), np.float32),
-        np.empty((2, 3, width), np.float32),
-        np.full(2, -1),
-    )
+    offsets, padded = 3 * (befores - left), np.zeros(3 * span + 8, np.uint8)
+    slots, held = np.empty((3, 3 * width + 1), np.float32), np.full(2, -1)
     for row in range(len(rows[0])):
         above = int(np.int64(rows[0][row]))
         below = min(above + 1, len(label) - 1)
+        _fetch(image, label, below + _ROWS_AHEAD, left, span)
         for needed in (above, below):
             if held[needed & 1] != needed:
-                held[needed & 1] = needed
-                _split(image[needed, 3 * left :], span, split[0], split[1], split[2], shade, False)
-                for channel in range(3):
-                    _sample(split[channel], offsets, weights, slots[needed & 1, channel])
-        y, weight = corner[0] + row, rows[1][row]
-        for channel in range(3):
-            upper, lower = slots[above & 1, channel], slots[below & 1, channel]
-            out = images[planes[channel], y, x:]
-            for i in range(width):
-                out[i] = upper[i] + weight * (lower[i] - upper[i])
+                held[needed & 1], pixels = needed, image[needed, 3 * left :]
+                for i in range(3 * span):
+                    padded[i] = pixels[i]
+                _sample(padded, offsets, weights, slots[needed & 1])
+        upper, lower, mixed, weight = slots[above & 1], slots[below & 1], slots[2], rows[1][row]
+        for i in range(3 * width):
+            mixed[i] = upper[i] + weight * (lower[i] - upper[i])
+        y = corner[0] + row
+        red, green, blue = (
+            images[planes[0], y, x:],
+            images[planes[1], y, x:],
+            images[planes[2], y, x:],
+        )
+        _split(mixed, width, red, green, blue, shade, False)
         source, target = label[rows[2][row]], labels[y, x:]
         for i in range(width):
             target[i] = source[nearest[i]]

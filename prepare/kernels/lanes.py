@@ -10,6 +10,7 @@ from numba import float32 as f32
 from numba import int64 as i64
 from numba import uint64 as u64
 from numba import void
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 32
@@ -86,6 +87,65 @@ def _copy(typing_context: Any, source: Any, start: Any, target: Any, at: Any) ->
     return void(source, i64, target, i64), build
 
 
-lowest_bit, bit_count, below, square_distances, copy = map(
-    intrinsic, (_lowest_bit, _bit_count, _below, _square_distances, _copy)
-)
+def _count_lower(typing_context: Any, values: Any, count: Any, at: Any, out: Any) -> Any:
+    """For COPIED float32 from `values[at]`, how many of the first `count` are lower, to `out`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats, counts = (
+            ir.VectorType(ir.FloatType(), COPIED),
+            ir.VectorType(ir.IntType(32), COPIED),
+        )
+        own = builder.load(place(context, builder, values, args[0], args[2], floats), align=4)
+        total = cgutils.alloca_once_value(builder, counts(None))
+        with cgutils.for_range(builder, args[1]) as loop:
+            other = builder.load(
+                place(context, builder, values, args[0], loop.index, floats.element)
+            )
+            lower = builder.fcmp_ordered("<", spread(builder, other, COPIED), own)
+            builder.store(builder.sub(builder.load(total), builder.sext(lower, counts)), total)
+        target = place(context, builder, out, args[3], args[2], counts)
+        builder.store(builder.load(total), target, align=4)
+
+    return void(values, i64, i64, out), build
+
+
+def _blend_pixels(
+    typing_context: Any, pixels: Any, start: Any, weight: Any, out: Any, at: Any
+) -> Any:
+    """Mix the RGB pixel at `pixels[start]` with the next. It reads 8 bytes and writes 4 floats."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        octets, picks = ir.VectorType(ir.IntType(8), 8), ir.VectorType(ir.IntType(32), 4)
+        pair = builder.load(place(context, builder, pixels, args[0], args[1], octets), align=1)
+        own, following = (
+            builder.uitofp(
+                builder.shuffle_vector(pair, pair, picks([*range(first, first + 4)])),
+                ir.VectorType(ir.FloatType(), 4),
+            )
+            for first in (0, 3)
+        )
+        change = builder.fmul(spread(builder, args[2], 4), builder.fsub(following, own))
+        target = place(context, builder, out, args[3], args[4], own.type)
+        builder.store(builder.fadd(own, change), target, align=4)
+
+    return void(pixels, i64, f32, out, i64), build
+
+
+def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:
+    """Start fetching `array[at]` into the CPU's cache. Any `at` is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, flag = (
+            place(context, builder, array, args[0], args[1], ir.IntType(8)),
+            ir.IntType(32),
+        )
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(hint, [address, flag(0), flag(3), flag(1)])  # To be read, soon, as data.
+
+    return void(array, i64), build
+
+
+lowest_bit, bit_count, below = intrinsic(_lowest_bit), intrinsic(_bit_count), intrinsic(_below)
+square_distances, count_lower = intrinsic(_square_distances), intrinsic(_count_lower)
+copy, blend_pixels, prefetch = intrinsic(_copy), intrinsic(_blend_pixels), intrinsic(_prefetch)

@@ -140,31 +140,27 @@ def _filter(point: Any, bound: Any, candidates: Any, count: int, work: Any) -> i
 
 
 @bare_step
-def _rank(near: Any, who: Any, found: int, ranked: Any) -> bool:
-    """Put `who` in order in `ranked`. It fails on equal distances, which would share a place."""
-    for beyond in range(2 * LANES):
-        near[u64(found + beyond)] = np.inf
+def _rank(near: Any, who: Any, found: int, ranks: Any, rows: Any, query: Any) -> bool:
+    """Put `who` in order in the query's row. It fails on equal distances, which share a place."""
+    for at in range(0, found, COPIED):
+        lanes.count_lower(near, found, at, ranks)
     total = 0
     for i in range(found):
-        rank = lanes.bit_count(
-            lanes.below(near, 0, near[i]) | lanes.below(near, LANES, near[i]) << u64(LANES)
-        )
-        for at in range(2 * LANES, found, LANES):
-            rank += lanes.bit_count(lanes.below(near, at, near[i]))
-        ranked[u64(rank)] = who[i]
-        total += rank
+        total += ranks[i]
+        if ranks[i] < rows.shape[1]:
+            rows[query, ranks[i]] = who[i]
     return 2 * total == found * (found - 1)
 
 
 @kernel
-def _sort(near: Any, who: Any, found: int, ranked: Any) -> None:
+def _sort(near: Any, who: Any, found: int, row: Any) -> None:
     """By distance, then index. The bits of a positive float sort as it does."""
     bits, keys = near.view(np.int32), np.empty(found, np.int64)
     for i in range(found):
         keys[i] = np.int64(bits[i]) << 32 | who[i]
     keys.sort()
-    for i in range(found):
-        ranked[i] = keys[i] & 0xFFFFFFFF
+    for i in range(min(found, len(row))):
+        row[i] = keys[i] & 0xFFFFFFFF
 
 
 @kernel
@@ -180,9 +176,10 @@ def _search(
         order, cells, starts = _by_cell(queries, grid)
     candidates, cursors = np.empty(len(planes), np.float32), np.zeros(9, np.int64)
     distances, near = np.empty(stride, np.float32), np.empty(stride, np.float32)
-    who, ranked = np.empty(stride, np.int32), np.empty(stride, np.int32)
+    who, ranks = np.empty(stride, np.int32), np.empty(stride, np.uint32)
     work = distances, near, who, candidates.view(np.int32)[3 * stride :]
     counts, width = np.empty(len(queries), np.int32), rows.shape[1]
+    rows.reshape(-1)[:] = padding
     for cell in range(len(starts) - 1):
         count = _gather(cells[cell], grid[2], cursors, sorted_supports, candidates)
         for i in range(starts[cell], starts[cell + 1]):
@@ -190,10 +187,8 @@ def _search(
             point = queries[query, 0], queries[query, 1], queries[query, 2]
             found = _filter(point, bound, candidates, count, work)
             counts[query] = found
-            if width and (found > _MOST_RANKED or not _rank(near, who, found, ranked)):
-                _sort(near, who, found, ranked)
-            for column in range(width):
-                rows[query, column] = ranked[min(column, stride - 1)] if column < found else padding
+            if width and (found > _MOST_RANKED or not _rank(near, who, found, ranks, rows, query)):
+                _sort(near, who, found, rows[query])
     return counts
 
 

@@ -178,4 +178,4 @@ class _Crops(Feed[CropBatch]):
             copy_window(pixels, classes, window, corner, mirror, *out)
         else:
             taps = down.taps(height, scaled[0]), across.taps(width, scaled[1], -1 if mirror else 1)
-            resample_window(pixels, classes, *taps, corner, *out)
+            resample_window(pixels, classes, taps, corner, *out)

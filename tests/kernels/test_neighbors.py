@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import prepare
+from prepare import radius_neighbors
+
+
+def brute_force(queries, supports, radius):
+    gaps = (queries[:, None] - supports[None]) ** 2
+    distances = gaps[..., 0] + gaps[..., 1] + gaps[..., 2]
+    order = distances.argsort(axis=1, kind="stable")
+    near = np.take_along_axis(distances, order, axis=1) < np.float32(radius) ** 2
+    return np.where(near, order, len(supports))[:, : near.sum(axis=1).max(initial=0)]
+
+
+@settings(max_examples=250)
+@given(
+    sizes=st.tuples(st.integers(0, 60), st.integers(0, 40) | st.integers(0, 700)),
+    radius=st.sampled_from([0.01, 0.125, 0.25, 0.4, 3]),
+    extent=st.sampled_from([(1, 1, 1), (1, 1, 0), (0, 0, 9), (1e7, 1, 1), (1e9, 1e9, 1e9)]),
+    offset=st.sampled_from([0, -5000]),
+    lattice=st.booleans(),
+    limit=st.none() | st.integers(1, 80),
+    seed=st.integers(0, 99),
+)
+def test_matches_brute_force(sizes, radius, extent, offset, lattice, limit, seed):
+    """A lattice gives ties, repeated points, and points at exactly the radius."""
+    points = np.random.default_rng(seed).random((sum(sizes), 3)) * extent + offset
+    points = np.float32(np.round(points * 8) / 8 if lattice else points)
+    for queries in (points[: sizes[0]], points[sizes[0] :]):
+        found = radius_neighbors(queries, points[sizes[0] :], radius, limit=limit)
+        assert found.dtype == np.int64
+        assert np.array_equal(found, brute_force(queries, points[sizes[0] :], radius)[:, :limit])
+
+
+def test_clouds_of_a_stack_stay_apart():
+    points = [[0, 0, 0], [0.1, 0, 0], [0, 0, 0]]
+    lengths = {"query_lengths": [1, 1, 0, 1], "support_lengths": [2, 0, 0, 1]}
+    assert radius_neighbors(points, points, 1, **lengths).tolist() == [[0, 1], [3, 3], [2, 3]]
+
+
+def test_real_clouds_have_the_neighbours_of_kpconv(samples, out):
+    expected = json.loads((samples / "modelnet40/expected.json").read_text())["clouds"]
+    for output in prepare.modelnet40(samples / "modelnet40", format="hdf5", out=out).outputs:
+        for cloud in prepare.open_cache(output.path):
+            rows = radius_neighbors(cloud["points"], cloud["points"], 0.05)
+            found = {"total": (rows < len(rows)).sum(), "most": rows.shape[1]}
+            assert found == expected[cloud["name"]]["0.020"]["neighbours_within_0.05"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"radius": 0}, "radius must be"),
+        ({"radius": np.nan}, "radius must be"),
+        ({"limit": 0}, "limit must be"),
+        ({"queries": [[0, 0]]}, "queries must have shape"),
+        ({"supports": [[0, np.nan, 0]]}, "must be finite"),
+        ({"query_lengths": [2]}, "add up to 1"),
+        ({"query_lengths": [2, -1], "support_lengths": [0, 1]}, "must be counts"),
+        ({"query_lengths": [0, 1]}, "queries has 2 clouds, and supports has 1"),
+    ],
+)
+def test_refuses(changes, message):
+    with pytest.raises(ValueError, match=message):
+        radius_neighbors(**{"queries": [[0, 0, 0]], "supports": [[0, 0, 0]], "radius": 1} | changes)

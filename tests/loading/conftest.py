@@ -1,0 +1,42 @@
+import pytest
+
+import prepare
+from prepare.recipes import recipe_module
+
+
+def _cache(factory, recipe, count, sample, **settings):
+    folder = factory.mktemp(recipe)
+    recipe_module(recipe, "sample").write_sample(folder, count, **sample)
+    return getattr(prepare, recipe)(folder, format="hdf5", **settings).outputs[0].path
+
+
+@pytest.fixture(scope="session")
+def clouds_path(tmp_path_factory):
+    """40 clouds of 6 classes, with up to 300 points."""
+    return _cache(tmp_path_factory, "modelnet40", 50, {"points": 300}, dl=0.1)
+
+
+@pytest.fixture(scope="session")
+def frames_path(tmp_path_factory):
+    """11 frames of 90 x 40."""
+    return _cache(tmp_path_factory, "cityscapes", 14, {"size": (40, 90)})
+
+
+@pytest.fixture(scope="session")
+def fragments_path(tmp_path_factory):
+    return _cache(tmp_path_factory, "pcap", 120, {}, chunk=256, bad=True)
+
+
+@pytest.fixture
+def clouds(clouds_path):
+    return prepare.open_cache(clouds_path)
+
+
+@pytest.fixture
+def frames(frames_path):
+    return prepare.open_cache(frames_path)
+
+
+@pytest.fixture
+def fragments(fragments_path):
+    return prepare.open_cache(fragments_path)

@@ -1,0 +1,136 @@
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from prepare import CropBatches, Loader, PointBatches, WindowBatches
+from prepare.loading.batch import Batch
+from prepare.loading.kind import Feed, Kind, Plan
+
+KINDS = {
+    "clouds": PointBatches(batch_size=4, neighbor_limits=[9] * 3, layers=3, epoch_size=25),
+    "frames": CropBatches(batch_size=2, size=30, rescale=(0.7, 1.5)),
+    "fragments": WindowBatches(),
+}
+
+
+@pytest.fixture(params=KINDS)
+def loader(request):
+    cache = request.getfixturevalue(request.param)
+    return lambda **options: Loader(cache, KINDS[request.param], **options)
+
+
+def epoch(batches):
+    return [pickle.dumps(batch) for batch in batches]
+
+
+def test_batches_depend_on_seed_and_epoch_but_not_on_workers(loader):
+    inline, threaded = loader(workers=0), loader(workers=3)
+    count, first, second = len(inline), epoch(inline), epoch(inline)
+    assert len(first) == count > 3
+    assert first != second
+    assert epoch(list(threaded)) == first  # Kept batches are not written over.
+    threaded.set_epoch(5)
+    assert epoch(threaded) not in (first, second)
+    threaded.set_epoch(1)
+    assert epoch(threaded) == second
+    assert epoch(loader(seed=1)) not in (first, second)
+
+
+def test_resumes_at_every_step(loader):
+    running, states, batches = loader(), [], []
+    running.set_epoch(2)
+    for batch in running:
+        states.append(running.state_dict())
+        batches += epoch([batch])
+    following = epoch(running)
+    for step, state in enumerate(states, 1):
+        assert state == {"epoch": 2, "step": step}
+        resumed = loader()
+        resumed.load_state_dict(state)
+        resumed.set_epoch(2)
+        assert epoch(resumed) == batches[step:]
+        assert epoch(resumed) == following
+
+
+def test_a_peek_costs_no_batch(loader):
+    peeked = loader()
+    next(iter(peeked))
+    assert epoch(peeked) == epoch(loader())
+
+
+def test_training_ranks_share_an_epoch_and_stay_in_step(loader, monkeypatch):
+    whole = epoch(loader())
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    for rank in range(3):
+        monkeypatch.setenv("RANK", str(rank))
+        assert epoch(loader()) == whole[: len(whole) // 3 * 3][rank::3]
+        assert len(loader()) == len(whole) // 3
+    with pytest.raises(ValueError, match=r"fewer batches .* than there are ranks"):
+        list(loader(world_size=999))
+
+
+def test_evaluation_ranks_give_every_sample_once(frames):
+    ranks = [Loader(frames, CropBatches(train=False), rank=rank, world_size=3) for rank in range(3)]
+    found = [[int(batch.indices[0]) for batch in rank] for rank in ranks]
+    assert found == [[0, 3, 6, 9], [1, 4, 7, 10], [2, 5, 8]]
+
+
+@dataclass(frozen=True)
+class Counting(Kind, Feed):
+    built: list
+
+    def _feed(self, cache):
+        return self
+
+    def plan(self, seed, epoch):
+        return Plan.in_batches_of(1, np.arange(100))
+
+    def build(self, rows, random):
+        self.built.append(rows[0])
+        if rows[0] == 50:
+            raise KeyError("from a worker")
+        return Batch(rows)
+
+
+def test_prefetch_is_bounded_and_a_break_stops_it(frames):
+    before, kind = threading.active_count(), Counting([])
+    for _ in Loader(frames, kind, workers=2):
+        time.sleep(0.2)
+        assert sorted(kind.built) == [0, 1, 2, 3]
+        break
+    assert threading.active_count() == before
+
+
+def test_an_error_reaches_the_caller_in_its_turn(frames):
+    before, given = threading.active_count(), []
+    with pytest.raises(KeyError, match="from a worker"):
+        given.extend(Loader(frames, Counting([])))
+    assert (len(given), threading.active_count()) == (50, before)
+
+
+def test_refuses(frames, frames_path):
+    with pytest.raises(ValueError, match="PointBatches needs a modelnet40 cache, got one of city"):
+        Loader(frames, PointBatches())
+    with pytest.raises(ValueError, match="world_size must be a whole number, 3 or more"):
+        Loader(frames, CropBatches(), rank=2, world_size=2)
+    with pytest.raises(TypeError, match="needs an open cache"):
+        Loader(frames_path, CropBatches())
+
+
+def test_needs_no_pytorch(fragments_path):
+    code = f"""
+import sys, prepare
+sys.modules["torch"] = None
+cache = prepare.open_cache({str(fragments_path)!r})
+batch = next(iter(prepare.Loader(cache, prepare.WindowBatches())))
+print(len(batch))
+batch.to("cpu")"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "32\n"
+    assert done.stderr.endswith("pip install 'dsprep[torch]'.\n")

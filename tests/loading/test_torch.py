@@ -1,0 +1,57 @@
+import pickle
+import re
+
+import numpy as np
+import pytest
+
+import prepare
+from prepare import Loader, PointBatches, WindowBatches
+from tests.running import ROOT
+
+torch = pytest.importorskip("torch")
+
+POINTS = PointBatches(layers=2, neighbor_limits=(9, 9))
+
+
+def test_tensors_are_not_copies(clouds):
+    batch = next(iter(Loader(clouds, POINTS)))
+    arrays, unstacked = [*batch.neighbors, batch.features], pickle.dumps(batch.unstack_pools())
+    assert batch.to("cpu") is batch
+    assert [t.data_ptr() for t in (*batch.neighbors, batch.features)] == [
+        a.ctypes.data for a in arrays
+    ]
+    assert pickle.dumps(batch.unstack_pools()) == unstacked
+    batch.to("meta")
+    assert batch.points[1].device.type == batch.labels.device.type == "meta"
+
+
+@pytest.mark.parametrize("option", ["tensors", "pin_memory"])
+def test_the_loader_can_give_tensors(fragments, option):
+    batch = next(iter(Loader(fragments, WindowBatches(), **{option: True})))
+    assert (batch.inputs.dtype, batch.packets) == (torch.float32, None)
+    assert batch.inputs.is_pinned() == (option == "pin_memory" and torch.cuda.is_available())
+
+
+def test_pinning_reaches_every_field(clouds, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: "pinned")
+    batch = next(iter(Loader(clouds, POINTS))).pin_memory()
+    assert all(value in ("pinned", ["pinned"] * 2) for value in vars(batch).values())
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("preload", [False, True])
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_cache_is_a_map_style_dataset(frames_path, method, preload):
+    cache = prepare.open_cache(frames_path, preload)
+    loader = torch.utils.data.DataLoader(cache, 4, num_workers=1, multiprocessing_context=method)
+    images = torch.cat([batch["image"] for batch in loader])
+    assert np.array_equal(images.flatten(1), cache.flat("image"))
+
+
+def test_the_manuals_training_loop(frames_path, tmp_path, monkeypatch):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)[1]
+    (tmp_path / frames_path.name).symlink_to(frames_path)
+    monkeypatch.chdir(tmp_path)
+    exec(code, names := {})
+    assert names["loss"].isfinite()
+    assert torch.load("checkpoint.pt")["loader"] == {"epoch": 2, "step": 0}
