@@ -71,10 +71,12 @@ def dali_crops(images: np.ndarray, labels: np.ndarray, rescale: bool) -> Iterato
     )
     def pipeline() -> tuple[object, object]:
         image, label = fn.external_source(frames, 2, layout=["HWC", "HWC"], no_copy=True)
-        if rescale:
-            size = fn.random.uniform(range=(0.7, 1.5)) * np.float32(images.shape[1:3])
-            image = fn.resize(image, size=size, antialias=False)
-            label = fn.resize(label, size=size, interp_type=types.INTERP_NN, antialias=False)
+        if rescale:  # Only the window that is kept.
+            side, whole = SIDE / fn.random.uniform(range=(0.7, 1.5)), np.float32(images.shape[1:3])
+            start = fn.random.uniform(range=(0, 1), shape=2) * (whole - side)
+            window = {"roi_start": start, "roi_end": start + side, "size": (SIDE, SIDE)}
+            image = fn.resize(image, antialias=False, **window)
+            label = fn.resize(label, interp_type=types.INTERP_NN, antialias=False, **window)
         place = {f"crop_pos_{axis}": fn.random.uniform(range=(0, 1)) for axis in "xy"}
         place |= {"crop": (SIDE, SIDE), "mirror": fn.random.coin_flip()}
         label = fn.crop_mirror_normalize(label, dtype=types.UINT8, **place)

@@ -20,7 +20,6 @@ from prepare.errors import DataError
 MAX_PIXELS = 2**25  # An 8K frame, 16 times Cityscapes'.
 MAX_BYTES = 5 * MAX_PIXELS
 _BIT_DEPTH_AT = 24
-_LEVEL = 4  # Higher levels take several times as long, to save a few percent.
 
 # libpng remarks on harmless things, such as colour profiles, for every file.
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
@@ -86,4 +85,8 @@ def size_text(size: tuple[int, int]) -> str:
 
 
 def encode(pixels: NDArray[Any]) -> bytes:
-    return bytes(imagecodecs.png_encode(pixels, level=_LEVEL))
+    """Higher levels take several times as long, for a few percent. A map's rows mostly repeat."""
+    options = (
+        {"level": 2, "filter": imagecodecs.PNG.FILTER.UP} if pixels.ndim == 2 else {"level": 4}
+    )
+    return bytes(imagecodecs.png_encode(pixels, **options))

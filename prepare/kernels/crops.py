@@ -13,7 +13,7 @@ Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 
 _LINE_BYTES = 64
-_ROWS_AHEAD = 2
+_ROWS_AHEAD = 6
 
 
 @bare_step

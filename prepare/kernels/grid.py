@@ -12,7 +12,7 @@ from numba import uint32 as u32
 from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
-from prepare.kernels.jit import kernel, step
+from prepare.kernels.jit import flat_view, kernel, step
 
 Floats = NDArray[np.float32]
 Labels = NDArray[np.integer[Any]]
@@ -163,15 +163,8 @@ def _majorities(ranks: NDArray[np.intp], kinds: int, cells: Any, counts: Any) ->
     return winners
 
 
-def _flat(values: Floats) -> Floats:
-    """Contiguous and read-only whatever was given, so that each kernel is compiled once."""
-    flat = values.ravel().view()
-    flat.flags.writeable = False
-    return flat
-
-
 def _mean_rows(values: Floats, cells: Any, counts: Any, *, by_reciprocal: bool) -> Floats:
-    means: Floats = _means(_flat(values), values[0].size, cells, counts, by_reciprocal)
+    means: Floats = _means(flat_view(values), values[0].size, cells, counts, by_reciprocal)
     return means.reshape(len(counts), *values.shape[1:])
 
 
@@ -245,7 +238,7 @@ def grid_subsample(
     if dl == 0 or len(cloud) == 0:
         results = [array.copy() for array in (cloud, values, classes) if array is not None]
     else:
-        cells, counts = _number_cells(_cell_keys(_flat(cloud), np.float32(dl)))
+        cells, counts = _number_cells(_cell_keys(flat_view(cloud), np.float32(dl)))
         results = [_mean_rows(cloud, cells, counts, by_reciprocal=True)]
         if values is not None:
             results.append(_mean_rows(values, cells, counts, by_reciprocal=False))

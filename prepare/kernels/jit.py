@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,3 +36,10 @@ def bare_step(function: F) -> F:
     """
     options = {"forceinline": True, "_nrt": False, **_OPTIONS}
     return cast(F, numba.extending.register_jitable(**options)(function))
+
+
+def flat_view(values: NDArray[Any]) -> NDArray[Any]:
+    """Contiguous and read-only whatever was given, so that a kernel is compiled only once."""
+    flat = values.ravel().view()
+    flat.flags.writeable = False
+    return flat

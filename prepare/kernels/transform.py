@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.kernels.jit import kernel
+from prepare.kernels.jit import flat_view, kernel
 
 Floats = NDArray[np.float32]
 
@@ -20,7 +20,6 @@ def _times(points: Floats, matrix: Floats, out: Floats) -> None:
 
 def transform(points: Floats, matrix: Floats) -> Floats:
     """`points @ matrix`, for float32 (n, 3) and (3, 3)."""
-    flat, out = points.ravel().view(), np.empty(points.size, np.float32)
-    flat.flags.writeable = False  # So that the kernel is compiled for one kind of array.
-    _times(flat, np.ascontiguousarray(matrix), out)
+    out = np.empty(points.size, np.float32)
+    _times(flat_view(points), np.ascontiguousarray(matrix), out)
     return out.reshape(-1, 3)

@@ -14,6 +14,7 @@ from prepare.formats.cityscapes import VOID
 from prepare.kernels.crops import copy_window, resample_window
 from prepare.loading.batch import Batch
 from prepare.loading.kind import Feed, Kind, Plan, Rows, generator, require_count
+from prepare.loading.recycler import Recycler
 
 DEEPLAB_MEAN = 122.0, 116.0, 104.0  # Red, green, blue.
 _PLANES = {"bgr": (2, 1, 0), "rgb": (0, 1, 2)}
@@ -129,6 +130,7 @@ class _Crops(Feed[CropBatch]):
         self._size = (
             tuple(np.broadcast_to(settings.size, 2)) if settings.train else self._frame_size
         )
+        self._images, self._labels = Recycler(np.float32), Recycler(np.uint8)
         self._rescale = settings.rescale if settings.train else None
         self._planes = planes = _PLANES[settings.channels]
         self._shade = (
@@ -145,8 +147,8 @@ class _Crops(Feed[CropBatch]):
         )
 
     def build(self, rows: Rows, random: np.random.Generator) -> CropBatch:
-        images = np.empty((len(rows), 3, *self._size), np.float32)
-        labels = np.empty((len(rows), *self._size), np.uint8)
+        images = self._images.empty((len(rows), 3, *self._size))
+        labels = self._labels.empty((len(rows), *self._size))
         for row, image, label in zip(rows.tolist(), images, labels, strict=True):
             self._crop(row, random, image, label)
         return CropBatch(rows, images, labels)

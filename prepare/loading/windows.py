@@ -10,8 +10,11 @@ import numpy as np
 from prepare.cache.manifest import OFFSETS
 from prepare.cache.reader import Cache
 from prepare.errors import SettingsError
+from prepare.kernels.jit import flat_view
+from prepare.kernels.windows import widen_runs
 from prepare.loading.batch import Batch
 from prepare.loading.kind import Feed, Kind, Plan, Rows, generator, require_count
+from prepare.loading.recycler import Recycler
 
 
 @dataclass(eq=False)
@@ -63,6 +66,7 @@ class WindowBatches(Kind[WindowBatch]):
 class _Windows(Feed[WindowBatch]):
     def __init__(self, settings: WindowBatches, cache: Cache) -> None:
         self._settings, self._arrays, self.dataset = settings, cache._table.arrays, cache
+        self._memory = Recycler(np.float32)
         length = settings.inputs + settings.outputs
         whole = len(range(0, len(cache) - length + 1, settings.stride))
         self._count = math.floor(whole * Fraction(str(settings.fraction)))
@@ -78,21 +82,21 @@ class _Windows(Feed[WindowBatch]):
             generator(seed, epoch).shuffle(starts)
         return Plan.in_batches_of(self._settings.batch_size, starts)
 
-    def _frames(self, rows: Rows) -> Any:
-        frames = self._arrays["data"].take(rows, axis=0)[:, :, None].astype(np.float32)
-        if self._settings.normalize:
-            frames /= 255
+    def _frames(self, starts: Rows, count: int) -> Any:
+        data = self._arrays["data"]
+        frames = self._memory.empty((len(starts), count, 1, *data.shape[1:]))
+        divisor = np.float32(255 if self._settings.normalize else 1)
+        widen_runs(flat_view(data), starts * data[0].size, divisor, frames.reshape(len(starts), -1))
         return frames
 
     def build(self, rows: Rows, random: np.random.Generator) -> WindowBatch:
         settings, packets = self._settings, None
-        given = rows[:, None] + np.arange(settings.inputs)
-        following = rows[:, None] + settings.inputs + np.arange(settings.outputs)
-        inputs = self._frames(given)
-        targets = self._frames(following) if settings.outputs else inputs.copy()
+        inputs = self._frames(rows, settings.inputs)
+        ahead = settings.inputs if settings.outputs else 0
+        targets = self._frames(rows + ahead, settings.outputs or settings.inputs)
         if not settings.train:
             offsets = self._arrays["packets" + OFFSETS]
             ends = zip(offsets[rows], offsets[rows + settings.inputs], strict=True)
             packets = [self._arrays["packets"][start:stop].copy() for start, stop in ends]
-        labels = self._arrays["label"][given].astype(np.int64)
+        labels = self._arrays["label"][rows[:, None] + np.arange(settings.inputs)].astype(np.int64)
         return WindowBatch(rows, inputs, targets, labels, packets)

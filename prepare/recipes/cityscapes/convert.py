@@ -7,7 +7,7 @@ The raw data has `leftImg8bit/<split>/<city>/<name>_leftImg8bit.png`, and under 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from prepare.engine.options import Options, some_of
 from prepare.engine.recipe import Block, Part, Recipe, Split
 from prepare.engine.report import count_text, log, size_text
 from prepare.errors import DataError
-from prepare.formats.cityscapes import FRAMES, SPLITS, TRAIN_CLASSES, VOID
+from prepare.formats.cityscapes import FRAMES, SPLITS, TRAIN_CLASSES
 from prepare.recipes.cityscapes.find import Frame, Tree, find_tree
 from prepare.recipes.cityscapes.listed import list_file, listed_frames
 from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings, Size
@@ -29,10 +29,9 @@ if TYPE_CHECKING:
     from prepare.cache.manifest import Manifest
     from prepare.engine.report import Result
 
-_PART_PIXELS = 2**23  # Four official frames: a 34 MB block, and 0.2 s of work.
+_PART_PIXELS = 2**23  # Four official frames: 0.3 s of work.
 _PART_FRAMES = 64
 _PROBED_FRAMES = 5  # Enough that an odd file or two cannot decide the split's size.
-_CHANNELS = ("red", "green", "blue")
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
         step = min(_PART_FRAMES, max(1, _PART_PIXELS // pixels))
         for start in range(0, len(split.frames), step):
             frames = split.frames[start : start + step]
-            source = sum(file.size for frame in frames for file in frame[1:] if file)
+            source = sum(map(_source_bytes, frames))
             raw = len(frames) * kept * (6 if self.instances else 4)
             output = raw if self.store == "raw" else source * kept // pixels
             parts.append(Frames((split.name,), source, output, frames, size))
@@ -108,40 +107,19 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
         return parts
 
     def convert(self, part: Frames, scratch: Path) -> Generator[Block, None, None]:
-        import numpy as np
+        """A block a frame, so that its pixels are never copied into a larger array."""
+        from prepare.recipes.cityscapes.frames import as_table, count_frame, read_frame
 
-        from prepare.cache.table import Table, ragged, text
-        from prepare.formats import png
-        from prepare.recipes.cityscapes.frames import channel_sums, count_values, read_frame
-
-        names, bad, columns = [], [], defaultdict(list)
-        pixels, sums, squares = Counter[int](), Counter[str](), Counter[str]()
+        (split,), bad = part.splits, []
         for frame in part.frames:
             try:
                 layers = read_frame(frame, part.size, self)
             except DataError as error:
                 bad.append((frame.name, str(error)))
                 continue
-            names.append(frame.name)
-            pixels += count_values(layers["label"].pixels)
-            for totals, found in zip(
-                (sums, squares), channel_sums(layers["image"].pixels), strict=True
-            ):
-                totals.update(dict(zip(_CHANNELS, found, strict=True)))
-            for name, (values, file) in layers.items():
-                if self.store == "encoded":
-                    values = np.frombuffer(file or png.encode(values), np.uint8)
-                columns[name].append(values)
-        if not names:
-            yield Block(part.splits[0], None, part.source_bytes, bad=bad)
-            return
-        arrays = {"name": text(names)}
-        for name, column in columns.items():
-            arrays |= ragged(name, column) if self.store == "encoded" else {name: np.stack(column)}
-        by_class = {kind.name: pixels[label] for label, kind in enumerate(self.classes)}
-        by_class |= {"void": pixels[VOID]} if self.labels == "train" else {}
-        counts = {"pixels": by_class, "sums": sums, "squares": squares}
-        yield Block(part.splits[0], Table(arrays), part.source_bytes, counts, bad=bad)
+            table = as_table(frame.name, layers, self.store)
+            yield Block(split, table, _source_bytes(frame), count_frame(layers, self))
+        yield Block(split, None, bad=bad)
 
     def encoded(self) -> dict[str, str]:
         maps = dict.fromkeys(["label", "instance"][: 1 + self.instances], "numbers")
@@ -154,9 +132,9 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             sum(counts["pixels"].values()),
         )
         return {
-            "mean": [sums[c] / count for c in _CHANNELS],
+            "mean": [sums[c] / count for c in sums],
             "deviation": [
-                math.sqrt(max(0, squares[c] * count - sums[c] ** 2)) / count for c in _CHANNELS
+                math.sqrt(max(0, squares[c] * count - sums[c] ** 2)) / count for c in sums
             ],
             "palette": [list(kind.colour) for kind in self.classes],
         }
@@ -167,6 +145,10 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             yield f"The {split} split has no usable labels: no pixel has an evaluated class."
         elif split == "test":
             yield "The official test split has no usable labels, so the ones here are not its own."
+
+
+def _source_bytes(frame: Frame) -> int:
+    return sum(file.size for file in frame[1:] if file)
 
 
 def _usual_size(frames: Sequence[Frame]) -> Size:

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.cache.table import Table, ragged, text
 from prepare.errors import DataError
 from prepare.formats import png
 from prepare.formats.cityscapes import CLASSES, INSTANCES_AN_ID, TRAIN_CLASSES, VOID
@@ -17,6 +18,7 @@ from prepare.recipes.cityscapes.settings import Settings, Size
 
 Pixels = NDArray[Any]
 
+_CHANNELS = ("red", "green", "blue")
 _TO_TRAIN_ID = np.array([kind.train_id for kind in CLASSES] + [VOID] * (256 - len(CLASSES)), "u1")
 _IDS, _TRAIN_IDS = frozenset(range(len(CLASSES))), frozenset([*range(len(TRAIN_CLASSES)), VOID])
 
@@ -139,3 +141,24 @@ def read_frame(frame: Frame, size: Size, settings: Settings) -> dict[str, Layer]
         maps = {name: Layer(_nearest(layer.pixels, new), None) for name, layer in layers.items()}
         return {"image": Layer(small, None), **maps}
     return layers
+
+
+def as_table(name: str, layers: dict[str, Layer], store: str) -> Table:
+    arrays = {"name": text([name])}
+    for column, (pixels, file) in layers.items():
+        if store == "raw":
+            arrays[column] = pixels[None]
+        else:
+            arrays |= ragged(column, [np.frombuffer(file or png.encode(pixels), np.uint8)])
+    return Table(arrays)
+
+
+def count_frame(layers: dict[str, Layer], settings: Settings) -> dict[str, dict[str, int]]:
+    found = count_values(layers["label"].pixels)
+    pixels = {kind.name: found[label] for label, kind in enumerate(settings.classes)}
+    sums, squares = channel_sums(layers["image"].pixels)
+    return {
+        "pixels": pixels | ({"void": found[VOID]} if settings.labels == "train" else {}),
+        "sums": dict(zip(_CHANNELS, sums, strict=True)),
+        "squares": dict(zip(_CHANNELS, squares, strict=True)),
+    }

@@ -15,7 +15,7 @@ DEFAULT_COUNT = 8
 _ID = {kind.name: number for number, kind in enumerate(CLASSES)}
 _CITIES = {"train": ("boxville", "north-square"), "val": ("roundton",), "test": ("blankfield",)}
 _VAL_SHARE = 500 / 3475
-_GRAIN = 1.25  # With it a full-size frame takes 2.2 MB, as the real ones do.
+_GRAIN = 1.35  # With it a full-size frame takes 2.2 MB, as the real ones do.
 # What stands in the street: how many, and the largest width and height, as shares of the frame's.
 _THINGS = {"pole": (4, 0.006, 0.4), "car": (5, 0.15, 0.17), "person": (6, 0.025, 0.2)}
 
