@@ -1,12 +1,11 @@
 """pcapAE's file as a cache. Its manifest is a root attribute, which pcapAE does not count."""
 
-import os
+import io
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-from h5py import h5p
 
 from prepare.cache import hdf5
 from prepare.cache.manifest import OFFSETS, PCAPAE, Manifest, in_layout
@@ -16,17 +15,44 @@ from prepare.formats import pcapae
 _COLUMNS = ("data", "label", "packets", "packets" + OFFSETS)
 
 
+class _Output(io.FileIO):
+    """It keeps a failure for `check` to raise, since HDF5 may crash once a write has failed."""
+
+    _failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            super().truncate(size)
+        except OSError as error:
+            self._failure = error
+        return size or 0
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+
 def write(path: Path, tables: Iterable[Table], manifest: Callable[[], Manifest]) -> None:
-    fragments = (
-        fragment
-        for table in tables
-        for fragment in zip(table.arrays["data"], table.rows("packets"), strict=True)
-    )
-    access = h5p.create(h5p.FILE_ACCESS)
-    access.set_file_locking(False, ignore_when_disabled=True)
-    with hdf5.create_file(os.fsencode(path), access, pcapae.LIBVER) as file:
-        pcapae.write_groups(file, fragments)
-        hdf5.write_manifest(file, in_layout(manifest(), PCAPAE, _COLUMNS))
+    def fragments() -> Iterator[pcapae.Fragment]:
+        for table in tables:
+            for fragment in zip(table.arrays["data"], table.rows("packets"), strict=True):
+                output.check()
+                yield fragment
+
+    with _Output(path, "w+") as output:
+        with hdf5.create_file(output, pcapae.LIBVER) as file:
+            pcapae.write_groups(file, fragments())
+            hdf5.write_manifest(file, in_layout(manifest(), PCAPAE, _COLUMNS))
+        output.check()
 
 
 def read_range(file: IO[bytes], manifest: Manifest, stops: Iterable[int]) -> Iterator[Table]:

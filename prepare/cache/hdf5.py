@@ -4,6 +4,7 @@ h5py tells where each column lies. The columns' bytes are then mapped directly, 
 lock outlives a call.
 """
 
+import io
 import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from typing import IO, Any
 
 import h5py
 import numpy as np
-from h5py import h5f, h5p
+from h5py import h5f, h5fd, h5p
 
 from prepare.cache.manifest import Column, Manifest, damaged, decode, seal
 from prepare.cache.table import Table
@@ -67,9 +68,11 @@ def read(file: IO[bytes], manifest: Manifest) -> Table:
     return Table(arrays)
 
 
-def create_file(name: bytes, access: Any, libver: int) -> Any:
+def create_file(file: io.RawIOBase, libver: int, alignment: int = 1) -> Any:
     """Older releases of h5py stamp the clock on a file's root, unless it is made this way."""
-    creation = h5p.create(h5p.FILE_CREATE)
+    creation, access = h5p.create(h5p.FILE_CREATE), h5p.create(h5p.FILE_ACCESS)
     creation.set_obj_track_times(False)
+    access.set_fileobj_driver(h5fd.fileobj_driver, file)
     access.set_libver_bounds(libver, libver)
-    return h5py.File(h5f.create(name, h5f.ACC_TRUNC, creation, access))
+    access.set_alignment(1, alignment)
+    return h5py.File(h5f.create(b"%d" % id(file), h5f.ACC_TRUNC, creation, access))

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 import h5py
 import numpy as np
-from h5py import h5d, h5f, h5fd, h5p
+from h5py import h5d, h5f, h5p
 
 from prepare.cache.hdf5 import create_file, write_manifest
 from prepare.cache.manifest import Column, Manifest
@@ -74,11 +74,9 @@ def _allocate(hdf5: Any, name: str, column: Column) -> int:
 
 
 def lay_out(columns: dict[str, Column], bulk: str, manifest: Manifest | None = None) -> Skeleton:
-    sketch, access = _Sketch(), h5p.create(h5p.FILE_ACCESS)
-    access.set_fileobj_driver(h5fd.fileobj_driver, sketch)
-    access.set_alignment(1, _ALIGNMENT_BYTES)
+    sketch = _Sketch()
     # The oldest file format with checksums on its metadata, and with attributes over 64 KB.
-    with create_file(b"sketch", access, h5f.LIBVER_V18) as hdf5:
+    with create_file(sketch, h5f.LIBVER_V18, _ALIGNMENT_BYTES) as hdf5:
         order = sorted(columns, key=lambda name: name != bulk)
         positions = {name: _allocate(hdf5, name, columns[name]) for name in order}
         if manifest:

@@ -103,6 +103,6 @@ class Recipe(ABC, Generic[S, P]):
         """Lines that sum up a run, from one manifest of each split."""
         return ()
 
-    def warnings(self, manifest: Manifest, format: str) -> Iterable[str]:
+    def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         """What the user should know about an output that was just written."""
         return ()

@@ -39,7 +39,7 @@ def run(
         warning
         for target, state in zip(targets, states, strict=True)
         if state.manifest and target.path in written
-        for warning in recipe.warnings(state.manifest, target.format)
+        for warning in recipe.warnings(state.manifest, target.path)
     ]
     for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gzip
 import struct
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,7 +32,6 @@ _PCAP = {  # Its byte order, and the nanoseconds in a tick.
 }
 _PCAP_HEADER_BYTES = 24
 _READ_BYTES = 2**21  # Repays the Python around the kernels, and stays in the CPU's cache.
-_TRAILER_SLACK_BYTES = 64  # Some recorders count a checksum as captured but not as on the wire.
 # Deflate reaches 1,032 to 1 on zeros, and real traffic 2 to 20.
 _MAX_EXPANSION, _EXPANSION_GRACE_BYTES = 500, 2**28
 
@@ -79,6 +79,7 @@ def _fault_text(fault: int, value: int) -> str:
 
     return {
         r.LONG_PACKET: f"a packet's length is {value:,}, over the limit of {r.MAX_PACKET_BYTES:,}",
+        r.NONSENSE: "expected a packet's header; this record or the one before it is damaged",
         r.ZEROS: "expected a packet, found a run of zeros",
         r.BAD_LENGTH: (
             f"a block's length is {value:,}; expected a multiple of 4 that fits its kind, "
@@ -97,22 +98,22 @@ class _Pcap:
     def __init__(self, head: bytes) -> None:
         if len(head) < _PCAP_HEADER_BYTES:
             raise CutShort
-        self._order, self._tick_ns = _PCAP[head[:4]]
-        self._link = struct.unpack_from(self._order + "I", head, 20)[0] & 0xFFFF
-        self._skip = _PCAP_HEADER_BYTES
+        order, tick_ns = _PCAP[head[:4]]
+        self._layout = order == ">", tick_ns, struct.unpack_from(order + "I", head, 20)[0] & 0xFFFF
+        self._skip, self._second, self._oddities = _PCAP_HEADER_BYTES, -1, 0
 
     def scan(self, data: NDArray[Any], packets: NDArray[Any]) -> tuple[int, int, int, int]:
         from prepare.kernels.records import scan_pcap
 
-        at, self._skip = self._skip, 0
-        return scan_pcap(data, at, self._order == ">", self._tick_ns, self._link, packets)
+        count, stop, fault, value = scan_pcap(data, self._skip, self._layout, self._second, packets)
+        self._skip, self._oddities = 0, value
+        if count:
+            self._second = int(packets["time"][count - 1]) // 10**9
+        return count, stop, fault, value
 
     def is_damaged(self, rest: bytes) -> bool:
         """Whether a last record that runs past the end has a wrong length, and is not just cut."""
-        if len(rest) < 16:
-            return False
-        captured, wire = struct.unpack_from(self._order + "II", rest, 8)
-        return bool(captured > wire + _TRAILER_SLACK_BYTES)
+        return self._oddities > 0
 
 
 class _Pcapng:
@@ -137,15 +138,15 @@ class _Pcapng:
         return length == len(rest) or rest[4 - length : 8 - length] == trailer
 
 
-def _fill(stream: Any, view: memoryview) -> tuple[int, bool]:
-    """The bytes read, and whether a gzip broke off. `readinto` would lose what came before that."""
+def _fill(stream: Any, view: memoryview) -> tuple[int, Exception | None]:
+    """The bytes read, and why a gzip broke off. `readinto` would lose what came before that."""
     size = 0
     try:
         while size < len(view) and (more := stream.readinto1(view[size:])):
             size += more
-    except EOFError:
-        return size, True
-    return size, False
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        return size, error
+    return size, None
 
 
 def make_buffers(count: int) -> Buffers:
@@ -171,7 +172,7 @@ def read_batches(file: Member, buffers: Buffers) -> Iterator[Batch]:
     with _opened(file) as (stream, stored):
         layout: _Pcap | _Pcapng | None = None
         offset, rest = 0, buffers[0][0][:0]  # What is read but not scanned, and from where.
-        read, broke_off = _READ_BYTES, False
+        read, broke_off = _READ_BYTES, None
         while read == _READ_BYTES:
             data, packets = buffers[0]
             data[: len(rest)] = rest
@@ -192,6 +193,8 @@ def read_batches(file: Member, buffers: Buffers) -> Iterator[Batch]:
                     f"{place}: it expands more than {_MAX_EXPANSION} times, which is the limit. "
                     "If it is real traffic, gunzip it first"
                 )
+        if broke_off and not isinstance(broke_off, EOFError):
+            raise DataError(f"{place}: the gzip is damaged ({broke_off})")
         if layout and layout.is_damaged(rest.tobytes()):
             raise DataError(f"{place}: a record's length runs past the end of the file")
         if len(rest) or broke_off:

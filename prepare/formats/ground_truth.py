@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ _SEPARATOR = re.compile(r"[,;\t|]")
 _STARTS_AS_NUMBER = re.compile(r"\W*\d+\b(?![-/:]\d| [^\W\d])")
 _TITLE = re.compile(r"\d{3,} +[^\W\d]")  # "2017 attacks", where "1 DoS" is a label.
 _LABEL_TITLES = {"label", "labels", "class", "anomaly", "ground_truth", "target"}
-_COUNTER_ROWS = 5
+_COUNTER_ROWS = 6
 
 
 def _cells(line: str) -> list[str]:
@@ -63,7 +64,7 @@ def _require_labels_first(name: str, lines: list[str]) -> None:
     headers = [_cells(line.lower()) for line in lines[: max(1, count)] if _label(line) == _NO_LABEL]
     rows = [line for line in lines[count : count + _MAX_HEADING_LINES] if _label(line) != _BLANK]
     first = [_label(row) for row in rows[:_COUNTER_ROWS]]
-    counts_up = first in ([*range(_COUNTER_ROWS)], [*range(1, _COUNTER_ROWS + 1)])
+    counts_up = len(first) == _COUNTER_ROWS and all(a < b < _BLANK for a, b in pairwise(first))
     if (counts_up and len(" ".join(_cells(rows[0])).split()) > 1) or any(
         cells[0] not in _LABEL_TITLES and _LABEL_TITLES.intersection(cells) for cells in headers
     ):

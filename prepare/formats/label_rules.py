@@ -24,7 +24,12 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 _SEPARATORS = ",;\t|"
 _PROTOCOLS = {"icmp": 1, "igmp": 2, "tcp": 6, "udp": 17, "gre": 47, "icmpv6": 58, "sctp": 132}
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
-_EPOCH_SECONDS = re.compile(r"\d+([.,]\d+)?")
+# Not 09.20 or 20170704, which are a time of day and a date.
+_EPOCH_SECONDS = re.compile(r"(?!0\d|(19|20)\d{6}$)\d+([.,]\d+)?")
+# An extra column named like this was meant to narrow the rules, where a note is not.
+_CONDITION = re.compile(
+    r"(^|_)([sd]|src|dst)?(ip|host|port|proto|protocol|addr|address|time|date)(_|$)"
+)
 _ISO_TIME = re.compile(
     r"(\d{4})-?(\d\d)-?(\d\d)[T ](\d\d?):?(\d\d)(?::?(\d\d)(?:[.,](\d+))?)?"
     r" ?(?:Z|UTC|([+-])(\d\d)(?::?(\d\d))?)",
@@ -124,10 +129,14 @@ def _table(name: str, text: str) -> tuple[list[str], list[tuple[int, list[str]]]
             if "label" not in known or len(known) < 2:
                 continue
             misspelt = len(known) < min(len(_COLUMNS), sum(map(bool, titles)))
-            if misspelt or len(set(known)) < len(known):
+            extra = any(_CONDITION.search(title) for title in titles if title not in _COLUMNS)
+            if misspelt or extra or len(set(known)) < len(known):
                 raise DataError(
                     f"{name}, line {line}: expected the columns {_HEADER}, found {','.join(cells)}."
                 )
+            for above, row in rows[:index]:
+                if len(row) >= len(known) and sum(map(bool, row[1:])):
+                    raise DataError(f"{name}, line {above}: a rule must come after the header.")
             return titles, rows[index + 1 :]
     return list(_COLUMNS), max(tables, key=lambda rows: sum(len(cells) for _, cells in rows))
 

@@ -28,12 +28,13 @@ MIN_RECORD_BYTES = 16
 
 # Why a scan stopped.
 NOT_WHOLE, LONG_PACKET, ZEROS, BAD_LENGTH, BAD_TRAILER, OVERRUN = range(6)
-BAD_SECTION, BAD_OPTION, NO_INTERFACE, MANY_INTERFACES = range(6, 10)
+BAD_SECTION, BAD_OPTION, NO_INTERFACE, MANY_INTERFACES, NONSENSE = range(6, 11)
 
 _SECTION, _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 0x0A0D0D0A, 1, 2, 3, 6
 _BYTE_ORDER = 0x1A2B3C4D
 _RESOLUTION, _SECONDS = 9, 14  # An interface's options.
 _ZEROS_BYTES = 64  # Four empty records from 1970 in a row are a hole that a crash left.
+_LONGEST_GAP_SECONDS = 365 * 86400
 _NANO = 10**9
 _LAST_SECOND, _LAST_NANO = divmod(2**63 - 1, _NANO)
 
@@ -60,27 +61,35 @@ def _is_zeros(data: Any, at: int) -> bool:
 
 @kernel
 def scan_pcap(
-    data: Bytes, at: int, big_endian: bool, tick_ns: int, link: int, packets: Records
+    data: Bytes, at: int, layout: tuple[bool, int, int], before: int, packets: Records
 ) -> tuple[int, int, int, int]:
     """Returns the packets found, where the scan stopped, why, and the value at fault.
 
-    `packets` has room for one in every MIN_RECORD_BYTES of `data`.
+    `layout` is whether it is big-endian, a tick's nanoseconds, and the link type. `before` is the
+    last packet's second, or -1. `packets` has room for one in every MIN_RECORD_BYTES of `data`.
+
+    Records have no marker, so a wrong length shows only in the nonsense that follows. Real
+    recorders commit each oddity alone, so it takes two. For a record that is not whole, the value
+    is their number.
     """
-    count = 0
+    (big_endian, tick_ns, link), count = layout, 0
     while at + 16 <= len(data):
-        length = _number(data, at + 8, 4, big_endian)
+        seconds, ticks = _number(data, at, 4, big_endian), _number(data, at + 4, 4, big_endian)
+        length, wire = _number(data, at + 8, 4, big_endian), _number(data, at + 12, 4, big_endian)
         if length > MAX_PACKET_BYTES:
             return count, at, LONG_PACKET, length
         if length == 0 and _is_zeros(data, at):
             return count, at, ZEROS, 0
+        oddities = int(ticks * tick_ns > _NANO) + int(not length <= wire <= MAX_PACKET_BYTES)
+        oddities += int(before >= 0 and abs(seconds - before) > _LONGEST_GAP_SECONDS)
+        if oddities > 1:
+            return count, at, NONSENSE, 0
         if at + 16 + length > len(data):
-            break
-        seconds, ticks = _number(data, at, 4, big_endian), _number(data, at + 4, 4, big_endian)
+            return count, at, NOT_WHOLE, oddities
         packet = packets[u64(count)]
         packet["time"] = seconds * _NANO + ticks * tick_ns
         packet["start"], packet["length"], packet["link"] = at + 16, length, link
-        count += 1
-        at += 16 + length
+        count, at, before = count + 1, at + 16 + length, seconds
     return count, at, NOT_WHOLE, 0
 
 

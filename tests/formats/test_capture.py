@@ -92,6 +92,17 @@ def test_a_cut_anywhere_keeps_the_whole_packets(read, write):
         assert [p for p, _, _ in read.found] == PACKETS[: sum(end <= size for end in ends[1:])]
 
 
+def test_junk_after_a_gzip_loses_no_packet(read):
+    with pytest.raises(DataError, match="the gzip is damaged"):
+        read(gzip.compress(pcap(PACKETS)) + b"junk")
+    assert len(read.found) == 4
+
+
+def test_lengths_that_real_recorders_write(read):
+    data = with_u32(with_u32(pcap(PACKETS), 16, 2), 36, 0)  # Above the snap and wire lengths.
+    assert [packet for packet, _, _ in read(data)] == PACKETS
+
+
 def test_a_cut_gzip_keeps_all_that_can_be_unzipped(read):
     packer = zlib.compressobj(wbits=31)
     with pytest.raises(CutShort):
@@ -110,6 +121,7 @@ DAMAGE = {
     "byte 45: a packet's length is 4,294,967,295, over": with_u32(pcap(PACKETS), 53, 2**32 - 1),
     "byte 45: a record's length runs past the end": with_u32(pcap(PACKETS), 53, 9000),
     "byte 24 once unzipped: a packet's length": gzip.compress(with_u32(pcap(PACKETS), 32, 2**31)),
+    "byte 82: expected a packet's header": with_u32(pcap([b"a" * 50 + bytes(50)]), 32, 42),
     "byte 45: .* a run of zeros": pcap(PACKETS[:1]) + bytes(4096),
     "byte 80: a block's length is 0;": HEAD + with_u32(ONE, 4, 0),
     "byte 80: a block's length is 37;": HEAD + with_u32(ONE, 4, 37),
@@ -122,7 +134,8 @@ DAMAGE = {
     "byte 28: an interface's option": with_u32(HEAD, 44, 0x7000_0002),
     "byte 0: expected a section of pcapng version 1": NG.section(version=2),
     "more than 4,096 interfaces": NG.section() + NG.interface() * 4097,
-    "cannot be read .CRC check failed": gzip.compress(pcap(PACKETS))[:-8] + bytes(8),
+    "byte 176 once unzipped: the gzip is damaged .CRC": gzip.compress(pcap(PACKETS))[:-8]
+    + bytes(8),
 }
 
 

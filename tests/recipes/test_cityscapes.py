@@ -156,6 +156,12 @@ def test_zips_and_wrappers(root, tmp_path):
         train(tmp_path)
 
 
+def test_a_zip_cut_short_is_not_taken_for_an_empty_one(root):
+    (root / "gtFine_trainvaltest.zip").write_bytes(b"PK\3\4")
+    with pytest.raises(DataError, match="it may be incomplete"):
+        train(root)
+
+
 def test_coarse(root):
     for path in list((root / "gtFine").rglob("*.png")):
         os.renames(path, str(path).replace("gtFine", "gtCoarse"))
@@ -196,6 +202,7 @@ BAD = {
         "labelIds",
         lambda p: palette_png(p, ALL_IDS % 2, [7, 7, 7, 9, 9, 9]),
     ),
+    "both its palette": ("labelIds", lambda path: palette_png(path, ALL_IDS * 0, [7, 7, 7])),
     "the file is missing": ("labelIds", os.unlink),
     "its size is 50 x 29, and the split's frames are 50 x 30": ("labelIds", save(ALL_IDS[1:])),
     "its size is 30 x 50": ("", save(np.zeros((50, 30, 3), np.uint8))),
@@ -255,6 +262,14 @@ def test_lists(root, listed, text):
         assert values(listed(text, **options)) == [whole[2], whole[0]]
 
 
+def test_lists_that_contradict(root, listed, tmp_path, caplog):
+    with pytest.raises(DataError, match="line 1: --coarse was given, and"):
+        listed("{i0} {l0}", coarse=True)
+    shutil.copy(tmp_path / "Train.txt", tmp_path / "val.txt")
+    prepare.cityscapes(root, lists=tmp_path)
+    assert f"1 frame listed more than once, such as {NAMES[0]}" in caplog.text
+
+
 def test_a_list_into_a_zip(root, listed, tmp_path):
     archive = shutil.make_archive(tmp_path / "all", "zip", tmp_path, "set")
     assert values(listed("{i0} {l0}", archive)) == values(train(root))[:1]
@@ -264,7 +279,7 @@ def test_a_label_of_another_name_is_told_by_its_values(root, listed):
     for stored in (ALL_IDS, TO_TRAIN[ALL_IDS]):
         save(stored)(root / "my mask.png")
         assert np.array_equal(listed("{i0} my mask.png")[0]["label"], TO_TRAIN[ALL_IDS])
-    save(ALL_IDS % 19)(root / "my mask.png")
+    save(ALL_IDS % 20)(root / "my mask.png")
     with pytest.raises(DataError, match="could be ids or train ids"):
         listed("{i0} my mask.png")
 

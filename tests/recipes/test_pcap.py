@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import json
+import resource
 import shutil
 import time
 
@@ -196,6 +197,43 @@ def test_a_folder_a_zip_and_several_files(folder, tmp_path):
     assert stream([folder / "later", folder / "day10"]) == b"cb"
     assert (folder / "later/later_and_1_more_byte1.h5").exists()
     assert stream(shutil.make_archive(tmp_path / "z", "zip", tmp_path, "caps")) == b"abc"
+
+
+def test_warns_of_files_passed_over_or_read_twice(folder, caplog):
+    (folder / "more.tar").write_text("packed")
+    (folder / "day2.pcap.gz").write_bytes(gzip.compress(pcap([b"a"])))
+    assert stream(folder) == b"aabc"
+    assert "Passed over more.tar: no capture" in caplog.text
+    assert "day2.pcap: given more than once" in caplog.text
+
+
+def test_warns_of_what_a_holdout_or_a_mode_misses(folder, caplog):
+    prepare.pcap(folder, chunk=1, label_by="file", holdout="val=0.3")
+    assert "The val split has nothing of day10, day2. In byte mode" in caplog.text
+    (folder / "day10").write_bytes(pcap([ethernet(ipv4(tcp()))]))
+    prepare.pcap(folder, mode="session", label_by="file")
+    assert "Label day2 lost 1 of its 1 packet" in caplog.text
+
+
+def test_warns_of_earlier_outputs_that_could_be_mistaken(capture, out, caplog):
+    options = {"mode": "session", "format": ["hdf5", "pcapae"], "out": out}
+    prepare.pcap(capture, holdout="val=0.2,test=0.2", **options)
+    assert not caplog.text
+    prepare.pcap(capture, holdout="test=0.2", **options)
+    assert "session1024_val.h5: from another holdout" in caplog.text
+    assert "val/synthetic_pcap.hdf5: from another holdout" in caplog.text
+    prepare.pcap(capture, holdout="test=0.2", name="other", **options)
+    assert "train also holds synthetic_pcap.hdf5" in caplog.text
+
+
+def test_a_full_disk_under_pcapaes_layout(capture, out):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+
+    command = "pcap", capture, "-m", "packet", "--chunk", 16, "--format", "pcapae", "-o", out
+    assert "(File too large)" in dsprep(*command, code=1, preexec_fn=limit_file_size).stderr
+    assert "Resuming" in dsprep(*command).stderr
+    assert verify(out / "synthetic_pcap.hdf5")["samples"] == 2400
 
 
 def test_a_list(folder, tmp_path, monkeypatch):

@@ -63,6 +63,7 @@ def test_a_ground_truth_longer_than_a_read(labels, monkeypatch):
         ("label\n1\n,x\n1\n1\n1\n1\n1\n", "line 3: expected an integer"),
         ("BENIGN\n" * 6, "line 1: expected an integer"),
         ("".join(f"{n},-1\n" for n in range(6)), "labels must be the first column"),
+        (",is_attack\n" + "".join(f"{101 + 2 * n},1\n" for n in range(6)), "must be the first"),
         ("length,Label\n" + "60,-1\n" * 6, "labels must be the first column"),
         ("1\0\n\0" * 6, "Save it as CSV in UTF-8"),
         ("".join(f"{n}\n" for n in range(5000)), "more than 4,096 different values"),
@@ -151,6 +152,10 @@ def test_a_packet_without_a_time_matches_only_a_rule_without_one(labels):
         (HEADER + ",,,,80,443,tcp,1", "line 2: expected the cells .* found 8"),
         (HEADER + ",,,,80,,DoS\n,,,,,,2", "line 3: the label 2 is a number"),
         ("start,end,src,dst,port,protocol,label\n,,10.0.0.1,,,,1", "line 1: expected the columns"),
+        (",,,,53,udp,1\n" + HEADER + ",,,,80,tcp,1", "line 1: a rule must come after the header"),
+        (HEADER.replace("\n", ",dst_port\n") + ",,,,,,1,80", "line 1: expected the columns"),
+        (HEADER + "09.20,,,,,,1", "line 2, start"),
+        (HEADER + "20170704,,,,,,1", "line 2, start"),
         (HEADER, "has 0 rules"),
     ],
 )

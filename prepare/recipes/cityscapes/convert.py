@@ -85,6 +85,10 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
         return FrameSplit(name, files, [kind.name for kind in self.classes], frames, unused)
 
     def plan(self, splits: Sequence[FrameSplit]) -> Sequence[Frames]:
+        uses = Counter(frame.image for split in splits for frame in split.frames)
+        if repeats := [image.path.name for image, count in uses.items() if count > 1]:
+            frames = count_text(len(repeats), "frame")
+            log.warning("Found %s listed more than once, such as %s.", frames, repeats[0])
         return [part for split in splits for part in self._plan(split)]
 
     def _plan(self, split: FrameSplit) -> Sequence[Frames]:
@@ -139,7 +143,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             "palette": [list(kind.colour) for kind in self.classes],
         }
 
-    def warnings(self, manifest: Manifest, format: str) -> Iterable[str]:
+    def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         split, pixels = manifest["split"], manifest["counts"]["pixels"]
         if not any(pixels[kind.name] for kind in TRAIN_CLASSES):
             yield f"The {split} split has no usable labels: no pixel has an evaluated class."

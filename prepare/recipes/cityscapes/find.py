@@ -53,6 +53,7 @@ def _branches_in(root: Source, folders: Sequence[str]) -> Iterator[Branch]:
 def _branches(source: Source) -> list[Branch]:
     """All in the source, under wrapper folders, or in the official zips that it holds."""
     found, zips = list[Branch](), list[Path]()
+    source.names(folders=True)  # Here a damaged zip is an error.
     if not source.zipped:
         found += _branches_in(Source.at(source.path.parent), [source.path.name])
     for level in levels(source, is_end=lambda folder: folder.lower() in SPLITS):

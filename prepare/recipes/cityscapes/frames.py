@@ -59,7 +59,10 @@ def _unknown(file: Png, pixels: Pixels, value: int, expected: str) -> DataError:
 
 
 def _holds_train_ids(file: Png, pixels: Pixels, values: set[int]) -> bool:
-    """The file's name tells. Failing that its values may, but 0 to 18 are valid in both."""
+    """The file's name tells. Failing that its values may, but 0 to 18 are valid in both.
+
+    So is 19, which many use for void.
+    """
     name = file.name.rpartition("/")[2].lower()
     if "trainid" in name or ("labelid" not in name and VOID in values):
         if unknown := values - _TRAIN_IDS:
@@ -68,7 +71,7 @@ def _holds_train_ids(file: Png, pixels: Pixels, values: set[int]) -> bool:
     if unknown := values - _IDS:
         hint = ". If it holds train ids, name it *_labelTrainIds.png" * (values <= _TRAIN_IDS)
         raise _unknown(file, pixels, min(unknown), f"ids are 0 to 33{hint}")
-    if "labelid" not in name and values <= _TRAIN_IDS:
+    if "labelid" not in name and max(values) <= len(TRAIN_CLASSES):
         raise DataError(
             f"{file.name}: its values could be ids or train ids. Name it *_labelIds.png or "
             "*_labelTrainIds.png"
@@ -81,7 +84,8 @@ def _require_plain_palette(file: Png, indices: set[int]) -> None:
     colours = [set(file.palette[3 * index : 3 * index + 3]) for index in sorted(indices)]
     greys = [min(colour) for colour in colours if len(colour) == 1]
     are_labels = _IDS.issuperset(greys) or _TRAIN_IDS.issuperset(greys)
-    if len(set(greys)) == len(indices) > 1 and are_labels and greys != sorted(indices):
+    is_compact = max(indices) + 1 == len(indices) == len(set(greys))
+    if is_compact and are_labels and greys != sorted(indices):
         raise DataError(
             f"{file.name}: both its palette's greys and its indices could be the labels. "
             "Save it as 8-bit grey"

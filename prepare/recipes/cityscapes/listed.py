@@ -5,7 +5,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from prepare.errors import DataError
-from prepare.formats.cityscapes import FRAMES, IDS, INSTANCES, TRAIN_IDS
+from prepare.formats.cityscapes import FINE, FRAMES, IDS, INSTANCES, TRAIN_IDS
 from prepare.formats.lists import read_list
 from prepare.formats.source import Member, Source
 from prepare.recipes.cityscapes.find import Frame, Tree
@@ -53,6 +53,8 @@ def _frame(entries: list[str], paths: _Paths, settings: Settings, split: str) ->
     label, instance = labels[0], None
     if len({m[0] for f in (image, label) if (m := _FRAME_NAME.match(f.path.name))}) > 1:
         raise DataError(f"{image.path.name} and {label.path.name} are of different frames")
+    if settings.coarse and FINE in label.path.name:
+        raise DataError(f"--coarse was given, and {label.path.name} is a fine label")
     if settings.labels == "ids":
         raw = paths.file(_LABEL_SUFFIX.sub(IDS, entries[1]))
         label = label if raw.stamp is None else raw

@@ -166,9 +166,9 @@ class ModelNet40(Recipe[CloudSplit, Clouds]):
 
         grid_subsample(*point_text.parse_cloud(b"0,0,0,0,0,1\n", "warm-up"), dl=1.0)
 
-    def warnings(self, manifest: Manifest, format: str) -> Iterable[str]:
+    def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         yield from oddities.warnings(manifest)
-        if format == KPCONV:
+        if manifest["format"] == KPCONV:
             yield from oddities.kpconv_warnings(manifest)
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from prepare.cache.manifest import PCAPAE
 from prepare.engine.options import Options, some_of
 from prepare.engine.recipe import Block, Layout, Part, Recipe, Split
+from prepare.engine.report import log
 from prepare.recipes.locate import Place, as_paths
 from prepare.recipes.pcap import summary
 from prepare.recipes.pcap.find import default_source, default_stem
@@ -68,6 +69,8 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         return home, [CaptureSplit(name, *about) for name in self.splits]
 
     def plan(self, splits: Sequence[CaptureSplit]) -> Sequence[Captures]:
+        for doubt in splits[0].inputs.doubts:
+            log.warning("%s", doubt)
         size = sum(file.size for file in splits[0].inputs.captures)
         # Records' headers seldom take half of a capture. Other settings may keep next to nothing.
         keeps_all = (self.mode, self.layer) == ("byte", "link") and len(splits) == len(self.splits)
@@ -87,8 +90,9 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         return summary.lines(manifests)
 
-    def warnings(self, manifest: Manifest, format: str) -> Iterable[str]:
-        return summary.warnings(self, manifest)
+    def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
+        yield from summary.warnings(self, manifest)
+        yield from summary.leftovers(self, manifest, path)
 
 
 def pcap(

@@ -13,7 +13,13 @@ from prepare.recipes.locate import usual_places
 
 _USUAL_NAMES = ("pcap", "pcaps", "captures")
 # A file named like this must be a capture, so that a damaged one is not passed over as a stray.
-_SUFFIX = re.compile(r"\.(pcap|pcapng|cap|dmp)\d*(\.(gz|bz2|xz|zst|lz4|zip))?$", re.IGNORECASE)
+_SUFFIX = re.compile(
+    r"\.(pcap|pcapng|cap|dmp)\d*(\.(gz|bz2|xz|zst|lz4|zip|7z|rar))?$", re.IGNORECASE
+)
+_PLAINLY_OTHER = re.compile(  # Any other file that is passed over gets a warning.
+    r"(\.(txt|csv|tsv|md|json|xml|pdf|png|html?|xlsx?|h5|hdf5|py|sh|md5|sha\d*)|readme|licen[cs]e)$",
+    re.IGNORECASE,
+)
 _LIST_HEADER = re.compile(r"(path|file|file_?name|capture|pcap)s?", re.IGNORECASE)
 _HEAD_BYTES = 512
 _WHERE_FROM = (
@@ -28,10 +34,12 @@ def _natural(name: str) -> tuple[list[list[str | int]], str]:
     return [[int(run) if i % 2 else run for i, run in enumerate(step)] for step in steps], name
 
 
-def _in_folder(source: Source) -> list[Member]:
-    files = map(source.member, sorted(source.walk(), key=_natural))
+def _in_folder(source: Source, strays: list[str]) -> list[Member]:
+    files = [source.member(name) for name in sorted(source.walk(), key=_natural)]
     if not (captures := [f for f in files if _SUFFIX.search(f.name) or is_capture(f)]):
         raise DataError(f"{source} holds no pcap or pcapng files. {_WHERE_FROM}")
+    others = {file.name for file in files} - {file.name for file in captures}
+    strays += sorted(name for name in others if not _PLAINLY_OTHER.search(name))
     return captures
 
 
@@ -53,7 +61,7 @@ def _listed_path(file: Member, line: int, entry: str) -> Path:
     return found[0]
 
 
-def _listed(file: Member) -> Iterator[Member]:
+def _listed(file: Member, strays: list[str]) -> Iterator[Member]:
     entries = read_list(file)
     if entries and _LIST_HEADER.fullmatch(header := entries[0][1]):
         entries = entries if (file.path.parent / header).exists() else entries[1:]
@@ -62,23 +70,25 @@ def _listed(file: Member) -> Iterator[Member]:
             f"{file.name}, byte 0: expected a capture or a list of them, found neither."
         )
     for line, entry in entries:
-        yield from _captures_at(_listed_path(file, line, entry), may_be_list=False)
+        yield from _captures_at(_listed_path(file, line, entry), strays, may_be_list=False)
 
 
-def _captures_at(path: Path, may_be_list: bool = True) -> list[Member]:
+def _captures_at(path: Path, strays: list[str], may_be_list: bool = True) -> list[Member]:
     if path.is_dir():
-        return _in_folder(Source.at(path))
+        return _in_folder(Source.at(path), strays)
     file = Member.at(path)
     if is_capture(file):
         return [file]
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
     if head.startswith(b"PK\3\4"):
-        return _in_folder(Source.at(path))
+        return _in_folder(Source.at(path), strays)
     is_text = head and b"\0" not in head and file.size <= MAX_LIST_BYTES
     # Converting anything else reports it as no capture.
     return (
-        list(_listed(file)) if may_be_list and is_text and not _SUFFIX.search(file.name) else [file]
+        list(_listed(file, strays))
+        if may_be_list and is_text and not _SUFFIX.search(file.name)
+        else [file]
     )
 
 
@@ -94,19 +104,24 @@ def default_source() -> Path:
     )
 
 
-def find_captures(sources: Sequence[Path]) -> list[Member]:
-    """Loose files are named from the deepest folder that holds them all."""
-    files = [file for source in sources for file in _captures_at(source)]
+def find_captures(sources: Sequence[Path]) -> tuple[list[Member], list[str]]:
+    """The captures, and the files that were passed over but may hold some.
+
+    Loose files are named from the deepest folder that holds them all, unless that is the root.
+    """
+    strays: list[str] = []
+    files = [file for source in sources for file in _captures_at(source, strays)]
     root = Path(
         os.path.commonpath([f.source.home if f.source.zipped else f.path.parent for f in files])
     )
     folder = Source.at(root)
-    return [
-        f
-        if f.source.zipped
-        else f._replace(source=folder, name=f.path.relative_to(root).as_posix())
-        for f in files
-    ]
+
+    def renamed(file: Member) -> Member:
+        if file.source.zipped or root == root.parent:
+            return file
+        return file._replace(source=folder, name=file.path.relative_to(root).as_posix())
+
+    return list(map(renamed, files)), strays
 
 
 def default_stem(sources: Sequence[Path]) -> str:

@@ -1,8 +1,9 @@
 """Everything that a conversion reads, and what each label stands for."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prepare.errors import DataError
@@ -10,6 +11,7 @@ from prepare.formats.label_rules import Rule, read_rules, whole_number
 from prepare.formats.source import Member
 from prepare.recipes.pcap.find import class_of_each, find_captures
 from prepare.recipes.pcap.settings import ANOMALY, NORMAL, Settings
+from prepare.recipes.pcap.summary import some_of_them
 
 _NORMAL_NAME = re.compile(r"normal|benign|-1", re.IGNORECASE)
 
@@ -17,11 +19,12 @@ _NORMAL_NAME = re.compile(r"normal|benign|-1", re.IGNORECASE)
 @dataclass(frozen=True)
 class Inputs:
     captures: Sequence[Member]
+    doubts: Sequence[str]  # Warnings about which files they are.
     capture_labels: Sequence[int]  # For the packets that nothing else labels.
-    label_file: Member | None  # The ground truth, or the rules.
-    rules: Sequence[Rule]
-    rule_labels: Sequence[int]
-    class_names: Sequence[str]  # Empty where labels are plain numbers.
+    label_file: Member | None = None  # The ground truth, or the rules.
+    rules: Sequence[Rule] = ()
+    rule_labels: Sequence[int] = ()
+    class_names: Sequence[str] = ()  # Empty where labels are plain numbers.
 
     @property
     def files(self) -> list[Member]:
@@ -55,16 +58,24 @@ def _number_rules(file: Member, rules: Sequence[Rule]) -> tuple[list[int], list[
     return labels, ["(unused)", *(name for _, name in attacks.values()), "normal"]
 
 
+def _doubts(captures: Sequence[Member], strays: Sequence[str]) -> Iterator[str]:
+    if strays:
+        yield f"Passed over {some_of_them(strays)}: no capture. Unpack any archive that holds some."
+    uses = Counter(str(file.path).removesuffix(".gz") for file in captures)
+    if repeats := [Path(path).name for path, count in uses.items() if count > 1]:
+        yield f"{some_of_them(repeats)}: given more than once, perhaps gzipped, and read each time."
+
+
 def find_inputs(settings: Settings, sources: Sequence[Path]) -> Inputs:
-    captures = find_captures(sources)
+    captures, strays = find_captures(sources)
+    defaults = [ANOMALY if settings.bad else NORMAL] * len(captures)
+    inputs = Inputs(captures, list(_doubts(captures, strays)), defaults)
     if settings.label_by:
         classes = class_of_each(captures, settings.label_by)
         labels = {name: label for label, name in enumerate(sorted(set(classes)))}
-        return Inputs(captures, [labels[name] for name in classes], None, (), (), list(labels))
-    defaults = [ANOMALY if settings.bad else NORMAL] * len(captures)
+        return replace(inputs, capture_labels=[labels[c] for c in classes], class_names=[*labels])
     if settings.rules:
         file = Member.at(settings.rules)
-        rules = read_rules(file)
-        return Inputs(captures, defaults, file, rules, *_number_rules(file, rules))
-    ground = Member.at(settings.ground) if settings.ground else None
-    return Inputs(captures, defaults, ground, (), (), ())
+        numbers, names = _number_rules(file, rules := read_rules(file))
+        return replace(inputs, label_file=file, rules=rules, rule_labels=numbers, class_names=names)
+    return replace(inputs, label_file=Member.at(settings.ground)) if settings.ground else inputs

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import glob
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from prepare.cache.manifest import HDF5
 from prepare.engine.report import count_text
 from prepare.recipes.pcap.settings import Settings
 
@@ -15,6 +19,11 @@ if TYPE_CHECKING:
 Counts = Mapping[str, Mapping[str, int]]
 
 CUT_SHORT = "cut_short"
+_NAMES_SHOWN = 5
+
+
+def some_of_them(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
 
 
 def _reasons(counts: Counts) -> str:
@@ -58,17 +67,41 @@ def warnings(settings: Settings, manifest: Manifest) -> Iterator[str]:
         yield f"--mask changed nothing in {count_text(unmasked, 'packet')} of an unknown link type."
     if idle := [rule for rule, matches in counts.get("rule_matches", {}).items() if not matches]:
         yield (
-            f"No packet matched the rules on {', '.join(idle[:5])}{', ...' * (len(idle) > 5)}. "
+            f"No packet matched the rules on {some_of_them(idle)}. "
             "Check the times' offsets, the hosts, and the rows above them."
         )
-    if settings.mode == "flow":
-        for label, lost in counts["left_out_by_label"].items():
-            if 2 * lost > (read := counts["read_by_label"][label]):
-                yield (
-                    f"Label {label} lost {lost:,} of its {count_text(read, 'packet')}. Flow mode "
-                    "drops flows shorter than a fragment, such as a port scan's; --mode session "
-                    "keeps them."
-                )
+    for label, lost in counts["left_out_by_label"].items():
+        read = counts["read_by_label"][label]
+        loss = f"Label {label} lost {lost:,} of its {count_text(read, 'packet')}."
+        if settings.mode == "flow" and 2 * lost > read:
+            yield (
+                f"{loss} Flow mode drops flows shorter than a fragment, such as a port scan's; "
+                "--mode session keeps them."
+            )
+        elif lost == read:
+            yield f"{loss} --mode packet with --layer link keeps every packet."
+    absent = [name for name in manifest["class_names"] if name not in counts["fragments_by_label"]]
+    if settings.label_by and settings.holdout and absent:
+        hint = " In byte mode a split is one stretch of the captures." * (settings.mode == "byte")
+        yield f"The {manifest['split']} split has nothing of {some_of_them(absent)}.{hint}"
+
+
+def leftovers(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str]:
+    """Earlier outputs that could be taken for this run's. They are the user's to delete."""
+    is_ours = manifest["format"] == HDF5
+    others = sorted(file.name for file in path.parent.glob("*.hdf5") if file != path)
+    if others and not is_ours:
+        yield (
+            f"{path.parent} also holds {some_of_them(others)}, and pcapAE reads any one such file "
+            "of a folder. Give each a folder of its own."
+        )
+    if not settings.holdout:
+        return
+    end = ".h5" if is_ours else os.sep + path.name
+    start = str(path).removesuffix(manifest["split"] + end)
+    own = {start + split + end for split in settings.splits}
+    if stale := sorted(set(glob.glob(f"{glob.escape(start)}*{glob.escape(end)}")) - own):
+        yield f"{some_of_them(stale)}: from another holdout, so it may overlap these. Delete it."
 
 
 def why_no_fragments(settings: Settings, counts: Counts, written: Mapping[str, int]) -> str:
