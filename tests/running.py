@@ -1,5 +1,6 @@
 """Runs the installed command as a user would."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -19,7 +20,11 @@ def dsprep(*arguments, code=0, **options):
 
 def start(*arguments):
     command, pipe = [DSPREP, *map(str, arguments)], subprocess.PIPE
-    return subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
+    options = {"stdout": pipe, "stderr": pipe, "text": True, "start_new_session": True}
+    # A shell's background job, as the tests may be, would pass on that it ignores Ctrl-C.
+    return subprocess.Popen(
+        command, **options, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
 
 
 def wait_until(condition):

@@ -76,7 +76,9 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
     from prepare.formats import kpconv_limits
     from prepare.loading.points.calibration import WHOLE_SHARE, Calibration
 
-    found = Calibration(PointBatches(**_given(settings)), open_cache(cache))
+    found = Calibration(PointBatches(**_given(settings)), opened := open_cache(cache))
+    if opened.manifest["split"] == "test":
+        click.echo("Warning: KPConv will train with these limits of the test split too.", err=True)
     with Console(quiet=False), open_workspace(cache.parent, "limits") as workspace:
         merged = {
             cache.with_name(name): kpconv_limits.read(cache.with_name(name)) | entries

@@ -75,8 +75,8 @@ def open_pool(
             yield pool
         except BrokenExecutor:
             raise RunError(
-                "A worker process died, most likely killed for lack of memory. Run the command "
-                "again to resume, with fewer --workers if memory is short."
+                "A worker process died, most likely killed for lack of memory. A conversion "
+                "resumes when run again, and needs less memory with fewer --workers."
             ) from None
         finally:
             pool.shutdown(kill_workers=True)

@@ -67,13 +67,12 @@ class CropBatches(Kind[CropBatch]):
         for name, values in (("mean", self._mean), ("deviation", self.deviation)):
             if np.shape(values) != (3,) or not np.isfinite(values).all():
                 raise SettingsError(f"{name} must be three numbers, got {values!r}.")
+            if all(0 < value < 1 for value in values):
+                raise SettingsError(
+                    f"{name} is of values from 0 to 255, got {values!r}. Multiply it by 255."
+                )
         if min(self.deviation) <= 0:
             raise SettingsError(f"deviation must be above 0, got {self.deviation!r}.")
-        if all(0 < value < 1 for value in (*self._mean, *self.deviation)):
-            raise SettingsError(
-                f"mean and deviation are of values from 0 to 255, got {self.mean!r} and "
-                f"{self.deviation!r}. Multiply both by 255."
-            )
 
     @property
     def _mean(self) -> Sequence[float]:
@@ -128,7 +127,7 @@ class _Crops(Feed[CropBatch]):
             )
         self._frame_size = cache._view("label", 0).shape
         self._size = (
-            tuple(np.broadcast_to(settings.size, 2)) if settings.train else self._frame_size
+            np.broadcast_to(settings.size, 2).tolist() if settings.train else self._frame_size
         )
         self._images, self._labels = Recycler(np.float32), Recycler(np.uint8)
         self._rescale = settings.rescale if settings.train else None
@@ -166,9 +165,7 @@ class _Crops(Feed[CropBatch]):
         scaled = [
             max(1, math.floor(n * f + 0.5)) for n, f in zip((height, width), factors, strict=True)
         ]
-        down, across = (
-            _Cut.draw(n, int(s), random) for n, s in zip(scaled, self._size, strict=True)
-        )
+        down, across = (_Cut.draw(n, s, random) for n, s in zip(scaled, self._size, strict=True))
         mirror = bool(settings.train and settings.mirror and random.random() < 0.5)
         left = label.shape[1] - across.length - across.offset if mirror else across.offset
         if (down.length, across.length) != label.shape:

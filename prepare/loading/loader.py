@@ -1,14 +1,17 @@
 """Builds an epoch's batches in order, ahead of their use."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import Any, Generic
 
 from prepare.cache.reader import Cache
+from prepare.engine.report import log
 from prepare.errors import SettingsError
 from prepare.loading.batch import B, require_torch
 from prepare.loading.kind import Kind, Plan, generator, require_count
@@ -31,6 +34,14 @@ def _in_order(build: Callable[[int], B], steps: range, workers: int) -> Generato
         threads.shutdown(cancel_futures=True)
 
 
+def _place_in_the_job() -> tuple[int, int]:
+    """The rank and the world's size. `torch.multiprocessing.spawn` sets only the process group."""
+    group = sys.modules.get("torch.distributed")
+    if group and group.is_available() and group.is_initialized():
+        return group.get_rank(), group.get_world_size()
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
 class Loader(Generic[B]):
     """Iterates over one epoch's batches. A full pass moves on to the next epoch.
 
@@ -41,8 +52,8 @@ class Loader(Generic[B]):
         batches: The kind of batch, such as `PointBatches()`.
         seed: Give every rank the same.
         workers: Threads that build batches ahead. 0 builds each when it is asked for.
-        rank: By default `$RANK`, or 0.
-        world_size: By default `$WORLD_SIZE`, or 1. A rank takes one batch in so many.
+        rank: By default that of PyTorch's process group, or `$RANK`, or 0.
+        world_size: Likewise. A rank takes one batch in so many, and 1 gives all to each.
         tensors: Give PyTorch tensors, without a copy.
         pin_memory: Give tensors in pinned memory, where there is a GPU to pin it for.
     """
@@ -64,20 +75,23 @@ class Loader(Generic[B]):
                 "Loader needs an open cache and a kind of batch, as in "
                 f"Loader(open_cache(path), PointBatches()); got {cache!r} and {batches!r}."
             )
-        self._rank = int(os.environ.get("RANK", 0)) if rank is None else rank
-        self._ranks = int(os.environ.get("WORLD_SIZE", 1)) if world_size is None else world_size
+        usual_rank, usual_ranks = _place_in_the_job()
+        self._ranks = usual_ranks if world_size is None else world_size
+        self._rank = (usual_rank if self._ranks != 1 else 0) if rank is None else rank
         for name, value in (("seed", seed), ("workers", workers), ("rank", self._rank)):
             require_count(name, value, least=0)
         require_count("world_size", self._ranks, least=self._rank + 1)
         self._seed, self._workers, self._train = seed, workers, batches.train
-        self._torch = require_torch() if tensors or pin_memory else None
-        self._pins = pin_memory and require_torch().cuda.is_available()
-        # A thread's current GPU is the first, where pinning would open a context for every rank.
-        self._gpu = require_torch().cuda.current_device() if self._pins else None
+        self._tensors, self._gpu = tensors or pin_memory, None
+        if self._tensors:
+            require_torch()
+        if pin_memory and require_torch().cuda.is_available():
+            # A thread's current GPU is the first, where pinning would open a context for each rank.
+            self._gpu = require_torch().cuda.current_device()
         self._feed = batches._feed(cache)
         self._planned: tuple[int, Plan] | None = None
-        self._epoch = self._step = 0
-        self._resumes = False  # Whether the next pass starts at `_step`, and not at 0.
+        self._epoch = self._start = self._step = 0  # A pass begins at `_start`.
+        self._move = 0  # Counts changes of place, so that an older pass leaves a newer one alone.
 
     @property
     def dataset(self) -> Any:
@@ -91,8 +105,7 @@ class Loader(Generic[B]):
     def set_epoch(self, epoch: int) -> None:
         """A state that was loaded for this same epoch keeps its step."""
         require_count("epoch", epoch, least=0)
-        if not (self._resumes and epoch == self._epoch):
-            self._epoch, self._step = int(epoch), 0
+        self._go_to(int(epoch), self._start if epoch == self._epoch else 0)
 
     def state_dict(self) -> dict[str, int]:
         """The epoch, and how many of its batches have been given."""
@@ -102,32 +115,55 @@ class Loader(Generic[B]):
         """The next pass gives the rest of that epoch."""
         for name in ("epoch", "step"):
             require_count(name, state[name], least=0)
-        self._epoch, self._step, self._resumes = int(state["epoch"]), int(state["step"]), True
+        epoch, step = int(state["epoch"]), int(state["step"])
+        if step > (count := len(self._steps(self._feed.plan(self._seed, epoch)))):
+            raise SettingsError(
+                f"The state is at step {step}, and the epoch has {count} batches. Resume with the "
+                "same seed, settings and world_size."
+            )
+        self._go_to(epoch, step)
 
     def __iter__(self) -> Iterator[B]:
+        if self._step > self._start:
+            self._leave_pass()
         epoch, plan = self._epoch, self._plan()
-        first, steps = self._step if self._resumes else 0, self._steps(plan)
+        steps, own = self._steps(plan), self._go_to(epoch, self._start)
         if self._train and not steps:
             raise SettingsError(
                 f"The epoch has fewer batches ({len(plan)}) than there are ranks ({self._ranks}). "
                 "Make the batches smaller."
             )
-        self._step, self._resumes = first, False
+        build = partial(self._build, epoch, plan)
+        try:
+            with closing(_in_order(build, steps[self._start :], self._workers)) as batches:
+                for batch in batches:
+                    self._step += self._move == own  # Unless the loop's body went elsewhere.
+                    yield batch
+        finally:  # `zip` and `islice` take the last batch, and never ask for more.
+            if self._move == own and self._step == len(steps):
+                self._go_to(epoch + 1, 0)
 
-        def build(step: int) -> B:
-            batch = self._feed.build(plan[step], generator(self._seed, epoch, step))
-            if self._pins:
-                with require_torch().cuda.device(self._gpu):
-                    return batch.pin_memory()
-            return batch.to("cpu") if self._torch else batch
+    def _leave_pass(self) -> None:
+        """A new pass begins while the last has not ended."""
+        if self._step == len(self):
+            self._go_to(self._epoch + 1, 0)
+        elif self._train and self._step > self._start + 1:  # More than a peek.
+            log.warning(
+                "Epoch %d starts again with the same batches, since its last pass was left early. "
+                "Call set_epoch() to move on.",
+                self._epoch,
+            )
 
-        with closing(_in_order(build, steps[first:], self._workers)) as batches:
-            for given, batch in enumerate(batches, first + 1):
-                if self._epoch == epoch and not self._resumes:
-                    self._step = given
-                yield batch
-        if self._epoch == epoch and not self._resumes:  # Unless the loop's body chose another.
-            self._epoch, self._step = epoch + 1, 0
+    def _go_to(self, epoch: int, step: int) -> int:
+        self._epoch, self._start, self._step, self._move = epoch, step, step, self._move + 1
+        return self._move
+
+    def _build(self, epoch: int, plan: Plan, step: int) -> B:
+        batch = self._feed.build(plan[step], generator(self._seed, epoch, step))
+        if self._gpu is not None:
+            with require_torch().cuda.device(self._gpu):
+                return batch.pin_memory()
+        return batch.to("cpu") if self._tensors else batch
 
     def _plan(self) -> Plan:
         if self._planned is None or self._planned[0] != self._epoch:

@@ -4,6 +4,7 @@ import mmap
 import os
 import tempfile
 import weakref
+from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.reduction import DupFd
 from pathlib import Path
@@ -13,7 +14,11 @@ import psutil
 
 from prepare.engine.report import size_text
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_GROUP_FILES = {  # For versions 2 and 1: the limit's file, and the names of two statistics.
+    "": ("memory.max", "anon", "shmem"),
+    "memory": ("memory.limit_in_bytes", "total_rss", "total_shmem"),
+}
 
 
 class SharedMemory:
@@ -42,15 +47,30 @@ def _inherit(duplicate: Any) -> SharedMemory:
     return SharedMemory(duplicate.detach())
 
 
+def _group_allowances() -> Iterator[tuple[int, int]]:
+    """The free and the shared bytes of each of Linux's control groups that limits this process.
+
+    Docker, SLURM and systemd set these. The page cache counts as free, since it gives way.
+    """
+    with suppress(OSError):
+        for line in _OWN_GROUPS.read_text().splitlines():
+            _, kind, name = line.split(":", 2)
+            if kind not in _GROUP_FILES:
+                continue
+            limit, private, shared = _GROUP_FILES[kind]
+            for group in (own := Path(name.lstrip("/")), *own.parents):
+                with suppress(OSError, ValueError, KeyError):  # No such group here, or no limit.
+                    folder = _GROUPS / kind / group
+                    use = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    free = int((folder / limit).read_text()) - int(use[private]) - int(use[shared])
+                    yield free, int(use[shared])
+
+
 def require_memory(size: int, remedy: str) -> None:
     """Each of torchrun's ranks on this machine will ask for as much, or already has."""
     ranks, memory = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), psutil.virtual_memory()
-    free = memory.available + min(getattr(memory, "shared", 0), (ranks - 1) * size)
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # No such file, or no limit.
-            free = min(
-                free, int(Path(path).read_text()) - ranks * psutil.Process().memory_info().rss
-            )
+    allowances = [(memory.available, getattr(memory, "shared", 0)), *_group_allowances()]
+    free = min(free + min(shared, (ranks - 1) * size) for free, shared in allowances)
     if ranks * size > free:
         each = f" for each of {ranks} ranks on this machine" if ranks > 1 else ""
         raise MemoryError(

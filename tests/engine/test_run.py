@@ -51,7 +51,9 @@ def test_blocks_of_unknown_number_are_joined_in_order(streams, out):
     toy = Toy()
     blocks = [b for part in toy.plan(toy.find([streams])[1]) for b in toy.convert(part, out)]
     for split in ("even", "odd"):
-        expected = [b.table.sample(i) for b in blocks if b.split == split for i in range(5)]
+        tables = [block.table for block in blocks if block.split == split]
+        expected = [{name: t.value(name, i) for name in t.names} for t in tables for i in range(5)]
+        expected = [sample | {"name": sample["name"].decode()} for sample in expected]
         cache = open_cache(out / f"toy_{split}.h5")
         np.testing.assert_equal(list(cache), expected)
         assert verify(out / f"toy_{split}.h5")["counts"] == {"blocks": {"made": len(cache) // 5}}

@@ -103,7 +103,8 @@ def test_an_encoded_cache_gives_the_same_batches(frames, frames_path, out, prelo
         {"channels": "hsv"},
         {"mean": (1, 2)},
         {"deviation": (1, 0, 1)},
-        {"mean": (0.485, 0.456, 0.406), "deviation": (0.229, 0.224, 0.225)},
+        {"mean": (0.485, 0.456, 0.406)},
+        {"deviation": (0.229, 0.224, 0.225)},
         {"batch_size": 12},
     ],
 )

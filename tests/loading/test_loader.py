@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -64,6 +65,29 @@ def test_a_peek_costs_no_batch(loader):
     assert epoch(peeked) == epoch(loader())
 
 
+def test_taking_every_batch_is_a_full_pass(loader):
+    plain, sliced, held = loader(), loader(), loader()
+    for _ in range(3):
+        expected, unfinished = epoch(plain), iter(held)
+        assert epoch(islice(sliced, len(sliced))) == expected
+        assert epoch(next(unfinished) for _ in expected) == expected
+
+
+def test_warns_when_an_epoch_that_was_left_starts_again(loader, caplog):
+    left = loader()
+    assert epoch(islice(left, 2)) == epoch(islice(left, 2))
+    assert caplog.text.count("Epoch 0 starts again") == 1
+
+
+def test_a_loaded_state_survives_a_peek_and_must_fit(loader):
+    resumed = loader()
+    resumed.load_state_dict({"epoch": 0, "step": 2})
+    next(iter(resumed))
+    assert epoch(resumed) == epoch(loader())[2:]
+    with pytest.raises(ValueError, match="The state is at step 99"):
+        resumed.load_state_dict({"epoch": 0, "step": 99})
+
+
 def test_training_ranks_share_an_epoch_and_stay_in_step(loader, monkeypatch):
     whole = epoch(loader())
     monkeypatch.setenv("WORLD_SIZE", "3")
@@ -71,6 +95,7 @@ def test_training_ranks_share_an_epoch_and_stay_in_step(loader, monkeypatch):
         monkeypatch.setenv("RANK", str(rank))
         assert epoch(loader()) == whole[: len(whole) // 3 * 3][rank::3]
         assert len(loader()) == len(whole) // 3
+        assert len(loader(world_size=1)) == len(whole)
     with pytest.raises(ValueError, match=r"fewer batches .* than there are ranks"):
         list(loader(world_size=999))
 

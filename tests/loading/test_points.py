@@ -203,7 +203,9 @@ def test_calibrate_merges_into_kpconvs_files(clouds_path, tmp_path):
         {"scale": (1.2, 0.8)},
         {"rotation": "z"},
         {"radius": 0},
-        {"balanced": True, "train": False},
+        {"deformable": [0, 0, 0, 1, 1]},
+        {"deformable": np.array([False, True])},
+        {"features": 4.0},
     ],
 )
 def test_refuses_settings(settings):

@@ -80,7 +80,11 @@ def test_refuses_what_cannot_fit(encoded, monkeypatch, tmp_path):
     ):
         open_cache(encoded, preload=True)
     monkeypatch.delenv("LOCAL_WORLD_SIZE")
-    (tmp_path / "limit").write_text("1000\n")
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "limit"])
-    with pytest.raises(MemoryError, match="Preloading needs"):
+    (tmp_path / "job/step").mkdir(parents=True)
+    (tmp_path / "own").write_text("3:cpu:/\n0::/job/step\n")
+    (tmp_path / "job/memory.max").write_text("1000000\n")
+    (tmp_path / "job/memory.stat").write_text("anon 300000\nfile 900000\nshmem 500000\n")
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    with pytest.raises(MemoryError, match=r"200\.0 kB of memory is available"):
         open_cache(encoded, preload=True)

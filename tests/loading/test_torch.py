@@ -32,6 +32,18 @@ def test_the_loader_can_give_tensors(fragments, option):
     assert batch.inputs.is_pinned() == (option == "pin_memory" and torch.cuda.is_available())
 
 
+def test_ranks_come_from_the_process_group(fragments):
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    whole = [batch.indices.tolist() for batch in Loader(fragments, WindowBatches(train=False))]
+    torch.distributed.init_process_group("fake", rank=1, world_size=3, store=FakeStore())
+    try:
+        own = Loader(fragments, WindowBatches(train=False))
+    finally:
+        torch.distributed.destroy_process_group()
+    assert [batch.indices.tolist() for batch in own] == whole[1::3]
+
+
 def test_pinning_reaches_every_field(clouds, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: "pinned")
     batch = next(iter(Loader(clouds, POINTS))).pin_memory()

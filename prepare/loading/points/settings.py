@@ -64,7 +64,7 @@ class PointBatches(Kind[PointBatch]):
     balanced: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "layers"):
+        for name in ("batch_size", "layers", "features"):
             require_count(name, getattr(self, name))
         for name in ("point_limit", "epoch_size"):
             require_count(name, 1 if getattr(self, name) is None else getattr(self, name))
@@ -74,21 +74,17 @@ class PointBatches(Kind[PointBatch]):
         require_choice("features", self.features, (1, 4))
         self._check_layers()
         self._check_augmentation()
-        if not self.train and (self.balanced or self.epoch_size):
-            raise SettingsError(
-                "Evaluation gives every cloud once, so balanced and epoch_size need train=True."
-            )
 
     def _check_layers(self) -> None:
         if self.layers > _MAX_LAYERS:
             raise SettingsError(f"layers must be at most {_MAX_LAYERS}, got {self.layers}.")
         for name, count in (("deformable", self.layers), ("deformable_pools", self.layers - 1)):
-            given = getattr(self, name)
-            if np.ndim(given) != 1 or any(
-                isinstance(n, bool) or n not in range(count) for n in given
-            ):
+            given = np.asarray(getattr(self, name))
+            layers = set(given.tolist()) if given.ndim == 1 and given.dtype != bool else {-1}
+            if len(layers) != given.size or not layers <= set(range(count)):
                 raise SettingsError(
-                    f"{name} must list layers from 0 to {count - 1}, got {given!r}."
+                    f"{name} must list layers from 0 to {count - 1}, each once and not as flags, "
+                    f"got {getattr(self, name)!r}."
                 )
         if self.neighbor_limits is not None:
             if np.shape(self.neighbor_limits) != (self.layers,):
