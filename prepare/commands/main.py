@@ -1,5 +1,7 @@
 """The `dsprep` command, and the one place where failures become messages and exit codes."""
 
+import atexit
+import gc
 import signal
 from typing import Any
 
@@ -14,12 +16,16 @@ from prepare.commands.sample import sample
 from prepare.commands.training import calibrate, speed
 from prepare.errors import DataError, RunError, SettingsError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _BAD_USAGE = 2
 _INTERRUPTED = 130
 
 
 class _Dsprep(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        # numba makes objects by the hundred thousand, and none is garbage, at the start or the end.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             return super().invoke(ctx)

@@ -48,18 +48,24 @@ def _write_layout(
 def _join(
     targets: Sequence[Target], workspace: Workspace, schedule: Schedule, progress: Progress
 ) -> None:
-    with ExitStack() as stack:
-        joins = {t.split.name: Join(stack.enter_context(workspace.writing(t))) for t in targets}
-        for block in schedule.arrivals():
-            if block["samples"] and block["split"] in joins:
-                joins[block["split"]].add(block)
-        schedule.close()
-    for target in targets:
-        blocks = list(schedule.blocks(target.split.name))
-        manifest, filled = make_manifest(target, blocks), [b for b in blocks if b["samples"]]
-        with workspace.staging(target):
-            report = partial(progress, f"Writing {target.path.name}")
-            joins[target.split.name].finish(manifest, filled, report)
+    """One file is finished while the workers go on with the next one's parts."""
+    joins = {target.split.name: Join(workspace.partial(target)) for target in targets}
+    for index, target in enumerate(targets):
+        split = target.split.name
+        with ExitStack() as stack:
+            for later in targets[index + 1 :]:
+                stack.enter_context(workspace.writing(later))
+            stack.enter_context(workspace.staging(target))
+            for block in schedule.arrivals(split):
+                if block["samples"] and block["split"] in joins:
+                    joins[block["split"]].add(block)
+            if schedule.is_over:
+                schedule.close()
+            blocks = list(schedule.blocks(split))
+            manifest, filled = make_manifest(target, blocks), [b for b in blocks if b["samples"]]
+            joins.pop(split).finish(
+                manifest, filled, partial(progress, f"Writing {target.path.name}")
+            )
 
 
 def build(

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -49,6 +48,7 @@ class Schedule:
         self._tasks, self._finished, self._progress = tasks, finished, progress
         self._failing = options.on_error == "fail"
         self._receipts: list[Receipt] = []  # Of the tasks that are over, in order.
+        self._arrived = 0  # The tasks whose blocks `arrivals` has given.
         pending = [task for task in tasks if task.key not in finished]
         self._total = sum(task.part.source_bytes for task in pending)
         self._done = 0
@@ -69,11 +69,15 @@ class Schedule:
                     list(self._checked(self._next_task()))
                 yield from (block for block in self._receipts[number] if block["split"] == split)
 
-    def arrivals(self) -> Iterator[SavedBlock]:
-        """The blocks of all splits, each as soon as it is saved."""
-        yield from chain(*self._receipts)
-        while not self.is_over:
-            yield from self._checked(self._next_task())
+    def arrivals(self, split: str) -> Iterator[SavedBlock]:
+        """Blocks of any split, each once and as soon as it is saved, until this split is whole."""
+        last = max((n for n, task in enumerate(self._tasks) if split in task.splits), default=-1)
+        while self._arrived <= last:
+            is_over = self._arrived < len(self._receipts)
+            yield from (
+                self._receipts[self._arrived] if is_over else self._checked(self._next_task())
+            )
+            self._arrived += 1
 
     def _advance(self, source_bytes: int) -> None:
         self._done += source_bytes

@@ -17,6 +17,7 @@ from prepare.errors import RunError
 
 _TASKS_PER_WORKER = 2  # With fewer, starting a worker costs more than it saves.
 _PATIENCE_SECONDS = 2.0  # Loading compiled kernels takes less; compiling them takes more.
+_FEEDER_SECONDS = 0.5  # It takes a moment, unless it is stuck writing to a killed worker.
 _WORKER_ENVIRONMENT = {
     # The workers already fill the CPUs, and an idle thread pool in each is slow to start.
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
@@ -62,6 +63,7 @@ def open_pool(
     workers: int, warm_up: Callable[[], object], setup: Callable[[], None] | None = None
 ) -> Iterator[Executor]:
     """One worker runs `warm_up` first. Each runs `setup`, which is pickled as it is spawned."""
+    threads_before = set(threading.enumerate())
     lifeline, held_end = multiprocessing.Pipe(duplex=False)
     pool = loky.ProcessPoolExecutor(
         workers, initializer=_start_worker, initargs=(lifeline, setup), env=_WORKER_ENVIRONMENT
@@ -80,6 +82,11 @@ def open_pool(
             ) from None
         finally:
             pool.shutdown(kill_workers=True)
+            # loky leaves this daemon thread to free two semaphores. If the process ends meanwhile,
+            # its resource tracker prints warnings.
+            for thread in set(threading.enumerate()) - threads_before:
+                if thread.name == "QueueFeederThread":
+                    thread.join(_FEEDER_SECONDS)
 
 
 @contextmanager

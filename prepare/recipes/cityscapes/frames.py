@@ -26,6 +26,7 @@ _IDS, _TRAIN_IDS = frozenset(range(len(CLASSES))), frozenset([*range(len(TRAIN_C
 class Layer(NamedTuple):
     pixels: Pixels
     file: bytes | None  # The PNG that it came from, if that is still what it holds.
+    counts: Counter[int] | None = None  # Of its values, if they are known.
 
 
 def open_png(file: Member, size: Size | None = None) -> Png:
@@ -94,7 +95,7 @@ def _require_plain_palette(file: Png, indices: set[int]) -> None:
 
 def _label(file: Png, wanted: str) -> Layer:
     pixels = file.numbers()
-    values = set(count_values(pixels))
+    values = set(counts := count_values(pixels))
     if file.mode == "P":
         _require_plain_palette(file, values)
     is_mapped = _holds_train_ids(file, pixels, values)
@@ -104,8 +105,11 @@ def _label(file: Png, wanted: str) -> Layer:
             f"{file.name}: it holds train ids, and --labels ids needs the labelIds file"
         )
     if not is_mapped and wanted == "train":
-        return Layer(cv2.LUT(pixels, _TO_TRAIN_ID), None)
-    return Layer(pixels, file.data if file.mode == "L" else None)
+        mapped = Counter[int]()
+        for value, count in counts.items():
+            mapped[CLASSES[value].train_id] += count
+        return Layer(cv2.LUT(pixels, _TO_TRAIN_ID), None, mapped)
+    return Layer(pixels, file.data if file.mode == "L" else None, counts)
 
 
 def _instances(file: Png) -> Layer:
@@ -149,7 +153,7 @@ def read_frame(frame: Frame, size: Size, settings: Settings) -> dict[str, Layer]
 
 def as_table(name: str, layers: dict[str, Layer], store: str) -> Table:
     arrays = {"name": text([name])}
-    for column, (pixels, file) in layers.items():
+    for column, (pixels, file, _) in layers.items():
         if store == "raw":
             arrays[column] = pixels[None]
         else:
@@ -158,7 +162,7 @@ def as_table(name: str, layers: dict[str, Layer], store: str) -> Table:
 
 
 def count_frame(layers: dict[str, Layer], settings: Settings) -> dict[str, dict[str, int]]:
-    found = count_values(layers["label"].pixels)
+    found = layers["label"].counts or count_values(layers["label"].pixels)
     pixels = {kind.name: found[label] for label, kind in enumerate(settings.classes)}
     sums, squares = channel_sums(layers["image"].pixels)
     return {
