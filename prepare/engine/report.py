@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from prepare.cache.manifest import Skipped
+    from prepare.cache.manifest import Note, Skipped
 
 log = logging.getLogger("prepare")
 
@@ -42,6 +42,10 @@ def size_text(size: float) -> str:
             break
         size /= 1000
     return f"{size:,.{0 if unit == 'bytes' else 1}f} {unit}"
+
+
+def examples_text(note: Note) -> str:
+    return ", ".join(note["examples"]) + ", ..." * (note["count"] > len(note["examples"]))
 
 
 def count_text(count: int, noun: str) -> str:

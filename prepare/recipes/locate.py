@@ -25,6 +25,11 @@ def usual_places(names: Sequence[str]) -> list[Path]:
     return [home / name for home in homes for name in (*names, *(f"{n}.zip" for n in names))]
 
 
+def places_text(places: Iterable[Path]) -> str:
+    """Where a search looked, a line each."""
+    return "".join(f"\n  {place}" for place in places)
+
+
 def levels(
     source: Source, is_end: Callable[[str], bool] = lambda name: False
 ) -> Iterator[list[Source]]:

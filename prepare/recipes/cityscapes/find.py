@@ -11,7 +11,7 @@ from prepare.errors import DataError
 from prepare.formats.cityscapes import COARSE, FINE, FRAMES, IDS, INSTANCES, SPLITS, TRAIN_IDS
 from prepare.formats.source import Member, Source
 from prepare.recipes.cityscapes.settings import Settings
-from prepare.recipes.locate import levels, usual_places
+from prepare.recipes.locate import levels, places_text, usual_places
 
 _USUAL_NAMES = ("cityscapes", "Cityscapes")
 _TYPES = {name.lower(): name for name in (FRAMES, FINE, COARSE)}
@@ -152,7 +152,7 @@ def find_tree(sources: Sequence[Path], lists: Path | None) -> Tree:
             return tree
     if lists:  # Its entries may be absolute, or follow no official layout.
         return Tree([lists.absolute().parent, lists, Path()])
-    looked = "".join(f"\n  {place}" for place in places)
+    looked = places_text(places)
     raise DataError(
         f"Found no {FRAMES} folder or zip in:{looked}\n"
         f"Name the dataset's folder or zips, or set CITYSCAPES_DATASET. {WHERE_FROM}"

@@ -12,7 +12,7 @@ from prepare.errors import DataError
 from prepare.formats.lists import read_list
 from prepare.formats.modelnet import CLASS_NAMES, MODELNET40_CLOUDS, list_name
 from prepare.formats.source import Member, Source
-from prepare.recipes.locate import unwrap, usual_places
+from prepare.recipes.locate import places_text, unwrap, usual_places
 
 SPLITS = tuple(MODELNET40_CLOUDS)
 _USUAL_NAMES = ("modelnet40_normal_resampled", "ModelNet40")
@@ -81,7 +81,7 @@ def find_root(given: Path | None) -> Source:
                 f"{source} is the mesh download of ModelNet (.off files), and dsprep reads the "
                 f"point clouds sampled from it. {_WHERE_FROM}"
             )
-    looked = "".join(f"\n  {place}" for place in places)
+    looked = places_text(places)
     raise DataError(
         f"Found no {list_name(40, 'train')} or {list_name(40, 'test')} in:{looked}\n"
         f"Name the dataset's folder or zip, or set DSPREP_DATA to its parent. {_WHERE_FROM}"

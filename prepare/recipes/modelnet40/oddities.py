@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from prepare.engine.report import examples_text
 from prepare.formats.modelnet import CLASS_NAMES, CLOUD_POINTS, MODELNET40_CLOUDS
 
 if TYPE_CHECKING:
@@ -32,10 +33,9 @@ def of_cloud(columns: NDArray[Any]) -> Iterator[str]:
 
 
 def _which(manifest: Manifest, note: Note) -> str:
-    more = ", ..." if note["count"] > len(note["examples"]) else ""
     return (
         f"{note['count']:,} of {manifest['samples']:,} {manifest['split']} clouds "
-        f"({', '.join(note['examples'])}{more})"
+        f"({examples_text(note)})"
     )
 
 

@@ -9,7 +9,7 @@ from prepare.errors import DataError
 from prepare.formats.capture import is_capture
 from prepare.formats.lists import MAX_LIST_BYTES, read_list
 from prepare.formats.source import Member, Source
-from prepare.recipes.locate import usual_places
+from prepare.recipes.locate import places_text, usual_places
 
 _USUAL_NAMES = ("pcap", "pcaps", "captures")
 # A file named like this must be a capture, so that a damaged one is not passed over as a stray.
@@ -97,7 +97,7 @@ def default_source() -> Path:
     for place in places:
         if place.exists():
             return place
-    looked = "".join(f"\n  {place}" for place in places)
+    looked = places_text(places)
     raise DataError(
         f"Found no captures in:{looked}\nName a capture, a folder of them, or a list of their "
         f"paths. {_WHERE_FROM}"

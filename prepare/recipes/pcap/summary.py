@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prepare.cache.manifest import HDF5
-from prepare.engine.report import count_text
+from prepare.engine.report import count_text, examples_text
 from prepare.recipes.pcap.settings import Settings
 
 if TYPE_CHECKING:
@@ -58,9 +58,8 @@ def lines(manifests: Sequence[Manifest]) -> Iterator[str]:
 def warnings(settings: Settings, manifest: Manifest) -> Iterator[str]:
     counts = manifest["counts"]
     if note := manifest["notes"].get(CUT_SHORT):
-        more = ", ..." if note["count"] > len(note["examples"]) else ""
         yield (
-            f"{', '.join(note['examples'])}{more}: cut short in the middle of a record, as by a "
+            f"{examples_text(note)}: cut short in the middle of a record, as by a "
             "stopped recorder. The whole packets before it were kept."
         )
     if unmasked := counts["packets"].get("unmasked"):
