@@ -2,8 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
-DATASETS := modelnet40 pcap cityscapes
-BENCH ?= $(DATASETS) loader
+DATASETS := modelnet40 pcap cityscapes coco faces
 
 .PHONY: demo test lint bench clean $(DATASETS)
 
@@ -13,7 +12,7 @@ demo: $(VENV)/.run
 	$(BIN)/dsprep preview $(DEMO)/modelnet40_train_dl0.02.h5 -o $(DEMO)/preview.png
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -21,7 +20,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.bench
-	for name in $(BENCH); do $(BIN)/python scripts/bench_$$name.py $(ARGS) || exit; done
+	$(BIN)/python scripts/bench.py $(BENCH) $(ARGS)
 
 # make modelnet40 [DL=0.02] [SOURCE=folder-or-zip] [OUT=folder] [ARGS="--format hdf5"]
 modelnet40: $(VENV)/.run
@@ -35,10 +34,18 @@ pcap: $(VENV)/.run
 cityscapes: $(VENV)/.run
 	$(BIN)/dsprep $@ $(call option,--scale=,SCALE) $(shared)
 
+# make coco [MAX_SIDE=1333] [SOURCE=folder] [OUT=folder] [ARGS="--split val2017"]
+coco: $(VENV)/.run
+	$(BIN)/dsprep $@ $(call option,--max-side=,MAX_SIDE) $(shared)
+
+# make faces [HOLDOUT=val=0.2] [SOURCE=folder-pack-or-list] [OUT=folder] [ARGS=...]
+faces: $(VENV)/.run
+	$(BIN)/dsprep $@ $(call option,--holdout=,HOLDOUT) $(shared)
+
 # A variable's text as one shell word, whatever it holds; nothing if it is unset.
 option = $(if $(value $(2)),$(1)'$(subst ','\'',$(value $(2)))')
 shared = $(call option,--out=,OUT) $(ARGS) $(call option,-- ,SOURCE)
-unexport CHUNK DL MODE OUT SCALE SOURCE
+unexport CHUNK DL HOLDOUT MAX_SIDE MODE OUT SCALE SOURCE
 
 clean:
 	rm -rf build dist

@@ -12,11 +12,15 @@ if TYPE_CHECKING:
     from prepare.kernels.grid import grid_subsample
     from prepare.kernels.neighbors import radius_neighbors
     from prepare.loading.crops import CropBatches
+    from prepare.loading.detection import DetectionBatches
+    from prepare.loading.faces import FaceBatches, PairBatches
     from prepare.loading.loader import Loader
     from prepare.loading.points.settings import PointBatches
     from prepare.loading.preload import open_cache
     from prepare.loading.windows import WindowBatches
     from prepare.recipes.cityscapes.convert import cityscapes
+    from prepare.recipes.coco.convert import coco
+    from prepare.recipes.faces.convert import faces
     from prepare.recipes.modelnet40.convert import modelnet40
     from prepare.recipes.pcap.convert import pcap
 
@@ -24,10 +28,15 @@ __version__ = "0.1.0"
 __all__ = [
     "CropBatches",
     "DataError",
+    "DetectionBatches",
+    "FaceBatches",
     "Loader",
+    "PairBatches",
     "PointBatches",
     "WindowBatches",
     "cityscapes",
+    "coco",
+    "faces",
     "grid_subsample",
     "modelnet40",
     "open_cache",
@@ -38,10 +47,15 @@ __all__ = [
 _HOMES = {
     "CropBatches": "prepare.loading.crops",
     "DataError": "prepare.errors",
+    "DetectionBatches": "prepare.loading.detection",
+    "FaceBatches": "prepare.loading.faces",
     "Loader": "prepare.loading.loader",
+    "PairBatches": "prepare.loading.faces",
     "PointBatches": "prepare.loading.points.settings",
     "WindowBatches": "prepare.loading.windows",
     "cityscapes": "prepare.recipes.cityscapes.convert",
+    "coco": "prepare.recipes.coco.convert",
+    "faces": "prepare.recipes.faces.convert",
     "grid_subsample": "prepare.kernels.grid",
     "modelnet40": "prepare.recipes.modelnet40.convert",
     "open_cache": "prepare.loading.preload",

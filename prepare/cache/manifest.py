@@ -16,6 +16,7 @@ from prepare.errors import DataError
 FORMAT_VERSION = 1
 FOREIGN = 0  # The format version shown for a file that another tool wrote.
 OFFSETS = "_offsets"
+PHOTO, ORIENTATION = "photo", "orientation"  # A kind of encoded column, and a column that turns it.
 HDF5, KPCONV, PCAPAE = "hdf5", "kpconv", "pcapae"  # Our own format, and other tools' layouts.
 
 _SEAL = b',"checksum":"%s"}'
@@ -73,7 +74,8 @@ class Manifest(Origin):
     notes: dict[str, Note]
     skipped: list[Skipped]
     columns: dict[str, Column]
-    encoded: dict[str, str]  # The columns of image files, each "picture" or "numbers".
+    # The columns of image files: PNGs of one size as "picture" or "numbers", or any as "photo".
+    encoded: dict[str, str]
     blocks: list[Stretch]
 
 

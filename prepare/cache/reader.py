@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from prepare.cache import record
-from prepare.cache.manifest import KPCONV, PCAPAE, Manifest
+from prepare.cache.manifest import KPCONV, ORIENTATION, PCAPAE, PHOTO, Manifest
 from prepare.errors import DataError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from prepare.cache.table import Table
+    from prepare.formats.photo import Photo
 
 _HDF5_SIGNATURE, _PICKLE_SIGNATURE = b"\x89HDF\r\n\x1a\n", b"\x80"
 
@@ -117,14 +118,28 @@ class Cache:
 
     def _view(self, column: str, index: int) -> Any:
         """One sample's value, read-only, and not copied unless it must be decoded."""
-        value = self._table.value(column, index)
-        if column in self._encoded:
+        if column not in self._encoded:
+            return self._table.value(column, index)
+        if self._encoded[column] == PHOTO:
+            photo, orientation = self._photo(column, index)
+            value = photo.picture(orientation)
+        else:
             from prepare.formats.png import Png
 
-            file = Png(value.tobytes(), f"{self._path}, sample {index}, column {column!r}")
+            file = Png(*self._file(column, index))
             value = file.picture() if self._encoded[column] == "picture" else file.numbers()
-            value.flags.writeable = False
+        value.flags.writeable = False
         return value
+
+    def _file(self, column: str, index: int) -> tuple[bytes, str]:
+        name = f"{self._path}, sample {index}, column {column!r}"
+        return self._table.value(column, index).tobytes(), name
+
+    def _photo(self, column: str, index: int) -> tuple[Photo, int]:
+        from prepare.formats.photo import Photo
+
+        photo, turns = Photo(*self._file(column, index)), self._table.arrays.get(ORIENTATION)
+        return photo, photo.orientation if turns is None else int(turns[index])
 
     def __repr__(self) -> str:
         return f"<dsprep cache {str(self._path)!r}, {len(self):,} samples>"

@@ -26,8 +26,14 @@ def ragged(name: str, samples: Sequence[NDArray[Any]]) -> Arrays:
     return {name: np.concatenate(samples), name + OFFSETS: offsets}
 
 
+def files(name: str, contents: Sequence[bytes]) -> Arrays:
+    """The two arrays of a ragged column of files' bytes."""
+    offsets = np.cumsum([0, *map(len, contents)], dtype=np.int64)
+    return {name: np.frombuffer(b"".join(contents), np.uint8), name + OFFSETS: offsets}
+
+
 def text(values: Sequence[str]) -> NDArray[np.bytes_]:
-    return np.array([value.encode() for value in values], np.bytes_)
+    return np.array([value.encode(errors="backslashreplace") for value in values], np.bytes_)
 
 
 def column_bytes(column: Column) -> int:

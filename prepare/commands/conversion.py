@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from prepare.commands.console import Console
-from prepare.engine.options import FINGERPRINTS, ON_ERROR, Options
+from prepare.engine.options import FINGERPRINTS, ON_ERROR, Options, some_of
 from prepare.engine.recipe import Recipe
 from prepare.engine.report import count_text, size_text
+from prepare.recipes.holdout import parse_holdout
 
 if TYPE_CHECKING:
     from prepare.engine.report import Result
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+PATH = click.Path(path_type=Path)
 _OUT_OF_DATE = 3
 _SKIPPED_SHOWN = 10
 
@@ -28,6 +30,38 @@ def one_of(choices: tuple[str, ...]) -> click.Choice[str]:
     return click.Choice(choices, case_sensitive=False)
 
 
+def format_option(
+    choices: tuple[str, ...], default: tuple[str, ...], help: str
+) -> Callable[[F], F]:
+    return click.option(
+        "--format",
+        "formats",
+        type=one_of(choices),
+        multiple=True,
+        default=default,
+        callback=lambda context, option, values: some_of("format", values, choices),
+        help=help,
+    )
+
+
+def holdout_option(help: str) -> Callable[[F], F]:
+    return click.option(
+        "--holdout",
+        multiple=True,
+        metavar="val=0.1,test=0.1",
+        callback=lambda context, option, values: parse_holdout(",".join(values)),
+        help=help,
+    )
+
+
+sources_argument = click.argument("sources", metavar="[SOURCE]...", nargs=-1, type=PATH)
+name_option = click.option(
+    "-n",
+    "--name",
+    "stem",
+    metavar="NAME",
+    help="Begins the outputs' names.  [default: the source's]",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 

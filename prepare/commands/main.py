@@ -10,6 +10,8 @@ import click
 from prepare import __version__
 from prepare.commands.caches import inspect, preview, verify
 from prepare.commands.cityscapes import cityscapes
+from prepare.commands.coco import coco
+from prepare.commands.faces import faces
 from prepare.commands.modelnet40 import modelnet40
 from prepare.commands.pcap import pcap
 from prepare.commands.sample import sample
@@ -48,7 +50,19 @@ class _Dsprep(click.Group):
 
 @click.group(
     cls=_Dsprep,
-    commands=[modelnet40, pcap, cityscapes, inspect, verify, preview, sample, calibrate, speed],
+    commands=[
+        modelnet40,
+        pcap,
+        cityscapes,
+        coco,
+        faces,
+        inspect,
+        verify,
+        preview,
+        sample,
+        calibrate,
+        speed,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dsprep")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from prepare.commands.conversion import json_option, one_of
 from prepare.errors import SettingsError
 
 _HISTOGRAM_ROWS = 30
+_CLASSES_SHOWN = 100
 
 _cache_argument = click.argument("cache", type=click.Path(path_type=Path))
 _batch_size_option = click.option("--batch-size", type=int, metavar="N", help="Samples in a batch.")
@@ -141,6 +143,8 @@ def speed(
         f"{result['batches_per_second']:,.1f} batches and {result['samples_per_second']:,.1f} "
         f"samples a second, over {result['batches']:,} batches\n\nClasses drawn"
     )
-    width = max(map(len, result["classes"]))
-    for name, share in result["classes"].items():
-        click.echo(f"  {name:<{width}}  {share:>6.1%}")
+    shown = dict(islice(result["classes"].items(), _CLASSES_SHOWN))
+    for name, share in shown.items():
+        click.echo(f"  {name:<{max(map(len, shown))}}  {share:>6.1%}")
+    if len(shown) < len(result["classes"]):
+        click.echo(f"  ... and {len(result['classes']) - len(shown):,} more, which --json gives.")

@@ -1,8 +1,10 @@
 """The options that every conversion shares."""
 
 import os
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from numbers import Integral
 
 from prepare.errors import SettingsError
 
@@ -13,6 +15,20 @@ FINGERPRINTS = ("stat", "content")
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise SettingsError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}.")
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise SettingsError(f"{name} must be a whole number, {least} or more, got {value!r}.")
+
+
+def require_stem(stem: str | None, name: str = "name") -> None:
+    """A setting that becomes a part of the outputs' names."""
+    if stem is not None and not re.fullmatch(r"[^./\\\0][^/\\\0]{0,149}", stem):
+        raise SettingsError(
+            f"{name} must be up to 150 characters, with no slash and no leading dot, "
+            f"got {stem!r}. --out chooses the folder."
+        )
 
 
 def some_of(name: str, values: str | Iterable[str], choices: tuple[str, ...]) -> tuple[str, ...]:

@@ -64,8 +64,10 @@ def _in_file_order(names: Iterable[str], bulk: str) -> list[str]:
     return sorted(names, key=lambda name: name == bulk)
 
 
-def _save(block: Block, bulk: str, path: Path) -> SavedBlock:
+def _save(block: Block, bulks: Iterable[str], path: Path) -> SavedBlock:
+    bulk = ""
     if table := block.table:
+        bulk = next(name for name in bulks if name in table.arrays)
         names = _in_file_order(table.arrays, bulk)
         _write_whole(path, (np.ascontiguousarray(table.arrays[name]).data for name in names))
     return {

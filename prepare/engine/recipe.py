@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -48,6 +48,16 @@ class Block:
     bad: Sequence[tuple[str, str]] = ()  # (sample's name, what is wrong and where)
 
 
+def cut(sizes: Sequence[int], most_files: int, most_bytes: int) -> Iterator[tuple[slice, int]]:
+    """Files in runs that each make a part, and the bytes of each run."""
+    start = total = 0
+    for end, size in enumerate(sizes, 1):
+        total += size
+        if end - start == most_files or total >= most_bytes or end == len(sizes):
+            yield slice(start, end), total
+            start, total = end, 0
+
+
 S = TypeVar("S", bound=Split)
 P = TypeVar("P", bound=Part)
 
@@ -58,7 +68,8 @@ class Recipe(ABC, Generic[S, P]):
     name: ClassVar[str]
     # Raise it whenever the same source and settings should give other data: caches then rebuild.
     version: ClassVar[int]
-    bulk: ClassVar[str]  # The largest column, which is written while parts still run.
+    # The largest column, which is written while parts still run: the first that a split has.
+    bulk: ClassVar[tuple[str, ...]]
     formats: tuple[str, ...]
 
     @abstractmethod
@@ -77,8 +88,8 @@ class Recipe(ABC, Generic[S, P]):
         """
 
     @abstractmethod
-    def settings(self) -> dict[str, Any]:
-        """The settings that decide the data, as JSON values."""
+    def settings(self, split: S) -> dict[str, Any]:
+        """The settings that decide a split's data, as JSON values."""
 
     @abstractmethod
     def file_name(self, split: S, format: str) -> str:
@@ -92,10 +103,10 @@ class Recipe(ABC, Generic[S, P]):
         """Call the kernels, so that one process compiles them before the others need them."""
 
     def encoded(self) -> dict[str, str]:
-        """The ragged columns that hold image files, each as a "picture" or a map of "numbers"."""
+        """The ragged columns that hold image files, each with its kind (see `Manifest`)."""
         return {}
 
-    def details(self, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
+    def details(self, split: S, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
         """More for a split's manifest, from its counts. It may take out those that it uses up."""
         return {}
 

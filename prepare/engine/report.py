@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("prepare")
 
+_PLURALS = {"box": "boxes", "identity": "identities"}
+
 Progress = Callable[[str, int, int], None]  # (stage, bytes done, bytes in all)
 
 
@@ -49,4 +51,5 @@ def examples_text(note: Note) -> str:
 
 
 def count_text(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = _PLURALS.get(noun, f"{noun}s")
+    return f"{count:,} {noun if count == 1 else plural}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from prepare.cache.manifest import HDF5
 from prepare.engine.options import Options
-from prepare.engine.recipe import Recipe, Split
+from prepare.engine.recipe import Recipe
 from prepare.engine.report import Output, Progress, Result, log
 from prepare.engine.targets import State, Target, list_targets, state_of
 from prepare.errors import DataError, RunError
@@ -27,7 +27,7 @@ def run(
     states = [state_of(target, options) for target in targets]
     written: dict[Path, str | None] = {}
     if not options.check and _outdated(targets, states, options):
-        written = _bring_up_to_date(recipe, sources, folder, targets, options, progress)
+        written = _bring_up_to_date(recipe, folder, targets, options, progress)
         states = [state_of(target, replace(options, force=False)) for target in targets]
 
     outputs, manifests = [], {}
@@ -76,7 +76,6 @@ def _outdated(
 
 def _bring_up_to_date(
     recipe: Recipe[Any, Any],
-    sources: Sequence[Path],
     folder: Path,
     targets: Sequence[Target],
     options: Options,
@@ -97,7 +96,7 @@ def _bring_up_to_date(
                     log.info("Rebuilding %s: %s.", target.path.name, state.outdated)
             if building := [target for target, _ in outdated]:
                 build(recipe, building, workspace, options, progress)
-                _require_unchanged([target.split for target in building], recipe.find(sources)[1])
+                _require_unchanged(building)
                 workspace.publish(building)
     except RunError:
         raise
@@ -109,11 +108,10 @@ def _bring_up_to_date(
     return {target.path: state.outdated for target, state in outdated}
 
 
-def _require_unchanged(before: Sequence[Split], after: Sequence[Split]) -> None:
-    files_now = {file for split in after for file in split.files}
-    for split in before:
-        for file in split.files:
-            if file not in files_now:
+def _require_unchanged(targets: Sequence[Target]) -> None:
+    for files in {id(target.split.files): target.split.files for target in targets}.values():
+        for file in files:
+            if file.has_changed():
                 raise DataError(
                     f"{file.name} changed during the run, so nothing was written. "
                     "Run the command again once the source is complete."

@@ -20,7 +20,7 @@ def make_tasks(
     recipe: Recipe[Any, Any], targets: Sequence[Target], folder: Path, options: Options
 ) -> list[Task]:
     """A task's key depends on its own splits alone, so it survives another split finishing."""
-    origins = {target.split.name: target.origin for target in targets}
+    keys = {target.split.name: target.key for target in targets}
     splits = {target.split.name: target.split for target in targets}
     groups: defaultdict[tuple[str, ...], list[Part]] = defaultdict(list)
     for part in recipe.plan(list(splits.values())):
@@ -29,7 +29,7 @@ def make_tasks(
     tasks = []
     for names, parts in groups.items():
         cuts = [part.source_bytes for part in parts]
-        key = digest([__version__, [origins[name] for name in names], cuts])
+        key = digest([__version__, [keys[name] for name in names], cuts])
         for number, part in enumerate(parts):
             tasks.append(Task(recipe, part, names, folder, f"{key}-{number}", stop_at_bad))
     return tasks

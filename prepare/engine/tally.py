@@ -60,7 +60,8 @@ def make_manifest(target: Target, blocks: Sequence[SavedBlock]) -> Manifest:
     if not filled:
         raise DataError(f"The {target.split.name} split has no good samples.{list_bad(skipped)}")
     totals = {group: dict(numbers) for group, numbers in counts.items()}
-    details = target.recipe.details(totals)
+    details = target.recipe.details(target.split, totals)
+    columns = _columns(target.split.name, filled)
     return {
         **target.origin,
         "format": HDF5,
@@ -70,7 +71,9 @@ def make_manifest(target: Target, blocks: Sequence[SavedBlock]) -> Manifest:
         "details": details,
         "notes": notes,
         "skipped": skipped,
-        "columns": _columns(target.split.name, filled),
-        "encoded": target.recipe.encoded(),
+        "columns": columns,
+        "encoded": {
+            name: kind for name, kind in target.recipe.encoded().items() if name in columns
+        },
         "blocks": [{"samples": b["samples"], "checksums": b["checksums"]} for b in filled],
     }

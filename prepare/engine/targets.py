@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,11 @@ class Target:
     format: str
     split: Split
     origin: Origin
+
+    @cached_property
+    def key(self) -> str:
+        """It changes with anything that could change the data."""
+        return digest([self.origin, list(self.split.class_names)])
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,7 @@ def list_targets(
             "recipe": recipe.name,
             "recipe_version": recipe.version,
             "split": split.name,
-            "settings": recipe.settings(),
+            "settings": recipe.settings(split),
             "source": fingerprint(split.files, method),
         }
         for format in recipe.formats:

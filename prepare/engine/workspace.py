@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from prepare.engine.report import log, size_text
-from prepare.engine.targets import Target, digest
+from prepare.engine.targets import Target
 from prepare.errors import DataError, RunError, SettingsError
 
 _SYNC_SECONDS = 0.1
@@ -48,7 +48,7 @@ class Workspace:
     folder: Path
 
     def key(self, target: Target) -> str:
-        return f"{digest(target.origin)}-{target.format}"
+        return f"{target.key}-{target.format}"
 
     def partial(self, target: Target) -> Path:
         return self.folder / f"{self.key(target)}.partial"

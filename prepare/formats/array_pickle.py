@@ -4,12 +4,13 @@ The few globals that such a pickle names are replaced by stand-ins that only col
 numeric dtype and bytes. NumPy's own constructors would also build object arrays from raw memory.
 """
 
+import io
 import math
 import mmap
 import pickle
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,14 +20,20 @@ _NUMERIC_DTYPE = re.compile(r"[<>|=]?[biuf][1248]")
 _NUMPY_INTERNALS = re.compile(r"^numpy\._?core\.\w+$")
 
 
+def _text(value: Any) -> Any:
+    """Python 2's strings are read as bytes."""
+    return value.decode() if isinstance(value, bytes) else value
+
+
 class _Dtype:
-    def __init__(self, code: str, *_flags: object) -> None:
+    def __init__(self, code: str | bytes, *_flags: object) -> None:
+        code = _text(code)
         if not _NUMERIC_DTYPE.fullmatch(code):
             raise ValueError(f"expected an array of numbers, found dtype {code!r}")
         self.dtype = np.dtype(code)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.dtype = self.dtype.newbyteorder(state[1])
+        self.dtype = self.dtype.newbyteorder(_text(state[1]))
 
 
 class _Array:
@@ -58,10 +65,11 @@ class _Unpickler(pickle._Unpickler):
 
     read: Callable[[int], bytes]
     append: Callable[[object], None]
+    refused: Collection[str]
 
     def find_class(self, module: str, name: str) -> Any:
         stand_in = _STAND_INS.get(f"{_NUMPY_INTERNALS.sub('numpy', module)}.{name}")
-        if stand_in is None:
+        if stand_in is None or f"{module}.{name}" in self.refused:
             raise ValueError(f"it asks for {f'{module}.{name}'!r}, and only arrays are read")
         return stand_in
 
@@ -74,10 +82,12 @@ class _Unpickler(pickle._Unpickler):
     }
 
 
-def load(data: mmap.mmap) -> object:
+def load(data: bytes | mmap.mmap, refused: Collection[str] = ()) -> object:
     """Unpickle `data`, or raise ValueError. Pass what should be an array to `as_array`."""
+    unpickler = _Unpickler(io.BytesIO(data) if isinstance(data, bytes) else data, encoding="bytes")
+    unpickler.refused = refused
     try:
-        return _Unpickler(data).load()
+        return unpickler.load()
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise ValueError(str(error) or "it ends too soon") from None
 

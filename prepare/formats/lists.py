@@ -9,11 +9,19 @@ MAX_LIST_BYTES = 2**26  # Some five million names; ModelNet's longest list is 0.
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
+def _text(data: bytes) -> str:
+    return data.decode("utf-8-sig", errors="replace")
+
+
 def read_text(file: Member) -> str:
-    return file.read(MAX_LIST_BYTES).decode("utf-8-sig", errors="replace")
+    return _text(file.read(MAX_LIST_BYTES))
 
 
-def read_list(file: Member) -> list[tuple[int, str]]:
+def split_list(data: bytes) -> list[tuple[int, str]]:
     """A list's entries with their line numbers, less comments and what spreadsheets add."""
-    entries = (line.strip().strip(' \t,;"') for line in _LINE_END.split(read_text(file)))
+    entries = (line.strip().strip(' \t,;"') for line in _LINE_END.split(_text(data)))
     return [(line, entry) for line, entry in enumerate(entries, 1) if entry and entry[0] != "#"]
+
+
+def read_list(file: Member, limit: int = MAX_LIST_BYTES) -> list[tuple[int, str]]:
+    return split_list(file.read(limit))

@@ -26,13 +26,13 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 @contextmanager
-def _decoding(name: str) -> Iterator[None]:
+def decoding(name: str, kind: str = "PNG") -> Iterator[None]:
     try:
         yield
     except (OSError, SyntaxError, ValueError, RuntimeError, IndexError, EOFError) as error:
         # libpng's own words may hold the damaged bytes.
         reason = str(error) if str(error).isprintable() and len(str(error)) < 80 else "bad data"
-        raise DataError(f"{name}: not a whole PNG file ({reason})") from None
+        raise DataError(f"{name}: not a whole {kind} file ({reason})") from None
 
 
 class Png:
@@ -40,7 +40,7 @@ class Png:
 
     def __init__(self, data: bytes, name: str) -> None:
         self.data, self.name = data, name
-        with _decoding(name):
+        with decoding(name):
             header = PngImageFile(io.BytesIO(data))
         self.size = header.height, header.width
         self.mode, self.bits = header.mode, data[_BIT_DEPTH_AT]
@@ -52,7 +52,7 @@ class Png:
         return size_text(self.size)
 
     def _decode(self) -> NDArray[Any]:
-        with _decoding(self.name):
+        with decoding(self.name):
             return np.asarray(imagecodecs.png_decode(self.data))
 
     def picture(self) -> NDArray[np.uint8]:
@@ -67,7 +67,7 @@ class Png:
     def numbers(self) -> NDArray[Any]:
         """Grey values or palette indices, (height, width), as uint8 or uint16."""
         if self.mode == "P":
-            with _decoding(self.name):
+            with decoding(self.name):
                 self._decode()  # Pillow would pass over wrong checksums.
                 return np.asarray(PngImageFile(io.BytesIO(self.data)))
         if self.mode.startswith("RGB") or self.mode == "LA" or self.bits < 8:

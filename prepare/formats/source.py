@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import mmap
 import os
+import unicodedata
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -25,6 +27,25 @@ def _reason(error: Exception) -> str:
 
 def _is_stray(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
+
+
+def _leads_out(name: str) -> bool:
+    return name.startswith(("/", "../")) or "/../" in name
+
+
+def fold(name: str) -> str:
+    """macOS stores an accent apart from its letter, where editors join them."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class Spellings:
+    """Looks a name up as it is spelled, or else in any letter case."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._spellings = {fold(name): name for name in names} | {n: n for n in names}
+
+    def get(self, name: str) -> str | None:
+        return self._spellings.get(name) or self._spellings.get(fold(name))
 
 
 class _Archive:
@@ -108,14 +129,16 @@ class Source:
         return sorted(n for n, is_dir in entries.items() if is_dir == folders and not _is_stray(n))
 
     def member(self, name: str) -> Member:
-        """Describe a file without opening it. It may be missing."""
+        """Describe a file without opening it. It may be missing, as all outside of here are."""
+        if _leads_out(name):
+            return Member(self, name, 0, None)
         try:
             if self.zipped:
                 info = _archive(self.path).members[self.prefix + name]
                 return Member(self, name, info.file_size, info.CRC)
             stat = os.stat(f"{self.path}/{name}")
             return Member(self, name, stat.st_size, stat.st_mtime_ns)
-        except (KeyError, OSError):
+        except (KeyError, OSError, ValueError):
             return Member(self, name, 0, None)
 
 
@@ -140,11 +163,17 @@ class Member(NamedTuple):
         """Where it is, taking a zip for a folder."""
         return self.source.path / self.source.prefix / self.name
 
+    def has_changed(self) -> bool:
+        return self.stamp is not None and self.source.member(self.name) != self
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Any failure to open or read the file becomes a DataError that names it."""
         if self.stamp is None:
-            raise DataError(f"{self.name}: the file is missing")
+            outside = f"the path leads out of {self.source.path.name or self.source}"
+            raise DataError(
+                f"{self.name}: {outside if _leads_out(self.name) else 'the file is missing'}"
+            )
         try:
             if self.source.zipped:
                 archive = _archive(self.source.path)
@@ -156,9 +185,20 @@ class Member(NamedTuple):
         except (KeyError, *_READ_ERRORS) as error:
             raise DataError(f"{self.name}: cannot be read ({_reason(error)})") from None
 
-    def read(self, limit: int) -> bytes:
-        """The whole file, unless it is larger than `limit` bytes."""
+    def _require_within(self, limit: int) -> None:
         if self.size > limit:
             raise DataError(f"{self.name}: {self.size:,} bytes is over the limit of {limit:,}")
+
+    def read(self, limit: int) -> bytes:
+        """The whole file, unless it is larger than `limit` bytes."""
+        self._require_within(limit)
         with self.open() as file:
             return file.read(self.size)
+
+    def map(self, limit: int) -> bytes | mmap.mmap:
+        """As `read`, but a file outside a zip is mapped, and takes no memory of its own."""
+        self._require_within(limit)
+        if self.source.zipped or not self.size:
+            return self.read(limit)
+        with self.open() as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

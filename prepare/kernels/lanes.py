@@ -11,6 +11,7 @@ from numba import int64 as i64
 from numba import uint64 as u64
 from numba import void
 from numba.core import cgutils
+from numba.core.types import UniTuple
 from numba.extending import intrinsic
 
 LANES = 32
@@ -131,6 +132,27 @@ def _blend_pixels(
     return void(pixels, i64, f32, out, i64), build
 
 
+def _weigh_pixels(
+    typing_context: Any, pixels: Any, start: Any, weights: Any, at: Any, count: Any
+) -> Any:
+    """The sum of `count` RGB pixels of float32, each by its weight. It reads one float more."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, index = ir.VectorType(ir.FloatType(), 4), ir.IntType(32)
+        total = cgutils.alloca_once_value(builder, kind(None))
+        with cgutils.for_range(builder, args[4]) as loop:
+            first = builder.add(args[1], builder.mul(loop.index, loop.index.type(3)))
+            pixel = builder.load(place(context, builder, pixels, args[0], first, kind), align=4)
+            own = builder.add(args[3], loop.index)
+            weight = builder.load(place(context, builder, weights, args[2], own, kind.element))
+            share = builder.fmul(pixel, spread(builder, weight, 4))
+            builder.store(builder.fadd(builder.load(total), share), total)
+        lanes = [builder.extract_element(builder.load(total), index(n)) for n in range(3)]
+        return context.make_tuple(builder, signature.return_type, lanes)
+
+    return UniTuple(f32, 3)(pixels, i64, weights, i64, i64), build
+
+
 def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:
     """Start fetching `array[at]` into the CPU's cache. Any `at` is safe."""
 
@@ -148,4 +170,5 @@ def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:
 
 lowest_bit, bit_count, below = intrinsic(_lowest_bit), intrinsic(_bit_count), intrinsic(_below)
 square_distances, count_lower = intrinsic(_square_distances), intrinsic(_count_lower)
+weigh_pixels = intrinsic(_weigh_pixels)
 copy, blend_pixels, prefetch = intrinsic(_copy), intrinsic(_blend_pixels), intrinsic(_prefetch)

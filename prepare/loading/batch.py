@@ -18,17 +18,21 @@ def require_torch() -> Any:
 
 
 def as_numpy(array: Any) -> Any:
-    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+    return array.detach().cpu().numpy() if hasattr(array, "detach") else np.asarray(array)
 
 
 @dataclass(eq=False)
 class Batch:
-    """Each field is an array, a list of arrays, or None."""
+    """Only its numeric arrays, and its lists of them, become tensors."""
 
     indices: Any  # int64 (b): the cache's row of each sample.
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    def _labels(self) -> Any:
+        """The classes in it, for `dsprep speed` to count."""
+        return vars(self)["labels"]
 
     def to(self: B, device: Any, non_blocking: bool = False) -> B:
         """Turn the fields into tensors on a device, in place. For the CPU nothing is copied."""
@@ -44,6 +48,6 @@ class Batch:
             value = getattr(self, field.name)
             if isinstance(value, list):
                 setattr(self, field.name, [change(as_tensor(array)) for array in value])
-            elif value is not None:
+            elif hasattr(value, "dtype") and getattr(value.dtype, "kind", "") != "U":
                 setattr(self, field.name, change(as_tensor(value)))
         return self

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prepare.cache.reader import Cache
-from prepare.engine.options import require_choice
+from prepare.engine.options import require_choice, require_count
 from prepare.errors import DataError, SettingsError
 from prepare.formats.cityscapes import VOID
 from prepare.kernels.crops import copy_window, resample_window
 from prepare.loading.batch import Batch
-from prepare.loading.kind import Feed, Kind, Plan, Rows, generator, require_count
+from prepare.loading.kind import Feed, Kind, Rows, ShuffledFeed
+from prepare.loading.pixels import require_shade, require_size
 from prepare.loading.recycler import Recycler
 
 DEEPLAB_MEAN = 122.0, 116.0, 104.0  # Red, green, blue.
@@ -24,6 +25,8 @@ _MAX_ASPECT_CHANGE, _MAX_DRAWS = 0.15, 50
 
 @dataclass(eq=False)
 class CropBatch(Batch):
+    """A batch of `CropBatches`."""
+
     images: Any  # float32 (b, 3, height, width)
     labels: Any  # uint8 (b, height, width)
 
@@ -43,6 +46,8 @@ class CropBatches(Kind[CropBatch]):
         deviation: Then divided by, likewise.
     """
 
+    _recipe = "cityscapes"
+
     batch_size: int | None = None
     size: int | tuple[int, int] = 673
     rescale: tuple[float, float] | None = None
@@ -54,25 +59,14 @@ class CropBatches(Kind[CropBatch]):
     def __post_init__(self) -> None:
         require_count("batch_size", 1 if self.batch_size is None else self.batch_size)
         require_choice("channels", self.channels, _PLANES)
-        if np.shape(self.size) not in ((), (2,)):
-            raise SettingsError(f"size must be a side, or a height and a width, got {self.size!r}.")
-        for side in np.ravel(self.size).tolist():
-            require_count("size", side)
+        require_size(self.size)
         if self.rescale is not None and not (
             np.shape(self.rescale) == (2,) and 0 < self.rescale[0] <= self.rescale[1] <= 1000
         ):
             raise SettingsError(
                 f"rescale must be a range such as (0.7, 1.5), got {self.rescale!r}."
             )
-        for name, values in (("mean", self._mean), ("deviation", self.deviation)):
-            if np.shape(values) != (3,) or not np.isfinite(values).all():
-                raise SettingsError(f"{name} must be three numbers, got {values!r}.")
-            if all(0 < value < 1 for value in values):
-                raise SettingsError(
-                    f"{name} is of values from 0 to 255, got {values!r}. Multiply it by 255."
-                )
-        if min(self.deviation) <= 0:
-            raise SettingsError(f"deviation must be above 0, got {self.deviation!r}.")
+        require_shade(self._mean, self.deviation)
 
     @property
     def _mean(self) -> Sequence[float]:
@@ -83,7 +77,6 @@ class CropBatches(Kind[CropBatch]):
         return {"batch_size": len(cache)} if len(cache) < _TRAIN_BATCH else {}
 
     def _feed(self, cache: Cache) -> Feed[CropBatch]:
-        self._require_recipe(cache, "cityscapes")
         return _Crops(self, cache)
 
 
@@ -117,14 +110,11 @@ def _factors(rescale: tuple[float, float], random: np.random.Generator) -> Seque
     return 1, 1
 
 
-class _Crops(Feed[CropBatch]):
+class _Crops(ShuffledFeed[CropBatch]):
     def __init__(self, settings: CropBatches, cache: Cache) -> None:
-        self._settings, self._cache, self.dataset = settings, cache, cache
-        self._batch_size = settings.batch_size or (_TRAIN_BATCH if settings.train else 1)
-        if settings.train and len(cache) < self._batch_size:
-            raise SettingsError(
-                f"batch_size is {self._batch_size}, and the cache has only {len(cache)} frames."
-            )
+        batch_size = settings.batch_size or (_TRAIN_BATCH if settings.train else 1)
+        super().__init__(cache, batch_size, settings.train)
+        self._settings = settings
         self._frame_size = cache._view("label", 0).shape
         self._size = (
             np.broadcast_to(settings.size, 2).tolist() if settings.train else self._frame_size
@@ -135,14 +125,6 @@ class _Crops(Feed[CropBatch]):
         self._shade = (
             tuple(np.float32(settings._mean[plane]) for plane in planes),
             tuple(np.float32(1 / settings.deviation[plane]) for plane in planes),
-        )
-
-    def plan(self, seed: int, epoch: int) -> Plan:
-        count, size = len(self._cache), self._batch_size
-        if not self._settings.train:
-            return Plan.in_batches_of(size, np.arange(count))
-        return Plan.in_batches_of(
-            size, generator(seed, epoch).permutation(count)[: count - count % size]
         )
 
     def build(self, rows: Rows, random: np.random.Generator) -> CropBatch:

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prepare.cache.reader import Cache
+from prepare.engine.report import count_text
 from prepare.errors import SettingsError
 from prepare.loading.batch import B
 
@@ -18,11 +18,6 @@ Rows = NDArray[np.int64]
 def generator(*keys: int) -> np.random.Generator:
     """A stream of its own for each tuple of keys. A plain list would not tell (1,) from (1, 0)."""
     return np.random.default_rng(np.random.SeedSequence(keys[0], spawn_key=keys[1:]))
-
-
-def require_count(name: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise SettingsError(f"{name} must be a whole number, {least} or more, got {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -57,8 +52,27 @@ class Feed(ABC, Generic[B]):
         """Several threads call it at once. The batch shares no memory with anything."""
 
 
+class ShuffledFeed(Feed[B]):
+    """Batches of one size. Training shuffles the samples, and drops an incomplete batch."""
+
+    def __init__(self, cache: Cache, batch_size: int, train: bool, keeps_all: bool = False) -> None:
+        self._cache, self._batch_size, self._train, self.dataset = cache, batch_size, train, cache
+        self._count = len(cache) - (len(cache) % batch_size if train and not keeps_all else 0)
+        if not self._count:
+            samples = count_text(len(cache), "sample")
+            raise SettingsError(f"batch_size is {batch_size}, and the cache has only {samples}.")
+
+    def plan(self, seed: int, epoch: int) -> Plan:
+        count = len(self._cache)
+        rows = generator(seed, epoch).permutation(count) if self._train else np.arange(count)
+        return Plan.in_batches_of(self._batch_size, rows[: self._count])
+
+
 @dataclass(frozen=True, kw_only=True)
 class Kind(ABC, Generic[B]):
+    _recipe: ClassVar[str]
+    _column: ClassVar[str | None] = None  # Tells its caches from the recipe's others.
+
     train: bool = True
 
     @abstractmethod
@@ -69,8 +83,19 @@ class Kind(ABC, Generic[B]):
         """Settings that let the commands try out a cache that is too small for the defaults."""
         return {}
 
-    def _require_recipe(self, cache: Cache, recipe: str) -> None:
-        if (found := cache.manifest["recipe"]) != recipe:
+    @classmethod
+    def _suits(cls, cache: Cache) -> bool:
+        manifest = cache.manifest
+        return manifest["recipe"] == cls._recipe and cls._column in (None, *manifest["columns"])
+
+    def _require_suitable(self, cache: Cache) -> None:
+        if not self._suits(cache):
+            found = cache.manifest["recipe"]
             raise SettingsError(
-                f"{type(self).__name__} needs a {recipe} cache, got one of {found}."
+                f"{type(self).__name__} needs a {self._recipe} cache"
+                + (
+                    f" with the column {self._column!r}."
+                    if found == self._recipe
+                    else f", got one of {found}."
+                )
             )

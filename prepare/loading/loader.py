@@ -11,10 +11,11 @@ from itertools import islice
 from typing import Any, Generic
 
 from prepare.cache.reader import Cache
+from prepare.engine.options import require_count
 from prepare.engine.report import log
 from prepare.errors import SettingsError
 from prepare.loading.batch import B, require_torch
-from prepare.loading.kind import Kind, Plan, generator, require_count
+from prepare.loading.kind import Kind, Plan, generator
 
 _BATCHES_AHEAD = 2  # For each worker: one being built, and one waiting to be used.
 
@@ -88,6 +89,7 @@ class Loader(Generic[B]):
         if pin_memory and require_torch().cuda.is_available():
             # A thread's current GPU is the first, where pinning would open a context for each rank.
             self._gpu = require_torch().cuda.current_device()
+        batches._require_suitable(cache)
         self._feed = batches._feed(cache)
         self._planned: tuple[int, Plan] | None = None
         self._epoch = self._start = self._step = 0  # A pass begins at `_start`.

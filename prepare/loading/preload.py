@@ -1,7 +1,7 @@
 """Opens a cache, and on request brings it into memory with its images decoded."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
 from multiprocessing import current_process
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from prepare.cache.manifest import HDF5, OFFSETS, Column
+from prepare.cache.manifest import HDF5, OFFSETS, PHOTO, Column
 from prepare.cache.reader import Cache
 from prepare.cache.table import Table, column_bytes
 from prepare.engine.report import log, size_text
@@ -21,15 +21,34 @@ from prepare.loading.memory import SharedMemory, require_memory
 
 _STEP_BYTES = 2**25  # Of one task, and of one step of the progress.
 _ALIGNMENT_BYTES = 64
+_SHRINKING_OPTIONS = {"cityscapes": "--scale", "coco": "--max-side"}
+
+Sizes = dict[str, Any]  # By column of photographs: each one's height and width.
 
 _filling: "Preloaded"  # In a worker.
 
 
-def _decoded_columns(cache: Cache) -> dict[str, Column]:
+def _photo_sizes(cache: Cache) -> Sizes:
+    from prepare.formats.photo import turned_size
+
+    def sizes(name: str) -> Iterator[tuple[int, int]]:
+        for row in range(len(cache)):
+            photo, orientation = cache._photo(name, row)
+            yield turned_size(photo.size, orientation)
+
+    photos = [name for name, kind in cache.manifest["encoded"].items() if kind == PHOTO]
+    return {name: np.fromiter(sizes(name), (np.int64, 2), len(cache)) for name in photos}
+
+
+def _decoded_columns(cache: Cache, sizes: Sizes) -> dict[str, Column]:
+    """Photographs differ in size, so they stay ragged, with a row for each pixel."""
     columns = dict(cache.manifest["columns"])
     for name in cache.manifest["encoded"]:
-        first = cache._view(name, 0)
-        columns[name] = {"dtype": first.dtype.str, "shape": [len(cache), *first.shape]}
+        if name in sizes:
+            columns[name] = {"dtype": "|u1", "shape": [int(sizes[name].prod(axis=1).sum()), 3]}
+        else:
+            first = cache._view(name, 0)
+            columns[name] = {"dtype": first.dtype.str, "shape": [len(cache), *first.shape]}
         del columns[name + OFFSETS]
     return columns
 
@@ -41,15 +60,17 @@ def _aligned_bytes(column: Column) -> int:
 class Preloaded(Cache):
     """A process that is forked or spawned with it shares its memory. Elsewhere it maps the file."""
 
-    def __init__(self, mapped: Cache, memory: SharedMemory) -> None:
-        self._mapped, self._memory, self._encoded = mapped, memory, {}
+    def __init__(self, mapped: Cache, memory: SharedMemory, sizes: Sizes) -> None:
+        self._mapped, self._memory, self._sizes, self._encoded = mapped, memory, sizes, {}
         self._path, self._manifest = mapped._path, mapped.manifest
         self._writable, position = {}, 0
-        for name, column in _decoded_columns(mapped).items():
+        for name, column in _decoded_columns(mapped, sizes).items():
             self._writable[name] = np.ndarray(
                 column["shape"], column["dtype"], memory.data, position
             )
             position += _aligned_bytes(column)
+        for name, own in sizes.items():
+            self._writable[name + OFFSETS] = np.append(0, own.prod(axis=1).cumsum())
         self._table = Table({name: array.view() for name, array in self._writable.items()})
         for array in self._table.arrays.values():
             array.flags.writeable = False
@@ -57,27 +78,34 @@ class Preloaded(Cache):
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is None:
             return self._mapped.__reduce__()
-        return Preloaded, (self._mapped, self._memory)
+        return Preloaded, (self._mapped, self._memory, self._sizes)
+
+    def _view(self, column: str, index: int) -> Any:
+        value = self._table.value(column, index)
+        return value.reshape(*self._sizes[column][index], 3) if column in self._sizes else value
 
     def _steps(self, names: list[str]) -> list[tuple[str, range]]:
         steps = []
         for name in names:
-            rows = range(len(array := self._writable[name]))
-            step = max(1, _STEP_BYTES // max(1, array[:1].nbytes))
+            array = self._writable[name]
+            rows = range(len(self if name in self._sizes else array))
+            step = max(1, _STEP_BYTES * len(rows) // max(1, array.nbytes))
             steps += [(name, rows[start : start + step]) for start in rows[::step]]
         return steps
 
     def _load(self, name: str, rows: range) -> int:
-        target = self._writable[name][rows.start : rows.stop]
         if name not in self._manifest["encoded"]:
+            target = self._writable[name][rows.start : rows.stop]
             target[...] = self._mapped._table.arrays[name][rows.start : rows.stop]
             return target.nbytes
-        for row, place in zip(rows, target, strict=True):
+        places = [Table(self._writable).value(name, row) for row in rows]
+        for row, place in zip(rows, places, strict=True):
             value = self._mapped._view(name, row)
+            value = value.reshape(-1, 3) if name in self._sizes else value
             if (value.shape, value.dtype) != (place.shape, place.dtype):
                 raise DataError(f"{self._path}: sample {row} differs in form from the first.")
             place[...] = value
-        return target.nbytes
+        return sum(place.nbytes for place in places)
 
     def _fill(self) -> Generator[int, None, None]:
         """Yields the bytes of each step."""
@@ -90,7 +118,8 @@ class Preloaded(Cache):
                 for future in [pool.submit(_load_in_worker, *step) for step in steps]:
                     yield future.result()
             steps = []
-        for step in [*steps, *self._steps([n for n in self._writable if n not in encoded])]:
+        plain = [name for name in self._writable if name.removesuffix(OFFSETS) not in encoded]
+        for step in [*steps, *self._steps(plain)]:
             yield self._load(*step)
 
 
@@ -104,15 +133,13 @@ def _load_in_worker(name: str, rows: range) -> int:
 
 
 def _preload(mapped: Cache) -> Cache:
-    size = sum(map(_aligned_bytes, _decoded_columns(mapped).values()))
-    smaller = (
-        "Convert with a smaller --scale, or open"
-        if "scale" in mapped.manifest["settings"]
-        else "Open"
-    )
+    sizes = _photo_sizes(mapped)
+    size = sum(map(_aligned_bytes, _decoded_columns(mapped, sizes).values()))
+    option = _SHRINKING_OPTIONS.get(mapped.manifest["recipe"])
+    smaller = f"Convert with a smaller {option}, or open" if option else "Open"
     require_memory(size, f"{smaller} it without preload, which reads it as it is needed.")
     log.info("Preloading %s into %s of memory.", mapped._path.name, size_text(size))
-    cache = Preloaded(mapped, SharedMemory.of_size(size))
+    cache = Preloaded(mapped, SharedMemory.of_size(size), sizes)
     bar = tqdm(desc="Preloading", total=size, unit="B", unit_scale=True, leave=False, disable=None)
     with bar, closing(cache._fill()) as steps:
         for done in steps:

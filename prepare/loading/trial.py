@@ -19,7 +19,8 @@ _LABELS_COUNTED = 2**12  # Of a batch. Counting all of a crop's would take longe
 
 
 def usual_loader(cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:
-    kind = getattr(prepare, RECIPES[require_recipe(cache.manifest["recipe"])])
+    kinds = [getattr(prepare, name) for name in RECIPES[require_recipe(cache.manifest["recipe"])]]
+    kind = next(kind for kind in kinds if kind._suits(cache))
     for name in settings.keys() - {field.name for field in fields(kind)}:
         raise SettingsError(f"--{name} does not apply to a {cache.manifest['recipe']} cache.")
     batches = kind(**(kind._fitted_to(cache) | settings))
@@ -36,7 +37,7 @@ def measure(loader: Loader[Any], cache: Cache, seconds: float) -> dict[str, Any]
     samples, drawn, started = 0, Counter[int](), time.perf_counter()
     with closing(endless(loader)) as batches:
         for count, batch in enumerate(batches, 1):  # noqa: B007
-            labels, samples = batch.labels.ravel(), samples + len(batch)
+            labels, samples = batch._labels().ravel(), samples + len(batch)
             labels = labels[:: len(labels) // _LABELS_COUNTED | 1]
             values, counts = np.unique(labels, return_counts=True)
             drawn.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))

@@ -9,11 +9,12 @@ import numpy as np
 
 from prepare.cache.manifest import OFFSETS
 from prepare.cache.reader import Cache
+from prepare.engine.options import require_count
 from prepare.errors import SettingsError
 from prepare.kernels.jit import flat_view
 from prepare.kernels.windows import widen_runs
 from prepare.loading.batch import Batch
-from prepare.loading.kind import Feed, Kind, Plan, Rows, generator, require_count
+from prepare.loading.kind import Feed, Kind, Plan, Rows, generator
 from prepare.loading.recycler import Recycler
 
 
@@ -40,6 +41,8 @@ class WindowBatches(Kind[WindowBatch]):
         normalize: Divide the bytes by 255.
     """
 
+    _recipe = "pcap"
+
     batch_size: int = 32
     inputs: int = 10
     outputs: int = 10
@@ -59,7 +62,6 @@ class WindowBatches(Kind[WindowBatch]):
         return {"inputs": 1, "outputs": 0} if len(cache) < cls.inputs + cls.outputs else {}
 
     def _feed(self, cache: Cache) -> Feed[WindowBatch]:
-        self._require_recipe(cache, "pcap")
         return _Windows(self, cache)
 
 

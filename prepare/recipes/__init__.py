@@ -5,8 +5,14 @@ from types import ModuleType
 
 from prepare.errors import DataError
 
-# A manifest's recipe is its folder's name. Each has a usual kind of batch.
-RECIPES = {"modelnet40": "PointBatches", "pcap": "WindowBatches", "cityscapes": "CropBatches"}
+# A manifest's recipe is its folder's name. Each has its kinds of batch.
+RECIPES = {
+    "modelnet40": ("PointBatches",),
+    "pcap": ("WindowBatches",),
+    "cityscapes": ("CropBatches",),
+    "coco": ("DetectionBatches",),
+    "faces": ("FaceBatches", "PairBatches"),
+}
 
 
 def require_recipe(recipe: str) -> str:

@@ -25,6 +25,28 @@ class Sheet(NamedTuple):
     legend: Sequence[tuple[Sequence[int], str]] = ()  # Colours, and what they stand for.
 
 
+def spread(count: int, most: int) -> list[int]:
+    """Up to `most` of `count` rows, evenly apart."""
+    return [int(row) for row in np.linspace(0, count - 1, min(most, count))]
+
+
+def place_in(picture: Picture, side: int) -> tuple[list[int], list[int]]:
+    """Where `fitted` puts a picture: the left and the top, then the width and the height."""
+    longest = max(picture.shape[:2])
+    width, height = (max(1, length * side // longest) for length in picture.shape[1::-1])
+    return [_MARGIN_PIXELS, side - height], [width, height]
+
+
+def fitted(picture: Picture, side: int) -> Picture:
+    """A picture of any shape as a tile, with a margin on its left."""
+    (left, top), (width, height) = place_in(picture, side)
+    tile = np.full((side, left + side, 3), PAPER, np.uint8)
+    tile[top:, left : left + width] = cv2.resize(
+        picture, (width, height), interpolation=cv2.INTER_AREA
+    )
+    return tile
+
+
 def spread_over_classes(labels: NDArray[Any]) -> list[int]:
     """The samples to show: every class's first, then every class's second, and so on."""
     order = np.argsort(labels, kind="stable")

@@ -147,11 +147,11 @@ def test_damaged_bulk_is_not_resumed_from(streams, out, undisturbed):
 
 def test_a_manifest_of_megabytes(streams, out):
     class Wordy(Toy):
-        def settings(self):
+        def settings(self, split):
             return {"words": "many " * 10**6}
 
     convert(streams, out, Wordy())
-    assert verify(out / "toy_odd.h5")["settings"] == Wordy().settings()
+    assert verify(out / "toy_odd.h5")["settings"] == Wordy().settings(None)
 
 
 def test_a_kill_between_renames_costs_no_conversion(streams, out, undisturbed, monkeypatch):

@@ -28,7 +28,7 @@ class Stream(Part):
 class Toy(Recipe):
     name = "toy"
     version = 1
-    bulk = "frame"
+    bulk = ("frame",)
 
     samples: int = 5  # In each block.
     side: int = 4
@@ -56,7 +56,7 @@ class Toy(Recipe):
             split = ("even", "odd")[number % 2]
             yield Block(split, Table(arrays), 1, {"blocks": {"made": 1}})
 
-    def settings(self):
+    def settings(self, split):
         return {"samples": self.samples, "side": self.side}
 
     def file_name(self, split, format):

@@ -27,6 +27,23 @@ def fragments_path(tmp_path_factory):
     return _cache(tmp_path_factory, "pcap", 120, {}, chunk=256, bad=True)
 
 
+@pytest.fixture(scope="session")
+def boxes_path(tmp_path_factory):
+    """7 images."""
+    return _cache(tmp_path_factory, "coco", 8, {}, max_side=100)
+
+
+@pytest.fixture(scope="session")
+def faces_path(tmp_path_factory):
+    """30 faces of 3 identities."""
+    return _cache(tmp_path_factory, "faces", 30, {}, name="drawn")
+
+
+@pytest.fixture(scope="session")
+def pairs_path(faces_path):
+    return faces_path.with_name("drawn_pairs.h5")
+
+
 @pytest.fixture
 def clouds(clouds_path):
     return prepare.open_cache(clouds_path)

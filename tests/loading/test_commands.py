@@ -12,6 +12,9 @@ from tests.running import dsprep
         ("clouds_path", ["--balanced", "--batch-size", 3], "ring"),
         ("frames_path", ["--preload", "--rescale", 0.7, 1.5], "road"),
         ("fragments_path", ["--eval", "-j", 0], "1"),
+        ("boxes_path", [], "star"),
+        ("faces_path", [], "2"),
+        ("pairs_path", ["--eval"], "same"),
     ],
 )
 def test_speed_and_preview(request, tmp_path, name, options, drawn):

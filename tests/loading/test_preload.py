@@ -32,7 +32,9 @@ def erase(path):
         file.write(bytes(path.stat().st_size))
 
 
-@pytest.mark.parametrize("name", ["clouds_path", "fragments_path", "frames_path", "encoded"])
+@pytest.mark.parametrize(
+    "name", ["clouds_path", "fragments_path", "frames_path", "encoded", "boxes_path", "pairs_path"]
+)
 def test_it_no_longer_reads_the_file(request, tmp_path, name, two_workers):
     (path := tmp_path / "copy.h5").write_bytes(request.getfixturevalue(name).read_bytes())
     expected, cache = values(open_cache(path)), open_cache(path, preload=True)

@@ -53,7 +53,7 @@ def _stacked(clouds: Sequence[Floats]) -> Layer:
 
 class Pyramids:
     def __init__(self, settings: PointBatches, cache: Cache) -> None:
-        settings._require_recipe(cache, "modelnet40")
+        settings._require_suitable(cache)
         self.settings, self._cache = settings, cache
         self.dl = settings.dl or cache.manifest["settings"].get("dl")
         if not self.dl:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from prepare.cache.reader import Cache
-from prepare.engine.options import require_choice
+from prepare.engine.options import require_choice, require_count
 from prepare.errors import SettingsError
-from prepare.loading.kind import Feed, Kind, require_count
+from prepare.loading.kind import Feed, Kind
 from prepare.loading.points.batch import PointBatch
 
 _MAX_LAYERS = 16
@@ -41,6 +41,8 @@ class PointBatches(Kind[PointBatch]):
         potentials: Draw every cloud before any repeats.
         balanced: Draw equally many of each class.
     """
+
+    _recipe = "modelnet40"
 
     batch_size: int = 10
     point_limit: int | None = None

@@ -23,7 +23,7 @@ from prepare.formats.cityscapes import FRAMES, SPLITS, TRAIN_CLASSES
 from prepare.recipes.cityscapes.find import Frame, Tree, find_tree
 from prepare.recipes.cityscapes.listed import list_file, listed_frames
 from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings, Size
-from prepare.recipes.locate import Place, as_paths
+from prepare.recipes.locate import Place, as_path, as_paths
 
 if TYPE_CHECKING:
     from prepare.cache.manifest import Manifest
@@ -50,9 +50,9 @@ class Frames(Part):
 class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
     name = "cityscapes"
     version = 1
-    bulk = "image"
+    bulk = ("image",)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, split: FrameSplit) -> dict[str, Any]:
         return {
             "coarse": bool(self.coarse),
             "labels": self.labels,
@@ -129,7 +129,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
         maps = dict.fromkeys(["label", "instance"][: 1 + self.instances], "numbers")
         return {"image": "picture", **maps} if self.store == "encoded" else {}
 
-    def details(self, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
+    def details(self, split: FrameSplit, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
         sums, squares, count = (
             counts.pop("sums"),
             counts.pop("squares"),
@@ -199,7 +199,7 @@ def cityscapes(
 
     recipe = Cityscapes(
         splits=() if split is None else some_of("split", split, SPLITS),
-        lists=None if lists is None else Path(lists),
+        lists=as_path(lists),
         coarse=coarse,
         labels=labels,
         instances=instances,

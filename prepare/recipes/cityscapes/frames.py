@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.table import Table, ragged, text
+from prepare.cache.table import Table, files, text
 from prepare.errors import DataError
 from prepare.formats import png
 from prepare.formats.cityscapes import CLASSES, INSTANCES_AN_ID, TRAIN_CLASSES, VOID
@@ -157,7 +157,7 @@ def as_table(name: str, layers: dict[str, Layer], store: str) -> Table:
         if store == "raw":
             arrays[column] = pixels[None]
         else:
-            arrays |= ragged(column, [np.frombuffer(file or png.encode(pixels), np.uint8)])
+            arrays |= files(column, [file or png.encode(pixels)])
     return Table(arrays)
 
 

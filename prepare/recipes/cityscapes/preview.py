@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from prepare.cache.reader import Cache
-from prepare.recipes.sheet import PAPER, Picture, Sheet
+from prepare.recipes.sheet import PAPER, Picture, Sheet, spread
 
 _FRAMES = 12
 _TILE_PIXELS, _CROP_PIXELS = 480, 355  # Their longer sides.
@@ -39,7 +39,7 @@ def _sheet(cache: Cache, frames: Sequence[tuple[Picture, Any, str]], side: int) 
 
 
 def sheet(cache: Cache) -> Sheet:
-    rows = np.linspace(0, len(cache) - 1, min(_FRAMES, len(cache))).astype(int)
+    rows = spread(len(cache), _FRAMES)
     frames = [(f["image"], f["label"], f["name"]) for f in map(cache.__getitem__, rows)]
     return _sheet(cache, frames, _TILE_PIXELS)
 

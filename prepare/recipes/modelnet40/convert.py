@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import HDF5, KPCONV
 from prepare.engine.options import Options, require_choice, some_of
-from prepare.engine.recipe import Block, Layout, Part, Recipe
+from prepare.engine.recipe import Block, Layout, Part, Recipe, cut
 from prepare.errors import DataError, SettingsError
 from prepare.formats import kpconv, point_text
 from prepare.formats.modelnet import CLASS_NAMES
@@ -49,7 +49,7 @@ class Clouds(Part):
 class ModelNet40(Recipe[CloudSplit, Clouds]):
     name = "modelnet40"
     version = 1
-    bulk = "points"
+    bulk = ("points",)
 
     dl: float = 0.02
     classes: int = 40
@@ -81,7 +81,7 @@ class ModelNet40(Recipe[CloudSplit, Clouds]):
         splits, formats = some_of("split", split, SPLITS), some_of("format", format, FORMATS)
         return cls(float(dl) + 0.0, classes, splits, formats)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, split: CloudSplit) -> dict[str, Any]:
         return {"dl": self.dl, "classes": int(self.classes)}
 
     def file_name(self, split: CloudSplit, format: str) -> str:
@@ -103,12 +103,11 @@ class ModelNet40(Recipe[CloudSplit, Clouds]):
                     f"The {split.name} clouds have no normals (3 numbers a line, not 6), and "
                     "KPConv's pickle needs them. Pass --format hdf5."
                 )
-            for clouds in _cut(split.clouds):
-                sizes = [cloud.file.size for cloud in clouds]
-                output = sum(map(self._expected_points, sizes)) * (24 if normals else 12)
-                parts.append(
-                    Clouds((split.name,), sum(sizes), output, clouds, split.class_names, normals)
-                )
+            sizes = [cloud.file.size for cloud in split.clouds]
+            for rows, size in cut(sizes, _PART_CLOUDS, _PART_BYTES):
+                output = sum(map(self._expected_points, sizes[rows])) * (24 if normals else 12)
+                about = split.clouds[rows], split.class_names, normals
+                parts.append(Clouds((split.name,), size, output, *about))
         return parts
 
     def convert(self, part: Clouds, scratch: Path) -> Generator[Block, None, None]:
@@ -179,15 +178,6 @@ def _have_normals(clouds: Sequence[Cloud]) -> bool:
         with suppress(DataError), cloud.file.open() as file:  # Converting it will report it.
             votes.append(point_text.has_normals(file.read(2 * point_text.HEAD_BYTES), cloud.name))
     return 2 * sum(votes) >= len(votes)
-
-
-def _cut(clouds: Sequence[Cloud]) -> Iterator[Sequence[Cloud]]:
-    start = size = 0
-    for end, cloud in enumerate(clouds, 1):
-        size += cloud.file.size
-        if end - start == _PART_CLOUDS or size >= _PART_BYTES or end == len(clouds):
-            yield clouds[start:end]
-            start, size = end, 0
 
 
 def _read(cloud: Cloud, normals: bool) -> Any:

@@ -1,7 +1,6 @@
 """Lists a split's clouds and their labels, from the list files. No cloud is opened."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from prepare.engine.recipe import Split
 from prepare.errors import DataError
 from prepare.formats.lists import read_list
 from prepare.formats.modelnet import CLASS_NAMES, MODELNET40_CLOUDS, list_name
-from prepare.formats.source import Member, Source
+from prepare.formats.source import Member, Source, Spellings, fold
 from prepare.recipes.locate import places_text, unwrap, usual_places
 
 SPLITS = tuple(MODELNET40_CLOUDS)
@@ -34,21 +33,6 @@ class Cloud(NamedTuple):
 @dataclass(frozen=True)
 class CloudSplit(Split):
     clouds: Sequence[Cloud]
-
-
-def _fold(name: str) -> str:
-    """macOS stores an accent apart from its letter, where editors join them."""
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-class _Names:
-    """Looks a name up as it is spelled, or else in any letter case."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self._spellings = {_fold(name): name for name in names} | {n: n for n in names}
-
-    def get(self, name: str) -> str | None:
-        return self._spellings.get(name) or self._spellings.get(_fold(name))
 
 
 def _has_lists(folder: Source) -> bool:
@@ -93,12 +77,12 @@ class Dataset:
 
     def __init__(self, root: Source, classes: int) -> None:
         self._root, self._classes = root, classes
-        self._files = _Names(root.names(folders=False))
-        self._folders = _Names(root.names(folders=True))
-        self._contents: dict[str, _Names] = {}
+        self._files = Spellings(root.names(folders=False))
+        self._folders = Spellings(root.names(folders=True))
+        self._contents: dict[str, Spellings] = {}
         self._names_file = self._list("shape_names")
         self.class_names = self._read_class_names()
-        self._class_spellings = _Names(self.class_names)
+        self._class_spellings = Spellings(self.class_names)
         self._labels = {name: label for label, name in enumerate(self.class_names)}
 
     def split(self, name: str) -> CloudSplit:
@@ -149,8 +133,8 @@ class Dataset:
 
     def _is_heading(self, entry: str) -> bool:
         """Whatever could be a cloud's name, even a mistyped one, is not a heading."""
-        name = _fold(_cloud_name(entry))
-        known = tuple(f"{_fold(kind)}{gap}" for kind in self.class_names for gap in "_ -")
+        name = fold(_cloud_name(entry))
+        known = tuple(f"{fold(kind)}{gap}" for kind in self.class_names for gap in "_ -")
         has_folder = self._folders.get(name.rpartition("_")[0])
         return not (name.startswith(known) or has_folder or _NUMBERED.fullmatch(name))
 
@@ -164,7 +148,7 @@ class Dataset:
             )
         # Only names that were listed in the source are opened, so an entry cannot lead out of it.
         if (folder := self._folders.get(kind)) and folder not in self._contents:
-            self._contents[folder] = _Names(self._root.inside(folder).names(folders=False))
+            self._contents[folder] = Spellings(self._root.inside(folder).names(folders=False))
         if folder and (file := self._contents[folder].get(f"{name}.txt")):
             return Cloud(file[:-4], self._labels[kind], self._root.member(f"{folder}/{file}"))
         return Cloud(name, self._labels[kind], Member(self._root, f"{kind}/{name}.txt", 0, None))

@@ -16,11 +16,12 @@ from prepare.cache.manifest import PCAPAE
 from prepare.engine.options import Options, some_of
 from prepare.engine.recipe import Block, Layout, Part, Recipe, Split
 from prepare.engine.report import log
-from prepare.recipes.locate import Place, as_paths
+from prepare.recipes.holdout import holdout_text, parse_holdout
+from prepare.recipes.locate import Place, as_path, as_paths
 from prepare.recipes.pcap import summary
 from prepare.recipes.pcap.find import default_source, default_stem
 from prepare.recipes.pcap.inputs import Inputs, find_inputs
-from prepare.recipes.pcap.settings import FORMATS, Settings, parse_holdout, parse_mask
+from prepare.recipes.pcap.settings import FORMATS, Settings, parse_mask
 
 if TYPE_CHECKING:
     from prepare.cache.manifest import Manifest
@@ -42,9 +43,9 @@ class Captures(Part):
 class Pcap(Settings, Recipe[CaptureSplit, Captures]):
     name = "pcap"
     version = 1
-    bulk = "data"
+    bulk = ("data",)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, split: CaptureSplit) -> dict[str, Any]:
         return {
             "mode": self.mode,
             "chunk": int(self.chunk),
@@ -52,7 +53,7 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
             "layer": "transport" if self.mode == "flow" else self.layer,
             "mask": list(self.mask),
             "flow_timeout": self.flow_timeout and float(self.flow_timeout),
-            "holdout": [f"{name}={share}" for name, share in self.holdout],
+            "holdout": holdout_text(self.holdout),
             "seed": int(self.seed) if self.holdout and self.mode != "byte" else None,
         }
 
@@ -138,10 +139,10 @@ def pcap(
         mode=mode,
         chunk=chunk,
         stem=name,
-        ground=None if ground is None else Path(ground),
+        ground=as_path(ground),
         bad=bad,
         label_by=label_by,
-        rules=None if rules is None else Path(rules),
+        rules=as_path(rules),
         mask=parse_mask(mask),
         layer=layer,
         flow_timeout=flow_timeout,

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from prepare.errors import DataError
 from prepare.kernels import headers as h
 from prepare.kernels.flows import NO_FLOW, grown, queue
-from prepare.recipes.pcap import holdout
-from prepare.recipes.pcap.holdout import Sides
 from prepare.recipes.pcap.ledger import Fate, fate_at
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.traffic import Batch
+from prepare.recipes.sides import Sides, deal, draw, split_sizes
 
 Integers = NDArray[np.int64]
 Fates = NDArray[np.uint8]
@@ -87,7 +86,9 @@ class _Bytes(Mode):
         self._surveyed += int(_bytes_of(batch, self.settings.layer)[1].sum())
 
     def end_survey(self) -> None:
-        self._stretches = np.cumsum(holdout.sizes(self.settings, self._surveyed // self.chunk))[:-1]
+        self._stretches = np.cumsum(
+            split_sizes(self.settings.holdout, self._surveyed // self.chunk)
+        )[:-1]
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
         starts, sizes, fates = _bytes_of(batch, self.settings.layer)
@@ -117,7 +118,7 @@ class _Packets(Mode):
         self._present[flows[flows != NO_FLOW]] = True
 
     def end_survey(self) -> None:
-        self._sides = holdout.deal(self.settings, self._present)
+        self._sides = deal(self.settings.holdout, self.settings.seed, self._present)
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
         starts, sizes, fates = _bytes_of(batch, self.settings.layer)
@@ -133,7 +134,8 @@ class _Packets(Mode):
         if not self.settings.holdout:
             return None, np.zeros(len(fragments), np.int8)
         flows, self._flows = np.split(self._flows, [len(fragments)])
-        sides, in_flow = holdout.draw(self.settings, first_packets), flows != NO_FLOW
+        sides = draw(self.settings.holdout, self.settings.seed, first_packets)
+        in_flow = flows != NO_FLOW
         sides[in_flow] = self._sides[flows[in_flow]]
         return flows, sides
 
@@ -167,7 +169,7 @@ class _Flows(Mode):
         self._bases = np.empty_like(counts)
         self._bases[self._order] = (self._ends - counts[self._order]) * self.chunk
         self._quotas, self.fragments = counts * self.chunk, int(self._ends[-1])
-        self._sides = holdout.deal(self.settings, counts > 0)
+        self._sides = deal(self.settings.holdout, self.settings.seed, counts > 0)
         self._totals[:] = 0
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
@@ -206,7 +208,7 @@ class _Sessions(Mode):
 
     def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers, Sides]:
         if self._sides is None:
-            self._sides = holdout.deal(self.settings, self._totals > 0)
+            self._sides = deal(self.settings.holdout, self.settings.seed, self._totals > 0)
         return fragments, self._sides[fragments]
 
 

@@ -1,14 +1,14 @@
 """What `dsprep pcap` can be asked for, and which requests make sense together."""
 
 import math
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from prepare.cache.manifest import HDF5, PCAPAE
-from prepare.engine.options import require_choice, some_of
+from prepare.engine.options import require_choice, require_stem, some_of
 from prepare.errors import SettingsError
+from prepare.recipes.holdout import Holdout, check_holdout, items_of, split_names
 
 FORMATS = (HDF5, PCAPAE)
 MODES = ("byte", "packet", "flow", "session")
@@ -16,31 +16,14 @@ LAYERS = ("link", "ip", "transport", "payload")
 MASKS = ("mac", "ip", "port")
 LABEL_BY = ("folder", "file")
 NORMAL, ANOMALY = -1, 1
-WHOLE, TRAIN = "all", "train"  # The split without a holdout, and what a holdout leaves.
+WHOLE = "all"  # The split without a holdout.
 
 _MAX_SIDE = 4096
-_MAX_HELD_OUT = 16
-_SPLIT_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
-
-Holdout = tuple[tuple[str, float], ...]
-
-
-def _items(text: str) -> list[str]:
-    return re.findall(r"[^,;\s]+", re.sub(r"\s*=\s*", "=", text.lower()))
 
 
 def parse_mask(fields: str | Iterable[str]) -> tuple[str, ...]:
-    chosen = _items(fields if isinstance(fields, str) else ",".join(fields))
+    chosen = items_of(fields if isinstance(fields, str) else ",".join(fields))
     return some_of("mask", chosen, MASKS) if chosen else ()
-
-
-def parse_holdout(shares: str | Mapping[str, float] | None) -> Holdout:
-    try:
-        pairs = [i.split("=") for i in _items(shares)] if isinstance(shares, str) else shares or {}
-        items = pairs.items() if isinstance(pairs, Mapping) else pairs
-        return tuple((name, float(share)) for name, share in items)
-    except ValueError:
-        raise SettingsError(f"holdout must be like val=0.1,test=0.1, got {shares!r}.") from None
 
 
 @dataclass(frozen=True)
@@ -68,19 +51,13 @@ class Settings:
                 f"chunk must be a perfect square from 1 to {_MAX_SIDE**2}, such as 784 or 1024, "
                 f"got {self.chunk!r}."
             )
-        if self.stem is not None and not re.fullmatch(r"[^./\\\0][^/\\\0]{0,149}", self.stem):
-            raise SettingsError(
-                "name must be up to 150 characters, with no slash and no leading dot, "
-                f"got {self.stem!r}. --out chooses the folder."
-            )
+        require_stem(self.stem)
         if sum(map(bool, (self.ground, self.bad, self.label_by, self.rules))) > 1:
             raise SettingsError("Give only one of --ground, --bad, --label-by and --rules.")
         if self.mode == "flow" and self.layer not in ("link", "transport"):
             raise SettingsError("Flow mode starts at the transport header, so it takes no --layer.")
-        if not 0 <= self.seed < 2**64:
-            raise SettingsError(f"seed must be from 0 to 2**64 - 1, got {self.seed!r}.")
         self._check_timeout()
-        self._check_holdout()
+        check_holdout(self.holdout, self.seed)
 
     def _check_timeout(self) -> None:
         if self.flow_timeout is None:
@@ -92,26 +69,13 @@ class Settings:
                 "--flow-timeout needs flows: the flow or session mode, or packet with --holdout."
             )
 
-    def _check_holdout(self) -> None:
-        names, shares = self.splits, [share for _, share in self.holdout]
-        if len(set(names)) < len(names) or not all(map(_SPLIT_NAME.fullmatch, names)):
-            raise SettingsError(
-                "holdout must have different names, of lower-case letters and digits, and not "
-                f"{TRAIN}, which gets the rest; got {', '.join(names[1:])}."
-            )
-        if len(shares) > _MAX_HELD_OUT or not (all(s > 0 for s in shares) and sum(shares) < 1):
-            raise SettingsError(
-                f"holdout must have up to {_MAX_HELD_OUT} shares above 0 that add up to less "
-                f"than 1, got {', '.join(map(str, shares))}."
-            )
-
     @property
     def side(self) -> int:
         return math.isqrt(self.chunk)
 
     @property
     def splits(self) -> tuple[str, ...]:
-        return (TRAIN, *(name for name, _ in self.holdout)) if self.holdout else (WHOLE,)
+        return split_names(self.holdout) if self.holdout else (WHOLE,)
 
     @property
     def forms_flows(self) -> bool:

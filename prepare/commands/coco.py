@@ -1,0 +1,57 @@
+"""`dsprep coco`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from prepare.commands.conversion import (
+    PATH,
+    convert,
+    format_option,
+    one_of,
+    shared_options,
+    sources_argument,
+    take_recipe,
+)
+from prepare.recipes.coco.settings import EXIF, SIZE_FROM, Settings
+
+
+@click.command(context_settings={"show_default": True})
+@sources_argument
+@click.option(
+    "--split",
+    "splits",
+    multiple=True,
+    metavar="NAME",
+    help="Repeatable.  [default: all that have images]",
+)
+@click.option(
+    "--annotations", type=PATH, metavar="FILE", help="One split's JSON, in place of SOURCE."
+)
+@click.option(
+    "--images", type=PATH, metavar="DIR", help="The folder that the file names start from."
+)
+@click.option("--max-side", type=int, metavar="N", help="Scale down images with a longer side.")
+@click.option(
+    "--exif",
+    type=one_of(EXIF),
+    default=Settings.exif,
+    help="Turn images as their EXIF data says. auto does, unless only the stored size matches.",
+)
+@click.option(
+    "--size-from",
+    type=one_of(SIZE_FROM),
+    help="What the boxes go by where an image's size is not as stated.  [default: an error]",
+)
+@format_option(Settings.formats, Settings.formats, "dsprep's HDF5 cache.")
+@shared_options
+def coco(sources: tuple[Path, ...], **given: Any) -> None:
+    """Pack a COCO detection set's images and boxes.
+
+    SOURCE is the dataset's folder or zips, in the official layout or as CVAT, Roboflow or Label
+    Studio export it. By default it is looked for under $DSPREP_DATA, ./data and the current folder.
+    """
+    from prepare.recipes.coco.convert import Coco
+
+    convert(take_recipe(Coco, given), sources, **given)

@@ -1,0 +1,39 @@
+"""Turns a face's pixels into a network's input."""
+
+import numpy as np
+from numba import uint64 as u64
+from numpy.typing import NDArray
+
+from prepare.kernels.jit import kernel
+
+_HALF, _ONE = np.float32(127.5), np.float32(1)
+
+
+@kernel
+def copy_face(
+    image: NDArray[np.uint8],
+    top: int,
+    left: int,
+    mirror: bool,
+    red_plane: int,
+    out: NDArray[np.float32],
+) -> None:
+    """The window from (top, left), as `x / 127.5 - 1`. Each inner loop vectorises.
+
+    image: (h, w * 3) in RGB. red_plane: 0 or 2. out: (3, height, width), which must fit the image.
+    """
+    width = out.shape[2]
+    for y in range(out.shape[1]):
+        pixels = image[top + y, 3 * left :]
+        red, green, blue = out[red_plane, y], out[1, y], out[2 - red_plane, y]
+        if mirror:
+            for x in range(width):
+                to = u64(width - 1 - x)
+                red[to] = np.float32(pixels[3 * x]) / _HALF - _ONE
+                green[to] = np.float32(pixels[3 * x + 1]) / _HALF - _ONE
+                blue[to] = np.float32(pixels[3 * x + 2]) / _HALF - _ONE
+        else:
+            for x in range(width):
+                red[x] = np.float32(pixels[3 * x]) / _HALF - _ONE
+                green[x] = np.float32(pixels[3 * x + 1]) / _HALF - _ONE
+                blue[x] = np.float32(pixels[3 * x + 2]) / _HALF - _ONE

@@ -1,0 +1,185 @@
+"""Converts a detection set in COCO's format.
+
+The raw data is a JSON file for each split, which lists images, categories and boxes, and a folder
+of the images.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prepare.cache.manifest import PHOTO
+from prepare.engine.options import Options, some_of
+from prepare.engine.recipe import Block, Recipe, Split, cut
+from prepare.engine.report import log
+from prepare.errors import DataError
+from prepare.formats import coco as annotation_file
+from prepare.formats.coco import Category, Image, Loose, key
+from prepare.formats.source import Member, Source
+from prepare.recipes.coco import repairs
+from prepare.recipes.coco.classes import ClassMap
+from prepare.recipes.coco.find import find_files, image_folders, spelling_of
+from prepare.recipes.coco.part import Images
+from prepare.recipes.coco.settings import Settings
+from prepare.recipes.locate import Place, as_path, as_paths, levels
+from prepare.recipes.named import ImageFolder, best_folder
+
+if TYPE_CHECKING:
+    from prepare.cache.manifest import Manifest
+    from prepare.engine.report import Result
+
+_PART_IMAGES, _PART_BYTES = 256, 2**24  # Of official images, 0.1 s of work.
+
+
+@dataclass(frozen=True)
+class ImageSplit(Split):
+    """`files` is the annotation file, and then each image's."""
+
+    images: Sequence[Image]
+    categories: dict[int, Category]  # By class.
+
+
+def _is_number(id: Loose) -> bool:
+    """Whether int64 keeps all of an id. It would lose the zeros of "007"."""
+    number = key(id)
+    return isinstance(number, int) and abs(number) < 2**63 and id in (number, str(number))
+
+
+@dataclass(frozen=True)
+class Coco(Settings, Recipe[ImageSplit, Images]):
+    name = "coco"
+    version = 1
+    bulk = ("image",)
+
+    def settings(self, split: ImageSplit) -> dict[str, Any]:
+        max_side = self.max_side and int(self.max_side)
+        return {"max_side": max_side, "exif": self.exif, "size_from": self.size_from}
+
+    def file_name(self, split: ImageSplit, format: str) -> str:
+        return f"coco_{split.name}.h5"
+
+    def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[ImageSplit]]:
+        home, files = find_files(sources, self.annotations)
+        if self.annotations and self.splits:
+            files = dict(zip(self.splits, files.values(), strict=True))
+        wanted = [spelling_of(name, files) for name in self.splits] or list(files)
+        catalogs = {name: annotation_file.read_catalog(file) for name, file in files.items()}
+        classes = ClassMap({name: categories for name, (_, categories) in catalogs.items()})
+        splits, problems = [], []
+        for name in dict.fromkeys(wanted):
+            images = catalogs[name][0]
+            try:
+                folder = self._folder(files[name], name, images, sources)
+            except DataError as error:
+                problems.append(str(error))
+                continue
+            members = [files[name], *(folder.file(image.file_name) for image in images)]
+            splits.append(ImageSplit(name, members, classes.names, images, classes.of(name)))
+        if problems and (self.splits or not splits):
+            raise DataError(problems[0])
+        for problem in problems:  # The official annotations come as one zip for train and val.
+            log.warning("%s That split is left out.", problem)
+        for doubt in (doubt for split in splits for doubt in classes.doubts(split.name)):
+            log.warning("%s", doubt)
+        return home, splits
+
+    def _folder(
+        self, file: Member, split: str, images: Sequence[Image], sources: Sequence[Path]
+    ) -> ImageFolder:
+        if not images:
+            raise DataError(f"{file.name} lists no images.")
+        ranks: Iterable[Sequence[Source]] = ([f] for f in image_folders(file, split, sources))
+        if self.images:
+            given = Source.at(self.images)
+            ranks = chain([[given], [given.inside(split)]], levels(given))
+        if folder := best_folder(ranks, [image.file_name for image in images]):
+            return folder
+        where = f"in {self.images}" if self.images else f"in {split}/ or images/"
+        raise DataError(
+            f"{file.name} lists {images[0].file_name!r} and other images that are not {where}. "
+            "Name their folder with --images."
+        )
+
+    def plan(self, splits: Sequence[ImageSplit]) -> Sequence[Images]:
+        return [part for split in splits for part in self._plan(split)]
+
+    def _plan(self, split: ImageSplit) -> Iterator[Images]:
+        file, *files = split.files
+        labels = {key(category.id): label for label, category in split.categories.items()}
+        annotations = annotation_file.read_annotations(file, split.images, labels)
+        numbers = all(_is_number(image.id) for image in split.images)
+        for rows, size in cut([file.size for file in files], _PART_IMAGES, _PART_BYTES):
+            about = split.images[rows], files[rows], annotations.of(rows), numbers
+            yield Images(
+                (split.name,), size, 0 if self.max_side else size, *about, split.class_names
+            )
+
+    def convert(self, part: Images, scratch: Path) -> Generator[Block, None, None]:
+        from prepare.recipes.coco.blocks import make_block
+
+        yield make_block(part, self)
+
+    def encoded(self) -> dict[str, str]:
+        return {"image": PHOTO}
+
+    def details(self, split: ImageSplit, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
+        own = [split.categories.get(label) for label in range(len(split.class_names))]
+        parents = [c.supercategory for c in own if c and c.supercategory != c.name]
+        return {
+            "category_ids": [category and category.id for category in own],
+            "image_ids_are_text": all(isinstance(image.id, str) for image in split.images),
+            "unused_parents": [
+                name
+                for name in dict.fromkeys(split.class_names)
+                if name in parents and name not in counts["classes"] and counts["classes"]
+            ],
+        }
+
+    def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
+        return repairs.summary(manifests)
+
+    def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
+        return repairs.warnings(manifest)
+
+
+def coco(
+    source: Place | Iterable[Place] | None = None,
+    *,
+    split: str | Iterable[str] | None = None,
+    annotations: Place | None = None,
+    images: Place | None = None,
+    max_side: int | None = None,
+    exif: str = Settings.exif,
+    size_from: str | None = None,
+    format: str | Iterable[str] = Settings.formats,
+    **options: Any,
+) -> Result:
+    """Pack a COCO detection set's images and boxes, as `dsprep coco` does.
+
+    Args:
+        source: The dataset's folder or zips. By default it is looked for in the usual places.
+        split: The splits to convert, by default all that have images. With `annotations`, its name.
+        annotations: One split's JSON file, in place of `source`.
+        images: The folder or zip that the file names start from.
+        max_side: Scale down the images whose longer side is above this.
+        exif: "apply" or "ignore" EXIF rotations, or "auto" to go by the annotations' sizes.
+        size_from: "json" or "image": what the boxes go by where the two sizes differ.
+        format: "hdf5".
+        options: As for `modelnet40`, whose result and errors it shares too.
+    """
+    from prepare.engine.run import run
+
+    recipe = Coco(
+        splits=(split,) if isinstance(split, str) else tuple(split or ()),
+        annotations=as_path(annotations),
+        images=as_path(images),
+        max_side=max_side,
+        exif=exif,
+        size_from=size_from,
+        formats=some_of("format", format, Settings.formats),
+    )
+    return run(recipe, as_paths(source), Options(**options))

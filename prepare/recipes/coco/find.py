@@ -1,0 +1,106 @@
+"""Finds each split's annotation file and its folder of images. No image is opened."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from prepare.errors import DataError
+from prepare.formats.source import Member, Source, Spellings
+from prepare.recipes.locate import places_text, unwrap, usual_places
+
+_USUAL_NAMES = ("coco", "COCO", "coco2017")
+_OFFICIAL = re.compile(r"instances_(.+)\.json", re.IGNORECASE)  # CVAT's too.
+_OFFICIAL_ZIP = re.compile(r"annotations.*\.zip", re.IGNORECASE)
+_ROBOFLOW, _LABEL_STUDIO = "_annotations.coco.json", "result.json"
+_UNNAMED = "default"  # CVAT's word for the split of a set that has only one.
+_LAYOUTS = f"annotations/instances_<split>.json, <split>/{_ROBOFLOW} or {_LABEL_STUDIO}"
+_WHERE_FROM = (
+    "The dataset is at https://cocodataset.org/#download. To try dsprep without it, run "
+    "`dsprep sample coco DIR`."
+)
+
+
+def split_of(file: Member) -> str:
+    name = file.path.name
+    if official := _OFFICIAL.fullmatch(name):
+        return official[1]
+    if name.lower() == _ROBOFLOW:
+        return file.path.parent.name.removesuffix(".zip")
+    return _UNNAMED if name.lower() == _LABEL_STUDIO else file.path.stem
+
+
+def _annotation_files(root: Source) -> list[Member]:
+    files, folders = root.names(folders=False), root.names(folders=True)
+    names = [n for n in files if _OFFICIAL.fullmatch(n) or n.lower() in (_ROBOFLOW, _LABEL_STUDIO)]
+    if official := Spellings(folders).get("annotations"):
+        inside = filter(_OFFICIAL.fullmatch, root.inside(official).names(folders=False))
+        names += [f"{official}/{name}" for name in inside]
+    names += [f"{folder}/{_ROBOFLOW}" for folder in folders]
+    found = [file for file in map(root.member, names) if file.stamp is not None]
+    zips = () if found or root.zipped else filter(_OFFICIAL_ZIP.fullmatch, files)
+    return found + [
+        file for name in zips for file in _annotation_files(Source.at(root.path / name))
+    ]
+
+
+def _holds_annotations(folder: Source) -> bool:
+    return bool(_annotation_files(folder))
+
+
+def _usual_source() -> list[Path]:
+    """The data folder may be the dataset's own, but is not searched any deeper."""
+    usual = usual_places(_USUAL_NAMES)
+    for place in filter(Path.exists, [*usual, *(place.parent for place in usual)]):
+        if place in usual or _holds_annotations(Source.at(place)):
+            return [place]
+    return []
+
+
+def find_files(sources: Sequence[Path], given: Path | None) -> tuple[Path, dict[str, Member]]:
+    """The dataset's folder, and the annotation files by split."""
+    homes, found = list[Path](), list[Member]()
+    for place in (places := [given] if given else sources or _usual_source()):
+        if given or place.suffix.lower() == ".json":
+            found.append(Member.at(place))
+            homes.append(found[-1].source.home)
+        elif root := unwrap(Source.at(place), _holds_annotations):
+            found += _annotation_files(root)
+            homes.append(root.home)
+    if not found:
+        raise DataError(
+            f"Found no {_LAYOUTS} in:{places_text(places or usual_places(_USUAL_NAMES))}\n"
+            f"Name the dataset's folder, or pass --annotations FILE --images DIR. {_WHERE_FROM}"
+        )
+    files: dict[str, Member] = {}
+    for file in found:
+        if (first := files.setdefault(split_of(file), file)).path != file.path:
+            raise DataError(
+                f"{first.path} and {file.path} are both the {split_of(file)} split. "
+                "Name one with --annotations."
+            )
+    return homes[0], files
+
+
+def spelling_of(split: str, files: Mapping[str, Member]) -> str:
+    if not (spelling := Spellings(list(files)).get(split)):
+        raise DataError(f"There is no {split} split. Choose from {', '.join(files)}.")
+    return spelling
+
+
+def image_folders(file: Member, split: str, sources: Sequence[Path]) -> Iterator[Source]:
+    """Where a split's images may be, the likeliest first. A zip is opened only once it is due."""
+    root, (folder, _, _) = file.source, file.name.rpartition("/")
+    bases = [root, *(Source.at(path) for path in sources if path.suffix.lower() != ".json")]
+    if file.path.name.lower() == _ROBOFLOW:
+        yield root.inside(folder) if folder else root
+    if root.zipped:
+        bases.append(Source.at(root.home))
+    elif root.path.name.lower() == "annotations":
+        bases.append(Source.at(root.path.parent))
+    for base in dict.fromkeys(bases):
+        images = base.inside(Spellings(base.names(folders=True)).get("images") or "images")
+        for parent in (base, images):
+            yield from (parent.inside(split), parent.inside(split).inside(split))
+            if not parent.zipped and (packed := parent.path / f"{split}.zip").is_file():
+                yield from (Source.at(packed).inside(split), Source.at(packed))
+        yield from (images, base)

@@ -1,0 +1,65 @@
+"""Checks one image against what the annotation file says of it, and gives its stored form."""
+
+from typing import NamedTuple
+
+from prepare.errors import DataError
+from prepare.formats import photo, png
+from prepare.formats.coco import Image, key
+from prepare.formats.photo import UPRIGHT, Photo, Size, turned_size
+from prepare.formats.source import Member
+from prepare.recipes.coco import repairs
+from prepare.recipes.coco.settings import Settings
+
+
+class Stored(NamedTuple):
+    data: bytes
+    size: Size  # Of the frame that the boxes are in.
+    orientation: int
+    notes: list[str]
+
+
+def _stated_size(image: Image) -> Size | None:
+    match key(image.height), key(image.width):
+        case int(height), int(width) if 0 < height < 2**31 and 0 < width < 2**31:
+            return height, width
+    return None
+
+
+def _scaled_down(file: Photo, orientation: int, max_side: int) -> bytes:
+    import cv2
+
+    pixels, longest = file.picture(orientation), max(file.size)
+    size = [
+        max(1, (2 * side * max_side + longest) // (2 * longest)) for side in pixels.shape[1::-1]
+    ]
+    small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    return photo.encode_jpeg(small) if file.is_jpeg else png.encode(small)
+
+
+def store(image: Image, member: Member, settings: Settings) -> Stored:
+    file, stated, notes = Photo(member.read(photo.MAX_BYTES), member.name), _stated_size(image), []
+    orientation, upright = file.orientation, turned_size(file.size, file.orientation)
+    if orientation != UPRIGHT:
+        ignored = settings.exif == "ignore" or (
+            settings.exif == "auto" and stated == file.size != upright
+        )
+        notes.append(repairs.EXIF_IGNORED if ignored else repairs.EXIF_APPLIED)
+        orientation = UPRIGHT if ignored else orientation
+    size = turned_size(file.size, orientation)
+    if not stated or float in (type(image.height), type(image.width)):
+        notes.append(repairs.SIZE_TAKEN)
+    elif stated not in (file.size, upright):
+        if not settings.size_from:
+            raise DataError(
+                f"{member.name}: its size is {png.size_text(size)}, and the annotations say "
+                f"{png.size_text(stated)}. Say which the boxes go by, with "
+                "--size-from json or image"
+            )
+        notes.append(repairs.SIZE_DIFFERS)
+        size = stated if settings.size_from == "json" else size
+    if not file.check():
+        notes.append(repairs.ODD_JPEG)
+    if settings.max_side and max(file.size) > settings.max_side:
+        data = _scaled_down(file, orientation, settings.max_side)
+        return Stored(data, size, UPRIGHT, [*notes, repairs.SCALED])
+    return Stored(file.data, size, orientation, notes)

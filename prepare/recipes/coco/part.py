@@ -1,0 +1,17 @@
+"""A piece of a split, as a worker gets it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from prepare.engine.recipe import Part
+from prepare.formats.coco import Annotations, Image
+from prepare.formats.source import Member
+
+
+@dataclass(frozen=True)
+class Images(Part):
+    images: Sequence[Image]
+    files: Sequence[Member]
+    annotations: Annotations
+    ids_are_numbers: bool
+    class_names: Sequence[str]

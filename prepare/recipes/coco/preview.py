@@ -1,0 +1,64 @@
+"""Draws images with their boxes and class names. A crowd's box is thin."""
+
+import colorsys
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import cv2
+import numpy as np
+
+from prepare.cache.reader import Cache
+from prepare.engine.report import count_text
+from prepare.recipes.sheet import Picture, Sheet, fitted, place_in, spread
+
+_IMAGES = 12
+_TILE_PIXELS = 364
+_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.4
+_GOLDEN_TURN = 0.618  # Keeps the hues of neighbouring classes far apart.
+
+
+def _tile(cache: Cache, image: Picture, boxes: Iterable[tuple[Any, int, bool]]) -> Picture:
+    """Each box is its corners in fractions, its class, and whether it is a crowd."""
+    tile, (corner, sides) = fitted(image, _TILE_PIXELS), place_in(image, _TILE_PIXELS)
+    for corners, label, crowd in boxes:
+        left, top, right, bottom = (
+            np.rint(corners * np.tile(sides, 2) + corner * 2).astype(int).tolist()
+        )
+        colour = [255 * value for value in colorsys.hsv_to_rgb(label * _GOLDEN_TURN % 1, 0.7, 1)]
+        cv2.rectangle(tile, (left, top), (right - 1, bottom - 1), colour, 2 - crowd)
+        name = cache.manifest["class_names"][label] + " (crowd)" * crowd
+        width, height = cv2.getTextSize(name, _FONT, _FONT_SCALE, 1)[0]
+        left, base = max(0, min(left, tile.shape[1] - width)), max(top, height + 3)
+        cv2.rectangle(tile, (left, base - height - 3), (left + width, base), colour, -1)
+        cv2.putText(tile, name, (left, base - 3), _FONT, _FONT_SCALE, (0, 0, 0), 1, cv2.LINE_AA)
+    return tile
+
+
+def sheet(cache: Cache) -> Sheet:
+    tiles = []
+    for sample in map(cache.__getitem__, spread(len(cache), _IMAGES)):
+        boxes = zip(
+            sample["boxes"], sample["classes"].tolist(), sample["crowd"].tolist(), strict=True
+        )
+        height, width = sample["size"]
+        count = count_text(len(sample["boxes"]), "box")
+        detail = f"id {sample['image_id']}, {width} x {height}, {count}"
+        tiles.append((_tile(cache, sample["image"], boxes), sample["name"], detail))
+    return Sheet(tiles)
+
+
+def training_sheet(cache: Cache, batches: Iterator[Any]) -> Sheet:
+    tiles = []
+    samples = (s for b in batches for s in zip(b.images, b.targets, b.image_ids, strict=True))
+    for planes, targets, id in islice(samples, _IMAGES):
+        image, targets = (
+            np.rint(np.dstack(planes) * 255).astype(np.uint8),
+            targets[targets[:, 4] >= 0],
+        )
+        corners = np.hstack([targets[:, :2], targets[:, :2] + targets[:, 2:4]]) / len(image)
+        boxes = [
+            (box, int(label), False) for box, label in zip(corners, targets[:, 4], strict=True)
+        ]
+        tiles.append((_tile(cache, image, boxes), f"id {id}", count_text(len(boxes), "box")))
+    return Sheet(tiles)

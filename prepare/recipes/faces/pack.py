@@ -1,0 +1,94 @@
+"""Surveys a RecordIO pack: its labels, where to cut it, and whether its companions agree."""
+
+import io
+import re
+import warnings
+from array import array
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.errors import DataError
+from prepare.formats import recordio
+from prepare.formats.face_lists import MAX_BYTES
+from prepare.formats.lists import read_text
+from prepare.formats.recordio import Damage, Face, Header
+from prepare.formats.source import Member
+
+_PART_FACES, _PART_BYTES = 4096, 2**24  # A quarter of a second of work.
+_FLOAT32_ERROR = 2.0**-23
+
+
+class Survey(NamedTuple):
+    labels: NDArray[Any]  # Of each image.
+    cuts: list[tuple[int, int]]  # Each part's first byte and first image, and then the ends.
+    doubts: list[str]
+    lost: str | None  # Says that the pack is cut short, where only its index shows that.
+
+
+def _indexed_offsets(index: Member) -> NDArray[Any]:
+    text = index.read(MAX_BYTES).translate(bytes.maketrans(b',;"\r', b"   \n"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of an empty file.
+        lines = io.TextIOWrapper(io.BytesIO(text), "utf-8-sig")
+        return np.loadtxt(lines, np.int64, usecols=1, ndmin=1)
+
+
+def _compare_index(
+    pack: Member, index: Member, offsets: NDArray[Any]
+) -> tuple[list[str], str | None]:
+    try:
+        listed = np.sort(_indexed_offsets(index))
+    except (ValueError, DataError):
+        return [f"{index.name} is not lines of a key and an offset, and was not used."], None
+    if np.array_equal(listed, offsets):
+        return [], None
+    if np.array_equal(listed[: len(offsets)], offsets) and listed[len(offsets)] >= pack.size:
+        return [], (
+            f"{pack.name}, byte {pack.size:,}: the file ends here, and {index.name} lists "
+            f"{len(listed) - len(offsets):,} more records"
+        )
+    return [
+        f"{index.name} lists {len(listed):,} records, which are not the {len(offsets):,} of "
+        f"{pack.name}. All of the pack's were taken, but it may be incomplete."
+    ], None
+
+
+def _compare_property(file: Member, labels: NDArray[Any]) -> Iterator[str]:
+    stated = re.search(r"([0-9]{1,18})\W+[0-9]+\W+[0-9]+", read_text(file))
+    if stated and len(labels) and int(stated[1]) != labels.max() + 1:
+        yield f"{file.name} gives {int(stated[1]):,} classes, and labels end at {labels.max():,}."
+
+
+def survey(pack: Member, index: Member, about: Member) -> Survey:
+    """A zip's member can only be read from its start, so it stays one part."""
+    labels, offsets, cuts, promised, is_damaged = array("q"), array("q"), [(0, 0)], None, False
+    with pack.open() as file:
+        if (magic := file.read(len(recordio.MAGIC))) != recordio.MAGIC:
+            raise DataError(
+                f"{pack.name}, byte 0: not a RecordIO pack. Expected {recordio.MAGIC.hex()}, "
+                f"found {magic.hex() or 'nothing'}."
+            )
+        for record in recordio.read_faces(file, 0, pack.size, pack.size):
+            offsets.append(record.offset)
+            if isinstance(record, Face):
+                start, first = cuts[-1]
+                is_full = len(labels) - first >= _PART_FACES or record.offset - start >= _PART_BYTES
+                if is_full and not pack.source.zipped:
+                    cuts.append((record.offset, len(labels)))
+                labels.append(record.label)
+            elif isinstance(record, Header) and record.key == 0:
+                promised = record.label - 1
+            is_damaged |= isinstance(record, Damage)
+    found, doubts, lost = np.array(labels), list[str](), None
+    if not is_damaged:  # Otherwise they are bound to differ.
+        if index.stamp is not None:
+            doubts, lost = _compare_index(pack, index, np.array(offsets))
+        if promised and abs(promised - len(found)) > _FLOAT32_ERROR * len(found):
+            doubts.append(
+                f"{pack.name}'s header gives {promised:,.0f} images, and it has {len(found):,}."
+            )
+        doubts += _compare_property(about, found) if about.stamp is not None else ()
+    return Survey(found, [*cuts, (pack.size, len(found))], doubts, lost)

@@ -1,0 +1,63 @@
+"""What the parts of all kinds of face set share: checking images, and gathering them."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from prepare.cache.table import Table
+from prepare.engine.recipe import Block, Part
+from prepare.errors import DataError
+from prepare.formats import photo
+from prepare.formats.photo import Photo
+from prepare.formats.source import Member
+from prepare.recipes.faces.oddities import ALIGNED_SIZE, ODD_JPEG, OTHER_SIZE
+
+PART_FILES, BLOCK_BYTES = 2048, 2**24
+
+
+@dataclass(frozen=True)
+class FacePart(Part, ABC):
+    # By split: what planning learnt of the whole set. Only the first part carries it.
+    details: Mapping[str, Mapping[str, int]] = field(default_factory=dict, kw_only=True)
+
+    @abstractmethod
+    def blocks(self) -> Generator[Block, None, None]: ...
+
+
+class Image(NamedTuple):
+    name: str
+    content: bytes | Member
+
+
+class Gathered:
+    """One split's samples on their way into a block. A sample is one image, or a pair."""
+
+    def __init__(self, split: str) -> None:
+        self.split, self.images, self.values = split, list[bytes](), list[Any]()
+        self.bad: list[tuple[str, str]] = []
+        self._counts, self._notes, self._bytes = Counter[str](), list[tuple[str, str]](), 0
+
+    def add(self, images: Sequence[Image], value: object) -> int:
+        """Returns the bytes that it now holds more."""
+        files, oddities = [], []
+        for name, content in images:
+            try:
+                data = content if isinstance(content, bytes) else content.read(photo.MAX_BYTES)
+                files.append(file := Photo(data, name))
+                oddities += [(ODD_JPEG, name)] * (not file.check())
+            except DataError as error:
+                self.bad.append((name, str(error)))
+                return 0
+        size = sum(len(file.data) for file in files)
+        self._counts[OTHER_SIZE] += sum(file.size != ALIGNED_SIZE for file in files)
+        self._notes += oddities
+        self._bytes += size
+        self.images += [file.data for file in files]
+        self.values.append(value)
+        return size
+
+    def block(self, table: Table | None, **counts: Mapping[str, int]) -> Block:
+        counts["images"] = {"all": len(self.images), OTHER_SIZE: self._counts[OTHER_SIZE]}
+        return Block(self.split, table, self._bytes, counts, self._notes, self.bad)

@@ -1,0 +1,142 @@
+"""Cuts a training set into parts, and turns each part into blocks for its splits."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.cache.table import Table, files
+from prepare.engine.recipe import Block, cut
+from prepare.engine.report import count_text, log
+from prepare.errors import DataError
+from prepare.formats import recordio
+from prepare.formats.recordio import Damage, Face
+from prepare.formats.source import Member
+from prepare.recipes.faces.find import FaceSet, LooseFaces
+from prepare.recipes.faces.pack import survey
+from prepare.recipes.faces.part import BLOCK_BYTES, PART_FILES, FacePart, Gathered, Image
+from prepare.recipes.faces.settings import Settings
+from prepare.recipes.holdout import split_names
+from prepare.recipes.sides import Sides, deal
+
+_SLOW_SURVEY_BYTES = 2**31
+
+
+@dataclass(frozen=True)
+class _Training(FacePart):
+    sides: Sides  # Of each image.
+
+    @abstractmethod
+    def _images(self) -> Iterator[tuple[Image, int] | tuple[str, str]]:
+        """Each image with its label, or the name and the fault of what cannot be one."""
+
+    def blocks(self) -> Generator[Block, None, None]:
+        sides, gathered, size = iter(self.sides.tolist()), [Gathered(s) for s in self.splits], 0
+        for image, label in self._images():
+            if isinstance(image, str):
+                for each in gathered:  # Nothing tells whose it would have been.
+                    each.bad.append((image, str(label)))
+            else:
+                size += gathered[next(sides, 0)].add([image], label)
+            if size >= BLOCK_BYTES:
+                yield from map(_block, gathered)
+                gathered, size = [Gathered(split) for split in self.splits], 0
+        yield from map(_block, gathered)
+
+
+def _block(gathered: Gathered) -> Block:
+    if not gathered.values:
+        return gathered.block(None)
+    labels = np.array(gathered.values, np.int64)
+    return gathered.block(Table({"label": labels, **files("image", gathered.images)}))
+
+
+@dataclass(frozen=True)
+class _Records(_Training):
+    pack: Member
+    start: int
+    lost: str | None
+
+    def _images(self) -> Iterator[tuple[Image, int] | tuple[str, str]]:
+        with self.pack.open() as file:
+            stop = self.start + self.source_bytes
+            for record in recordio.read_faces(file, self.start, stop, self.pack.size):
+                name = f"{self.pack.name}, byte {record.offset:,}"
+                if isinstance(record, Face):
+                    yield Image(name, record.image), record.label
+                elif isinstance(record, Damage):
+                    yield name, f"{name}: {record.problem}"
+        if self.lost:
+            yield self.pack.name, self.lost
+
+
+@dataclass(frozen=True)
+class _Files(_Training):
+    files: Sequence[Member]
+    labels: Sequence[int]
+
+    def _images(self) -> Iterator[tuple[Image, int] | tuple[str, str]]:
+        for file, label in zip(self.files, self.labels, strict=True):
+            yield Image(file.name, file), label
+
+
+def _sides(labels: NDArray[Any], settings: Settings, stem: str) -> Sides:
+    owners, count = np.arange(len(labels)), len(labels)
+    if settings.holdout and settings.holdout_by == "identity":
+        identities, owners = np.unique(labels, return_inverse=True)
+        count = len(identities)
+    if 0 < count <= len(settings.holdout):
+        things = count_text(count, settings.holdout_by)
+        raise DataError(f"{stem} has {things}, too few for {1 + len(settings.holdout)} splits.")
+    return deal(settings.holdout, settings.seed, np.ones(count, bool))[owners]
+
+
+def _identity_counts(labels: NDArray[Any], own: NDArray[Any]) -> dict[str, int]:
+    images = np.unique(own, return_counts=True)[1]
+    return {
+        "identities": len(images),
+        "classes": int(labels.max()) + 1,
+        "fewest_images": int(images.min()),
+        "most_images": int(images.max()),
+    }
+
+
+def plan(found: FaceSet, settings: Settings) -> list[FacePart]:
+    splits, parts = split_names(settings.holdout), list[FacePart]()
+    if isinstance(found, LooseFaces):
+        labels = np.array(found.labels, np.int64)
+        sides = _sides(labels, settings, found.stem)
+        for rows, size in cut([file.size for file in found.images], PART_FILES, BLOCK_BYTES):
+            parts.append(
+                _Files(splits, size, size, sides[rows], found.images[rows], found.labels[rows])
+            )
+        if repeats := [file.name for file, uses in Counter(found.images).items() if uses > 1]:
+            images = count_text(len(repeats), "image")
+            log.warning("Found %s listed more than once, such as %s.", images, repeats[0])
+    else:
+        if (pack := found.files[0]).size > _SLOW_SURVEY_BYTES:
+            log.info("Reading the labels of %s.", pack.name)
+        labels, cuts, doubts, lost = survey(*found.files)
+        sides = _sides(labels, settings, found.stem)
+        for (start, first), (stop, last) in pairwise(cuts):
+            about = sides[first:last], pack, start, lost if stop == pack.size else None
+            parts.append(_Records(splits, stop - start, (stop - start) * 9 // 10, *about))
+        for doubt in doubts:
+            log.warning("%s", doubt)
+    if len(labels):
+        if (identities := len(np.unique(labels))) <= labels.max():
+            log.warning(
+                "The labels of %s have gaps, and are kept: %s are in use, and a classifier needs "
+                "%s classes.",
+                found.stem,
+                f"{identities:,}",
+                f"{labels.max() + 1:,}",
+            )
+        known = {s: _identity_counts(labels, labels[sides == n]) for n, s in enumerate(splits)}
+        parts[0] = replace(parts[0], details=known)
+    return parts

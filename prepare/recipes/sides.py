@@ -1,0 +1,47 @@
+"""Shares samples, or groups of them, among a holdout's splits. A side is a split's index."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.recipes.holdout import Holdout
+
+Sides = NDArray[np.int8]
+
+NO_SIDE = -1
+
+
+def _split_mix(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    mixed = (numbers + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
+    return mixed
+
+
+def _scrambled(numbers: NDArray[np.int64], seed: int) -> NDArray[np.uint64]:
+    """By SplitMix64, since NumPy does not promise the same shuffle in every version."""
+    return _split_mix(_split_mix(np.array([seed], np.uint64)) + numbers.astype(np.uint64))
+
+
+def split_sizes(holdout: Holdout, count: int) -> list[int]:
+    """How many of `count` each split gets: at least one, while there are enough."""
+    held_out, left = [], count
+    for later, (_, share) in zip(range(len(holdout), 0, -1), holdout, strict=True):
+        held_out.append(max(0, min(max(1, round(share * count)), left - later)))
+        left -= held_out[-1]
+    return [left, *held_out]
+
+
+def deal(holdout: Holdout, seed: int, present: NDArray[np.bool_]) -> Sides:
+    """The side of each thing, in exact shares, or NO_SIDE for those not `present`."""
+    things, sides = np.flatnonzero(present), np.full(len(present), NO_SIDE, np.int8)
+    if holdout:
+        things = things[np.argsort(_scrambled(things, seed))]
+    sides[things] = np.repeat(range(1 + len(holdout)), split_sizes(holdout, len(things)))
+    return sides
+
+
+def draw(holdout: Holdout, seed: int, numbers: NDArray[np.int64]) -> Sides:
+    """The side of each of these numbers, by chance, where there are too many to deal."""
+    shares = [share for _, share in holdout]
+    bounds = np.cumsum([1 - sum(shares), *shares[:-1]])
+    return np.searchsorted(bounds, _scrambled(numbers, seed) / 2**64).astype(np.int8)

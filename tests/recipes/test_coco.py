@@ -1,0 +1,326 @@
+import io
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+import prepare
+from prepare import DataError, open_cache
+from prepare.formats import coco as annotation_file
+from prepare.formats.source import Member
+from prepare.recipes.coco.sample import write_sample
+from tests.running import contents, dsprep
+
+BOX = [4 / 64, 6 / 48, 24 / 64, 18 / 48]
+
+
+def picture(orientation=1, size=(48, 64)):
+    """Red in the top left corner."""
+    pixels, (exif := Image.Exif())[274] = np.zeros((*size, 3), np.uint8), orientation
+    pixels[:16, :16, 0] = 255
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", exif=exif)
+    return file.getvalue()
+
+
+def content(image=(), annotation=(), **whole):
+    """Changes are to image 1 and to its annotation. `...` deletes a key."""
+
+    def changed(record, changes):
+        return {k: v for k, v in (record | dict(changes)).items() if v is not ...}
+
+    size = {"width": 64, "height": 48}
+    clean = {
+        "images": [
+            {"id": 2, "file_name": "b.jpg", **size},
+            changed({"id": 1, "file_name": "a.jpg", **size}, image),
+        ],
+        "annotations": [
+            {"id": 8, "image_id": 2, "category_id": 3, "bbox": [1, 2, 10, 8], "iscrowd": 1},
+            changed({"id": 9, "image_id": 1, "category_id": 7, "bbox": [4, 6, 20, 12]}, annotation),
+        ],
+        "categories": [{"id": 7, "name": "seven"}, {"id": 3, "name": "three"}],
+    }
+    return changed(clean, whole)
+
+
+def lay_out(root, annotations, images, data=None):
+    for path in (root / annotations).parent, root / images:
+        path.mkdir(parents=True, exist_ok=True)
+    (root / annotations).write_text(json.dumps(data or content()))
+    for name in "ab":
+        (root / images / f"{name}.jpg").write_bytes(picture())
+    return root
+
+
+@pytest.fixture
+def convert(tmp_path):
+    root = lay_out(tmp_path / "set", "result.json", "images")
+    (root / "images/turned.jpg").write_bytes(picture(6))
+    (root / "images/cut.jpg").write_bytes(picture()[:-30])
+    (tmp_path / "outside.jpg").write_bytes(picture())
+
+    def convert(data, encoding="utf-8", **settings):
+        text = data if isinstance(data, str) else json.dumps(data)
+        (root / "result.json").write_text(text, encoding)
+        return open_cache(prepare.coco(root, force=True, **settings).outputs[0].path)
+
+    return convert
+
+
+def test_the_columns(convert):
+    cache = convert(content())
+    first, second = cache
+    assert (first["name"], first["image_id"], first["size"].tolist()) == ("a.jpg", 1, [48, 64])
+    assert first["image"].shape == (48, 64, 3)
+    np.testing.assert_array_equal(first["boxes"], np.float32([BOX]))
+    assert [(s["classes"].tolist(), s["crowd"].tolist()) for s in cache] == [([0], [0]), ([1], [1])]
+    assert second["image_id"].dtype == np.int64
+    assert cache._table.value("image", 0).tobytes() == picture()
+    assert cache.manifest["class_names"] == ["seven", "three"]
+    assert cache.manifest["details"]["category_ids"] == [7, 3]
+    assert cache.manifest["counts"]["repairs"] == {}
+
+
+@pytest.mark.parametrize(
+    ("image", "annotation", "encoding"),
+    [
+        ({}, {}, "utf-8-sig"),
+        ({}, {}, "utf-16"),
+        ({"id": 1.0}, {"image_id": "1", "category_id": "7.0", "id": ...}, "utf-8"),
+        ({"id": "1"}, {"bbox": ["4", "6", " 20", "1.2e1"], "iscrowd": False}, "utf-8"),
+        ({"file_name": ".\\A.JPG"}, {"area": float("nan"), "iscrowd": "0"}, "utf-8"),
+        ({"width": None, "height": ...}, {}, "utf-8"),
+        ({"width": -1, "height": 0}, {}, "utf-8"),
+        ({"width": 64.0, "height": "48"}, {}, "utf-8"),
+    ],
+)
+def test_as_the_clean_file(convert, image, annotation, encoding):
+    expected = list(convert(content()))
+    np.testing.assert_equal(list(convert(content(image, annotation), encoding)), expected)
+
+
+@pytest.mark.parametrize(
+    ("id", "ids"),
+    [
+        ("z", ["2", "z"]),
+        ("001", ["001", "2"]),
+        (2**40, [2, 2**40]),
+        (0, [0, 2]),
+        (1.5, ["2", "1.5"]),
+    ],
+)
+def test_ids_sort_numbers_first(convert, id, ids):
+    cache = convert(content({"id": id}, {"image_id": id}))
+    assert [sample["image_id"] for sample in cache] == ids
+    assert [len(sample["boxes"]) for sample in cache] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "boxes", "repair"),
+    [
+        ({"bbox": [-3, 24, 80, 40]}, [[0, 0.5, 1, 1]], "boxes_clipped"),
+        ({"bbox": [24, 18, -20, -12]}, [], "boxes_without_size"),
+        ({"bbox": [4, 6, 1, 0.09]}, [], "boxes_without_size"),
+        ({"bbox": [70, 6, 10, 10]}, [], "boxes_outside"),
+        ({"image_id": 5}, [], "boxes_of_unlisted_images"),
+    ],
+)
+def test_repairs_are_counted(convert, annotation, boxes, repair, caplog):
+    cache = convert(content(annotation=annotation))
+    assert cache[0]["boxes"].tolist() == boxes
+    assert cache.manifest["counts"]["repairs"] == {repair: 1}
+    assert ("were dropped" in caplog.text) == (not boxes)
+
+
+@pytest.mark.parametrize(
+    ("image", "annotation", "message"),
+    [
+        ({"file_name": "no.jpg"}, {}, "no.jpg: the file is missing"),
+        ({"file_name": "cut.jpg"}, {}, "cut.jpg: not a whole JPEG"),
+        ({"file_name": "..\\..\\outside.jpg"}, {}, "outside.jpg: the path leads out"),
+        ({"width": 32, "height": 24}, {}, "64 x 48, and the annotations say 32 x 24.*--size-from"),
+        ({}, {"bbox": ...}, r"result.json, annotations\[1\] \(id 9, of a.jpg\): .*found nothing"),
+        ({}, {"bbox": []}, r"bbox of 4 finite numbers, found \[\]"),
+        ({}, {"bbox": [1, 2, 3, 4, 5]}, "bbox of 4"),
+        ({}, {"bbox": [float("nan"), 1, 2, 3]}, "found .NaN"),
+        ({}, {"bbox": [None, 1, 2, 3]}, "found .null"),
+        ({}, {"bbox": ["4,5", 1, 2, 3]}, "4,5"),
+        ({}, {"category_id": None}, "category_id .* found nothing"),
+        ({}, {"category_id": 99}, "category_id .* found 99"),
+        ({}, {"iscrowd": 2}, "iscrowd of 0 or 1, found 2"),
+    ],
+)
+def test_a_bad_image_fails_or_is_skipped_whole(convert, image, annotation, message):
+    with pytest.raises(DataError, match=message):
+        convert(content(image, annotation))
+    cache = convert(content(image, annotation), on_error="skip")
+    assert [(s["image_id"], s["classes"].tolist()) for s in cache] == [(2, [1])]
+    assert len(cache.manifest["skipped"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (json.dumps(content())[:200], "line 1, column .* cut short"),
+        ("", "cut short"),
+        ("[" * 10**5, "not COCO's"),
+        (content({"id": "2"}), r"images\[0\] and images\[1\] both have the id '2'"),
+        (content(categories=[{"id": 1}, {"id": 1.0}]), "both have the id"),
+        (content({"file_name": ...}), r"file_name.*images\[1\]"),
+        (content(images=[]), "lists no images"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_file_cannot_be_skipped(convert, data, message):
+    with pytest.raises(DataError, match=message):
+        convert(data, on_error="skip")
+
+
+def test_doubtful_sets_get_a_warning(convert, caplog):
+    assert [len(sample["boxes"]) for sample in convert(content(annotations=...))] == [0, 0]
+    assert "has no annotations" in caplog.text
+    convert(content(annotations=[{"image_id": 1, "category_id": 7, "bbox": [0.2, 0.2, 0.5, 0.5]}]))
+    assert "may be fractions" in caplog.text
+    parent = [{"id": 0, "name": "all"}, {"id": 7, "supercategory": "all"}, {"id": 3}]
+    assert convert(content(categories=parent))[0]["classes"].tolist() == [1]
+    assert "Class 0, 'all', is only the parent" in caplog.text
+
+
+@pytest.mark.parametrize("max_side", [None, 32])
+@pytest.mark.parametrize(
+    ("stated", "exif", "turned"),
+    [
+        ((64, 48), "auto", True),
+        ((0, 0), "auto", True),
+        ((48, 64), "auto", False),
+        ((48, 64), "apply", True),
+        ((64, 48), "ignore", False),
+    ],
+)
+def test_exif(convert, stated, exif, turned, max_side, caplog):
+    image = {"file_name": "turned.jpg", "height": stated[0], "width": stated[1]}
+    sample = convert(content(image), exif=exif, max_side=max_side)[0]
+    height, width = (64, 48) if turned else (48, 64)
+    assert sample["size"].tolist() == [height, width]
+    shrink = 2 if max_side else 1
+    assert sample["image"].shape == (height // shrink, width // shrink, 3)
+    assert sample["image"][2, -2 if turned else 2, 0] > 200
+    np.testing.assert_allclose(sample["boxes"][0, 2:], [24 / width, 18 / height])
+    assert ("--exif apply" in caplog.text) == (exif == "auto")
+
+
+@pytest.mark.parametrize(("choice", "right"), [("json", 24 / 128), ("image", 24 / 64)])
+def test_the_user_settles_a_wrong_size(convert, choice, right):
+    assert (
+        convert(content({"width": 128, "height": 96}), size_from=choice)[0]["boxes"][0, 2] == right
+    )
+
+
+@pytest.mark.parametrize("form", ["folder", "wrapped", "zip", "file"])
+@pytest.mark.parametrize(
+    ("annotations", "images", "split"),
+    [
+        ("annotations/instances_val2017.json", "val2017", "val2017"),
+        ("annotations/instances_val2017.json", "images/val2017", "val2017"),
+        ("annotations/instances_default.json", "images", "default"),
+        ("valid/_annotations.coco.json", "valid", "valid"),
+        ("result.json", "images", "default"),
+    ],
+)
+def test_layouts(tmp_path, out, annotations, images, split, form):
+    root = lay_out(tmp_path / "a/b", annotations, images)
+    zipped = shutil.make_archive(tmp_path / "set", "zip", root.parent)
+    source = {"folder": root, "wrapped": root.parent, "zip": zipped, "file": root / annotations}
+    (output,) = prepare.coco(source[form], out=out).outputs
+    assert (output.path.name, output.samples) == (f"coco_{split}.h5", 2)
+
+
+def test_the_official_zips_with_one_splits_images(tmp_path, monkeypatch, caplog):
+    write_sample(raw := tmp_path / "raw", 3)
+    (zips := tmp_path / "data/coco").mkdir(parents=True)
+    shutil.make_archive(zips / "annotations_trainval2017", "zip", raw, "annotations")
+    shutil.make_archive(zips / "val2017", "zip", raw, "val2017")
+    monkeypatch.chdir(tmp_path)
+    assert [output.path for output in prepare.coco().outputs] == [zips / "coco_val2017.h5"]
+    assert "That split is left out" in caplog.text
+    assert prepare.coco(sorted(zips.glob("*.zip"))).outputs[0].status == "up-to-date"
+    with pytest.raises(DataError, match="Name their folder with --images"):
+        prepare.coco(split="train2017")
+    with pytest.raises(DataError, match="Choose from train2017, val2017"):
+        prepare.coco(split="val")
+
+
+def test_one_map_serves_all_splits(tmp_path, caplog):
+    other = [{"id": 1, "name": "new"}, {"id": 7, "name": "Three"}, {"id": 3, "name": "seven"}]
+    lay_out(tmp_path, "train/_annotations.coco.json", "train")
+    lay_out(tmp_path, "test/_annotations.coco.json", "test", content(categories=other))
+    cache = open_cache(prepare.coco(tmp_path, split="test").outputs[0].path)
+    assert cache.manifest["class_names"] == ["seven", "three", "new"]
+    assert cache.manifest["details"]["category_ids"] == [3, 7, 1]
+    assert [sample["classes"].tolist() for sample in cache] == [[1], [0]]
+    assert "classes that train lacks" in caplog.text
+
+
+def test_the_commands(tmp_path, out):
+    dsprep("sample", "coco", source := tmp_path / "source", "--count", 5)
+    given = "--annotations", source / "annotations/instances_train2017.json", "--images", source
+    assert "4 images" in dsprep("coco", *given, "--split", "mine", "-o", out).stdout
+    assert list(contents(out)) == ["coco_mine.h5"]
+    assert "star" in dsprep("inspect", out / "coco_mine.h5").stdout
+    dsprep("verify", out / "coco_mine.h5")
+    dsprep("preview", out / "coco_mine.h5", "-o", tmp_path / "x.png")
+    assert cv2.imread(str(tmp_path / "x.png")).std() > 10
+    assert "max_side must be" in dsprep("coco", source, "--max-side", 0, code=2).stderr
+    assert "cocodataset.org" in dsprep("coco", out, code=1).stderr
+
+
+def test_real_sets_agree_with_pycocotools_and_dali(samples, out):
+    for name, known in json.loads((samples / "coco/expected.json").read_text())["files"].items():
+        file = Member.at(samples / "coco" / name)
+        images, categories = annotation_file.read_catalog(file)
+        ids = [category.id for category in categories]
+        found = annotation_file.read_annotations(file, images, {id: n for n, id in enumerate(ids)})
+        expected = sorted(known["pycocotools"]["images"], key=lambda image: image["id"])
+        assert found.boxes.tolist() == [box for image in expected for box in image["bbox_xywh"]]
+        assert [ids[n] for n in found.classes] == [c for i in expected for c in i["category_ids"]]
+        assert found.crowd.tolist() == [c for image in expected for c in image["iscrowd"]]
+        if name.startswith("annotations_only"):
+            continue
+        (output,) = prepare.coco(samples / "coco" / name.split("/")[0], out=out).outputs
+        by_id = {sample["image_id"]: sample for sample in open_cache(output.path)}
+        assert len(by_id) == len(expected)
+        for dali in known["dali"]:
+            sample = by_id[dali["image_id"]]
+            assert (sample["classes"] + 1).tolist() == dali["labels"]
+            boxes = np.clip(dali["ltrb_ratio"], 0, 1).reshape(-1, 4)
+            np.testing.assert_allclose(sample["boxes"], boxes, atol=1e-6)
+            assert list(sample["image"].shape) == dali["decoded_shape"]
+            np.testing.assert_allclose(sample["image"].mean((0, 1)), dali["mean_rgb"], atol=0.5)
+
+
+def test_the_dirty_samples(samples, out):
+    fatal = {"cut_short", "duplicate_image_id"}
+    bad = {"box_empty", "box_missing", "box_nan", "image_truncated", "missing_image"}
+    bad |= {"missing_category_id", "null_category", "unknown_category"}
+    dropped = {"box_negative_size", "box_zero_height", "orphan_annotation", "no_annotations_key"}
+    other = {
+        "box_outside": [[0, 0, 1, 1]],
+        "image_exif_upright_size": [[4 / 48, 6 / 64, 0.5, 18 / 64]],
+    }
+    for path in sorted((samples / "coco/dirty").glob("*.json")):
+        settings = {"annotations": path, "images": path.parent / "images", "out": out}
+        if path.stem in fatal | bad:
+            with pytest.raises(DataError):
+                prepare.coco(**settings, on_error="skip" if path.stem in fatal else "fail")
+            continue
+        cache = open_cache(prepare.coco(**settings).outputs[0].path)
+        (sample,) = (sample for sample in cache if sample["name"] != "b.jpg")
+        boxes = [] if path.stem in dropped else other.get(path.stem, [BOX])
+        np.testing.assert_allclose(
+            sample["boxes"], np.reshape(boxes, (-1, 4)), 1e-6, 0, True, path.stem
+        )
+        assert sample["image"].shape == (*sample["size"], 3)
+        assert sample["crowd"].any() == path.stem.startswith("crowd")
