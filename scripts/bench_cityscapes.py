@@ -5,13 +5,13 @@ import os
 import shutil
 import sys
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from measure import DSPREP, Run, clear, prepared, run, spread
+from measure import DSPREP, Run, clear, in_turns, prepared, read_and_write, report, run
 
 JOBS = {"raw": (), "encoded": ("--store", "encoded"), "scale 0.5": ("--scale", "0.5")}
 DECODE = """
@@ -32,7 +32,7 @@ def disk_in_use(folder: Path) -> int:
 
 
 def main() -> None:
-    source, out, repeats = prepared("cityscapes", 301)  # One is of the test split.
+    source, out = prepared("cityscapes", 301)  # One is of the test split.
 
     def convert(*options: str) -> Run:
         clear(out)
@@ -48,26 +48,32 @@ def main() -> None:
     print(f"{sum(o['samples'] for o in outputs)} frames of {median(sizes) / 1e6:.2f} MB")
     print(f"disk in use: at most {peak / sum(o['bytes'] for o in outputs):.2f}x the cache")
 
-    runs, script = defaultdict(list), Path(__file__).with_name("cityscapes_baseline.py")
-    for _ in range(repeats):
+    def baseline() -> Run:
         clear(out)
-        runs["baseline"].append(run(sys.executable, script, source, out))
-        runs["decoding alone, OpenCV"].append(run(sys.executable, script, source))
-        runs["decoding alone, imagecodecs"].append(run(sys.executable, "-c", DECODE, source))
-        for name, options in JOBS.items():
-            runs[name].append(convert(*options))
-    shutil.rmtree(out)
-    if int(runs["baseline"][0].stdout) != sum(o["counts"]["pixels"]["void"] for o in outputs):
-        sys.exit("The baseline and dsprep disagree on the labels.")
+        return run(sys.executable, script, source, out)
 
-    baseline = median(each.seconds for each in runs["baseline"])
-    for name, some in runs.items():
-        seconds, peak = [each.seconds for each in some], max(each.peak_bytes for each in some)
-        line = f"{name}: {spread(seconds)}, {baseline / median(seconds):.2f}x, {peak / 1e6:.0f} MB"
-        if name in JOBS:
-            size = sum(output["bytes"] for output in json.loads(some[0].stdout)["outputs"])
-            line += f", {size / 1e9:.2f} GB out"
-        print(line)
+    script, size = (
+        Path(__file__).with_name("cityscapes_baseline.py"),
+        sum(o["bytes"] for o in outputs),
+    )
+    files = [path for path in source.glob("*/*/*/*.png") if "instance" not in path.name]
+    runs = in_turns(
+        {
+            "baseline": baseline,
+            "decoding alone, OpenCV": lambda: run(sys.executable, script, source),
+            "decoding alone, imagecodecs": lambda: run(sys.executable, "-c", DECODE, source),
+            "floor": lambda: read_and_write(files, out, size),
+            **{name: partial(convert, *options) for name, options in JOBS.items()},
+        }
+    )
+    shutil.rmtree(out)
+    if int(runs["baseline"].stdout) != sum(o["counts"]["pixels"]["void"] for o in outputs):
+        sys.exit("The baseline and dsprep disagree on the labels.")
+    for name in JOBS:
+        size = sum(output["bytes"] for output in json.loads(runs[name].stdout)["outputs"])
+        print(f"{name}: {size / 1e9:.2f} GB out")
+    ours, peer, floor = (runs[name].seconds for name in ("raw", "baseline", "floor"))
+    report("cityscapes", ours, "OpenCV and h5py", peer, floor)
 
 
 if __name__ == "__main__":

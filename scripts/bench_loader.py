@@ -1,14 +1,12 @@
 """Measures the loader beside its peers. docs/benchmarks.md explains each line."""
 
+import one_thread  # noqa: F401
+
+# isort: split
 import os
-
-os.environ |= dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
-)
-
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -17,41 +15,9 @@ import h5py
 import loader_baselines as plain
 from cityscapes_baseline import TABLE
 from measure import clear, prepared
+from turns import compare, seconds_each
 
 import prepare
-from prepare.loading.trial import endless
-
-TURN_SECONDS = 0.7
-ROUNDS = 7
-
-
-def seconds_each(make: Callable[[], object], seconds: float = TURN_SECONDS) -> float:
-    for _ in range(5 if seconds else 0):  # Uses up what workers built while another had its turn.
-        started = time.perf_counter()
-        make()
-        if time.perf_counter() - started > seconds / 5:
-            break
-    count, started = 0, time.perf_counter()
-    while not count or time.perf_counter() - started < seconds:
-        make()
-        count += 1
-    return (time.perf_counter() - started) / count
-
-
-def compare(title: str, cache: object, kind: object, peers: dict[str, Callable]) -> float:
-    """They take turns, so noise hits them alike. Returns the seconds of one of our batches."""
-
-    def ours(workers: int) -> Callable[[], object]:
-        return endless(prepare.Loader(cache, kind, workers=workers)).__next__
-
-    makers = {"inline": ours(0), "1 worker": ours(1), "2 workers": ours(2), **peers}
-    rounds = [[seconds_each(make) for make in makers.values()] for _ in range(1 + ROUNDS)]
-    times = dict(zip(makers, map(median, zip(*rounds[1:], strict=True)), strict=True))
-    print(f"{title}: {times['inline'] * 1e3:.2f} ms a batch")
-    for name in peers:
-        print(f"  {name}: {times[name] * 1e3:.1f} ms, {times[name] / times['inline']:.1f}x")
-    print(f"  2 workers against 1: {times['1 worker'] / times['2 workers']:.2f}x")
-    return times["inline"]
 
 
 def bench_points(path: Path) -> None:
@@ -65,9 +31,8 @@ def bench_points(path: Path) -> None:
         )
 
     kind = prepare.PointBatches(point_limit=found.point_limit, neighbor_limits=limits)
-    batch = compare(
-        f"points, limits {found.point_limit} and {limits}", cache, kind, {"SciPy": scipy}
-    )
+    print(f"limits {found.point_limit} and {limits}")
+    batch = compare("points", cache, kind, {"SciPy": scipy})
     calibration = seconds_each(lambda: prepare.Loader(cache, prepare.PointBatches()), 3)
     print(f"  calibration: {calibration:.2f} s, as long as {calibration / batch:.1f} batches")
 
@@ -109,7 +74,7 @@ def bench_windows(ours: Path, theirs: Path) -> None:
 
 
 def main() -> None:
-    source, out, _ = prepared("modelnet40", 12_311)
+    source, out = prepared("modelnet40", 12_311)
     clear(out)
     bench_points(prepare.modelnet40(source, out=out, split="train", format="hdf5").outputs[0].path)
     source = prepared("cityscapes", 301)[0]

@@ -4,12 +4,19 @@ import json
 import os
 import shutil
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
 
-from measure import DSPREP, Run, clear, prepared, run, side_by_side, spread
+from measure import (
+    DSPREP,
+    Run,
+    clear,
+    in_turns,
+    prepared,
+    read_and_write,
+    report,
+    run,
+    side_by_side,
+)
 
 DL = 0.02
 KERNEL_CLOUDS = 30
@@ -24,29 +31,7 @@ print(f"{cells:,} cells in {time.perf_counter() - started:.2f} s")
 """
 
 
-def floor(files: list[Path], out: Path, output_bytes: int) -> float:
-    """Only read the clouds, and write and sync as many bytes as the output has, on every CPU."""
-    lanes = os.cpu_count() or 1
-    chunk = os.urandom(64 * output_bytes // len(files))
-
-    def lane(number: int) -> None:
-        buffer = bytearray(2**20)
-        with (out / f"floor{number}").open("wb", buffering=0) as output:
-            for index, path in enumerate(files[number::lanes], 1):
-                with path.open("rb", buffering=0) as cloud:
-                    cloud.readinto(buffer)
-                if index % 64 == 0:
-                    output.write(chunk)
-            os.fsync(output.fileno())
-
-    clear(out)
-    started = time.perf_counter()
-    with ThreadPoolExecutor(lanes) as pool:
-        list(pool.map(lane, range(lanes)))
-    return time.perf_counter() - started
-
-
-def bench_command(source: Path, files: list[Path], out: Path, repeats: int) -> None:
+def bench_command(source: Path, files: list[Path], out: Path) -> None:
     command = (DSPREP, "modelnet40", source, "--dl", DL, "-o", out, "-q", "--json")
 
     def convert(*options: str) -> Run:
@@ -61,12 +46,14 @@ def bench_command(source: Path, files: list[Path], out: Path, repeats: int) -> N
         f"{len(files):,} clouds, {sum(file.stat().st_size for file in files) / 1e9:.2f} GB in, "
         f"{output_bytes / 1e9:.2f} GB out, {kept / len(files):,.0f} cells each"
     )
-    pickles, reruns, hdf5, floors = [], [], [], []
-    for _ in range(repeats):
-        pickles.append(convert())
-        reruns.append(run(*command))
-        hdf5.append(convert("--format", "hdf5"))
-        floors.append(floor(files, out, output_bytes))
+    runs = in_turns(
+        {
+            "pickles": convert,
+            "up to date": lambda: run(*command),
+            "hdf5": lambda: convert("--format", "hdf5"),
+            "floor": lambda: read_and_write(files, out, output_bytes),
+        }
+    )
     clear(out)
     baseline = run(
         sys.executable, Path(__file__).with_name("modelnet40_baseline.py"), source, out, DL
@@ -74,19 +61,15 @@ def bench_command(source: Path, files: list[Path], out: Path, repeats: int) -> N
     shutil.rmtree(out)
     if int(baseline.stdout) != kept:
         sys.exit(f"The baseline kept {int(baseline.stdout):,} points, and dsprep {kept:,}.")
-
     print(f"baseline: {baseline.seconds:.1f} s, {baseline.peak_bytes / 1e6:,.0f} MB")
-    print(f"floor: {spread(floors)}")
-    for name, runs in (("pickles", pickles), ("hdf5", hdf5)):
-        seconds = [each.seconds for each in runs]
-        print(
-            f"{name}: {spread(seconds)}, {baseline.seconds / median(seconds):.1f}x the baseline's "
-            f"speed, {median(seconds) / median(floors):.1f}x the floor's time, "
-            f"{max(each.peak_bytes for each in runs) / 1e6:.0f} MB"
+    for name in ("pickles", "hdf5"):
+        report(
+            f"modelnet40: {name}",
+            runs[name].seconds,
+            "NumPy",
+            baseline.seconds,
+            runs["floor"].seconds,
         )
-    seconds = [each.seconds for each in reruns]
-    share = median(seconds) / median(each.seconds for each in pickles)
-    print(f"up to date: {spread(seconds)}, {share:.1%} of the conversion")
 
 
 def bench_kernels(files: list[Path]) -> None:
@@ -131,13 +114,13 @@ def bench_kernels(files: list[Path]) -> None:
         ),
     ):
         ours, theirs = side_by_side(contenders)
-        print(f"{title}: {ours * 1e3:.3f} ms, {peer} {theirs * 1e3:.2f} ms, {theirs / ours:.1f}x")
+        report(f"one cloud: {title}", ours, peer, theirs)
 
 
 def main() -> None:
-    source, out, repeats = prepared("modelnet40", 12_311)
+    source, out = prepared("modelnet40", 12_311)
     files = sorted(source.glob("*/*.txt"))
-    bench_command(source, files, out, repeats)
+    bench_command(source, files, out)
     scan = run(sys.executable, "-c", SCAN)
     print(f"scan of 10 million points: {scan.stdout.strip()}, {scan.peak_bytes / 1e6:.0f} MB")
     bench_kernels(files)  # Last, since its imports would count towards the peaks above.

@@ -1,17 +1,22 @@
 """Timing and memory measurements for the benchmarks. They need Linux or macOS."""
 
 import argparse
+import json
 import os
 import shutil
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 DSPREP = Path(sys.executable).with_name("dsprep")
+ROWS = "rows.jsonl"
+_READ_BYTES, _WRITE_BYTES = 2**20, 2**23
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
@@ -32,20 +37,74 @@ def run(*command: object) -> Run:
     return Run(time.perf_counter() - started, usage.ru_maxrss * _MAXRSS_BYTES, stdout)
 
 
-def prepared(recipe: str, count: int) -> tuple[Path, Path, int]:
-    """From the command line: the synthetic source, a folder for outputs, and the repeats."""
+@cache
+def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("--size", type=float, default=1, help="as a share of the usual")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, default=Path("build/bench"))
-    arguments = parser.parse_args()
-    count = round(count * arguments.size)
-    source = arguments.folder / f"{recipe}-{count}"
+    parser.add_argument("names", nargs="*", help="for the scripts that cover several recipes")
+    found = parser.parse_args()
+    found.folder.mkdir(parents=True, exist_ok=True)
+    return found
+
+
+def prepared(recipe: str, count: int) -> tuple[Path, Path]:
+    """The synthetic source, of `count` samples times `--size`, and a folder for outputs."""
+    count = round(count * arguments().size)
+    source = arguments().folder / f"{recipe}-{count}"
     if not source.exists():
         draft = source.with_suffix(".draft")
         run(DSPREP, "sample", recipe, draft, "--count", count)
         draft.rename(source)
-    return source, arguments.folder / "out", arguments.repeats
+    return source, arguments().folder / "out"
+
+
+def in_turns(contenders: Mapping[str, Callable[[], Run]]) -> dict[str, Run]:
+    """Each one's median time and peak memory. They take turns, so noise hits them alike."""
+    rounds = [[job() for job in contenders.values()] for _ in range(arguments().repeats)]
+    medians = {}
+    for name, runs in zip(contenders, zip(*rounds, strict=True), strict=True):
+        seconds, peak = [each.seconds for each in runs], max(each.peak_bytes for each in runs)
+        medians[name] = Run(statistics.median(seconds), peak, runs[0].stdout)
+        print(
+            f"{name}: {medians[name].seconds:.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+            + f", {peak / 1e6:,.0f} MB" * bool(peak)
+        )
+    return medians
+
+
+def report(measure: str, ours: float, peer: str, theirs: float, floor: float | None = None) -> None:
+    """A row of the table that `bench.py` prints. Times are in seconds."""
+    print(f"{measure}: {theirs / ours:.2f}x the speed of {peer}")
+    with (arguments().folder / ROWS).open("a") as rows:
+        print(json.dumps([measure, ours, peer, theirs, floor]), file=rows)
+
+
+def read_and_write(files: Sequence[Path], out: Path, output_bytes: int | None = None) -> Run:
+    """The floor: on every CPU, only read the files, and write and sync as much as the output."""
+    lanes, total = os.cpu_count() or 1, sum(file.stat().st_size for file in files)
+    share, chunk = (output_bytes or total) / total, os.urandom(_WRITE_BYTES)
+    pieces = [(file, at) for file in files for at in range(0, file.stat().st_size, _READ_BYTES)]
+
+    def lane(number: int) -> None:
+        buffer, owed = bytearray(_READ_BYTES), 0.0
+        with (folder / str(number)).open("wb", buffering=0) as output:
+            for path, at in pieces[number::lanes]:
+                with path.open("rb", buffering=0) as file:
+                    file.seek(at)
+                    owed += share * file.readinto(buffer)
+                while owed >= _WRITE_BYTES:
+                    owed -= output.write(chunk)
+            os.fsync(output.fileno())
+
+    clear(folder := out.with_name("floor"))
+    started = time.perf_counter()
+    with ThreadPoolExecutor(lanes) as pool:
+        list(pool.map(lane, range(lanes)))
+    seconds = time.perf_counter() - started
+    shutil.rmtree(folder)
+    return Run(seconds, 0, "")
 
 
 def clear(folder: Path) -> None:
@@ -66,7 +125,3 @@ def side_by_side(contenders: Sequence[tuple[Callable[[Any], Any], Sequence[Any]]
             times.append((time.perf_counter() - started) / len(inputs))
         rounds.append(times)
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
-
-
-def spread(seconds: Sequence[float]) -> str:
-    return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
