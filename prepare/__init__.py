@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from prepare.errors import DataError
+    from prepare.kernels.farthest import farthest_point_sample
     from prepare.kernels.grid import grid_subsample
     from prepare.kernels.neighbors import radius_neighbors
     from prepare.loading.crops import CropBatches
@@ -37,6 +38,7 @@ __all__ = [
     "cityscapes",
     "coco",
     "faces",
+    "farthest_point_sample",
     "grid_subsample",
     "modelnet40",
     "open_cache",
@@ -56,6 +58,7 @@ _HOMES = {
     "cityscapes": "prepare.recipes.cityscapes.convert",
     "coco": "prepare.recipes.coco.convert",
     "faces": "prepare.recipes.faces.convert",
+    "farthest_point_sample": "prepare.kernels.farthest",
     "grid_subsample": "prepare.kernels.grid",
     "modelnet40": "prepare.recipes.modelnet40.convert",
     "open_cache": "prepare.loading.preload",

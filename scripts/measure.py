@@ -113,15 +113,17 @@ def clear(folder: Path) -> None:
     os.sync()
 
 
-def side_by_side(contenders: Sequence[tuple[Callable[[Any], Any], Sequence[Any]]]) -> list[float]:
+def side_by_side(
+    contenders: Sequence[tuple[Callable[[Any], Any], Sequence[Any]]], rounds: int = 20
+) -> list[float]:
     """Each function's median seconds per input. They take turns, so noise hits them alike."""
-    rounds = []
-    for _ in range(21):
+    results = []
+    for _ in range(1 + rounds):
         times = []
         for function, inputs in contenders:
             started = time.perf_counter()
             for value in inputs:
                 function(value)
             times.append((time.perf_counter() - started) / len(inputs))
-        rounds.append(times)
-    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+        results.append(times)
+    return [statistics.median(times) for times in zip(*results[1:], strict=True)]

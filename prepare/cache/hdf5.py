@@ -57,13 +57,13 @@ def write_manifest(hdf5: Any, manifest: Manifest) -> None:
     hdf5.attrs.create("manifest", text, dtype=h5py.string_dtype("utf-8", len(text)))
 
 
-def read(file: IO[bytes], manifest: Manifest) -> Table:
+def read(file: IO[bytes], columns: dict[str, Column]) -> Table:
     """The columns are read-only maps of the file, and outlive it being closed or replaced."""
-    positions = _positions(file, manifest["columns"])
+    positions = _positions(file, columns)
     data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     arrays = {
         name: np.ndarray(column["shape"], column["dtype"], data, positions[name])
-        for name, column in manifest["columns"].items()
+        for name, column in columns.items()
     }
     return Table(arrays)
 

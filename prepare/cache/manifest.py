@@ -17,7 +17,9 @@ FORMAT_VERSION = 1
 FOREIGN = 0  # The format version shown for a file that another tool wrote.
 OFFSETS = "_offsets"
 PHOTO, ORIENTATION = "photo", "orientation"  # A kind of encoded column, and a column that turns it.
-HDF5, KPCONV, PCAPAE = "hdf5", "kpconv", "pcapae"  # Our own format, and other tools' layouts.
+HDF5 = "hdf5"  # Our own format. The others are other tools' layouts.
+KPCONV, PCAPAE, POINTNET2, POINTNET_H5 = "kpconv", "pcapae", "pointnet2", "pointnet-h5"
+PICKLES = (KPCONV, POINTNET2)
 
 _SEAL = b',"checksum":"%s"}'
 
@@ -52,6 +54,13 @@ class Note(TypedDict):
 
     count: int
     examples: list[str]
+
+
+class Companion(TypedDict):
+    """A file that belongs beside an output. One with samples is a cache itself."""
+
+    samples: int
+    checksum: str
 
 
 class Origin(TypedDict):

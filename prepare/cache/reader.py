@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from prepare.cache import record
-from prepare.cache.manifest import KPCONV, ORIENTATION, PCAPAE, PHOTO, Manifest
+from prepare.cache.manifest import ORIENTATION, PCAPAE, PHOTO, PICKLES, POINTNET_H5, Manifest
 from prepare.errors import DataError
 
 if TYPE_CHECKING:
@@ -49,14 +49,16 @@ def read_manifest(path: Path) -> Manifest | None:
 
 
 def _read(file: IO[bytes], manifest: Manifest | None) -> tuple[Manifest, Table]:
-    from prepare.cache import groups, hdf5
+    from prepare.cache import groups, hdf5, shards
 
-    if manifest is None or manifest["format"] == KPCONV:
+    if manifest is None or manifest["format"] in PICKLES:
         return record.read(file, manifest)
     if manifest["format"] == PCAPAE:
         (table,) = groups.read_range(file, manifest, [manifest["samples"]])
         return manifest, table
-    return manifest, hdf5.read(file, manifest)
+    if manifest["format"] == POINTNET_H5:
+        return manifest, shards.read(file, manifest)
+    return manifest, hdf5.read(file, manifest["columns"])
 
 
 def read(path: Path) -> tuple[Manifest, Table]:

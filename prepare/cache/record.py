@@ -1,4 +1,4 @@
-"""KPConv's pickle as a cache. Its manifest follows the pickle, where `pickle.load` never looks.
+"""KPConv's or PointNet++'s pickle as a cache. Its manifest follows, where `pickle.load` stops.
 
     pickle | manifest | the pickle's length (u64), its checksum (16 hex digits), "\\ndsprep\\n"
 
@@ -28,7 +28,7 @@ from prepare.cache.manifest import (
     seal,
 )
 from prepare.errors import DataError
-from prepare.formats import kpconv
+from prepare.formats import kpconv, pointnet
 
 if TYPE_CHECKING:
     from prepare.cache.table import Table
@@ -39,15 +39,17 @@ _COLUMNS = ("label", "points", "points" + OFFSETS, "normals", "normals" + OFFSET
 _CHUNK_BYTES = 2**20  # Large enough to write cheaply, small enough to stay in the CPU's cache.
 
 
-def write(path: Path, tables: Iterable[Table], manifest: Callable[[], Manifest]) -> None:
+def write(
+    format: str, path: Path, tables: Iterable[Table], manifest: Callable[[], Manifest]
+) -> None:
     batches = ((t.rows("points"), t.rows("normals"), t.arrays["label"]) for t in tables)
     digest = xxhash.xxh3_64()
     with path.open("wb", buffering=_CHUNK_BYTES) as file:
-        for piece in kpconv.encode(batches):
+        for piece in (kpconv.encode if format == KPCONV else pointnet.encode)(batches):
             digest.update(piece)
             file.write(piece)
         footer = _FOOTER.pack(file.tell(), digest.hexdigest().encode(), _MAGIC)
-        file.write(seal(in_layout(manifest(), KPCONV, _COLUMNS)) + footer)
+        file.write(seal(in_layout(manifest(), format, _COLUMNS)) + footer)
 
 
 def _footer(file: IO[bytes]) -> tuple[int, int, bytes] | None:
@@ -84,12 +86,13 @@ def is_intact(file: IO[bytes]) -> bool:
 def read(file: IO[bytes], manifest: Manifest | None) -> tuple[Manifest, Table]:
     from prepare.cache.table import Table, ragged
 
-    path = Path(file.name)
+    path, is_kpconv = Path(file.name), not manifest or manifest["format"] == KPCONV
     try:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            points, normals, labels = kpconv.decode(data)
+            points, normals, labels = (kpconv.decode if is_kpconv else pointnet.decode)(data)
     except ValueError as error:
-        raise DataError(f"{path}: not a whole KPConv pickle ({error}).") from None
+        tool = "KPConv" if is_kpconv else "PointNet++"
+        raise DataError(f"{path}: not a whole {tool} pickle ({error}).") from None
     arrays = {"label": labels.astype("int64"), **ragged("points", points)}
     points.clear()  # Frees them before the normals are copied.
     table = Table(arrays | ragged("normals", normals))

@@ -1,11 +1,12 @@
 """Checks a cache's data against the checksums in its manifest. It needs no source."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO
 
-from prepare.cache import record
-from prepare.cache.manifest import KPCONV, OFFSETS, Manifest, Stretch, damaged
+from prepare.cache import companions, record
+from prepare.cache.manifest import OFFSETS, PICKLES, Manifest, Stretch, damaged
 from prepare.cache.reader import opened, read_blocks
 from prepare.errors import DataError
 
@@ -23,15 +24,14 @@ def compare_blocks(file: IO[bytes], manifest: Manifest) -> Iterator[tuple[int, S
         start += block["samples"]
 
 
-def verify(path: Path) -> Manifest:
-    """The manifest of an intact cache. Otherwise a DataError says where the damage is."""
+def _verify_file(path: Path) -> Manifest:
     with opened(path) as (file, manifest):
         if manifest is None:
             raise DataError(
                 f"{path}: there are no checksums to verify. Another tool wrote this pickle, "
                 "or its end is damaged or cut off."
             )
-        is_pickle = manifest["format"] == KPCONV
+        is_pickle = manifest["format"] in PICKLES
         if is_pickle and record.is_intact(file):
             return manifest
         places = [
@@ -43,4 +43,13 @@ def verify(path: Path) -> Manifest:
         places[_PLACES_SHOWN:] = [f"and {len(places) - _PLACES_SHOWN} more places"]
     if places or is_pickle:
         raise damaged(path, f"wrong checksum in {', '.join(places) or 'the pickle itself'}")
+    return manifest
+
+
+def verify(path: Path, is_staged: bool = False) -> Manifest:
+    """The manifest of an intact cache. Otherwise a DataError says where the damage is."""
+    manifest = _verify_file(path)
+    place = partial(companions.staged, path) if is_staged else path.with_name
+    if fault := companions.first_fault(manifest, place):
+        raise damaged(path, fault)
     return manifest

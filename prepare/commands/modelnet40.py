@@ -5,49 +5,50 @@ from typing import Any
 
 import click
 
-from prepare.commands.conversion import convert, one_of, shared_options
-from prepare.formats.modelnet import CLASS_NAMES
-from prepare.recipes.modelnet40.convert import FORMATS, ModelNet40
-from prepare.recipes.modelnet40.find import SPLITS
+from prepare.commands.conversion import PATH, convert, one_of, shared_options
+from prepare.formats.modelnet import CLASS_NAMES, SPLITS
+from prepare.recipes.modelnet40.settings import FORMATS, SAMPLINGS, USUAL_DL, Settings
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("source", required=False, type=click.Path(path_type=Path))
+@click.argument("source", required=False, type=PATH)
 @click.option(
-    "--dl", type=float, default=ModelNet40.dl, help="Side of a grid cell; 0 keeps every point."
+    "--dl", type=float, help=f"Side of a grid cell; 0 keeps every point.  [default: {USUAL_DL}]"
+)
+@click.option("--points", type=int, metavar="N", help="Keep so many points, in place of --dl.")
+@click.option(
+    "--sampling",
+    type=one_of(SAMPLINGS),
+    default=Settings.sampling,
+    help="For --points: farthest-point sampling from row 0, or the first rows.",
+)
+@click.option(
+    "--mesh-points", default=Settings.mesh_points, metavar="N", help="Points sampled from a mesh."
 )
 @click.option(
     "--classes",
     type=click.Choice(tuple(CLASS_NAMES)),
-    default=ModelNet40.classes,
-    help="ModelNet40's lists, or ModelNet10's.",
+    default=Settings.classes,
+    help="ModelNet40's classes, or ModelNet10's.",
 )
-@click.option(
-    "--split",
-    type=one_of(SPLITS),
-    multiple=True,
-    default=ModelNet40.splits,
-    help="Repeatable.",
-)
+@click.option("--split", type=one_of(SPLITS), multiple=True, default=SPLITS, help="Repeatable.")
 @click.option(
     "--format",
     type=one_of(FORMATS),
     multiple=True,
-    default=ModelNet40.formats,
-    help="KPConv's pickle, or dsprep's HDF5 cache. Repeatable.",
+    help="Repeatable.  [default: kpconv, or with --points hdf5]",
 )
 @shared_options
-def modelnet40(
-    source: Path | None,
-    dl: float,
-    classes: int,
-    split: tuple[str, ...],
-    format: tuple[str, ...],
-    **shared: Any,
-) -> None:
-    """Subsample ModelNet40's point clouds on a grid.
+def modelnet40(source: Path | None, format: tuple[str, ...], **given: Any) -> None:
+    """Subsample ModelNet40's point clouds or meshes.
 
-    SOURCE is the modelnet40_normal_resampled folder or its zip. By default it is looked for under
-    $DSPREP_DATA, ./data and the current folder.
+    SOURCE is modelnet40_normal_resampled or the meshes' ModelNet40, as a folder or a zip. By
+    default it is looked for under $DSPREP_DATA, ./data and the current folder.
     """
-    convert(ModelNet40.of(dl, classes, split, format), [source] if source else [], **shared)
+    from prepare.recipes.modelnet40.convert import ModelNet40
+
+    own = {
+        name: given.pop(name)
+        for name in ("dl", "points", "sampling", "mesh_points", "classes", "split")
+    }
+    convert(ModelNet40.of(**own, format=format or None), [source] if source else [], **given)

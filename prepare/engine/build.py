@@ -95,8 +95,9 @@ def build(
     with closing(Schedule(tasks, finished, options, progress)) as schedule:
         for target in unready:
             if target.format != HDF5:
+                layout = recipe.layout(target.split, target.format, target.path.parent)
                 with workspace.staging(target) as path:
-                    _write_layout(recipe.layout(target.format), path, target, schedule, progress)
+                    _write_layout(layout, path, target, schedule, progress)
         _join(
             [target for target in unready if target.format == HDF5], workspace, schedule, progress
         )

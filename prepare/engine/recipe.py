@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from prepare.formats.source import Member
 
 # Writes another tool's file. The tables arrive while later parts still run; the manifest is whole
-# only once they all have, so asking for it waits.
+# only once they all have, so asking for it waits. It may stage companions (`cache/companions.py`).
 Layout = Callable[[Path, Iterable["Table"], Callable[[], "Manifest"]], None]
 
 
@@ -95,11 +95,11 @@ class Recipe(ABC, Generic[S, P]):
     def file_name(self, split: S, format: str) -> str:
         """An output's path within the output folder."""
 
-    def layout(self, format: str) -> Layout:
-        """The writer of a format other than ours."""
+    def layout(self, split: S, format: str, folder: Path) -> Layout:
+        """The writer of a format other than ours, for an output that will lie in `folder`."""
         raise KeyError(format)
 
-    def warm_up(self) -> None:
+    def warm_up(self, part: P) -> None:
         """Call the kernels, so that one process compiles them before the others need them."""
 
     def encoded(self) -> dict[str, str]:

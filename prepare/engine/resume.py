@@ -25,7 +25,7 @@ from prepare.errors import DataError
 
 def is_ready(workspace: Workspace, target: Target, options: Options) -> bool:
     try:
-        manifest = verify(workspace.ready(target))
+        manifest = verify(workspace.ready(target), is_staged=True)
     except DataError:
         return False
     return not (manifest["skipped"] and options.on_error == "fail")

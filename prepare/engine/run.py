@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from prepare.cache import companions
 from prepare.cache.manifest import HDF5
+from prepare.cache.reader import read_manifest
 from prepare.engine.options import Options
 from prepare.engine.recipe import Recipe
 from prepare.engine.report import Output, Progress, Result, log
@@ -32,7 +34,7 @@ def run(
 
     outputs, manifests = [], {}
     for target, state in zip(targets, states, strict=True):
-        outputs.append(_describe(target, state, written))
+        outputs += _describe(target, state, written)
         if state.manifest and not state.outdated:
             manifests[target.split.name] = state.manifest
     warnings = [
@@ -49,13 +51,20 @@ def run(
     return Result(outputs, list(skipped.values()), summary, round(time.perf_counter() - started, 3))
 
 
-def _describe(target: Target, state: State, written: dict[Path, str | None]) -> Output:
-    named = target.path, target.split.name, target.format
+def _describe(target: Target, state: State, written: dict[Path, str | None]) -> list[Output]:
+    """The output, and any further shards."""
+    named = target.split.name, target.format
     if state.outdated or not state.manifest:
-        return Output(*named, "out-of-date", state.outdated, None, None, None)
-    status = "written" if target.path in written else "up-to-date"
-    held = state.manifest["samples"], target.path.stat().st_size, state.manifest["counts"]
-    return Output(*named, status, written.get(target.path), *held)
+        return [Output(target.path, *named, "out-of-date", state.outdated, None, None, None)]
+    news = "written" if target.path in written else "up-to-date", written.get(target.path)
+    shards = [name for name, about in companions.of(state.manifest).items() if about["samples"]]
+    manifests = {target.path: state.manifest}
+    for path in map(target.path.with_name, shards):
+        manifests[path] = read_manifest(path) or state.manifest
+    return [
+        Output(path, *named, *news, manifest["samples"], path.stat().st_size, manifest["counts"])
+        for path, manifest in manifests.items()
+    ]
 
 
 def _outdated(
@@ -83,6 +92,7 @@ def _bring_up_to_date(
 ) -> dict[Path, str | None]:
     """Returns the files it wrote, each with the reason."""
     from prepare.engine.build import build
+    from prepare.engine.publish import publish
     from prepare.engine.workspace import open_workspace
 
     # Runs that share any output share this name, whichever splits and formats they ask for.
@@ -97,7 +107,7 @@ def _bring_up_to_date(
             if building := [target for target, _ in outdated]:
                 build(recipe, building, workspace, options, progress)
                 _require_unchanged(building)
-                workspace.publish(building)
+                publish(workspace, outdated, options.force)
     except RunError:
         raise
     except OSError as error:

@@ -10,6 +10,7 @@ from typing import Any
 
 import xxhash
 
+from prepare.cache import companions
 from prepare.cache.manifest import FORMAT_VERSION, Fingerprint, Manifest, Origin, checksum
 from prepare.cache.reader import read_manifest
 from prepare.engine.options import Options
@@ -119,6 +120,8 @@ def _change(old: Manifest, target: Target, options: Options) -> str | None:
         return "the class names changed"
     if old["skipped"] and options.on_error == "fail":
         return f"it was made with --on-error skip, less {count_text(len(old['skipped']), 'sample')}"
+    if fault := companions.first_fault(old, target.path.with_name):
+        return fault
     return "--force was given" if options.force else None
 
 

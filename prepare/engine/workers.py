@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 
 import loky
@@ -113,12 +114,12 @@ def run_tasks(
     """
     workers = useful_workers(workers, len(tasks))
     if workers > 1:
-        with open_pool(workers, tasks[0].recipe.warm_up) as pool:
+        with open_pool(workers, partial(tasks[0].recipe.warm_up, tasks[0].part)) as pool:
             for future in [pool.submit(run_task, task) for task in tasks]:
                 yield future.result()
     elif tasks:
         with _explaining_the_pause():
-            tasks[0].recipe.warm_up()
+            tasks[0].recipe.warm_up(tasks[0].part)
         for task in tasks:
             with closing(stream_task(task, advance)) as blocks:
                 yield blocks

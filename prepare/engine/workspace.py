@@ -15,6 +15,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from prepare.cache import companions
 from prepare.engine.report import log, size_text
 from prepare.engine.targets import Target
 from prepare.errors import DataError, RunError, SettingsError
@@ -34,7 +35,7 @@ def _sync(descriptor: int) -> None:
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _sync_folder(path: Path) -> None:
+def sync_folder(path: Path) -> None:
     with suppress(OSError):  # Windows and some network filesystems cannot.
         folder = os.open(path, os.O_RDONLY)
         try:
@@ -94,20 +95,14 @@ class Workspace:
         """As `writing`, after which the target is ready."""
         with self.writing(target) as path:
             yield path
+        for companion in self.folder.glob(companions.staged(path, "*").name):
+            with companion.open("ab") as file:
+                _sync(file.fileno())
         os.replace(path, self.ready(target))
-
-    def publish(self, targets: Collection[Target]) -> None:
-        folders = {target.path.parent for target in targets}
-        for folder in folders:
-            folder.mkdir(exist_ok=True)
-        for target in targets:
-            os.replace(self.ready(target), target.path)
-        for folder in {*folders, self.folder.parent}:
-            _sync_folder(folder)
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[None]:
     lock = FileLock(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -131,7 +126,7 @@ def _locked(path: Path) -> Iterator[None]:
 def open_workspace(out: Path, job: str) -> Iterator[Workspace]:
     """Wait for other runs of this job. The folder is kept only if there is a run to resume."""
     folder = out / f".dsprep-{job}"
-    with _locked(out / f".dsprep-{job}.lock"):
+    with locked(out / f".dsprep-{job}.lock"):
         folder.mkdir(exist_ok=True)
         try:
             yield Workspace(folder)

@@ -5,12 +5,11 @@ Points and normals are lists of float32 (n, 3) arrays, and labels is one int64 a
 
 from __future__ import annotations
 
-import pickle
 import re
-import struct
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from prepare.formats import list_pickle
 from prepare.formats.modelnet import CLASS_NAMES
 
 if TYPE_CHECKING:
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 REFUSED_UP_TO_DL = 0.01  # KPConv raises on 0 < dl <= 0.01.
 
 _FILE_NAME = re.compile(r"(modelnet10_)?(training|test)_(\d+\.\d{3})_record\.pkl")
-_POINTS, _NORMALS, _NDARRAY, _BYTEARRAY = b"\0", b"\1", b"\2", b"\3"  # Slots of the memo.
 
 
 def file_name(split: str, dl: float, classes: int) -> str:
@@ -45,50 +43,17 @@ def describe(name: str) -> dict[str, Any]:
     }
 
 
-def _array(array: NDArray[Any]) -> Iterator[bytes | memoryview]:
-    """Opcodes for `numpy.ndarray(shape, dtype, bytearray(data))`.
-
-    NumPy 2's own pickles name `numpy._core`, which 1.26.0 and older lack. This call loads on all
-    of them, and gives a writable array.
-    """
-    shape = b"".join(pickle.BININT + struct.pack("<i", side) for side in array.shape)
-    dtype = array.dtype.str.encode()
-    yield b"".join((
-        pickle.BINGET, _NDARRAY,
-        pickle.MARK, shape, pickle.TUPLE,
-        pickle.SHORT_BINUNICODE, bytes([len(dtype)]), dtype,
-        pickle.BINGET, _BYTEARRAY,
-        pickle.BINBYTES, struct.pack("<I", array.nbytes),
-    ))  # fmt: skip
-    yield array.data
-    yield pickle.TUPLE1 + pickle.REDUCE + pickle.TUPLE3 + pickle.REDUCE
-
-
 def encode(batches: Iterable[Clouds]) -> Iterator[bytes | memoryview]:
-    """The pickle of all batches joined, piece by piece, holding one batch at a time.
-
-    `pickle.dump` needs every cloud's points before the first normals. Here both lists stay in the
-    memo and grow in turns, so the file is written while later clouds are still being converted.
-    """
+    """The pickle of all batches joined, piece by piece."""
     import numpy as np
 
-    yield b"".join((
-        pickle.PROTO, b"\4",
-        pickle.GLOBAL, b"numpy\nndarray\n", pickle.BINPUT, _NDARRAY, pickle.POP,
-        pickle.GLOBAL, b"builtins\nbytearray\n", pickle.BINPUT, _BYTEARRAY, pickle.POP,
-        pickle.EMPTY_LIST, pickle.BINPUT, _POINTS,
-        pickle.EMPTY_LIST, pickle.BINPUT, _NORMALS,
-    ))  # fmt: skip
+    yield list_pickle.START
     all_labels = [np.empty(0, np.int64)]
     for points, normals, labels in batches:
-        for slot, arrays in ((_POINTS, points), (_NORMALS, normals)):
-            for array in arrays:
-                yield pickle.BINGET + slot
-                yield from _array(array)
-                yield pickle.APPEND + pickle.POP
+        yield from list_pickle.extend(points, normals)
         all_labels.append(labels.copy())
-    yield from _array(np.concatenate(all_labels))
-    yield pickle.TUPLE3 + pickle.STOP
+    yield from list_pickle.array(np.concatenate(all_labels))
+    yield list_pickle.END_AS_TRIPLE
 
 
 def decode(data: mmap) -> Clouds:

@@ -8,6 +8,7 @@ _MODELNET10 = "bathtub bed chair desk dresser monitor night_stand sofa table toi
 
 CLASS_NAMES = {40: tuple(_MODELNET40.split()), 10: tuple(_MODELNET10.split())}
 MODELNET40_CLOUDS = {"train": 9843, "test": 2468}
+SPLITS = tuple(MODELNET40_CLOUDS)
 CLOUD_POINTS = 10_000
 
 

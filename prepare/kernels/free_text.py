@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.kernels.jit import kernel, step
+from prepare.kernels.decimals import POWERS, decimal, estimate
+from prepare.kernels.jit import bare_step, kernel
 
-_FULL_MANTISSA = 10**17  # One more digit still fits int64; later ones cannot matter here.
 _MARGIN = 2.0**-48  # Relative; eight times the most by which an estimate can be off.
-_POWERS = np.array([float(10**exponent) for exponent in range(65)])
-_TAB, _NEWLINE, _SPACE, _PLUS, _MINUS, _ZERO, _NINE, _E, _CAPITAL_E = b"\t\n +-09eE"
+_TAB, _NEWLINE, _SPACE = b"\t\n "
 
 
-@step
+@bare_step
 def _skip(text: Any, at: int, also: int) -> int:
     """Pass over blanks, and over the byte `also`."""
     while text[at] == _SPACE or text[at] == _TAB or text[at] == also:
@@ -26,49 +25,15 @@ def _skip(text: Any, at: int, also: int) -> int:
     return at
 
 
-@step
-def _digits(text: Any, at: int, value: int) -> tuple[int, int, int]:
-    """Append a run of digits to `value`. Returns its end, the value and the digits left out."""
-    left_out = 0
-    while _ZERO <= text[at] <= _NINE:
-        if value < _FULL_MANTISSA:
-            value = value * 10 + (text[at] - _ZERO)
-        else:
-            left_out += 1
-        at += 1
-    return at, value, left_out
-
-
-@step
-def _sign(text: Any, at: int) -> tuple[int, int]:
-    negative = text[at] == _MINUS
-    return at + (negative | (text[at] == _PLUS)), 1 - 2 * negative
-
-
-@step
+@bare_step
 def _number(text: Any, at: int, point: int) -> tuple[int, np.float32]:
     """Returns the number's end and its value, which is NaN unless it is certain."""
+    at, sign, mantissa, exponent = decimal(text, at, point)
     unsure = np.float32(np.nan)
-    start, sign = _sign(text, at)
-    at, mantissa, exponent = _digits(text, start, 0)
-    digits = at - start
-    if text[at] == point:
-        start = at + 1
-        at, mantissa, left_out = _digits(text, start, mantissa)
-        exponent -= at - start - left_out
-        digits += at - start
-    if digits == 0:
+    if not sign or abs(exponent) >= len(POWERS):
         return at, unsure
-    if text[at] == _E or text[at] == _CAPITAL_E:
-        start, direction = _sign(text, at + 1)
-        at, shift, _ = _digits(text, start, 0)
-        if at == start:
-            return at, unsure
-        exponent += direction * shift
-    if abs(exponent) >= len(_POWERS):
-        return at, unsure
-    estimate = mantissa / _POWERS[-exponent] if exponent < 0 else mantissa * _POWERS[exponent]
-    low, high = np.float32(estimate * (1 - _MARGIN)), np.float32(estimate * (1 + _MARGIN))
+    value = estimate(mantissa, exponent)
+    low, high = np.float32(value * (1 - _MARGIN)), np.float32(value * (1 + _MARGIN))
     return at, (low * np.float32(sign) if low == high and high < np.inf else unsure)
 
 

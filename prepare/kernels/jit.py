@@ -1,27 +1,57 @@
 """The one way kernels are compiled.
 
-numba's disk cache notices a change only in a kernel's own file, so a kernel keeps its helpers
-beside it. `fastmath` stays off: it reorders arithmetic, and results must be exact.
+`fastmath` stays off: it reorders arithmetic, and results must be exact.
 """
 
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # NumPy's error model drops the test for division by zero, which stops loops from vectorising.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+_SHARED_FILES = ("jit.py", "lanes.py", "decimals.py")  # Any other step stays beside its kernel.
+
+
+class _DiskCache(FunctionCache):  # type: ignore[misc]
+    """numba notices a change only in a kernel's own file, and fails a call if it cannot save."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return super()._index_key(signature, codegen), _shared_steps()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (OSError, EOFError, UnpicklingError):  # A power cut leaves such files.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):
+            super().save_overload(signature, compiled)
+
+
+@cache
+def _shared_steps() -> tuple[int, ...]:
+    return tuple(zlib.crc32(Path(__file__).with_name(name).read_bytes()) for name in _SHARED_FILES)
 
 
 def kernel(function: F) -> F:
     """Compile on first call, and keep the result on disk where there is a place for it."""
-    try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # No cache folder is writable.
-        return cast(F, numba.njit(**_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # No cache folder is writable.
+        compiled._cache = _DiskCache(function)
+    return cast(F, compiled)
 
 
 def step(function: F) -> F:

@@ -77,6 +77,75 @@ def _square_distances(
     return void(xyz, i64, i64, point, out), build
 
 
+def _rows(context: Any, builder: Any, array_type: Any, args: Any, count: int) -> list[Any]:
+    """Pointers to `count` rows of LANES float32, from `args[0][args[1]]`."""
+    first = place(context, builder, array_type, args[0], args[1], _FLOATS)
+    return [builder.gep(first, [ir.IntType(64)(row)]) for row in range(count)]
+
+
+def _either(builder: Any, comparison: str, one: Any, other: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(comparison, one, other), one, other)
+
+
+def _square_sum(builder: Any, gaps: list[Any]) -> Any:
+    x, y, z = (builder.fmul(gap, gap) for gap in gaps)
+    return builder.fadd(builder.fadd(x, y), z)
+
+
+def _point(builder: Any, point: Any) -> list[Any]:
+    return [spread(builder, builder.extract_value(point, axis), LANES) for axis in range(3)]
+
+
+def _highest_lane(builder: Any, values: Any) -> Any:
+    while (half := values.type.count // 2) >= 1:
+        picks = ir.VectorType(ir.IntType(32), half)
+        low, high = (picks([*range(first, first + half)]) for first in (0, half))
+        halves = (builder.shuffle_vector(values, values, some) for some in (low, high))
+        values = _either(builder, ">", *halves)
+    return builder.extract_element(values, ir.IntType(32)(0))
+
+
+def _highest(typing_context: Any, values: Any, at: Any) -> Any:
+    """Of the LANES float32 from `values[at]`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (row,) = _rows(context, builder, values, args, 1)
+        return _highest_lane(builder, builder.load(row, align=4))
+
+    return f32(values, i64), build
+
+
+def _lower_distances(typing_context: Any, rows: Any, at: Any, point: Any) -> Any:
+    """Rows of x, y, z and a squared distance: lower each to that from `point`. Gives the most."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        *axes, known = _rows(context, builder, rows, args, 4)
+        pairs = zip(axes, _point(builder, args[2]), strict=True)
+        found = _square_sum(builder, [builder.fsub(builder.load(a, align=4), p) for a, p in pairs])
+        lowered = _either(builder, "<", found, builder.load(known, align=4))
+        builder.store(lowered, known, align=4)
+        return _highest_lane(builder, lowered)
+
+    return f32(rows, i64, point), build
+
+
+def _boxes_within(typing_context: Any, rows: Any, at: Any, point: Any) -> Any:
+    """Rows of 3 lows, 3 highs and a squared reach: a bit for each box nearer to `point` than it."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        loaded = [builder.load(row, align=4) for row in _rows(context, builder, rows, args, 7)]
+        gaps = [
+            builder.fsub(_either(builder, "<", _either(builder, ">", own, low), high), own)
+            for low, high, own in zip(
+                loaded[:3], loaded[3:6], _point(builder, args[2]), strict=True
+            )
+        ]
+        flags = builder.fcmp_ordered("<", _square_sum(builder, gaps), loaded[6])
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+
+    return u64(rows, i64, point), build
+
+
 def _copy(typing_context: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
     """COPIED values of 32 bits."""
 
@@ -170,5 +239,6 @@ def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:
 
 lowest_bit, bit_count, below = intrinsic(_lowest_bit), intrinsic(_bit_count), intrinsic(_below)
 square_distances, count_lower = intrinsic(_square_distances), intrinsic(_count_lower)
-weigh_pixels = intrinsic(_weigh_pixels)
+weigh_pixels, highest = intrinsic(_weigh_pixels), intrinsic(_highest)
+lower_distances, boxes_within = intrinsic(_lower_distances), intrinsic(_boxes_within)
 copy, blend_pixels, prefetch = intrinsic(_copy), intrinsic(_blend_pixels), intrinsic(_prefetch)

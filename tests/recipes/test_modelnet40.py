@@ -62,11 +62,6 @@ def test_the_class_names_are_the_real_ones(samples, classes):
     assert tuple(name for _, name in read_list(file)) == CLASS_NAMES[classes]
 
 
-def test_real_meshes_are_recognised(samples):
-    with pytest.raises(DataError, match="mesh download"):
-        prepare.modelnet40(samples / "modelnet40-meshes")
-
-
 def test_clouds_follow_the_list_and_are_subsampled(source):
     (source / "modelnet40_train.txt").write_text("ring_0001\nball_0002\nring_0001\n")
     found = convert(source, dl=0.3)
@@ -144,10 +139,6 @@ def test_finds_the_usual_places(tmp_path, monkeypatch, place):
 def test_says_where_it_looked_and_what_it_found_instead(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(DataError, match=r"(?s)data/ModelNet40\.zip.*pointnet2"):
-        prepare.modelnet40()
-    (tmp_path / "ModelNet40/bed/train").mkdir(parents=True)
-    (tmp_path / "ModelNet40/bed/train/bed_0001.off").write_text("OFF\n")
-    with pytest.raises(DataError, match="mesh download"):
         prepare.modelnet40()
     for name in "ab":
         write_sample(tmp_path / name, 2, points=5)

@@ -1,13 +1,13 @@
-"""Converts ModelNet40's resampled point clouds.
+"""Converts ModelNet40's resampled point clouds, or its meshes.
 
 The raw data has `modelnet40_train.txt` and `modelnet40_test.txt`, which name the clouds,
 `modelnet40_shape_names.txt`, which orders the classes, and `<class>/<class>_NNNN.txt`, each
 10,000 lines of `x,y,z,nx,ny,nz`. ModelNet10 has three lists of its own over the same files.
+The meshes are `<class>/{train,test}/<class>_NNNN.off`, with no lists.
 """
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
@@ -15,22 +15,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prepare.cache.manifest import HDF5, KPCONV
-from prepare.engine.options import Options, require_choice, some_of
+from prepare.cache.manifest import KPCONV, POINTNET2, POINTNET_H5
+from prepare.engine.options import Options
 from prepare.engine.recipe import Block, Layout, Part, Recipe, cut
 from prepare.errors import DataError, SettingsError
-from prepare.formats import kpconv, point_text
-from prepare.formats.modelnet import CLASS_NAMES
-from prepare.recipes.modelnet40 import oddities
-from prepare.recipes.modelnet40.find import SPLITS, Cloud, CloudSplit, Dataset, find_root
+from prepare.formats import kpconv, point_text, pointnet
+from prepare.recipes.locate import Place
+from prepare.recipes.modelnet40 import layouts, oddities
+from prepare.recipes.modelnet40.find import Cloud, CloudSplit, Dataset
+from prepare.recipes.modelnet40.meshes import mesh_splits
+from prepare.recipes.modelnet40.root import find_root
+from prepare.recipes.modelnet40.settings import Settings
 
 if TYPE_CHECKING:
     from prepare.cache.manifest import Manifest
     from prepare.engine.report import Result
 
-FORMATS = (KPCONV, HDF5)
-
-_DL_RANGE = (1e-30, 1e30)  # Both dl and 1 / dl must be ordinary float32 numbers.
 _PART_CLOUDS = 64  # Of official clouds, a 10 MB block and 40 ms of work.
 _PART_BYTES = 2**26  # Keeps parts of larger clouds as small.
 _PROBED_CLOUDS = 9  # Enough that a few odd files cannot decide whether the set has normals.
@@ -43,70 +43,53 @@ class Clouds(Part):
     clouds: Sequence[Cloud]
     class_names: Sequence[str]
     normals: bool
+    is_meshes: bool
 
 
 @dataclass(frozen=True)
-class ModelNet40(Recipe[CloudSplit, Clouds]):
+class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
     name = "modelnet40"
     version = 1
     bulk = ("points",)
 
-    dl: float = 0.02
-    classes: int = 40
-    splits: tuple[str, ...] = SPLITS
-    formats: tuple[str, ...] = (KPCONV,)
-
-    def __post_init__(self) -> None:
-        require_choice("classes", self.classes, CLASS_NAMES)
-        if self.dl != 0 and not _DL_RANGE[0] <= self.dl <= _DL_RANGE[1]:
-            raise SettingsError(f"dl must be 0, or between 1e-30 and 1e30, got {self.dl!r}.")
-        if KPCONV not in self.formats:
-            return
-        if 0 < self.dl <= kpconv.REFUSED_UP_TO_DL:
-            raise SettingsError(
-                f"KPConv refuses a dl of {kpconv.REFUSED_UP_TO_DL} or less, got {self.dl}. "
-                "Choose a larger one, or pass --format hdf5."
-            )
-        if float(f"{self.dl:.3f}") != self.dl:
-            raise SettingsError(
-                f"KPConv's file names spell dl with three decimals, so it would take {self.dl} "
-                f"for {self.dl:.3f}. Round it, or pass --format hdf5."
-            )
-
-    @classmethod
-    def of(
-        cls, dl: float, classes: int, split: str | Iterable[str], format: str | Iterable[str]
-    ) -> ModelNet40:
-        """From settings as a user gives them. Adding 0.0 turns -0.0 into 0.0."""
-        splits, formats = some_of("split", split, SPLITS), some_of("format", format, FORMATS)
-        return cls(float(dl) + 0.0, classes, splits, formats)
-
     def settings(self, split: CloudSplit) -> dict[str, Any]:
-        return {"dl": self.dl, "classes": int(self.classes)}
+        counted = {"points": int(self.points), "sampling": self.sampling} if self.points else {}
+        meshes = {"mesh_points": int(self.mesh_points)} if split.is_meshes else {}
+        return {"dl": self.dl, "classes": int(self.classes), **counted, **meshes}
 
     def file_name(self, split: CloudSplit, format: str) -> str:
+        classes = int(self.classes)
         if format == KPCONV:
-            return kpconv.file_name(split.name, self.dl, self.classes)
-        return f"modelnet{self.classes:.0f}_{split.name}_dl{str(self.dl).removesuffix('.0')}.h5"
+            return kpconv.file_name(split.name, self.dl or 0, classes)
+        if format == POINTNET2:
+            return pointnet.pickle_name(split.name, self.points or 0, self.sampling, classes)
+        if format == POINTNET_H5:
+            return pointnet.shard_name(split.name, 0)
+        size = f"{self.points}pts" if self.points else f"dl{str(self.dl).removesuffix('.0')}"
+        return f"modelnet{classes}_{split.name}_{size}.h5"
 
     def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[CloudSplit]]:
-        root = find_root(sources[0] if sources else None)
-        dataset = Dataset(root, int(self.classes))
-        return root.home, [dataset.split(name) for name in self.splits]
+        root, is_meshes = find_root(sources[0] if sources else None)
+        if not is_meshes:
+            dataset = Dataset(root, int(self.classes))
+            return root.home, [dataset.split(name) for name in self.splits]
+        if self.points and self.points > self.mesh_points:
+            raise SettingsError(f"--points {self.points} needs --mesh-points of at least as many.")
+        return root.home, mesh_splits(root, int(self.classes), self.splits)
 
     def plan(self, splits: Sequence[CloudSplit]) -> Sequence[Clouds]:
         parts = []
         for split in splits:
-            normals = _have_normals(split.clouds)
-            if KPCONV in self.formats and not normals:
-                raise DataError(
-                    f"The {split.name} clouds have no normals (3 numbers a line, not 6), and "
-                    "KPConv's pickle needs them. Pass --format hdf5."
-                )
+            normals = split.is_meshes or _have_normals(split.clouds)
+            layouts.require_fit(split, self.formats, normals)
             sizes = [cloud.file.size for cloud in split.clouds]
             for rows, size in cut(sizes, _PART_CLOUDS, _PART_BYTES):
-                output = sum(map(self._expected_points, sizes[rows])) * (24 if normals else 12)
-                about = split.clouds[rows], split.class_names, normals
+                read = [
+                    self.mesh_points if split.is_meshes else s // _TEXT_BYTES_PER_POINT
+                    for s in sizes[rows]
+                ]
+                output = sum(map(self._expected_points, read)) * (24 if normals else 12)
+                about = split.clouds[rows], split.class_names, normals, split.is_meshes
                 parts.append(Clouds((split.name,), size, output, *about))
         return parts
 
@@ -119,14 +102,17 @@ class ModelNet40(Recipe[CloudSplit, Clouds]):
         points_read = 0
         for cloud in part.clouds:
             try:
-                columns = _read(cloud, part.normals)
-                subsampled.append(self._subsample(cloud, columns))
-            except DataError as error:
-                bad.append((cloud.name, str(error)))
+                columns = self._read(cloud, part)
+                subsampled.append(self._subsample(columns))
+            except (DataError, ValueError) as error:
+                place = "" if isinstance(error, DataError) else f"{cloud.file.name}: "
+                bad.append((cloud.name, f"{place}{error}"))
                 continue
             good.append(cloud)
             points_read += columns.shape[1]
-            notes += [(kind, cloud.name) for kind in oddities.of_cloud(columns)]
+            notes += [
+                (kind, cloud.name) for kind in oddities.of_cloud(columns) if not part.is_meshes
+            ]
         if not good:
             yield Block(part.splits[0], None, part.source_bytes, bad=bad)
             return
@@ -142,33 +128,49 @@ class ModelNet40(Recipe[CloudSplit, Clouds]):
         }
         yield Block(part.splits[0], Table(arrays), part.source_bytes, counts, notes, bad)
 
-    def _subsample(self, cloud: Cloud, columns: Any) -> Sequence[Any]:
-        from prepare.kernels.grid import grid_subsample
+    def _read(self, cloud: Cloud, part: Clouds) -> Any:
+        """Its points, and any normals: (1 or 2, rows, 3)."""
+        if part.is_meshes:
+            from prepare.recipes.modelnet40.surface import cloud_of
 
-        try:
-            cells = grid_subsample(*columns, dl=self.dl)
-        except ValueError as error:
-            raise DataError(f"{cloud.file.name}: {error}") from None
-        return cells if isinstance(cells, tuple) else (cells,)
+            return cloud_of(cloud, self.mesh_points)
+        columns = point_text.parse_cloud(cloud.file.read(point_text.MAX_BYTES), cloud.file.name)
+        if len(columns) != 1 + part.normals:
+            raise DataError(
+                f"{cloud.file.name}, every line: expected {6 if part.normals else 3} numbers as "
+                f"in the other clouds, found {3 * len(columns)}"
+            )
+        return columns
 
-    def _expected_points(self, text_bytes: int) -> int:
-        points = text_bytes // _TEXT_BYTES_PER_POINT
+    def _subsample(self, columns: Any) -> Sequence[Any]:
+        if not self.points:
+            from prepare.kernels.grid import grid_subsample
+
+            cells = grid_subsample(*columns, dl=self.dl or 0)
+            return cells if isinstance(cells, tuple) else (cells,)
+        if (rows := columns.shape[1]) < self.points:
+            raise ValueError(f"it has {rows:,} points, and --points is {self.points:,}")
+        if self.sampling == "first":
+            return list(columns[:, : self.points].copy())
+        from prepare.kernels.farthest import farthest_point_sample
+
+        return list(columns[:, farthest_point_sample(columns[0], self.points)])
+
+    def _expected_points(self, points: int) -> int:
+        if self.dl is None:
+            return min(points, self.points or points)
         return int(points / (1 + points * self.dl**2 / _CELLS_AT_DL_1))
 
-    def layout(self, format: str) -> Layout:
-        from prepare.cache import record
+    def layout(self, split: CloudSplit, format: str, folder: Path) -> Layout:
+        return layouts.writer(split, format, folder, int(self.classes))
 
-        return record.write
-
-    def warm_up(self) -> None:
-        from prepare.kernels.grid import grid_subsample
-
-        grid_subsample(*point_text.parse_cloud(b"0,0,0,0,0,1\n", "warm-up"), dl=1.0)
+    def warm_up(self, part: Clouds) -> None:
+        with suppress(DataError, ValueError):  # Converting it will report it.
+            self._subsample(self._read(part.clouds[0], part))
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         yield from oddities.warnings(manifest)
-        if manifest["format"] == KPCONV:
-            yield from oddities.kpconv_warnings(manifest)
+        yield from layouts.warnings(manifest, path)
 
 
 def _have_normals(clouds: Sequence[Cloud]) -> bool:
@@ -180,33 +182,30 @@ def _have_normals(clouds: Sequence[Cloud]) -> bool:
     return 2 * sum(votes) >= len(votes)
 
 
-def _read(cloud: Cloud, normals: bool) -> Any:
-    columns = point_text.parse_cloud(cloud.file.read(point_text.MAX_BYTES), cloud.file.name)
-    if len(columns) != 1 + normals:
-        raise DataError(
-            f"{cloud.file.name}, every line: expected {6 if normals else 3} numbers as in the "
-            f"other clouds, found {3 * len(columns)}"
-        )
-    return columns
-
-
 def modelnet40(
-    source: str | os.PathLike[str] | None = None,
+    source: Place | None = None,
     *,
-    dl: float = ModelNet40.dl,
-    classes: int = ModelNet40.classes,
-    split: str | Iterable[str] = ModelNet40.splits,
-    format: str | Iterable[str] = ModelNet40.formats,
+    dl: float | None = None,
+    points: int | None = None,
+    sampling: str = Settings.sampling,
+    mesh_points: int = Settings.mesh_points,
+    classes: int = Settings.classes,
+    split: str | Iterable[str] = Settings.splits,
+    format: str | Iterable[str] | None = None,
     **options: Any,
 ) -> Result:
-    """Subsample ModelNet40's point clouds on a grid, as `dsprep modelnet40` does.
+    """Subsample ModelNet40's point clouds or meshes, as `dsprep modelnet40` does.
 
     Args:
         source: The dataset's folder or zip. By default it is looked for in the usual places.
-        dl: The side of a grid cell. 0 keeps every point.
+        dl: The side of a grid cell, by default 0.02. 0 keeps every point.
+        points: In place of `dl`, how many points to keep of each cloud.
+        sampling: Which those are: "fps" for farthest-point sampling, or the "first" rows.
+        mesh_points: The size of the cloud that is sampled from a mesh.
         classes: 40, or 10 for ModelNet10's lists.
         split: "train", "test", or both.
-        format: "kpconv", "hdf5", or both.
+        format: Some of "kpconv", "hdf5", "pointnet2" and "pointnet-h5". By default "kpconv", or
+            with `points` "hdf5".
         options: `out`, `workers`, `on_error`, `force`, `check` and `fingerprint`, as the
             command's options of the same names.
 
@@ -221,5 +220,5 @@ def modelnet40(
     """
     from prepare.engine.run import run
 
-    sources = [] if source is None else [Path(source)]
-    return run(ModelNet40.of(dl, classes, split, format), sources, Options(**options))
+    recipe = ModelNet40.of(dl, points, sampling, mesh_points, classes, split, format)
+    return run(recipe, [] if source is None else [Path(source)], Options(**options))

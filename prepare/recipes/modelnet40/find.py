@@ -3,25 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from prepare.engine.recipe import Split
 from prepare.errors import DataError
 from prepare.formats.lists import read_list
-from prepare.formats.modelnet import CLASS_NAMES, MODELNET40_CLOUDS, list_name
+from prepare.formats.modelnet import CLASS_NAMES, list_name
 from prepare.formats.source import Member, Source, Spellings, fold
-from prepare.recipes.locate import places_text, unwrap, usual_places
 
-SPLITS = tuple(MODELNET40_CLOUDS)
-_USUAL_NAMES = ("modelnet40_normal_resampled", "ModelNet40")
-_LISTS = {list_name(classes, split) for classes in CLASS_NAMES for split in SPLITS}
 _NUMBERED = re.compile(r"[^\s,;]*\d|.*_\d+")
-_WHERE_FROM = (
-    "The dataset is modelnet40_normal_resampled.zip, linked from "
-    "https://github.com/charlesq34/pointnet2. To try dsprep without it, run "
-    "`dsprep sample modelnet40 DIR`."
-)
 
 
 class Cloud(NamedTuple):
@@ -33,43 +23,7 @@ class Cloud(NamedTuple):
 @dataclass(frozen=True)
 class CloudSplit(Split):
     clouds: Sequence[Cloud]
-
-
-def _has_lists(folder: Source) -> bool:
-    return any(name.lower() in _LISTS for name in folder.names(folders=False))
-
-
-def _has_meshes(folder: Source) -> bool:
-    return any(
-        name.lower().endswith(".off")
-        for kind in map(folder.inside, folder.names(folders=True)[:3])
-        for split in kind.names(folders=True)
-        if split in SPLITS
-        for name in kind.inside(split).names(folders=False)
-    )
-
-
-def find_root(given: Path | None) -> Source:
-    places = [given] if given else usual_places(_USUAL_NAMES)
-    present = [place for place in places if given or place.exists()]
-    for source in map(Source.at, present):
-        if root := unwrap(source, _has_lists):
-            return root
-    # The data folder may be the dataset's own, with no wrapper at all.
-    for home in () if given else dict.fromkeys(place.parent for place in places):
-        if home.is_dir() and _has_lists(Source.at(home)):
-            return Source.at(home)
-    for source in map(Source.at, present):
-        if unwrap(source, _has_meshes):
-            raise DataError(
-                f"{source} is the mesh download of ModelNet (.off files), and dsprep reads the "
-                f"point clouds sampled from it. {_WHERE_FROM}"
-            )
-    looked = places_text(places)
-    raise DataError(
-        f"Found no {list_name(40, 'train')} or {list_name(40, 'test')} in:{looked}\n"
-        f"Name the dataset's folder or zip, or set DSPREP_DATA to its parent. {_WHERE_FROM}"
-    )
+    is_meshes: bool = False
 
 
 class Dataset:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from prepare.engine.report import examples_text
-from prepare.formats.modelnet import CLASS_NAMES, CLOUD_POINTS, MODELNET40_CLOUDS
+from prepare.formats.modelnet import CLOUD_POINTS
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -32,9 +32,14 @@ def of_cloud(columns: NDArray[Any]) -> Iterator[str]:
             yield _NOT_UNIT
 
 
+def _clouds(manifest: Manifest) -> int:
+    """Of the split, of which the file may be one shard."""
+    return int(manifest["details"].get("split_samples", manifest["samples"]))
+
+
 def _which(manifest: Manifest, note: Note) -> str:
     return (
-        f"{note['count']:,} of {manifest['samples']:,} {manifest['split']} clouds "
+        f"{note['count']:,} of {_clouds(manifest):,} {manifest['split']} clouds "
         f"({examples_text(note)})"
     )
 
@@ -46,22 +51,8 @@ def warnings(manifest: Manifest) -> Iterator[str]:
             "The last three columns may be colours."
         )
     # A file cut between two rows is valid text. Only its size, among regular clouds, gives it away.
-    if (note := manifest["notes"].get(_OTHER_SIZE)) and 2 * note["count"] < manifest["samples"]:
+    if (note := manifest["notes"].get(_OTHER_SIZE)) and 2 * note["count"] < _clouds(manifest):
         yield (
             f"In {_which(manifest, note)}, the number of points is not the {CLOUD_POINTS:,} of "
             "the rest. The files may be cut short."
-        )
-
-
-def kpconv_warnings(manifest: Manifest) -> Iterator[str]:
-    split, clouds = manifest["split"], manifest["samples"]
-    if clouds != MODELNET40_CLOUDS[split]:
-        yield (
-            f"The {split} pickle's number of clouds is {clouds:,}, and KPConv assumes "
-            f"{MODELNET40_CLOUDS[split]:,} without checking. Set num_models in its dataset class."
-        )
-    if tuple(name.lower() for name in manifest["class_names"]) != CLASS_NAMES[40]:
-        yield (
-            "The classes are not ModelNet40's, which KPConv assumes. "
-            "Set label_to_names in its dataset class."
         )

@@ -17,7 +17,7 @@ _SQUEEZE = (0.12, 1.0)
 _CIRCLE = np.linspace(-np.pi / 2, np.pi / 2, 33)
 
 # A solid is an outline of (radius, height) turned about Y, and its number of sides.
-_SOLIDS: dict[str, tuple[Vectors, int]] = {
+SOLIDS: dict[str, tuple[Vectors, int]] = {
     "ball": (np.column_stack([np.cos(_CIRCLE), np.sin(_CIRCLE)]), 64),
     "box": (np.array([(0, -0.7), (1, -0.7), (1, 0.7), (0, 0.7)]), 4),
     "cone": (np.array([(0.0, -1), (1, -1), (0, 1)]), 64),
@@ -37,9 +37,9 @@ def _triangles(outline: Vectors, sides: int) -> Vectors:
     return np.stack([a, b, c, a, c, d], axis=-2).reshape(-1, 3, 3)
 
 
-def _cloud(kind: str, count: int, random: np.random.Generator) -> Vectors:
+def draw_cloud(kind: str, count: int, random: np.random.Generator) -> Vectors:
     """`count` rows of a point and its normal, spread evenly and scaled into the unit sphere."""
-    triangles = _triangles(*_SOLIDS[kind]) * random.uniform(*_SQUEEZE, 3)
+    triangles = _triangles(*SOLIDS[kind]) * random.uniform(*_SQUEEZE, 3)
     corner, edges = triangles[:, 0], triangles[:, 1:] - triangles[:, :1]
     normals = np.cross(edges[:, 0], edges[:, 1])
     areas = np.linalg.norm(normals, axis=1)
@@ -70,12 +70,12 @@ def write_sample(
     points: int = CLOUD_POINTS,
 ) -> None:
     """`count` clouds, split as the real set is. The ModelNet10 lists name the same clouds."""
-    kinds = list(_SOLIDS)
+    kinds = list(SOLIDS)
     names = []
     for index in range(count):
         number, label = divmod(index, len(kinds))
         names.append(f"{kinds[label]}_{number + 1:04d}")
-        rows = _cloud(kinds[label], points, np.random.default_rng(index))
+        rows = draw_cloud(kinds[label], points, np.random.default_rng(index))
         (folder / kinds[label]).mkdir(parents=True, exist_ok=True)
         (folder / kinds[label] / f"{names[-1]}.txt").write_bytes(_as_text(rows))
         progress(index + 1)

@@ -83,7 +83,7 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
 
         return Stream(self, part.inputs, scratch).blocks()
 
-    def layout(self, format: str) -> Layout:
+    def layout(self, split: CaptureSplit, format: str, folder: Path) -> Layout:
         from prepare.cache import groups
 
         return groups.write

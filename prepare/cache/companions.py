@@ -1,0 +1,59 @@
+"""The files that another tool needs beside an output: further shards, and lists.
+
+The output's manifest names each with its checksum. They take their names first, so an output
+whose companions all match is whole.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+import xxhash
+
+from prepare.cache.manifest import Companion, Manifest
+
+_CHUNK_BYTES = 2**20
+
+
+def of(manifest: Manifest | None) -> dict[str, Companion]:
+    """Only plain names count, so that a manifest cannot point out of its folder."""
+    named = (manifest["details"] if manifest else {}).get("companions", {})
+    return {name: about for name, about in named.items() if name == Path(name).name}
+
+
+def record(manifest: Manifest, companions: dict[str, Companion]) -> Manifest:
+    return {**manifest, "details": {**manifest["details"], "companions": companions}}
+
+
+def staged(output: Path, name: str) -> Path:
+    """Where a companion waits while its output has no final name."""
+    return output.with_name(f"{output.stem}.with.{name}")
+
+
+def checksum_of(path: Path) -> str | None:
+    digest = xxhash.xxh3_64()
+    try:
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                digest.update(chunk)
+    except OSError:
+        return None
+    return digest.hexdigest()
+
+
+def describe(path: Path, samples: int = 0) -> Companion:
+    return {"samples": samples, "checksum": checksum_of(path) or ""}
+
+
+def write_lists(output: Path, lists: Mapping[str, Iterable[str]]) -> dict[str, Companion]:
+    for name, lines in lists.items():
+        staged(output, name).write_bytes(
+            "".join(f"{line}\n" for line in lines).encode(errors="replace")
+        )
+    return {name: describe(staged(output, name)) for name in lists}
+
+
+def first_fault(manifest: Manifest, place: Callable[[str], Path]) -> str | None:
+    for name, companion in of(manifest).items():
+        if (found := checksum_of(place(name))) != companion["checksum"]:
+            return f"{name}, which belongs with it, {'has changed' if found else 'is missing'}"
+    return None

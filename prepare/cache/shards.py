@@ -1,0 +1,105 @@
+"""PointNet's shards as caches. Each has a manifest of its own, and the first names the others."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from prepare.cache import companions, hdf5
+from prepare.cache.manifest import OFFSETS, POINTNET_H5, Column, Manifest, Stretch
+from prepare.cache.skeleton import lay_out
+from prepare.cache.table import Arrays, Table
+from prepare.formats import pointnet
+
+
+def _datasets(samples: int, points: int) -> dict[str, Column]:
+    cloud: Column = {"dtype": "<f4", "shape": [samples, points, 3]}
+    return {"data": cloud, "normal": cloud, "label": {"dtype": "|u1", "shape": [samples, 1]}}
+
+
+def _as_table(datasets: Arrays) -> Table:
+    samples, points, _ = datasets["data"].shape
+    arrays = {"label": datasets["label"][:, 0].astype(np.int64)}
+    for name, dataset in (("points", "data"), ("normals", "normal")):
+        offsets = np.arange(samples + 1, dtype=np.int64) * points
+        arrays |= {name: datasets[dataset].reshape(-1, 3), name + OFFSETS: offsets}
+    return Table(arrays)
+
+
+def _as_datasets(table: Table) -> Arrays:
+    points, normals = (table.arrays[n].reshape(len(table), -1, 3) for n in ("points", "normals"))
+    centred = points - points.mean(axis=1, keepdims=True, dtype=np.float64)
+    radii = np.linalg.norm(centred, axis=2, keepdims=True).max(axis=1, keepdims=True)
+    data = (centred / np.where(radii > 0, radii, 1)).astype(np.float32)
+    return {"data": data, "normal": normals, "label": table.arrays["label"].astype("u1")[:, None]}
+
+
+def _by_shard(tables: Iterable[Table]) -> Iterator[tuple[int, Table]]:
+    done = 0
+    for table in tables:
+        start = 0
+        while start < len(table):
+            shard, filled = divmod(done, pointnet.SHARD_CLOUDS)
+            piece = table.slice(start, start + pointnet.SHARD_CLOUDS - filled)
+            start, done = start + len(piece), done + len(piece)
+            yield shard, piece
+
+
+def _fill(path: Path, tables: Iterable[Table], samples: int, whole: Manifest) -> Manifest:
+    """Write a shard's datasets, and return its manifest."""
+    points, blocks, classes = whole["settings"]["points"], list[Stretch](), Counter[str]()
+    positions = lay_out(_datasets(samples, points), "data").positions
+    with path.open("wb") as file:
+        for datasets in map(_as_datasets, tables):
+            for name, array in datasets.items():
+                file.seek(positions[name])
+                positions[name] += file.write(array.data)
+            table = _as_table(datasets)
+            blocks.append({"samples": len(table), "checksums": table.checksums()})
+            classes.update(whole["class_names"][label] for label in table.arrays["label"])
+    columns = table.columns()
+    for name, column in columns.items():
+        column["shape"][0] = samples + 1 if name.endswith(OFFSETS) else samples * points
+    columns["label"]["shape"] = [samples]
+    return {
+        **whole,
+        "format": POINTNET_H5,
+        "samples": samples,
+        "counts": {"classes": dict(classes)},
+        "details": {"split_samples": whole["samples"]},
+        "columns": columns,
+        "blocks": blocks,
+    }
+
+
+def _finish(path: Path, manifest: Manifest) -> None:
+    datasets = _datasets(manifest["samples"], manifest["settings"]["points"])
+    with path.open("r+b") as file:
+        lay_out(datasets, "data", manifest).write(file)
+
+
+def write(path: Path, tables: Iterable[Table], manifest: Callable[[], Manifest]) -> None:
+    whole, others = manifest(), {}
+    for number, pieces in groupby(_by_shard(tables), lambda piece: piece[0]):
+        name = pointnet.shard_name(whole["split"], number)
+        own = companions.staged(path, name) if number else path
+        samples = min(pointnet.SHARD_CLOUDS, whole["samples"] - number * pointnet.SHARD_CLOUDS)
+        filled = _fill(own, (table for _, table in pieces), samples, whole)
+        if number:
+            _finish(own, filled)
+            others[name] = companions.describe(own, samples)
+        else:
+            first = filled
+    name, lines = pointnet.shard_list(whole["split"], 1 + len(others))
+    others |= companions.write_lists(
+        path, {name: lines, pointnet.SHAPE_NAMES: whole["class_names"]}
+    )
+    _finish(path, companions.record(first, others))
+
+
+def read(file: IO[bytes], manifest: Manifest) -> Table:
+    datasets = _datasets(manifest["samples"], manifest["settings"]["points"])
+    return _as_table(hdf5.read(file, datasets).arrays)

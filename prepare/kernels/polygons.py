@@ -1,0 +1,71 @@
+"""Cuts polygons into triangles by clipping ears. A plain fan would spill out of a concave one."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.kernels.jit import kernel, step
+
+
+@step
+def _turn(a: Any, b: Any, c: Any) -> Any:
+    """Positive where the way from a over b to c bends left."""
+    return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
+
+
+@step
+def _flattened(vertices: Any, ring: Any) -> Any:
+    """The corners in the plane of two axes that shows most of the area, running anticlockwise."""
+    flat, most, axes = np.empty((len(ring), 2)), -1.0, (0, 1)
+    first = vertices[ring[0]]
+    for x in range(3):
+        y, area = (x + 1) % 3, 0.0
+        for i in range(2, len(ring)):
+            b, c = vertices[ring[i - 1]], vertices[ring[i]]
+            area += _turn((first[x], first[y]), (b[x], b[y]), (c[x], c[y]))
+        if abs(area) > most:
+            most, axes = abs(area), ((x, y) if area > 0 else (y, x))
+    for i in range(len(ring)):
+        flat[i, 0], flat[i, 1] = vertices[ring[i], axes[0]], vertices[ring[i], axes[1]]
+    return flat
+
+
+@step
+def _is_ear(flat: Any, following: Any, before: int) -> bool:
+    """Whether the corner after `before` bends left, with no other corner in its triangle."""
+    a, b, c = flat[before], flat[following[before]], flat[following[following[before]]]
+    other = following[following[following[before]]]
+    while other != before and _turn(a, b, c) > 0:
+        p = flat[other]
+        is_twin = (p[0] == a[0] and p[1] == a[1]) or (p[0] == c[0] and p[1] == c[1])
+        if _turn(a, b, p) > 0 and _turn(b, c, p) > 0 and _turn(c, a, p) >= 0 and not is_twin:
+            return False
+        other = following[other]
+    return bool(_turn(a, b, c) >= 0)
+
+
+@kernel
+def triangulate(
+    vertices: NDArray[np.float64],
+    sides: NDArray[np.int32],
+    corners: NDArray[np.int32],
+    triangles: NDArray[np.int32],
+) -> None:
+    """sides: of each face. corners: all faces', end to end. triangles: (sides - 2 for each, 3)."""
+    start = filled = 0
+    for count in sides:
+        ring, start = corners[start : start + count], start + count
+        if count < 3:
+            continue
+        flat, following, before = _flattened(vertices, ring), np.arange(1, count + 1), 0
+        following[-1], has_ears = 0, True
+        for left in range(count, 2, -1):
+            tries = 0
+            while has_ears and not _is_ear(flat, following, before):
+                before, tries = following[before], tries + 1
+                has_ears = tries < left  # One that crosses itself may have none, and gets a fan.
+            ear = following[before]
+            triangles[filled, 0], triangles[filled, 1] = ring[before], ring[ear]
+            triangles[filled, 2] = ring[following[ear]]
+            following[before], filled = following[ear], filled + 1

@@ -1,0 +1,51 @@
+"""Lists the shapes of the mesh download, `<class>/<split>/<name>.off`. No mesh is opened."""
+
+from collections.abc import Sequence
+
+from prepare.engine.report import log
+from prepare.errors import DataError
+from prepare.formats.modelnet import CLASS_NAMES, SPLITS
+from prepare.formats.source import Source, Spellings, fold
+from prepare.recipes.modelnet40.find import Cloud, CloudSplit
+
+
+def _meshes(root: Source, kind: str, split: str) -> list[str]:
+    folder = Spellings(root.inside(kind).names(folders=True)).get(split)
+    names = root.inside(kind).inside(folder).names(folders=False) if folder else ()
+    return [f"{kind}/{folder}/{name}" for name in names if name.lower().endswith(".off")]
+
+
+def has_meshes(root: Source) -> bool:
+    return any(_meshes(root, kind, split) for kind in root.names(folders=True) for split in SPLITS)
+
+
+def _class_names(kinds: Sequence[str], classes: int) -> Sequence[str]:
+    """A set with any class of its own is labelled by its sorted folders."""
+    found = set(map(fold, kinds))
+    if classes == 40 and found == set(CLASS_NAMES[10]):
+        log.warning("These are ModelNet10's classes. For labels from 0 to 9, pass --classes 10.")
+    if found <= set(CLASS_NAMES[40]):
+        return CLASS_NAMES[classes]
+    if found & set(CLASS_NAMES[40]):
+        own = min(found - set(CLASS_NAMES[40]))
+        log.warning("%r is not a class of ModelNet40, so labels follow the sorted folders.", own)
+    return kinds
+
+
+def mesh_splits(root: Source, classes: int, splits: Sequence[str]) -> list[CloudSplit]:
+    paths = {k: {s: _meshes(root, k, s) for s in SPLITS} for k in root.names(folders=True)}
+    kinds = [kind for kind in paths if any(paths[kind].values())]
+    names, found = _class_names(kinds, classes), []
+    folders = Spellings(kinds)
+    for split in splits:
+        clouds = [
+            Cloud(path.rpartition("/")[2][: -len(".off")], label, root.member(path))
+            for label, folder in enumerate(map(folders.get, names))
+            for path in (paths[folder][split] if folder else ())
+        ]
+        if not clouds:
+            raise DataError(
+                f"{root} has no <class>/{split}/*.off. Leave that split out with --split."
+            )
+        found.append(CloudSplit(split, [cloud.file for cloud in clouds], names, clouds, True))
+    return found

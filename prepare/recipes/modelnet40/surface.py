@@ -1,0 +1,51 @@
+"""Turns a mesh into a cloud like those of `modelnet40_normal_resampled`."""
+
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from prepare.errors import DataError
+from prepare.formats import off
+from prepare.kernels.farthest import farthest_point_sample
+from prepare.recipes.modelnet40.find import Cloud
+
+_CANDIDATES = 4  # For each point that is kept. More spread the points little more evenly.
+_LEAST_AREA = 1e-14  # Of a mesh within the unit cube. Less is the rounding of a line.
+
+
+def draw_points(
+    corners: NDArray[Any], count: int, random: np.random.Generator
+) -> NDArray[Any] | None:
+    """Points and their faces' normals, (2, count, 3), by area over triangles (m, 3, 3)."""
+    edges = corners[:, 1:] - corners[:, :1]
+    normals = np.cross(edges[:, 0], edges[:, 1])
+    areas = np.linalg.norm(normals, axis=1)
+    faces = np.flatnonzero(areas)
+    ends = areas[faces].cumsum()
+    if not len(faces) or ends[-1] < _LEAST_AREA:
+        return None
+    share, u, v = random.random((3, count, 1))
+    faces = faces[np.searchsorted(ends, share[:, 0] * ends[-1])]
+    is_outside = u + v > 1  # Half of the parallelogram, which is folded onto the triangle.
+    u, v = np.where(is_outside, 1 - u, u), np.where(is_outside, 1 - v, v)
+    points = corners[faces, 0] + u * edges[faces, 0] + v * edges[faces, 1]
+    return np.stack([points, normals[faces] / areas[faces, None]])
+
+
+def cloud_of(mesh: Cloud, count: int) -> NDArray[np.float32]:
+    """(2, count, 3) in farthest-point order. The seed is the shape's name."""
+    vertices, triangles = off.parse_mesh(mesh.file.read(off.MAX_BYTES), mesh.file.name)
+    corners, drawn = vertices[triangles] / 2, None  # Halved, so that no difference overflows.
+    if len(corners):
+        corners -= corners[0, 0].copy()  # Units and origin are arbitrary, and float32 is narrow.
+        corners /= np.abs(corners).max() or 1
+        seed = xxhash.xxh3_64_intdigest(mesh.name.encode(errors="replace"))
+        drawn = draw_points(corners, _CANDIDATES * count, np.random.default_rng(seed))
+    if drawn is None:
+        raise DataError(f"{mesh.file.name}: the mesh has no area, so there is no surface to sample")
+    cloud = drawn[:, farthest_point_sample(drawn[0], count)]
+    cloud[0] -= cloud[0].mean(axis=0)
+    cloud[0] /= np.linalg.norm(cloud[0], axis=1).max() or 1
+    return np.ascontiguousarray(cloud[..., [0, 2, 1]] * (1, 1, -1), np.float32)
