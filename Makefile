@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 DEMO := build/demo
 DATASETS := modelnet40 pcap cityscapes coco faces
 
-.PHONY: demo test lint bench clean $(DATASETS)
+.PHONY: demo test lint docs bench soak scale clean $(DATASETS)
 
 demo: $(VENV)/.run
 	test -f $(DEMO)/modelnet40_train.txt || $(BIN)/dsprep sample modelnet40 $(DEMO)
@@ -12,15 +12,22 @@ demo: $(VENV)/.run
 	$(BIN)/dsprep preview $(DEMO)/modelnet40_train_dl0.02.h5 -o $(DEMO)/preview.png
 
 test: lint
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
+
+docs: $(VENV)/.run
+	$(BIN)/python scripts/reference.py
 
 bench: $(VENV)/.bench
 	$(BIN)/python scripts/bench.py $(BENCH) $(ARGS)
+
+soak scale: $(VENV)/.run
+	$(BIN)/python scripts/$@.py $(ARGS)
 
 # make modelnet40 [DL=0.02] [SOURCE=folder-or-zip] [OUT=folder] [ARGS="--format hdf5"]
 modelnet40: $(VENV)/.run

@@ -3,4 +3,4 @@
 from prepare.commands.main import main
 
 if __name__ == "__main__":
-    main(prog_name="dsprep")
+    main()

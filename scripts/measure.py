@@ -49,7 +49,7 @@ def arguments() -> argparse.Namespace:
     return found
 
 
-def prepared(recipe: str, count: int) -> tuple[Path, Path]:
+def prepared(recipe: str, count: float) -> tuple[Path, Path]:
     """The synthetic source, of `count` samples times `--size`, and a folder for outputs."""
     count = round(count * arguments().size)
     source = arguments().folder / f"{recipe}-{count}"

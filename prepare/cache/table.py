@@ -91,7 +91,7 @@ class Table:
     def value(self, name: str, index: int) -> Any:
         """One sample's part of a column, as a view."""
         if self.is_ragged(name):
-            start, stop = self.arrays[name + OFFSETS][index : index + 2]
+            start, stop = self.arrays[name + OFFSETS][index : index + 2].tolist()
             return self.arrays[name][start:stop]
         return self.arrays[name][index]
 

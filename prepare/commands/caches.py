@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from prepare.commands.conversion import json_option
+from prepare.commands.conversion import PATH, json_option
 from prepare.engine.report import count_text, size_text
 from prepare.errors import DataError
-from prepare.recipes import recipe_module
+from prepare.recipes import recipe_module, usual_kind
 
 if TYPE_CHECKING:
     from prepare.cache.manifest import Manifest
-
-_FILE = click.Path(path_type=Path)
 
 
 def _headline(manifest: Manifest) -> str:
@@ -78,7 +76,7 @@ def _describe(manifest: Manifest) -> Iterator[str]:
 
 
 @click.command()
-@click.argument("cache", type=_FILE)
+@click.argument("cache", type=PATH)
 @json_option
 def inspect(cache: Path, as_json: bool) -> None:
     """Show a cache's settings, sizes and counts per class."""
@@ -94,7 +92,7 @@ def inspect(cache: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("caches", metavar="CACHE...", nargs=-1, required=True, type=_FILE)
+@click.argument("caches", metavar="CACHE...", nargs=-1, required=True, type=PATH)
 def verify(caches: tuple[Path, ...]) -> None:
     """Check caches against their checksums; exit 1 on damage."""
     from prepare.cache.verify import verify
@@ -112,8 +110,8 @@ def verify(caches: tuple[Path, ...]) -> None:
 
 
 @click.command()
-@click.argument("cache", type=_FILE)
-@click.option("-o", "--out", type=_FILE, required=True, metavar="FILE.png", help="The picture.")
+@click.argument("cache", type=PATH)
+@click.option("-o", "--out", type=PATH, required=True, metavar="FILE.png", help="The picture.")
 @click.option("--augment", is_flag=True, help="Draw training batches, with their defaults.")
 def preview(cache: Path, out: Path, augment: bool) -> None:
     """Draw a labelled contact sheet of a cache's samples."""
@@ -125,9 +123,10 @@ def preview(cache: Path, out: Path, augment: bool) -> None:
     opened = Cache(cache)
     drawing = recipe_module(opened.manifest["recipe"], "preview")
     if augment:
-        from prepare.loading.trial import endless, usual_loader
+        from prepare.loading.trial import endless, trial_loader
 
-        sheet = drawing.training_sheet(opened, endless(usual_loader(opened, {}, workers=0)))
+        loader = trial_loader(usual_kind(opened), opened, {}, workers=0)
+        sheet = drawing.training_sheet(opened, endless(loader))
     else:
         sheet = drawing.sheet(opened)
     picture = draw(_headline(opened.manifest) + ", as training sees it" * augment, sheet)

@@ -98,6 +98,11 @@ _SHARED = (
         show_default=True,
         help="Notice a changed source by sizes and times, or by its bytes.",
     ),
+    click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Run the parts on a Dask cluster, given its address or its scheduler file.",
+    ),
     json_option,
     quiet_option,
 )

@@ -1,70 +1,63 @@
-"""The `dsprep` command, and the one place where failures become messages and exit codes."""
+"""Where the `dsprep` command starts. It is ready for Ctrl-C before it imports anything large.
+
+A stop first unwinds the run, which ends its workers and frees its lock. A library may swallow that
+exception or turn it into another, as numba does while it compiles, so the process then ends anyway.
+That is safe, since any kill is.
+"""
 
 import atexit
 import gc
+import os
 import signal
-from typing import Any
+import sys
+import threading
 
-import click
-
-from prepare import __version__
-from prepare.commands.caches import inspect, preview, verify
-from prepare.commands.cityscapes import cityscapes
-from prepare.commands.coco import coco
-from prepare.commands.faces import faces
-from prepare.commands.modelnet40 import modelnet40
-from prepare.commands.pcap import pcap
-from prepare.commands.sample import sample
-from prepare.commands.training import calibrate, speed
-from prepare.errors import DataError, RunError, SettingsError
-
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_BAD_USAGE = 2
 _INTERRUPTED = 130
+_GRACE_SECONDS = 3.0
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-class _Dsprep(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        # numba makes objects by the hundred thousand, and none is garbage, at the start or the end.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:
-            click.echo("Interrupted. Run the same command to carry on.", err=True)
-            ctx.exit(_INTERRUPTED)
-        except SettingsError as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(_BAD_USAGE)
-        except (DataError, RunError) as error:
-            raise click.ClickException(str(error)) from None
-        except MemoryError as error:
-            raise click.ClickException(f"Out of memory. {error}") from None
-        except BrokenPipeError:  # click ends quietly on this, as `dsprep ... | head` expects.
-            raise
-        except OSError as error:
-            where = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{where}{error.strerror or error}.") from None
+class _Stop(BaseException):
+    """click would turn KeyboardInterrupt into exit code 1."""
 
 
-@click.group(
-    cls=_Dsprep,
-    commands=[
-        modelnet40,
-        pcap,
-        cityscapes,
-        coco,
-        faces,
-        inspect,
-        verify,
-        preview,
-        sample,
-        calibrate,
-        speed,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-@click.version_option(__version__, prog_name="dsprep")
+def _say_interrupted() -> None:
+    print("Interrupted. Run the same command to carry on.", file=sys.stderr, flush=True)
+
+
+def _end_now() -> None:
+    _say_interrupted()
+    os._exit(_INTERRUPTED)
+
+
 def main() -> None:
-    """Turn raw ML datasets into caches: exact, fast, and safe to kill."""
+    deadline = threading.Timer(_GRACE_SECONDS, _end_now)
+    deadline.daemon = True
+
+    def stop(*_: object) -> None:
+        if not deadline.ident:  # A second signal must not break into the clean-up.
+            sys.unraisablehook = lambda unraisable: None
+            deadline.start()
+            raise _Stop
+
+    # A shell has its background jobs ignore Ctrl-C.
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
+    # numba makes objects by the hundred thousand, and none is garbage, at the start or the end.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    try:
+        try:
+            for number in numbers:
+                signal.signal(number, stop)
+            from prepare.commands.group import dsprep
+
+            dsprep(prog_name="dsprep")
+        finally:
+            for number in numbers:
+                signal.signal(number, signal.SIG_IGN)
+    except BaseException:
+        if not deadline.ident:
+            raise
+        deadline.cancel()
+        _say_interrupted()
+        sys.exit(_INTERRUPTED)

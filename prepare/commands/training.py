@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -12,13 +11,14 @@ from typing import Any
 import click
 
 from prepare.commands.console import Console
-from prepare.commands.conversion import json_option, one_of
+from prepare.commands.conversion import PATH, json_option, one_of
 from prepare.errors import SettingsError
+from prepare.recipes import usual_kind
 
 _HISTOGRAM_ROWS = 30
 _CLASSES_SHOWN = 100
 
-_cache_argument = click.argument("cache", type=click.Path(path_type=Path))
+_cache_argument = click.argument("cache", type=PATH)
 _batch_size_option = click.option("--batch-size", type=int, metavar="N", help="Samples in a batch.")
 _balanced_option = click.option(
     "--balanced", is_flag=True, default=None, help="Draw equally many clouds of each class."
@@ -74,27 +74,19 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
     The defaults are KPConv's, as in prepare.PointBatches.
     """
     from prepare import PointBatches, open_cache
-    from prepare.engine.workspace import open_workspace
-    from prepare.formats import kpconv_limits
     from prepare.loading.points.calibration import WHOLE_SHARE, Calibration
 
     found = Calibration(PointBatches(**_given(settings)), opened := open_cache(cache))
     if opened.manifest["split"] == "test":
         click.echo("Warning: KPConv will train with these limits of the test split too.", err=True)
-    with Console(quiet=False), open_workspace(cache.parent, "limits") as workspace:
-        merged = {
-            cache.with_name(name): kpconv_limits.read(cache.with_name(name)) | entries
-            for name, entries in found.kpconv_entries().items()
-        }
-        for path, limits in merged.items():
-            kpconv_limits.write(draft := workspace.folder / path.name, limits)
-            os.replace(draft, path)
+    with Console(quiet=False):
+        written = found.merge_into(cache.parent)
     if as_json:
         result = {
             "point_limit": found.point_limit,
             "neighbor_limits": found.neighbor_limits,
             "histograms": [counts.tolist() for counts in found.histograms],
-            "outputs": [str(path) for path in merged],
+            "outputs": [str(path) for path in written],
         }
         click.echo(json.dumps(result))
         return
@@ -102,7 +94,7 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
     click.echo(f"\nPoint limit: {found.point_limit}")
     limits_text = ", ".join(map(str, found.neighbor_limits))
     click.echo(f"Neighbour limits (*), leaving {WHOLE_SHARE:.0%} whole: {limits_text}")
-    for path in merged:
+    for path in written:
         click.echo(f"written: {click.format_filename(path)}")
 
 
@@ -127,14 +119,15 @@ def speed(
 ) -> None:
     """Measure how fast a cache feeds training, and which classes it draws."""
     from prepare import open_cache
-    from prepare.loading.trial import measure, usual_loader
+    from prepare.loading.trial import measure, trial_loader
 
     if not 0 < seconds <= 3600:
         raise SettingsError(f"seconds must be above 0 and at most 3600, got {seconds!r}.")
     with Console(quiet=False):
         opened = open_cache(cache, preload)
     options = _given({"workers": workers})
-    loader = usual_loader(opened, _given(settings) | {"train": not evaluation}, **options)
+    settings = _given(settings) | {"train": not evaluation}
+    loader = trial_loader(usual_kind(opened), opened, settings, **options)
     result = measure(loader, opened, seconds)
     if as_json:
         click.echo(json.dumps(result))

@@ -1,7 +1,7 @@
 """Builds targets in a workspace: runs the parts, writes other layouts, and joins the HDF5."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,10 @@ from prepare.engine.parts import Task, block_bytes, load_block
 from prepare.engine.recipe import Layout, Recipe
 from prepare.engine.report import Progress, count_text, log
 from prepare.engine.resume import finished_parts, is_ready
-from prepare.engine.schedule import Schedule, make_tasks
+from prepare.engine.schedule import Runner, Schedule, make_tasks
 from prepare.engine.tally import make_manifest
 from prepare.engine.targets import Target
+from prepare.engine.workers import run_tasks
 from prepare.engine.workspace import Workspace
 
 
@@ -68,10 +69,22 @@ def _join(
             )
 
 
+@contextmanager
+def open_runner(options: Options, targets: Sequence[Target]) -> Iterator[Runner]:
+    if options.scheduler is None:
+        yield partial(run_tasks, options.workers)
+    else:
+        from prepare.engine.cluster import open_cluster
+
+        with open_cluster(options.scheduler, targets) as cluster:
+            yield cluster.run
+
+
 def build(
     recipe: Recipe[Any, Any],
     targets: Sequence[Target],
     workspace: Workspace,
+    runner: Runner,
     options: Options,
     progress: Progress,
 ) -> None:
@@ -92,7 +105,7 @@ def build(
     pending = [task for task in tasks if task.key not in finished]
     workspace.require_space(_space_needed(tasks, pending, unready))
 
-    with closing(Schedule(tasks, finished, options, progress)) as schedule:
+    with closing(Schedule(tasks, finished, runner, options, progress)) as schedule:
         for target in unready:
             if target.format != HDF5:
                 layout = recipe.layout(target.split, target.format, target.path.parent)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any, TypedDict
 
 from prepare.errors import SettingsError
 
@@ -39,6 +40,18 @@ def some_of(name: str, values: str | Iterable[str], choices: tuple[str, ...]) ->
     return tuple(choice for choice in choices if choice in chosen)
 
 
+class Keywords(TypedDict, total=False):
+    """`Options`, as the conversion functions take them."""
+
+    out: str | os.PathLike[str] | None
+    workers: int | None
+    on_error: str
+    force: bool
+    check: bool
+    fingerprint: str
+    scheduler: Any
+
+
 @dataclass(frozen=True)
 class Options:
     """How a conversion runs, as opposed to what it makes."""
@@ -49,11 +62,22 @@ class Options:
     force: bool = False
     check: bool = False
     fingerprint: str = "stat"
+    scheduler: Any = None  # An address, a scheduler file, a Dask client, or any executor.
 
     def __post_init__(self) -> None:
         require_choice("on_error", self.on_error, ON_ERROR)
         require_choice("fingerprint", self.fingerprint, FINGERPRINTS)
         if self.workers is not None and self.workers < 1:
             raise SettingsError(f"workers must be 1 or more, got {self.workers!r}.")
+        if self.scheduler is not None:
+            if self.workers is not None:
+                raise SettingsError("--workers counts local processes, so it takes no --scheduler.")
+            if not (
+                isinstance(self.scheduler, str | os.PathLike) or hasattr(self.scheduler, "submit")
+            ):
+                raise SettingsError(
+                    "scheduler must be an address, a file, a Dask client or an executor, "
+                    f"got {self.scheduler!r}."
+                )
         if self.force and self.check:
             raise SettingsError("--check writes nothing, so it cannot be combined with --force.")

@@ -91,21 +91,21 @@ def _bring_up_to_date(
     progress: Progress,
 ) -> dict[Path, str | None]:
     """Returns the files it wrote, each with the reason."""
-    from prepare.engine.build import build
+    from prepare.engine.build import build, open_runner
     from prepare.engine.publish import publish
     from prepare.engine.workspace import open_workspace
 
     # Runs that share any output share this name, whichever splits and formats they ask for.
     job = recipe.file_name(replace(targets[0].split, name="work"), HDF5).removesuffix(".h5")
     try:
-        with open_workspace(folder, job) as workspace:
+        with open_runner(options, targets) as runner, open_workspace(folder, job) as workspace:
             # Another run may have done the work while this one waited.
             outdated = _outdated(targets, [state_of(t, options) for t in targets], options)
             for target, state in outdated:
                 if state.manifest:
                     log.info("Rebuilding %s: %s.", target.path.name, state.outdated)
             if building := [target for target, _ in outdated]:
-                build(recipe, building, workspace, options, progress)
+                build(recipe, building, workspace, runner, options, progress)
                 _require_unchanged(building)
                 publish(workspace, outdated, options.force)
     except RunError:

@@ -1,7 +1,7 @@
 """Turns parts into tasks, and serves their blocks in order as they finish."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,8 +12,12 @@ from prepare.engine.recipe import Part, Recipe
 from prepare.engine.report import Progress, count_text
 from prepare.engine.tally import BAD_SAMPLES_SHOWN, list_bad
 from prepare.engine.targets import Target, digest
-from prepare.engine.workers import run_tasks
 from prepare.errors import DataError
+
+# Gives each task's blocks in order, and may report source bytes as they are done. Closing it stops.
+Runner = Callable[
+    [Sequence[Task], Callable[[int], None]], Generator[Iterable[SavedBlock], None, None]
+]
 
 
 def make_tasks(
@@ -31,7 +35,9 @@ def make_tasks(
         cuts = [part.source_bytes for part in parts]
         key = digest([__version__, [keys[name] for name in names], cuts])
         for number, part in enumerate(parts):
-            tasks.append(Task(recipe, part, names, folder, f"{key}-{number}", stop_at_bad))
+            tasks.append(
+                Task(recipe, part, names, folder.absolute(), f"{key}-{number}", stop_at_bad)
+            )
     return tasks
 
 
@@ -42,6 +48,7 @@ class Schedule:
         self,
         tasks: Sequence[Task],
         finished: Mapping[str, Receipt],
+        runner: Runner,
         options: Options,
         progress: Progress,
     ) -> None:
@@ -52,7 +59,7 @@ class Schedule:
         pending = [task for task in tasks if task.key not in finished]
         self._total = sum(task.part.source_bytes for task in pending)
         self._done = 0
-        self._running = run_tasks(pending, options.workers, self._advance)
+        self._running = runner(pending, self._advance)
 
     @property
     def is_over(self) -> bool:

@@ -106,7 +106,7 @@ def useful_workers(asked: int | None, tasks: int) -> int:
 
 
 def run_tasks(
-    tasks: Sequence[Task], workers: int | None, advance: Callable[[int], None]
+    workers: int | None, tasks: Sequence[Task], advance: Callable[[int], None]
 ) -> Generator[Iterable[SavedBlock], None, None]:
     """Each task's blocks. Inline, they come as they are made, and `advance` hears of each.
 

@@ -135,6 +135,7 @@ def open_workspace(out: Path, job: str) -> Iterator[Workspace]:
             raise
         except BaseException:
             with suppress(OSError):
-                folder.rmdir()  # Only if it is empty.
+                if not any(path.stat().st_size for path in folder.iterdir()):
+                    shutil.rmtree(folder)
             raise
         shutil.rmtree(folder, ignore_errors=True)

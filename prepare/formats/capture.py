@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from prepare.errors import DataError
-from prepare.formats.source import Member
+from prepare.formats.source import MAX_EXPANSION, Member, expands_too_far
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -32,8 +32,6 @@ _PCAP = {  # Its byte order, and the nanoseconds in a tick.
 }
 _PCAP_HEADER_BYTES = 24
 _READ_BYTES = 2**21  # Repays the Python around the kernels, and stays in the CPU's cache.
-# Deflate reaches 1,032 to 1 on zeros, and real traffic 2 to 20.
-_MAX_EXPANSION, _EXPANSION_GRACE_BYTES = 500, 2**28
 
 
 class Batch(NamedTuple):
@@ -188,9 +186,9 @@ def read_batches(file: Member, buffers: Buffers) -> Iterator[Batch]:
             place = f"{file.name}, byte {offset:,}{'' if stream is stored else ' once unzipped'}"
             if fault != NOT_WHOLE:
                 raise DataError(f"{place}: {_fault_text(fault, value)}")
-            if offset > _EXPANSION_GRACE_BYTES + _MAX_EXPANSION * stored.tell():
+            if expands_too_far(stored.tell(), offset):
                 raise DataError(
-                    f"{place}: it expands more than {_MAX_EXPANSION} times, which is the limit. "
+                    f"{place}: it expands more than {MAX_EXPANSION} times, which is the limit. "
                     "If it is real traffic, gunzip it first"
                 )
         if broke_off and not isinstance(broke_off, EOFError):

@@ -7,7 +7,6 @@ return a spoilt picture. Pillow reads the other formats, and the few JPEG files 
 import io
 import re
 import warnings
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from prepare.errors import DataError
-from prepare.formats.png import decoding, size_text
+from prepare.formats.png import decoding, sides_text
 
 MAX_PIXELS = 2**26  # 67 megapixels.
 MAX_BYTES = 2**27
@@ -41,6 +40,8 @@ def turned_size(size: Size, orientation: int) -> Size:
 
 
 def _turned(pixels: Picture, orientation: int) -> Picture:
+    if orientation == UPRIGHT:
+        return pixels
     if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
     down, across = ((1, 1), (1, -1), (-1, -1), (-1, 1))[(orientation - 1) % 4]
@@ -55,7 +56,7 @@ class Photo:
         self.size = self._read_size()
         if self.size[0] * self.size[1] > MAX_PIXELS:
             raise DataError(
-                f"{name}: {size_text(self.size)} is over the limit of {MAX_PIXELS:,} pixels"
+                f"{name}: {sides_text(self.size)} is over the limit of {MAX_PIXELS:,} pixels"
             )
 
     def _read_size(self) -> Size:
@@ -74,7 +75,7 @@ class Photo:
             except Image.DecompressionBombError:
                 raise DataError(f"{self.name}: over the limit of {MAX_PIXELS:,} pixels") from None
 
-    @cached_property
+    @property
     def orientation(self) -> int:
         """What its EXIF data says. Pillow itself applies a TIFF file's."""
         if self.is_jpeg and b"Exif\0" not in self.data:

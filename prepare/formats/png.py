@@ -49,7 +49,7 @@ class Png:
             raise DataError(f"{name}: {self} is over the limit of {MAX_PIXELS:,} pixels")
 
     def __str__(self) -> str:
-        return size_text(self.size)
+        return sides_text(self.size)
 
     def _decode(self) -> NDArray[Any]:
         with decoding(self.name):
@@ -80,7 +80,7 @@ class Png:
         return values if values.ndim == 2 else np.ascontiguousarray(values[..., 0])
 
 
-def size_text(size: tuple[int, int]) -> str:
+def sides_text(size: tuple[int, int]) -> str:
     return f"{size[1]} x {size[0]}"
 
 

@@ -19,6 +19,12 @@ from prepare.errors import DataError
 
 # zipfile raises RuntimeError for a password or an unknown method, and ValueError for bad names.
 _READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+# Deflate reaches 1,032 to 1 on zeros, and real data 2 to 20.
+MAX_EXPANSION, _EXPANSION_GRACE_BYTES = 500, 2**28
+
+
+def expands_too_far(stored: int, expanded: int) -> bool:
+    return expanded > _EXPANSION_GRACE_BYTES + MAX_EXPANSION * stored
 
 
 def _reason(error: Exception) -> str:
@@ -61,9 +67,22 @@ class _Archive:
             ) from None
         self.members: dict[str, zipfile.ZipInfo] = {}
         self.folders: defaultdict[str, dict[str, bool]] = defaultdict(dict)
-        for info in self.zip.infolist():
+        infos = self.zip.infolist()
+        if expands_too_far(path.stat().st_size, sum(info.file_size for info in infos)) or any(
+            expands_too_far(info.compress_size, info.file_size) for info in infos
+        ):
+            raise DataError(
+                f"{path}: it expands more than {MAX_EXPANSION} times, which is the limit. "
+                "If it is real data, unpack it first."
+            )
+        for info in infos:
             path_in_zip = info.filename.replace("\\", "/")
             steps = [step for step in path_in_zip.split("/") if step not in ("", ".")]
+            if ".." in steps:
+                raise DataError(
+                    f"{path}: its member {info.filename!r} leads out of it. Make the zip again, "
+                    "from a folder that holds all of the data."
+                )
             self.members["/".join(steps)] = info
             for depth, step in enumerate(steps):
                 is_folder = depth < len(steps) - 1 or path_in_zip.endswith("/")

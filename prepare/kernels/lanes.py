@@ -11,7 +11,6 @@ from numba import int64 as i64
 from numba import uint64 as u64
 from numba import void
 from numba.core import cgutils
-from numba.core.types import UniTuple
 from numba.extending import intrinsic
 
 LANES = 32
@@ -202,12 +201,19 @@ def _blend_pixels(
 
 
 def _weigh_pixels(
-    typing_context: Any, pixels: Any, start: Any, weights: Any, at: Any, count: Any
+    typing_context: Any,
+    pixels: Any,
+    start: Any,
+    weights: Any,
+    at: Any,
+    count: Any,
+    out: Any,
+    to: Any,
 ) -> Any:
-    """The sum of `count` RGB pixels of float32, each by its weight. It reads one float more."""
+    """Sum `count` RGB pixels of float32, each by its weight. It reads and writes one float more."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, index = ir.VectorType(ir.FloatType(), 4), ir.IntType(32)
+        kind = ir.VectorType(ir.FloatType(), 4)
         total = cgutils.alloca_once_value(builder, kind(None))
         with cgutils.for_range(builder, args[4]) as loop:
             first = builder.add(args[1], builder.mul(loop.index, loop.index.type(3)))
@@ -216,10 +222,11 @@ def _weigh_pixels(
             weight = builder.load(place(context, builder, weights, args[2], own, kind.element))
             share = builder.fmul(pixel, spread(builder, weight, 4))
             builder.store(builder.fadd(builder.load(total), share), total)
-        lanes = [builder.extract_element(builder.load(total), index(n)) for n in range(3)]
-        return context.make_tuple(builder, signature.return_type, lanes)
+        builder.store(
+            builder.load(total), place(context, builder, out, args[5], args[6], kind), align=4
+        )
 
-    return UniTuple(f32, 3)(pixels, i64, weights, i64, i64), build
+    return void(pixels, i64, weights, i64, i64, out, i64), build
 
 
 def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:

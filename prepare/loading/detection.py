@@ -11,7 +11,7 @@ from prepare.cache.reader import Cache
 from prepare.engine.options import require_count
 from prepare.errors import SettingsError
 from prepare.kernels.boxes import TRIES, try_windows
-from prepare.kernels.warp import warp
+from prepare.kernels.warp import LINEAR, warp
 from prepare.loading.batch import Batch, as_numpy
 from prepare.loading.kind import Feed, Kind, Rows, ShuffledFeed
 from prepare.loading.pixels import require_shade, require_size
@@ -198,5 +198,15 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         if place != (0, 0, *self._size[::-1]):
             out[...] = 0  # The mean, once it is normalised.
         image = self._cache._view("image", row)
-        warp(image.reshape(len(image), -1), window, place, mirror, colours, light, self._shade, out)
+        warp(
+            image.reshape(len(image), -1),
+            window,
+            place,
+            LINEAR,
+            mirror,
+            colours,
+            light,
+            self._shade,
+            out,
+        )
         return _targets(boxes, classes, window, mirror, place)

@@ -3,17 +3,24 @@
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 
 from prepare.cache.reader import Cache
 from prepare.engine.options import require_choice, require_count
 from prepare.kernels.faces import copy_face
+from prepare.kernels.warp import CUBIC, warp
 from prepare.loading.batch import Batch
 from prepare.loading.kind import Feed, Kind, Rows, ShuffledFeed
 from prepare.loading.recycler import Recycler
 
 _RED_PLANES = {"rgb": 0, "bgr": 2}
+_ORDERS = {
+    name: np.eye(3, dtype=np.float32)[[red, 1, 2 - red]] for name, red in _RED_PLANES.items()
+}
+_LIGHT, _SHADE = (
+    (np.float32(1), np.float32(1)),
+    np.array([[127.5] * 3, [1 / 127.5] * 3], np.float32),
+)
 
 
 @dataclass(eq=False)
@@ -101,15 +108,24 @@ class PairBatches(Kind[PairBatch]):
         return _Pairs(self, cache)
 
 
-def _at_size(image: Any, side: int) -> Any:
-    """As the kernel takes it: read-only, with each row's channels interleaved."""
-    if image.shape[:2] != (side, side):
-        shrinks = min(image.shape[:2]) > side
-        image = cv2.resize(
-            image, (side, side), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
+def _put(image: Any, side: int, top: int, left: int, mirror: bool, channels: str, out: Any) -> None:
+    """Fill `out` from (top, left) of the face, once that is resized to `side`."""
+    pixels, size = image.reshape(len(image), -1), len(out[0])
+    if image.shape[:2] == (side, side):
+        copy_face(pixels, top, left, mirror, _RED_PLANES[channels], out)
+    else:
+        window = left / side, top / side, (left + size) / side, (top + size) / side
+        warp(
+            pixels,
+            window,
+            (0, 0, size, size),
+            CUBIC,
+            mirror,
+            _ORDERS[channels],
+            _LIGHT,
+            _SHADE,
+            out,
         )
-        image.flags.writeable = False
-    return image.reshape(side, -1)
 
 
 class _Faces(ShuffledFeed[FaceBatch]):
@@ -123,10 +139,10 @@ class _Faces(ShuffledFeed[FaceBatch]):
         mirrors = (random.random(count) < 0.5) & bool(settings.train and settings.mirror)
         corners = random.integers(side - size + 1, size=(count, 2))
         holes = random.integers(size, size=(count, 2)) - cutout // 2
-        images, red = self._memory.empty((count, 3, size, size)), _RED_PLANES[settings.channels]
+        images = self._memory.empty((count, 3, size, size))
         draws = (values.tolist() for values in (rows, mirrors, corners, holes))
         for out, row, mirror, (top, left), (y, x) in zip(images, *draws, strict=True):
-            copy_face(_at_size(self._cache._view("image", row), side), top, left, mirror, red, out)
+            _put(self._cache._view("image", row), side, top, left, mirror, settings.channels, out)
             if cutout:
                 out[:, max(0, y) : y + cutout, max(0, x) : x + cutout] = -1
         return FaceBatch(rows, images, self._cache._table.arrays["label"][rows])
@@ -138,14 +154,14 @@ class _Pairs(ShuffledFeed[PairBatch]):
         self._settings, self._memory = settings, Recycler(np.float32)
 
     def build(self, rows: Rows, random: np.random.Generator) -> PairBatch:
-        size, red = self._settings.size, _RED_PLANES[self._settings.channels]
+        size, channels = self._settings.size, self._settings.channels
         images, arrays = (
             self._memory.empty((len(rows), 4, 3, size, size)),
             self._cache._table.arrays,
         )
         for row, four in zip(rows.tolist(), images, strict=True):
             for column, two in (("left", four[:2]), ("right", four[2:])):
-                face = _at_size(self._cache._view(column, row), size)
+                face = self._cache._view(column, row)
                 for mirror, out in zip((False, True), two, strict=True):
-                    copy_face(face, 0, 0, mirror, red, out)
+                    _put(face, size, 0, 0, mirror, channels, out)
         return PairBatch(rows, images, arrays["same"][rows], arrays["fold"][rows])

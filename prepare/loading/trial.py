@@ -1,4 +1,4 @@
-"""Tries out a cache's usual kind of batch, for `dsprep speed` and `dsprep preview --augment`."""
+"""Tries out a kind of batch, for `dsprep speed` and `dsprep preview --augment`."""
 
 import time
 from collections import Counter
@@ -9,18 +9,14 @@ from typing import Any
 
 import numpy as np
 
-import prepare
 from prepare.cache.reader import Cache
 from prepare.errors import SettingsError
 from prepare.loading.loader import Loader
-from prepare.recipes import RECIPES, require_recipe
 
 _LABELS_COUNTED = 2**12  # Of a batch. Counting all of a crop's would take longer than making it.
 
 
-def usual_loader(cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:
-    kinds = [getattr(prepare, name) for name in RECIPES[require_recipe(cache.manifest["recipe"])]]
-    kind = next(kind for kind in kinds if kind._suits(cache))
+def trial_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:
     for name in settings.keys() - {field.name for field in fields(kind)}:
         raise SettingsError(f"--{name} does not apply to a {cache.manifest['recipe']} cache.")
     batches = kind(**(kind._fitted_to(cache) | settings))

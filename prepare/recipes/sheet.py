@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Picture = NDArray[np.uint8]  # RGB, (height, width, 3)
+from prepare.formats.photo import Picture
 
 PAPER = 255
 TILES = 24

@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from prepare import DataError
-from prepare.formats import capture
 from prepare.formats.capture import CutShort, make_buffers, read_batches
 from prepare.formats.source import Member
 from tests.captures import Pcapng, pcap
@@ -146,7 +145,7 @@ def test_damage_is_named_with_its_offset(read, message):
 
 
 def test_a_gzip_bomb_is_refused(read, monkeypatch):
-    monkeypatch.setattr(capture, "_EXPANSION_GRACE_BYTES", 2**20)
+    monkeypatch.setattr("prepare.formats.source._EXPANSION_GRACE_BYTES", 2**20)
     with pytest.raises(DataError, match="expands more than 500 times"):
         read(gzip.compress(pcap([bytes(2**20)] * 40)))
 

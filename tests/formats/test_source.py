@@ -14,7 +14,7 @@ def zipped(path, members, method=zipfile.ZIP_STORED):
 
 
 def test_a_zip_is_listed_as_a_tree_without_strays(tmp_path):
-    names = ["./top/a.txt", "top\\b\\c.txt", "top/._a.txt", "__MACOSX/top/._a.txt", "../up.txt"]
+    names = ["./top/a.txt", "top\\b\\c.txt", "top/._a.txt", "__MACOSX/top/._a.txt"]
     source = Source.at(zipped(tmp_path / "a.zip", dict.fromkeys(names, "text")))
     top = source.inside("top")
     assert (source.names(folders=True), source.names(folders=False)) == (["top"], [])

@@ -1,4 +1,5 @@
 import os
+import resource
 import subprocess
 import sys
 
@@ -31,3 +32,20 @@ def test_a_kernel_runs_with_nowhere_to_cache_it():
     # For code without a file, numba raises just as it does when no cache folder is writable.
     code = "from prepare.kernels.jit import kernel; print(kernel(lambda x: x + 1)(1))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "2\n"
+
+
+def test_a_damaged_or_unwritable_cache_of_kernels_does_no_harm(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from prepare.kernels.jit import kernel\n@kernel\ndef f(x): return x + 1\nprint(f(1))"
+    )
+
+    def output(**options):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        return subprocess.check_output([sys.executable, script], env=environment, **options)
+
+    assert output(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9))) == b"2\n"
+    assert output() == b"2\n"
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    assert output() == b"2\n"
+    assert index.stat().st_size

@@ -10,13 +10,13 @@ import prepare
 from prepare import DetectionBatches, Loader, open_cache
 from prepare.formats import coco as annotation_file
 from prepare.formats.source import Member
-from prepare.kernels.warp import warp
+from prepare.kernels.warp import CUBIC, LINEAR, warp
 from prepare.loading.detection import colour_matrix, draw_window
 
 RANDOM = np.random.default_rng(0)
 
 
-def warped(pixels, window, size, colours=None, light=(1, 1), mirror=False):
+def warped(pixels, window, size, colours=None, light=(1, 1), mirror=False, filter=LINEAR):
     out, flat = np.empty((3, *size), np.float32), pixels.reshape(len(pixels), -1)
     flat.flags.writeable = False
     colours = np.eye(3, dtype=np.float32) if colours is None else colours
@@ -25,6 +25,7 @@ def warped(pixels, window, size, colours=None, light=(1, 1), mirror=False):
         flat,
         tuple(map(float, window)),
         place,
+        filter,
         mirror,
         colours,
         tuple(np.float32(light)),
@@ -34,18 +35,19 @@ def warped(pixels, window, size, colours=None, light=(1, 1), mirror=False):
     return out
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_resizes_as_pillow_does(seed):
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize(("filter", "theirs"), [(LINEAR, Image.BILINEAR), (CUBIC, Image.BICUBIC)])
+def test_resizes_as_pillow_does(seed, filter, theirs):
     random = np.random.default_rng(seed)
     (height, width), size = random.choice([1, 2, 7, 40, 333], (2, 2)).tolist()
     pixels = random.integers(256, size=(height, width, 3), dtype=np.uint8)
     window = (0, 0, 1, 1) if seed % 2 else (*random.uniform(0, 0.3, 2), *random.uniform(0.6, 1, 2))
     box = np.multiply(window, (width, height) * 2).tolist()
     planes = [Image.fromarray(plane) for plane in np.float32(pixels).transpose(2, 0, 1)]
-    expected = np.array([plane.resize(size[::-1], Image.BILINEAR, box) for plane in planes])
-    np.testing.assert_allclose(warped(pixels, window, size), expected, atol=0.02)
+    expected = np.array([plane.resize(size[::-1], theirs, box) for plane in planes]).clip(0, 255)
+    np.testing.assert_allclose(warped(pixels, window, size, filter=filter), expected, atol=0.02)
     np.testing.assert_allclose(
-        warped(pixels, window, size, mirror=True), expected[..., ::-1], atol=0.02
+        warped(pixels, window, size, mirror=True, filter=filter), expected[..., ::-1], atol=0.02
     )
 
 

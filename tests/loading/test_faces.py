@@ -1,12 +1,17 @@
-import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from prepare import FaceBatches, Loader, PairBatches, open_cache
 
 
 def planes(pixels):
     return pixels.astype(np.float32).transpose(2, 0, 1) / np.float32(127.5) - 1
+
+
+def resized(pixels, side):
+    large = [Image.fromarray(plane).resize((side, side), Image.BICUBIC) for plane in planes(pixels)]
+    return np.clip(large, -1, 1)
 
 
 @pytest.fixture
@@ -31,16 +36,15 @@ def test_training_mirrors_crops_and_cuts_out(faces):
     for batch in (batch for _ in range(3) for batch in loader):
         assert batch.labels.tolist() == (batch.indices // 10).tolist()
         for image, row in zip(batch.images, batch.indices, strict=True):
-            large = planes(
-                cv2.resize(faces[row]["image"], (120, 120), interpolation=cv2.INTER_CUBIC)
-            )
+            large = resized(faces[row]["image"], 120)
             hole = (image == -1).all(axis=0)
             ((top, left, step),) = (
                 (top, left, step)
                 for top, left in np.ndindex(9, 9)
                 for step in (1, -1)
                 if (
-                    (large[1, top : top + 112, left : left + 112][:, ::step] == image[1]) | hole
+                    (abs(large[1, top : top + 112, left : left + 112][:, ::step] - image[1]) < 1e-3)
+                    | hole
                 ).all()
             )
             seen.append((top, left, step, hole.sum()))
@@ -51,9 +55,8 @@ def test_training_mirrors_crops_and_cuts_out(faces):
 
 
 def test_another_size_is_resized(faces):
-    batch = next(iter(Loader(faces, FaceBatches(train=False, size=56))))
-    expected = planes(faces[0]["image"]).reshape(3, 56, 2, 56, 2).mean(axis=(2, 4))
-    np.testing.assert_allclose(batch.images[0], expected, atol=0.005)
+    batch = next(iter(Loader(faces, FaceBatches(train=False, size=56, channels="bgr"))))
+    np.testing.assert_allclose(batch.images[0], resized(faces[0]["image"], 56)[::-1], atol=1e-4)
 
 
 def test_a_pair_gives_four_images(pairs_path):

@@ -1,12 +1,10 @@
 import pickle
-import re
 
 import numpy as np
 import pytest
 
 import prepare
 from prepare import Loader, PointBatches, WindowBatches
-from tests.running import ROOT
 
 torch = pytest.importorskip("torch")
 
@@ -58,12 +56,3 @@ def test_a_cache_is_a_map_style_dataset(frames_path, method, preload):
     loader = torch.utils.data.DataLoader(cache, 4, num_workers=1, multiprocessing_context=method)
     images = torch.cat([batch["image"] for batch in loader])
     assert np.array_equal(images.flatten(1), cache.flat("image"))
-
-
-def test_the_manuals_training_loop(frames_path, tmp_path, monkeypatch):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)[1]
-    (tmp_path / frames_path.name).symlink_to(frames_path)
-    monkeypatch.chdir(tmp_path)
-    exec(code, names := {})
-    assert names["loss"].isfinite()
-    assert torch.load("checkpoint.pt")["loader"] == {"epoch": 2, "step": 0}

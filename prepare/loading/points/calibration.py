@@ -1,7 +1,9 @@
 """Works out the point and neighbour limits. No seed enters, so every rank finds the same."""
 
+import os
 from bisect import bisect_left
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,7 +66,7 @@ class Calibration:
     def neighbor_limits(self) -> list[int]:
         return [int(np.searchsorted(h.cumsum(), WHOLE_SHARE * h.sum())) for h in self.histograms]
 
-    def kpconv_entries(self) -> dict[str, dict[str, int]]:
+    def _kpconv_entries(self) -> dict[str, dict[str, int]]:
         """By file. KPConv files a layer under the deformable radius even if only its pooling is."""
         settings, pyramids = self._settings, self._pyramids
         if float(f"{pyramids.dl:.3f}") != pyramids.dl:
@@ -82,3 +84,15 @@ class Calibration:
             kpconv_limits.BATCH_FILE: {batch_key: self.point_limit},
             kpconv_limits.NEIGHBORS_FILE: dict(zip(keys, self.neighbor_limits, strict=True)),
         }
+
+    def merge_into(self, folder: Path) -> list[Path]:
+        """Add the limits to KPConv's files. Neither changes unless both can be read."""
+        from prepare.engine.workspace import open_workspace
+
+        entries = {folder / name: own for name, own in self._kpconv_entries().items()}
+        with open_workspace(folder, "limits") as workspace:
+            merged = {path: kpconv_limits.read(path) | own for path, own in entries.items()}
+            for path, limits in merged.items():
+                kpconv_limits.write(draft := workspace.folder / path.name, limits)
+                os.replace(draft, path)
+        return list(merged)

@@ -26,7 +26,10 @@ from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings, Size
 from prepare.recipes.locate import Place, as_path, as_paths
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from prepare.cache.manifest import Manifest
+    from prepare.engine.options import Keywords
     from prepare.engine.report import Result
 
 _PART_PIXELS = 2**23  # Four official frames: 0.3 s of work.
@@ -179,7 +182,7 @@ def cityscapes(
     scale: float = Settings.scale,
     store: str = Settings.store,
     format: str | Iterable[str] = Settings.formats,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Result:
     """Decode Cityscapes' frames and labels once, as `dsprep cityscapes` does.
 

@@ -33,7 +33,7 @@ def open_png(file: Member, size: Size | None = None) -> Png:
     opened = Png(file.read(png.MAX_BYTES), file.name)
     if size and opened.size != size:
         raise DataError(
-            f"{file.name}: its size is {opened}, and the split's frames are {png.size_text(size)}"
+            f"{file.name}: its size is {opened}, and the split's frames are {png.sides_text(size)}"
         )
     return opened
 

@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 
 from prepare.cache.reader import Cache
-from prepare.recipes.sheet import PAPER, Picture, Sheet, spread
+from prepare.formats.photo import Picture
+from prepare.recipes.sheet import PAPER, Sheet, spread
 
 _FRAMES = 12
 _TILE_PIXELS, _CROP_PIXELS = 480, 355  # Their longer sides.

@@ -29,7 +29,10 @@ from prepare.recipes.locate import Place, as_path, as_paths, levels
 from prepare.recipes.named import ImageFolder, best_folder
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from prepare.cache.manifest import Manifest
+    from prepare.engine.options import Keywords
     from prepare.engine.report import Result
 
 _PART_IMAGES, _PART_BYTES = 256, 2**24  # Of official images, 0.1 s of work.
@@ -156,7 +159,7 @@ def coco(
     exif: str = Settings.exif,
     size_from: str | None = None,
     format: str | Iterable[str] = Settings.formats,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Result:
     """Pack a COCO detection set's images and boxes, as `dsprep coco` does.
 

@@ -38,7 +38,7 @@ def _scaled_down(file: Photo, orientation: int, max_side: int) -> bytes:
 
 def store(image: Image, member: Member, settings: Settings) -> Stored:
     file, stated, notes = Photo(member.read(photo.MAX_BYTES), member.name), _stated_size(image), []
-    orientation, upright = file.orientation, turned_size(file.size, file.orientation)
+    upright = turned_size(file.size, orientation := file.orientation)
     if orientation != UPRIGHT:
         ignored = settings.exif == "ignore" or (
             settings.exif == "auto" and stated == file.size != upright
@@ -51,8 +51,8 @@ def store(image: Image, member: Member, settings: Settings) -> Stored:
     elif stated not in (file.size, upright):
         if not settings.size_from:
             raise DataError(
-                f"{member.name}: its size is {png.size_text(size)}, and the annotations say "
-                f"{png.size_text(stated)}. Say which the boxes go by, with "
+                f"{member.name}: its size is {png.sides_text(size)}, and the annotations say "
+                f"{png.sides_text(stated)}. Say which the boxes go by, with "
                 "--size-from json or image"
             )
         notes.append(repairs.SIZE_DIFFERS)

@@ -10,7 +10,8 @@ import numpy as np
 
 from prepare.cache.reader import Cache
 from prepare.engine.report import count_text
-from prepare.recipes.sheet import Picture, Sheet, fitted, place_in, spread
+from prepare.formats.photo import Picture
+from prepare.recipes.sheet import Sheet, fitted, place_in, spread
 
 _IMAGES = 12
 _TILE_PIXELS = 364

@@ -23,7 +23,10 @@ from prepare.recipes.holdout import holdout_text, parse_holdout, split_names
 from prepare.recipes.locate import Place, as_path, as_paths
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from prepare.cache.manifest import Manifest
+    from prepare.engine.options import Keywords
     from prepare.engine.report import Result
     from prepare.recipes.faces.part import FacePart
 
@@ -118,7 +121,7 @@ def faces(
     holdout_by: str = Settings.holdout_by,
     seed: int = Settings.seed,
     format: str | Iterable[str] = Settings.formats,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Result:
     """Pack a face set for training, and pairs for verification, as `dsprep faces` does.
 

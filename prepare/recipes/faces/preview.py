@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from prepare.cache.reader import Cache
-from prepare.recipes.sheet import TILES, Picture, Sheet, fitted, spread
+from prepare.formats.photo import Picture
+from prepare.recipes.sheet import TILES, Sheet, fitted, spread
 
 _FACE_PIXELS = 168
 _SHOWN_EACH = 4

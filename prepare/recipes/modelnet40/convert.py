@@ -28,7 +28,10 @@ from prepare.recipes.modelnet40.root import find_root
 from prepare.recipes.modelnet40.settings import Settings
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from prepare.cache.manifest import Manifest
+    from prepare.engine.options import Keywords
     from prepare.engine.report import Result
 
 _PART_CLOUDS = 64  # Of official clouds, a 10 MB block and 40 ms of work.
@@ -192,7 +195,7 @@ def modelnet40(
     classes: int = Settings.classes,
     split: str | Iterable[str] = Settings.splits,
     format: str | Iterable[str] | None = None,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Result:
     """Subsample ModelNet40's point clouds or meshes, as `dsprep modelnet40` does.
 
@@ -206,8 +209,9 @@ def modelnet40(
         split: "train", "test", or both.
         format: Some of "kpconv", "hdf5", "pointnet2" and "pointnet-h5". By default "kpconv", or
             with `points` "hdf5".
-        options: `out`, `workers`, `on_error`, `force`, `check` and `fingerprint`, as the
-            command's options of the same names.
+        options: `out`, `workers`, `on_error`, `force`, `check`, `fingerprint` and `scheduler`, as
+            the command's options of the same names. `scheduler` may also be a Dask client, or
+            any `concurrent.futures` executor.
 
     Returns:
         `outputs` (each with `path`, `split`, `format`, `status`, `reason`, `samples` and `bytes`),

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.cache.reader import Cache
-from prepare.recipes.sheet import PAPER, TILES, Picture, Sheet, spread_over_classes
+from prepare.formats.photo import Picture
+from prepare.recipes.sheet import PAPER, TILES, Sheet, spread_over_classes
 
 _TILE_PIXELS = 240
 _OVERSAMPLING = 3  # Drawn larger and scaled down, for smooth dots.

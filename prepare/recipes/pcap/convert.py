@@ -24,7 +24,10 @@ from prepare.recipes.pcap.inputs import Inputs, find_inputs
 from prepare.recipes.pcap.settings import FORMATS, Settings, parse_mask
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from prepare.cache.manifest import Manifest
+    from prepare.engine.options import Keywords
     from prepare.engine.report import Result
 
 
@@ -112,7 +115,7 @@ def pcap(
     holdout: str | Mapping[str, float] | None = None,
     seed: int = Settings.seed,
     format: str | Iterable[str] = Settings.formats,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Result:
     """Cut packet captures into square fragments, as `dsprep pcap` does.
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from prepare.cache.reader import Cache
 from prepare.engine.report import count_text
+from prepare.formats.photo import Picture
 from prepare.recipes.pcap.settings import ANOMALY, NORMAL
-from prepare.recipes.sheet import PAPER, TILES, Picture, Sheet, spread_over_classes
+from prepare.recipes.sheet import PAPER, TILES, Sheet, spread_over_classes
 
 _SQUARE_PIXELS = 224  # A multiple of the usual sides: 16, 28 and 32.
 _MARGIN_PIXELS = 10

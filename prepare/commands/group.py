@@ -1,0 +1,58 @@
+"""The `dsprep` command, and the one place where failures become messages and exit codes."""
+
+from typing import Any
+
+import click
+
+from prepare import __version__
+from prepare.commands.caches import inspect, preview, verify
+from prepare.commands.cityscapes import cityscapes
+from prepare.commands.coco import coco
+from prepare.commands.faces import faces
+from prepare.commands.modelnet40 import modelnet40
+from prepare.commands.pcap import pcap
+from prepare.commands.sample import sample
+from prepare.commands.training import calibrate, speed
+from prepare.errors import DataError, RunError, SettingsError
+
+_BAD_USAGE = 2
+
+
+class _Dsprep(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SettingsError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(_BAD_USAGE)
+        except (DataError, RunError) as error:
+            raise click.ClickException(str(error)) from None
+        except MemoryError as error:
+            raise click.ClickException(f"Out of memory. {error}") from None
+        except BrokenPipeError:  # click ends quietly on this, as `dsprep ... | head` expects.
+            raise
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{where}{error.strerror or error}.") from None
+
+
+@click.group(
+    cls=_Dsprep,
+    commands=[
+        modelnet40,
+        pcap,
+        cityscapes,
+        coco,
+        faces,
+        inspect,
+        verify,
+        preview,
+        sample,
+        calibrate,
+        speed,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="dsprep")
+def dsprep() -> None:
+    """Turn raw ML datasets into caches: exact, fast, and safe to kill."""

@@ -1,0 +1,85 @@
+import json
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import prepare
+from prepare.formats.photo import encode_jpeg
+from prepare.formats.recordio import encode_face
+from prepare.recipes import RECIPES, recipe_module
+from tests.running import contents
+
+
+def _jpegs(count):
+    return [encode_jpeg(np.full((8, 8, 3), shade % 256, np.uint8)) for shade in range(count)]
+
+
+def _write(recipe, folder):
+    """Tiny samples, but enough for five parts or blocks. Returns a file that every output needs."""
+    sample = recipe_module(recipe, "sample").write_sample
+    if recipe == "modelnet40":
+        sample(folder, 300, points=20)
+        return folder / "modelnet40_shape_names.txt"
+    if recipe == "pcap":
+        sample(folder, 50_000)
+        return folder / "synthetic.pcap"
+    if recipe == "cityscapes":
+        sample(folder, 280, size=(8, 16))
+        return min(folder.glob("leftImg8bit/train/*/*"))
+    folder.mkdir()
+    if recipe == "faces":
+        images = _jpegs(100) * 170
+        records = (encode_face(n, [n // 100], image) for n, image in enumerate(images))
+        (folder / "train.rec").write_bytes(b"".join(records))
+        return folder / "train.rec"
+    for number, image in enumerate(_jpegs(100)):
+        (folder / f"{number}.jpg").write_bytes(image)
+    images = [{"id": n, "file_name": f"{n % 100}.jpg"} for n in range(1100)]
+    boxes = [{"image_id": n, "category_id": 1, "bbox": [1, 2, 3, n % 6]} for n in range(1100)]
+    content = {"images": images, "annotations": boxes, "categories": [{"id": 1}]}
+    (folder / "result.json").write_text(json.dumps(content))
+    return folder / "result.json"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A recipe's source, and its outputs by an earlier and by the present settings."""
+
+    recipe: str
+    source: Path
+    needed: Path
+
+    def arguments(self, out):
+        return [self.recipe, self.source, "--format", "hdf5", "-o", out]
+
+    def convert(self, out, **options):
+        options = options or {"workers": 1}
+        return getattr(prepare, self.recipe)(self.source, format="hdf5", out=out, **options)
+
+    @property
+    def earlier(self):
+        return self.source.with_name("earlier")
+
+    @property
+    def undisturbed(self):
+        return contents(self.source.with_name("undisturbed"))
+
+
+@pytest.fixture(scope="session", params=RECIPES)
+def job(request, tmp_path_factory):
+    source = tmp_path_factory.mktemp(request.param) / "-données à l'eau"
+    job = Job(request.param, source, _write(request.param, source))
+    job.convert(job.earlier, workers=1, fingerprint="content")
+    job.convert(source.with_name("undisturbed"))
+    return job
+
+
+@pytest.fixture
+def old(job, out, caplog):
+    """The output folder, holding a cache that is out of date."""
+    caplog.set_level(logging.INFO, "prepare")
+    return shutil.copytree(job.earlier, out)

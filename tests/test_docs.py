@@ -1,0 +1,84 @@
+"""Runs the manual's examples, a page at a time, beside small synthetic data."""
+
+import os
+import re
+import runpy
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import prepare
+from prepare.recipes import recipe_module
+from tests.running import DSPREP, ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"(<!-- not run: .*? -->\n)?```(sh|python|make)\n(.*?)```", re.DOTALL)
+PYRAMID = "OFF4 4 0\n0 0 0\n1 0 0\n0 1 0\n0 0 1\n3 0 2 1\n3 0 1 3\n3 0 3 2\n3 1 2 3\n"
+
+
+def examples(page):
+    return [(kind, code) for skip, kind, code in EXAMPLE.findall(page.read_text()) if not skip]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    for recipe, name, count, options in (
+        ("modelnet40", "modelnet40_normal_resampled", 12, {"points": 2048}),
+        ("pcap", "pcap", 600, {}),
+        ("cityscapes", "cityscapes", 8, {"size": (40, 80)}),
+        ("coco", "coco", 6, {}),
+        ("faces", "faces", 40, {}),
+    ):
+        recipe_module(recipe, "sample").write_sample(data / name, count, **options)
+    for split in ("train", "test"):
+        (data / "ModelNet40/tent" / split).mkdir(parents=True)
+        (data / "ModelNet40/tent" / split / "tent_0001.off").write_text(PYRAMID)
+    return data
+
+
+def run(*command):
+    path = f"{Path(DSPREP).parent}{os.pathsep}{os.environ['PATH']}"
+    outer = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
+    done = subprocess.run(command, env=outer | {"PATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
+def test_the_examples_run(page, data, tmp_path, monkeypatch):
+    (tmp_path / "data").symlink_to(data)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for kind, code in examples(page):
+        if kind == "sh":
+            run("bash", "-ec", code)
+        elif kind == "make":
+            Path("Makefile").write_text(code)
+            assert ["preview" in run("make", "-j2") for _ in range(2)] == [True, False]
+        else:
+            if "import torch" in code:
+                pytest.importorskip("torch")
+            exec(code, names)
+
+
+def test_the_reference_is_current():
+    script = runpy.run_path(ROOT / "scripts/reference.py")
+    assert script["PAGE"].read_text().split() == script["page"]().split(), "Run `make docs`."
+
+
+def test_every_public_name_is_documented():
+    page = (ROOT / "docs/python.md").read_text()
+    assert [name for name in prepare.__all__ if f"`{name}`" not in page] == []
+    assert all(getattr(prepare, name).__doc__ for name in prepare.__all__)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.is_file()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
