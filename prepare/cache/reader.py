@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -46,6 +46,15 @@ def opened(path: Path) -> Iterator[tuple[IO[bytes], Manifest | None]]:
 def read_manifest(path: Path) -> Manifest | None:
     with opened(path) as (_, manifest):
         return manifest
+
+
+def caches_beside(path: Path, prefix: str = "") -> Iterator[tuple[str, Manifest]]:
+    """The other caches in a file's folder that have its suffix, and whose names start so."""
+    for other in sorted(path.parent.iterdir()):
+        if other != path and other.suffix == path.suffix and other.name.startswith(prefix):
+            with suppress(DataError):
+                if other.is_file() and (manifest := read_manifest(other)):
+                    yield other.name, manifest
 
 
 def _read(file: IO[bytes], manifest: Manifest | None) -> tuple[Manifest, Table]:

@@ -9,6 +9,7 @@ import logging
 import os
 import pickle
 import socket
+import time
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
@@ -121,7 +122,21 @@ class _Dask(Cluster):
     _is_idle = False
 
     def _check(self, witnesses: Witnesses) -> None:
-        self._executor.run(self._call, pickle.dumps(partial(_require_visible, witnesses)))
+        """One that is busy or lost is passed over."""
+        import distributed
+
+        job = pickle.dumps(partial(_require_visible, witnesses))
+        checks = [
+            self._executor.submit(self._call, job, workers=[address], pure=False)
+            for address in self._executor.nthreads()
+        ]
+        try:
+            deadline = time.monotonic() + _CONNECT_SECONDS
+            for check in checks:
+                with suppress(distributed.TimeoutError, distributed.KilledWorker):
+                    check.result(max(0.01, deadline - time.monotonic()))
+        finally:
+            self._cancel(checks)
 
     def _submit(self, job: Callable[[], Receipt], number: int) -> Any:
         """Earlier parts go first, since the output is joined in order."""
@@ -202,5 +217,7 @@ def open_cluster(scheduler: Any, targets: Sequence[Target]) -> Iterator[Cluster]
             with suppress(OSError):
                 client.close(_CONNECT_SECONDS)
             remarks.setLevel(level)
+    elif getattr(scheduler, "status", None) == "closed":
+        raise SettingsError("scheduler is a Dask client that is closed.")
     else:
         yield (Cluster if isinstance(scheduler, Executor) else _Dask)(scheduler, witnesses)

@@ -4,15 +4,24 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 from prepare.cache import companions
 from prepare.cache.manifest import HDF5, Companion
-from prepare.cache.reader import read_manifest
+from prepare.cache.reader import caches_beside, read_manifest
+from prepare.engine.report import log, some_of_them
 from prepare.engine.targets import State, Target
 from prepare.engine.workspace import Workspace, locked, sync_folder
 from prepare.errors import DataError, RunError
 
 Companions = dict[str, Companion]
+
+
+class _Move(NamedTuple):
+    ready: Path
+    path: Path
+    old: Companions
+    new: Companions
 
 
 def _is_cache(path: Path) -> bool:
@@ -22,12 +31,33 @@ def _is_cache(path: Path) -> bool:
         return False
 
 
-def _require_free(path: Path, ours: set[str]) -> None:
-    if path.exists() and companions.checksum_of(path) not in ours and not _is_cache(path):
+def _require_free(path: Path, ours: set[str], force: bool) -> None:
+    if path.is_dir():
+        raise RunError(f"{path} is a folder. Move it, and run the command again.")
+    if path.exists() and not (force or companions.checksum_of(path) in ours or _is_cache(path)):
         raise RunError(
-            f"{path} is in the way: dsprep did not write it as it is. "
-            "Pass --force to replace it, or choose another --out."
+            f"{path} is in the way, and no cache here knows it as it is. Move it, or pass --force "
+            "to replace it. The converted data is kept for that."
         )
+
+
+def _make_way(moves: Sequence[_Move], force: bool) -> None:
+    """Several outputs may share a list, which any of them may have written last."""
+    known = {move.path.name: move.old for move in moves}
+    for move in moves:
+        known |= {name: companions.of(other) for name, other in caches_beside(move.path)}
+    coming = {name: about["checksum"] for move in moves for name, about in move.new.items()}
+    ours = {
+        *coming.values(),
+        *(about["checksum"] for each in known.values() for about in each.values()),
+    }
+    for name in coming:
+        _require_free(moves[0].path.with_name(name), ours, force)
+    for other in sorted(known.keys() - {move.path.name for move in moves}):
+        if changed := [
+            n for n, about in known[other].items() if coming.get(n) not in (None, about["checksum"])
+        ]:
+            log.warning("%s no longer fits %s. Convert it again.", other, some_of_them(changed))
 
 
 def _rename(ready: Path, path: Path, old: Companions, new: Companions) -> None:
@@ -44,17 +74,14 @@ def publish(workspace: Workspace, built: Sequence[tuple[Target, State]], force: 
     for target, state in built:
         ready = workspace.ready(target)
         new = {} if target.format == HDF5 else companions.of(read_manifest(ready))
-        moves.append((ready, target.path, companions.of(state.manifest), new))
-    ours = {each["checksum"] for *_, old, new in moves for each in (*old.values(), *new.values())}
-    for _, path, _, new in () if force else moves:
-        for name in new:
-            _require_free(path.with_name(name), ours)
+        moves.append(_Move(ready, target.path, companions.of(state.manifest), new))
     out = workspace.folder.parent
     # Runs with other settings have other workspaces, and must not interleave their shards.
-    with locked(out / ".dsprep.lock") if ours else nullcontext():
+    with locked(out / ".dsprep.lock") if any(move.new for move in moves) else nullcontext():
+        _make_way([move for move in moves if move.new], force)
         for move in moves:
-            move[1].parent.mkdir(exist_ok=True)
+            move.path.parent.mkdir(exist_ok=True)
         for move in moves:
             _rename(*move)
-    for folder in {out, *(path.parent for _, path, _, _ in moves)}:
+    for folder in {out, *(move.path.parent for move in moves)}:
         sync_folder(folder)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("prepare")
 
+_NAMES_SHOWN = 5
 _PLURALS = {"box": "boxes", "identity": "identities"}
 
 Progress = Callable[[str, int, int], None]  # (stage, bytes done, bytes in all)
@@ -44,6 +45,10 @@ def size_text(size: float) -> str:
             break
         size /= 1000
     return f"{size:,.{0 if unit == 'bytes' else 1}f} {unit}"
+
+
+def some_of_them(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
 
 
 def examples_text(note: Note) -> str:

@@ -92,7 +92,7 @@ def open_pool(
 
 @contextmanager
 def _explaining_the_pause() -> Iterator[None]:
-    message = "Preparing the kernels. They are compiled on first use, and kept for later runs."
+    message = "Starting. If this is the first use of a kernel, it is compiled now, and kept."
     timer = threading.Timer(_PATIENCE_SECONDS, log.info, [message])
     timer.start()
     try:

@@ -65,9 +65,10 @@ def _kind(entries: Entries) -> str | None:
     return None
 
 
-def is_list(file: Member) -> bool:
+def kind_of(file: Member) -> str | None:
+    """Either "faces", "pairs" or "lfw", by its first lines."""
     with file.open() as stream:
-        return bool(_kind(split_list(stream.read(_HEAD_BYTES))))
+        return _kind(split_list(stream.read(_HEAD_BYTES)))
 
 
 def _wrong(file: Member, line: int, expected: str, entry: str) -> DataError:
@@ -82,7 +83,7 @@ def _matches(
     for line, entry in entries:
         if match := form.fullmatch(entry):
             rows.append(match.groups())
-        elif rows or _IMAGE.search(entry) or re.fullmatch(rf"\S+[/\\.]\S+{_GAP}{_NUMBER}", entry):
+        elif rows or _IMAGE.search(entry) or re.fullmatch(rf".*\w[/\\.]\w.*{_GAP}{_NUMBER}", entry):
             raise _wrong(file, line, expected, entry)
     return rows
 
@@ -134,12 +135,21 @@ def _lfw(file: Member, entries: Entries) -> Pairs:
 
 def read(file: Member) -> Faces | Pairs:
     entries = read_list(file, MAX_BYTES)
+    for line, entry in entries:
+        if "\0" in entry or ("\ufffd" in entry and _IMAGE.search(entry)):
+            raise DataError(f"{file.name}, line {line}: this is not UTF-8. Save the file as that.")
     if not (kind := _kind(entries)):
         raise _wrong(
             file,
             entries[0][0] if entries else 1,
             "`path label`, `left right flag`, or the header and lines of LFW's pairs.txt",
             entries[0][1] if entries else "",
+        )
+    if kind == "faces" and "pair" in file.path.name.lower():
+        raise DataError(
+            f"{file.name} is named like a list of pairs, and has one path a line, as CPLFW's and "
+            "CALFW's do. Use that set's .bin, or join each two lines into `left right flag`. If it "
+            "is for training, rename it."
         )
     if kind == "faces":
         return _faces(file, entries)

@@ -18,7 +18,7 @@ MAX_SIDES = 1024  # Cutting up a concave polygon may take the cube of this in st
 _HEAD_BYTES = 2**16
 _GAP = rb"(?:\s|#[^\r\n]*[\r\n])*"
 _HEADER = re.compile(  # Letters before OFF announce more numbers a vertex, which are passed over.
-    rb"(?:\xef\xbb\xbf)?%s(?:ST)?C?N?OFF%s(\d{1,10})[ \t]+(\d{1,10})(?=\s)" % (_GAP, _GAP),
+    rb"(?:\xef\xbb\xbf)?%s(?:ST)?C?N?OFF%s(\d{1,10})[ \t]+(\d{1,10})(?=[\s#])" % (_GAP, _GAP),
     re.IGNORECASE,
 )
 _LINE_END = re.compile(rb"\r\n?|\n")

@@ -100,7 +100,8 @@ class Photo:
         with decoding(self.name, "image"):
             self._open().verify()  # Loading passes over a PNG's checksums.
             image = self._open()
-            if image.mode.startswith("I;16"):  # Converting would cut its values off at 255.
+            # Converting would cut 16-bit values off at 255.
+            if image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I"):
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             elif image.mode in ("I", "F"):
                 raise DataError(f"{self.name}: expected 8 or 16 bits a channel, found 32")

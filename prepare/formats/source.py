@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from prepare.errors import DataError
 
 # zipfile raises RuntimeError for a password or an unknown method, and ValueError for bad names.
 _READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+_UTF8_FLAG = 0x800
 # Deflate reaches 1,032 to 1 on zeros, and real data 2 to 20.
 MAX_EXPANSION, _EXPANSION_GRACE_BYTES = 500, 2**28
 
@@ -54,6 +55,14 @@ class Spellings:
         return self._spellings.get(name) or self._spellings.get(fold(name))
 
 
+def _member_name(info: zipfile.ZipInfo) -> str:
+    """The zip tools of Linux and macOS write UTF-8 without saying so."""
+    with suppress(UnicodeError):
+        if not info.flag_bits & _UTF8_FLAG:
+            return info.filename.encode("cp437").decode()
+    return info.filename
+
+
 class _Archive:
     """An open zip, indexed as a tree."""
 
@@ -76,7 +85,7 @@ class _Archive:
                 "If it is real data, unpack it first."
             )
         for info in infos:
-            path_in_zip = info.filename.replace("\\", "/")
+            path_in_zip = _member_name(info).replace("\\", "/")
             steps = [step for step in path_in_zip.split("/") if step not in ("", ".")]
             if ".." in steps:
                 raise DataError(

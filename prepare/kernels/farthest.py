@@ -167,7 +167,7 @@ def farthest_point_sample(points: ArrayLike, n: int) -> NDArray[np.int64]:
         raise ValueError(f"points must have shape (rows, 3), below 2**31 rows, got {cloud.shape}")
     if not isinstance(n, Integral) or not 0 <= int(n) <= len(cloud):
         raise ValueError(f"n must be a whole number from 0 to {len(cloud)}, got {n!r}")
-    chosen = np.empty(n, np.int64)
+    chosen = np.empty(int(n), np.int64)
     if n:
         low, high = np.array([(axis.min(), axis.max()) for axis in cloud.T], np.float64).T
         if not np.isfinite([low, high]).all():

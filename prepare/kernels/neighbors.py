@@ -9,6 +9,8 @@ Squared distances are float32, `(dx * dx + dy * dy) + dz * dz`, as in KPConv.
 """
 
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -199,9 +201,10 @@ def search(
     support_lengths: NDArray[Any],
     radius: float,
     width: int,
+    empty: Callable[[tuple[int, int]], Integers] = partial(np.empty, dtype=np.int64),
 ) -> tuple[Integers, NDArray[np.int32]]:
     """Each query's nearest `width` neighbours within its own cloud, and how many it has in all."""
-    rows, counts = np.empty((len(queries), width), np.int64), np.zeros(len(queries), np.int32)
+    rows, counts = empty((len(queries), width)), np.zeros(len(queries), np.int32)
     query = support = 0
     for asked, held in zip(query_lengths.tolist(), support_lengths.tolist(), strict=True):
         own = slice(query, query + asked)

@@ -7,11 +7,18 @@ from numpy.typing import NDArray
 
 from prepare.kernels.jit import kernel, step
 
+_SLACK = 1e-9  # A corner on an ear's edge must count as inside, however it is rounded.
+
 
 @step
 def _turn(a: Any, b: Any, c: Any) -> Any:
     """Positive where the way from a over b to c bends left."""
     return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
+
+
+@step
+def _is_at(p: Any, q: Any) -> Any:
+    return p[0] == q[0] and p[1] == q[1]
 
 
 @step
@@ -35,14 +42,14 @@ def _flattened(vertices: Any, ring: Any) -> Any:
 def _is_ear(flat: Any, following: Any, before: int) -> bool:
     """Whether the corner after `before` bends left, with no other corner in its triangle."""
     a, b, c = flat[before], flat[following[before]], flat[following[following[before]]]
-    other = following[following[following[before]]]
-    while other != before and _turn(a, b, c) > 0:
+    other, area = following[following[following[before]]], _turn(a, b, c)
+    while other != before and area > 0:
         p = flat[other]
-        is_twin = (p[0] == a[0] and p[1] == a[1]) or (p[0] == c[0] and p[1] == c[1])
-        if _turn(a, b, p) > 0 and _turn(b, c, p) > 0 and _turn(c, a, p) >= 0 and not is_twin:
+        is_in = min(_turn(a, b, p), _turn(b, c, p), _turn(c, a, p)) >= -_SLACK * area
+        if is_in and not (_is_at(p, a) or _is_at(p, b) or _is_at(p, c)):
             return False
         other = following[other]
-    return bool(_turn(a, b, c) >= 0)
+    return bool(area >= 0)
 
 
 @kernel

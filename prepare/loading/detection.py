@@ -10,6 +10,7 @@ import numpy as np
 from prepare.cache.reader import Cache
 from prepare.engine.options import require_count
 from prepare.errors import SettingsError
+from prepare.formats.coco import key
 from prepare.kernels.boxes import TRIES, try_windows
 from prepare.kernels.warp import LINEAR, warp
 from prepare.loading.batch import Batch, as_numpy
@@ -51,22 +52,44 @@ class DetectionBatch(Batch):
         if self._details is None:
             raise SettingsError("Results need the batches of DetectionBatches(train=False).")
         categories, results = self._details["category_ids"], []
+        if not len(boxes) == len(classes) == len(scores) == len(self):
+            raise SettingsError(
+                f"boxes, classes and scores must each have {len(self)} images' values."
+            )
         ids, frame = as_numpy(self.image_ids).tolist(), np.array(self.images.shape[2:])
-        images = zip(ids, as_numpy(self.sizes), boxes, classes, scores, strict=True)
-        for id, size, own_boxes, labels, own_scores in images:
-            scaled = as_numpy(own_boxes).reshape(len(labels), 4) * (size / frame)[[1, 0, 1, 0]]
-            rows = scaled.tolist(), as_numpy(labels).tolist(), as_numpy(own_scores).tolist()
-            for box, label, score in zip(*rows, strict=True):
-                if label >= len(categories) or label != int(label):
-                    raise SettingsError(
-                        f"classes must be from 0 to {len(categories) - 1}, got {label}."
-                    )
-                if label >= 0 and (category := categories[int(label)]) is not None:
-                    image_id = str(id) if self._details["image_ids_are_text"] else id
-                    results.append(
-                        {"image_id": image_id, "category_id": category, "bbox": box, "score": score}
-                    )
+        for id, size, *own in zip(ids, as_numpy(self.sizes), boxes, classes, scores, strict=True):
+            own_boxes, labels, own_scores = _checked_predictions(own, len(categories))
+            scaled = (own_boxes * (size / frame)[[1, 0, 1, 0]]).tolist()
+            image_id = str(id) if self._details["image_ids_are_text"] else _as_listed(id)
+            results += [
+                {
+                    "image_id": image_id,
+                    "category_id": categories[label],
+                    "bbox": box,
+                    "score": score,
+                }
+                for box, label, score in zip(scaled, labels, own_scores, strict=True)
+                if label >= 0 and categories[label] is not None
+            ]
         return results
+
+
+def _as_listed(id: int | str) -> int | str:
+    """Where a file mixes numbers and text, the cache holds all as text."""
+    return number if str(number := key(id)) == id and number is not None else id
+
+
+def _checked_predictions(own: Sequence[Any], classes: int) -> tuple[Any, list[int], list[float]]:
+    boxes, labels, scores = map(as_numpy, own)
+    boxes, count = boxes if boxes.size else boxes.reshape(0, 4), labels.size
+    if (boxes.shape, labels.shape, scores.shape) != ((count, 4), (count,), (count,)):
+        raise SettingsError(
+            "An image needs boxes (k, 4), classes (k,) and scores (k,), got "
+            f"{boxes.shape}, {labels.shape} and {scores.shape}."
+        )
+    for label in labels[(labels >= classes) | (labels != np.floor(labels))]:
+        raise SettingsError(f"classes must be from 0 to {classes - 1}, got {label}.")
+    return boxes, labels.astype(int).tolist(), scores.tolist()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,8 +129,8 @@ class DetectionBatches(Kind[DetectionBatch]):
                 for v in (self.mean, self.deviation)
             )
         )
-        if not 1 <= self.expand < math.inf:
-            raise SettingsError(f"expand must be 1 or more, got {self.expand!r}.")
+        if self.expand is True or not (self.expand and 1 <= self.expand < math.inf):
+            raise SettingsError(f"expand must be a number, 1 or more, got {self.expand!r}.")
 
     @classmethod
     def _fitted_to(cls, cache: Cache) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from prepare.cache.reader import Cache
 from prepare.engine.options import require_choice, require_count
+from prepare.errors import SettingsError
 from prepare.kernels.faces import copy_face
 from prepare.kernels.warp import CUBIC, warp
 from prepare.loading.batch import Batch
@@ -74,6 +75,8 @@ class FaceBatches(Kind[FaceBatch]):
     def __post_init__(self) -> None:
         _check(self)
         require_count("resize", self.size if self.resize is None else self.resize, least=self.size)
+        if self.cutout is True:
+            raise SettingsError("cutout must be the side of a square, such as 16, got True.")
         require_count("cutout", self.cutout, least=0)
 
     @classmethod

@@ -12,6 +12,8 @@ from prepare.errors import DataError
 if TYPE_CHECKING:
     from prepare.cache.reader import Cache
 
+PREVIEW_MARK = "dsprep preview"  # In each picture's header, so that it is never taken for a source.
+
 # A manifest's recipe is its folder's name. Each has its kinds of batch.
 RECIPES = {
     "modelnet40": ("PointBatches",),

@@ -1,5 +1,6 @@
 """A contact sheet: captioned pictures in a grid, under a title."""
 
+import io
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,8 +8,11 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from prepare.formats.photo import Picture
+from prepare.recipes import PREVIEW_MARK
 
 PAPER = 255
 TILES = 24
@@ -90,4 +94,7 @@ def draw(title: str, content: Sheet) -> bytes:
         _write(sheet, caption, left, top + height, width, grey=0)
         _write(sheet, detail, left, top + height + _LINE_PIXELS, width, grey=110)
     sheet = np.vstack([sheet, _legend(content.legend, shape[1])])
-    return bytes(cv2.imencode(".png", cv2.cvtColor(sheet, cv2.COLOR_RGB2BGR))[1])
+    header, file = PngInfo(), io.BytesIO()
+    header.add_text("Software", PREVIEW_MARK)
+    Image.fromarray(sheet).save(file, "PNG", pnginfo=header, compress_level=3)
+    return file.getvalue()

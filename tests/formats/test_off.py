@@ -86,3 +86,14 @@ def test_a_concave_polygon_keeps_its_area_and_its_side(start, step):
     areas = np.cross(b - a, c - a)[:, 1] / -2 * step
     assert (areas.min(), areas.sum()) >= (0, 7)
     assert abs(areas).sum() == 7
+
+
+def test_a_turned_polygon_whose_inner_corner_lies_on_a_diagonal():
+    outline = np.array([(0, 0, 0), (2, 0, 0), (2, 1, 0), (1, 1, 0), (1, 2, 0), (0, 2, 0)])
+    random = np.random.default_rng(0)
+    for turn in np.linalg.qr(random.normal(size=(2000, 3, 3)))[0]:
+        corners = np.roll(outline, random.integers(6), axis=0) @ turn
+        lines = "".join("{:f} {:f} {:f}\n".format(*corner) for corner in corners)
+        vertices, triangles = parse_mesh(f"OFF6 1#\n{lines}6 0 1 2 3 4 5".encode(), "x")
+        a, b, c = vertices[triangles].swapaxes(0, 1)
+        assert np.linalg.norm(np.cross(b - a, c - a), axis=1).sum() == pytest.approx(6, abs=1e-3)

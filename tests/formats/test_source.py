@@ -45,3 +45,9 @@ def test_half_a_download_is_called_that(tmp_path):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(DataError, match="may be incomplete"):
         Source.at(path).names(folders=True)
+
+
+def test_utf8_names_that_a_zip_does_not_flag(tmp_path):
+    path = zipped(tmp_path / "a.zip", {"12345.jpg": "text"})
+    path.write_bytes(path.read_bytes().replace(b"12345", "é猫".encode()))
+    assert Source.at(path).member("é猫.jpg").read(9) == b"text"

@@ -176,6 +176,8 @@ def test_evaluation_and_its_settings(rectangles):
     assert first.coco_results([[]], [[]], [[]]) == []
     with pytest.raises(ValueError, match="from 0 to 1, got 2"):
         first.coco_results([[[0, 0, 1, 1]]], [[2]], [[1]])
+    with pytest.raises(ValueError, match=r"got \(1, 4\), \(1,\) and \(1, 1\)"):
+        first.coco_results([[[0, 0, 1, 1]]], [[0]], [[[1]]])
     with pytest.raises(ValueError, match="train=False"):
         next(iter(Loader(cache, DetectionBatches(batch_size=1)))).coco_results([], [], [])
 
@@ -192,7 +194,14 @@ def test_tensors_leave_text_ids_alone(rectangles):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"size": 0}, {"expand": 0.5}, {"mean": 0.5}, {"deviation": (1, 2)}, {"batch_size": 0}],
+    [
+        {"size": 0},
+        {"expand": 0.5},
+        {"expand": True},
+        {"mean": 0.5},
+        {"deviation": (1, 2)},
+        {"batch_size": 0},
+    ],
 )
 def test_bad_settings(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):

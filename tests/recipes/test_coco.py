@@ -92,6 +92,7 @@ def test_the_columns(convert):
         ({"id": 1.0}, {"image_id": "1", "category_id": "7.0", "id": ...}, "utf-8"),
         ({"id": "1"}, {"bbox": ["4", "6", " 20", "1.2e1"], "iscrowd": False}, "utf-8"),
         ({"file_name": ".\\A.JPG"}, {"area": float("nan"), "iscrowd": "0"}, "utf-8"),
+        ({"width": 128.0, "height": 96.0}, {}, "utf-8"),
         ({"width": None, "height": ...}, {}, "utf-8"),
         ({"width": -1, "height": 0}, {}, "utf-8"),
         ({"width": 64.0, "height": "48"}, {}, "utf-8"),
@@ -215,7 +216,8 @@ def test_exif(convert, stated, exif, turned, max_side, caplog):
 @pytest.mark.parametrize(("choice", "right"), [("json", 24 / 128), ("image", 24 / 64)])
 def test_the_user_settles_a_wrong_size(convert, choice, right):
     assert (
-        convert(content({"width": 128, "height": 96}), size_from=choice)[0]["boxes"][0, 2] == right
+        convert(content({"width": 128.0, "height": 96}), size_from=choice)[0]["boxes"][0, 2]
+        == right
     )
 
 
@@ -262,6 +264,45 @@ def test_one_map_serves_all_splits(tmp_path, caplog):
     assert cache.manifest["details"]["category_ids"] == [3, 7, 1]
     assert [sample["classes"].tolist() for sample in cache] == [[1], [0]]
     assert "classes that train lacks" in caplog.text
+
+
+def test_label_studios_paths_on_its_server(convert):
+    data = content()
+    for image in data["images"]:
+        image["file_name"] = f"..\\..\\media\\upload\\4\\{image['file_name']}"
+    assert [sample["name"] for sample in convert(data)] == ["a.jpg", "b.jpg"]
+
+
+def test_a_split_never_gets_anothers_images_unawares(tmp_path, caplog):
+    lay_out(tmp_path, "annotations/instances_train.json", "images/train")
+    lay_out(tmp_path, "annotations/instances_val.json", "elsewhere")
+    assert [o.split for o in prepare.coco(tmp_path, images=tmp_path / "images").outputs] == [
+        "train"
+    ]
+    prepare.coco(tmp_path, images=tmp_path / "images/train", force=True)
+    assert "train and val share images: a.jpg, b.jpg" in caplog.text
+
+
+def test_splits_that_are_converted_one_by_one(tmp_path, out, caplog):
+    swapped = content(categories=content()["categories"][::-1])
+    prepare.coco(lay_out(tmp_path, "train/labels.json", "train") / "train/labels.json", out=out)
+    prepare.coco(
+        lay_out(tmp_path, "x/labels.json", "x", swapped) / "x/labels.json", out=out, split="val"
+    )
+    assert "coco_train.h5 numbers its classes otherwise than coco_val.h5" in caplog.text
+
+
+def test_names_that_differ_in_case_or_not_at_all(tmp_path, caplog):
+    train = [
+        {"id": 0, "name": "A"},
+        {"id": 7, "name": "A", "supercategory": "A"},
+        {"id": 3, "name": "a"},
+    ]
+    val = [{"id": 7, "name": "a"}, {"id": 3, "name": "A"}]
+    lay_out(tmp_path, "train/_annotations.coco.json", "train", content(categories=train))
+    lay_out(tmp_path, "val/_annotations.coco.json", "val", content(categories=val))
+    assert open_cache(prepare.coco(tmp_path).outputs[1].path)[0]["classes"].tolist() == [2]
+    assert "Class 0, 'A', is only the parent" in caplog.text
 
 
 def test_the_commands(tmp_path, out):

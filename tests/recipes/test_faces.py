@@ -12,7 +12,9 @@ import prepare
 from prepare import DataError, open_cache
 from prepare.formats.recordio import encode_face
 from prepare.recipes.faces import pack
+from prepare.recipes.faces.preview import sheet
 from prepare.recipes.faces.sample import draw_face, write_sample
+from prepare.recipes.sheet import draw
 from tests.running import contents, dsprep
 
 FACES = {
@@ -152,7 +154,7 @@ def test_identity_folders(people):
     (people / "all/Bo/Thumbs.db").write_text("stray")
     for _ in range(2):
         (cache,) = convert(people, out=people / "all/out")
-        (people / "all/out/preview.png").write_text("ours")
+        (people / "all/out/preview.png").write_bytes(draw("ours", sheet(cache)))
     assert cache.manifest["class_names"] == ["Ann_Lee", "Bo", "Çağ"]
     assert files(cache) == list(FACES.values())
     assert cache.flat("label").tolist() == [0, 0, 1, 1, 2, 2]
@@ -191,6 +193,50 @@ def test_lists_as_users_save_them(people, listed, text, caplog):
 def test_a_bad_list(listed, line, message):
     with pytest.raises(DataError, match=message):
         listed(f"Bo/Bo_0001.jpg 0\n{line}\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("x.txt", "Bo/Bo_0001.jpg 0".encode("utf-16"), "line 1: this is not UTF-8"),
+        ("x.txt", "Bo/José.jpg 0".encode("cp1252"), "line 1: this is not UTF-8"),
+        ("x.csv", b",path,label\n0,Bo/Bo_0001.jpg,0", "Remove the column before the paths"),
+        ("x.txt", b"Jo Do/1.gif 0\nBo/Bo_0001.jpg 0", "line 1: expected an image's path"),
+        ("pairs_CPLFW.txt", b"Bo/Bo_0001.jpg 1\nBo/Bo_0002.jpg 1", "named like a list of pairs"),
+    ],
+)
+def test_a_list_of_another_form_is_told_why(people, name, data, message):
+    (people / name).write_bytes(data)
+    with pytest.raises(DataError, match=message):
+        convert(people / name)
+
+
+def test_what_is_passed_over_is_named(people, packed, caplog):
+    (people / "all/Bo/embeddings.h5").touch()
+    (people / "all/Bo/more.avif").touch()
+    (people / "all/pairs.csv").write_text("a.jpg,b.jpg,TRUE")
+    assert len(convert(people)[0]) == 6
+    assert "Passed over pairs.csv, Bo/more.avif" in caplog.text
+    (packed / "eval").mkdir()
+    (packed / "drawn.bin").rename(packed / "eval/drawn.bin")
+    convert(packed, workers=1)
+    assert "eval/drawn.bin" in caplog.text
+
+
+def test_identities_at_an_unclear_level(people):
+    shutil.copytree(people / "all/Bo", people / "test")
+    with pytest.raises(DataError, match=r"test/Bo_0001\.jpg lies outside"):
+        convert(people)
+    shutil.copytree(people / "all/Bo", people / "more")
+    with pytest.raises(DataError, match="all holds only folders"):
+        convert(people)
+
+
+def test_an_earlier_holdout_is_warned_of(people, caplog):
+    convert(people, holdout="val=0.3")
+    assert not caplog.text
+    convert(people)
+    assert "all_val.h5 is of an earlier holdout" in caplog.text
 
 
 def test_images_elsewhere(people, listed, tmp_path):

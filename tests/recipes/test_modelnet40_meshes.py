@@ -63,6 +63,7 @@ def test_classes(meshes, caplog):
     assert [cloud["label"] for cloud in convert(meshes, classes=10)] == [1]
     (meshes / "xbox").rename(meshes / "amp")
     assert convert(meshes).manifest["class_names"] == ["amp", "bed"]
+    assert [cloud["label"] for cloud in convert(meshes, classes=10)] == [1]
     assert "'amp' is not a class" in caplog.text
 
 

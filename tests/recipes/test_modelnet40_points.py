@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 
 import h5py
 import numpy as np
@@ -57,6 +58,24 @@ def test_the_sources_own_lists_are_left_alone(source, caplog):
     prepare.modelnet40(source, points=4, format="pointnet2", force=True)
     assert listing.read_text() == text
     assert "has 11 lines for the 10" in caplog.text
+
+
+def test_another_folder_of_clouds_keeps_its_lists(source, out):
+    shutil.copytree(source, out)
+    before = contents(out)
+    for names in ("ball_0001\n", "box_0001\n"):
+        (source / "modelnet40_train.txt").write_text(names)
+        prepare.modelnet40(source, points=4, format="pointnet2", out=out, force=True)
+    assert contents(out).items() >= before.items()
+
+
+def test_outputs_that_share_a_list(source, out, shards, caplog):
+    for points, names in ((4, "ball_0001"), (8, "box_0001"), (4, "cone_0001")):
+        (source / "modelnet40_train.txt").write_text(names)
+        prepare.modelnet40(source, points=points, format="pointnet2", out=out)
+    assert "modelnet40_train_8pts_fps.dat no longer fits modelnet40_train.txt" in caplog.text
+    shards(), shards(8, split="train")
+    assert "ply_data_test0.h5 was made with other settings" in caplog.text
 
 
 def test_pointnets_shards(source, out, shards):

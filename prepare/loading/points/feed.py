@@ -13,6 +13,7 @@ from prepare.loading.points.calibration import Calibration
 from prepare.loading.points.pyramid import Layer, Pyramids
 from prepare.loading.points.sampler import Sampler, pack
 from prepare.loading.points.settings import PointBatches
+from prepare.loading.recycler import Recycler
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class PointFeed(Feed[PointBatch]):
             len(labels), classes, np.arange(classes), labels.copy(), points, tuple(map(int, limits))
         )
         self._sampler = Sampler(settings, labels)
+        self._memories = [(Recycler(np.int64), Recycler(np.int64)) for _ in range(settings.layers)]
 
     def plan(self, seed: int, epoch: int) -> Plan:
         sizes = self._pyramids.sizes
@@ -57,7 +59,8 @@ class PointFeed(Feed[PointBatch]):
 
         def find(queries: Layer, layer: int, radius: float) -> NDArray[np.int64]:
             (points, lengths), limit = layers[layer], self.dataset.neighbor_limits[layer]
-            return search(queries.points, points, queries.lengths, lengths, radius, limit)[0]
+            empty = self._memories[layer][queries is not layers[layer]].empty
+            return search(queries.points, points, queries.lengths, lengths, radius, limit, empty)[0]
 
         neighbors = [
             find(own, layer, pyramids.radius(layer, settings.deformable))

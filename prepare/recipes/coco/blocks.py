@@ -65,6 +65,7 @@ def _box_columns(part: Images, rows: list[int], sizes: NDArray[Any], counts: Cou
     kept, per_image = read[is_kept], np.bincount(owners[is_kept], minlength=len(rows))
     classes, crowd = annotations.classes[kept], annotations.crowd[kept]
     counts["classes"].update(part.class_names[label] for label in classes.tolist())
+    counts["labels"].update(map(str, classes.tolist()))
     counts["images"].update(without_boxes=int((per_image == 0).sum()))
     tiny = int((annotations.boxes[kept] <= 1).all(axis=1).sum())
     counts["boxes"].update(
@@ -87,7 +88,9 @@ def make_block(part: Images, settings: Settings) -> Block:
         except DataError as error:
             bad.append((file.name, str(error)))
     notes = [(kind, part.files[row].name) for row in stored for kind in stored[row].notes]
-    counts: Counts = {group: Counter() for group in ("classes", "images", "boxes", "repairs")}
+    counts: Counts = {
+        group: Counter() for group in ("classes", "labels", "images", "boxes", "repairs")
+    }
     counts["boxes"].update(read=part.annotations.orphans)
     counts["repairs"] += Counter({repairs.ORPHANS: part.annotations.orphans})
     counts["repairs"].update(kind for kind, _ in notes)

@@ -15,11 +15,15 @@ def _name(category: Category) -> str:
 def _identities(categories: Sequence[Category]) -> list[_Identity]:
     """Exports of one set often number its classes differently, so a name says more than an id.
 
-    The id only tells apart the categories of one file that share a name.
+    The exact spelling, and then the id, only tell apart one file's categories that share a name.
     """
-    names = [_name(category).strip().casefold() for category in categories]
-    uses = Counter(names)
-    return [(n, key(c.id) if uses[n] > 1 else None) for n, c in zip(names, categories, strict=True)]
+    exact = list(map(_name, categories))
+    names = [name.strip().casefold() for name in exact]
+    uses, exact_uses = Counter(names), Counter(exact)
+    return [
+        (name, None if uses[name] == 1 else own if exact_uses[own] == 1 else key(category.id))
+        for name, own, category in zip(names, exact, categories, strict=True)
+    ]
 
 
 class ClassMap:

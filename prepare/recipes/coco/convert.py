@@ -8,25 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import PHOTO
 from prepare.engine.options import Options, some_of
 from prepare.engine.recipe import Block, Recipe, Split, cut
-from prepare.engine.report import log
+from prepare.engine.report import log, some_of_them
 from prepare.errors import DataError
 from prepare.formats import coco as annotation_file
 from prepare.formats.coco import Category, Image, Loose, key
-from prepare.formats.source import Member, Source
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.classes import ClassMap
-from prepare.recipes.coco.find import find_files, image_folders, spelling_of
+from prepare.recipes.coco.find import find_files, image_files, spelling_of
 from prepare.recipes.coco.part import Images
 from prepare.recipes.coco.settings import Settings
-from prepare.recipes.locate import Place, as_path, as_paths, levels
-from prepare.recipes.named import ImageFolder, best_folder
+from prepare.recipes.locate import Place, as_path, as_paths
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -67,7 +65,8 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
 
     def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[ImageSplit]]:
         home, files = find_files(sources, self.annotations)
-        if self.annotations and self.splits:
+        is_named = self.annotations or [source.suffix.lower() for source in sources] == [".json"]
+        if is_named and len(self.splits) == 1:
             files = dict(zip(self.splits, files.values(), strict=True))
         wanted = [spelling_of(name, files) for name in self.splits] or list(files)
         catalogs = {name: annotation_file.read_catalog(file) for name, file in files.items()}
@@ -76,12 +75,12 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         for name in dict.fromkeys(wanted):
             images = catalogs[name][0]
             try:
-                folder = self._folder(files[name], name, images, sources)
+                members = image_files(files, name, images, sources, self.images)
             except DataError as error:
                 problems.append(str(error))
                 continue
-            members = [files[name], *(folder.file(image.file_name) for image in images)]
-            splits.append(ImageSplit(name, members, classes.names, images, classes.of(name)))
+            about = classes.names, images, classes.of(name)
+            splits.append(ImageSplit(name, [files[name], *members], *about))
         if problems and (self.splits or not splits):
             raise DataError(problems[0])
         for problem in problems:  # The official annotations come as one zip for train and val.
@@ -90,24 +89,14 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
             log.warning("%s", doubt)
         return home, splits
 
-    def _folder(
-        self, file: Member, split: str, images: Sequence[Image], sources: Sequence[Path]
-    ) -> ImageFolder:
-        if not images:
-            raise DataError(f"{file.name} lists no images.")
-        ranks: Iterable[Sequence[Source]] = ([f] for f in image_folders(file, split, sources))
-        if self.images:
-            given = Source.at(self.images)
-            ranks = chain([[given], [given.inside(split)]], levels(given))
-        if folder := best_folder(ranks, [image.file_name for image in images]):
-            return folder
-        where = f"in {self.images}" if self.images else f"in {split}/ or images/"
-        raise DataError(
-            f"{file.name} lists {images[0].file_name!r} and other images that are not {where}. "
-            "Name their folder with --images."
-        )
-
     def plan(self, splits: Sequence[ImageSplit]) -> Sequence[Images]:
+        for one, other in combinations(splits, 2):
+            if shared := sorted(
+                file.name for file in set(one.files) & set(other.files) if file.stamp
+            ):
+                log.warning(
+                    "%s and %s share images: %s.", one.name, other.name, some_of_them(shared)
+                )
         return [part for split in splits for part in self._plan(split)]
 
     def _plan(self, split: ImageSplit) -> Iterator[Images]:
@@ -131,14 +120,13 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
 
     def details(self, split: ImageSplit, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
         own = [split.categories.get(label) for label in range(len(split.class_names))]
-        parents = [c.supercategory for c in own if c and c.supercategory != c.name]
+        used, some = counts.pop("labels"), split.categories.items()
+        parents = [str(c.supercategory) for label, c in some if str(label) in used]
         return {
             "category_ids": [category and category.id for category in own],
             "image_ids_are_text": all(isinstance(image.id, str) for image in split.images),
             "unused_parents": [
-                name
-                for name in dict.fromkeys(split.class_names)
-                if name in parents and name not in counts["classes"] and counts["classes"]
+                n for n, c in some if str(c.name) in parents and c.name and str(n) not in used
             ],
         }
 
@@ -146,7 +134,7 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         return repairs.summary(manifests)
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
-        return repairs.warnings(manifest)
+        return repairs.warnings(manifest, path)
 
 
 def coco(

@@ -1,18 +1,22 @@
 """Finds each split's annotation file and its folder of images. No image is opened."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 from prepare.errors import DataError
+from prepare.formats.coco import Image
 from prepare.formats.source import Member, Source, Spellings
-from prepare.recipes.locate import places_text, unwrap, usual_places
+from prepare.recipes.locate import levels, places_text, unwrap, usual_places
+from prepare.recipes.named import best_folder
 
 _USUAL_NAMES = ("coco", "COCO", "coco2017")
 _OFFICIAL = re.compile(r"instances_(.+)\.json", re.IGNORECASE)  # CVAT's too.
 _OFFICIAL_ZIP = re.compile(r"annotations.*\.zip", re.IGNORECASE)
 _ROBOFLOW, _LABEL_STUDIO = "_annotations.coco.json", "result.json"
 _UNNAMED = "default"  # CVAT's word for the split of a set that has only one.
+_SPLIT_FOLDERS = ("train", "val", "valid", "validation", "test")
 _LAYOUTS = f"annotations/instances_<split>.json, <split>/{_ROBOFLOW} or {_LABEL_STUDIO}"
 _WHERE_FROM = (
     "The dataset is at https://cocodataset.org/#download. To try dsprep without it, run "
@@ -26,6 +30,8 @@ def split_of(file: Member) -> str:
         return official[1]
     if name.lower() == _ROBOFLOW:
         return file.path.parent.name.removesuffix(".zip")
+    if file.path.parent.name.lower() in _SPLIT_FOLDERS:
+        return file.path.parent.name
     return _UNNAMED if name.lower() == _LABEL_STUDIO else file.path.stem
 
 
@@ -87,7 +93,7 @@ def spelling_of(split: str, files: Mapping[str, Member]) -> str:
     return spelling
 
 
-def image_folders(file: Member, split: str, sources: Sequence[Path]) -> Iterator[Source]:
+def _usual_folders(file: Member, split: str, sources: Sequence[Path]) -> Iterator[Source]:
     """Where a split's images may be, the likeliest first. A zip is opened only once it is due."""
     root, (folder, _, _) = file.source, file.name.rpartition("/")
     bases = [root, *(Source.at(path) for path in sources if path.suffix.lower() != ".json")]
@@ -104,3 +110,39 @@ def image_folders(file: Member, split: str, sources: Sequence[Path]) -> Iterator
             if not parent.zipped and (packed := parent.path / f"{split}.zip").is_file():
                 yield from (Source.at(packed).inside(split), Source.at(packed))
         yield from (images, base)
+
+
+def _given_folders(given: Source, split: str, splits: Iterable[str]) -> Iterator[list[Source]]:
+    """Videos' frames have the same names in every split, so another split's folder is no guess."""
+    others = {name.lower() for name in splits} - {split.lower()}
+    yield from ([given], [given.inside(split)])
+    yield from islice(levels(given, lambda name: name.lower() in others), 1, None)
+
+
+def image_files(
+    files: Mapping[str, Member],
+    split: str,
+    images: Sequence[Image],
+    sources: Sequence[Path],
+    given: Path | None,
+) -> list[Member]:
+    file, names = files[split], [image.file_name for image in images]
+    if not names:
+        raise DataError(f"{file.name} lists no images.")
+    spellings = [names]
+    if file.path.name.lower() == _LABEL_STUDIO:  # It writes paths on its server, to unique names.
+        bare = [name.replace("\\", "/").rpartition("/")[2] for name in names]
+        spellings += [bare] * (len(set(bare)) == len(set(names)))
+    for entries in spellings:
+        usual = ([folder] for folder in _usual_folders(file, split, sources))
+        ranks = _given_folders(Source.at(given), split, files) if given else usual
+        if folder := best_folder(ranks, entries):
+            return list(map(folder.file, entries))
+    raise DataError(
+        f"{file.name} lists {names[0]!r} and other images that are not in "
+        + (
+            f"{given}, where their paths must start."
+            if given
+            else f"{split}/ or images/. Name their folder with --images."
+        )
+    )

@@ -46,10 +46,11 @@ def store(image: Image, member: Member, settings: Settings) -> Stored:
         notes.append(repairs.EXIF_IGNORED if ignored else repairs.EXIF_APPLIED)
         orientation = UPRIGHT if ignored else orientation
     size = turned_size(file.size, orientation)
-    if not stated or float in (type(image.height), type(image.width)):
+    is_float = float in (type(image.height), type(image.width))
+    if not stated or (is_float and stated in (file.size, upright)):
         notes.append(repairs.SIZE_TAKEN)
     elif stated not in (file.size, upright):
-        if not settings.size_from:
+        if not (settings.size_from or is_float):
             raise DataError(
                 f"{member.name}: its size is {png.sides_text(size)}, and the annotations say "
                 f"{png.sides_text(stated)}. Say which the boxes go by, with "

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from prepare.cache.reader import caches_beside
 from prepare.engine.report import count_text, examples_text
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
         yield from (f"  {text}: {repairs[n]:,}" for n, text in _TEXTS.items() if n in repairs)
 
 
-def warnings(manifest: Manifest) -> Iterator[str]:
+def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
     split, notes, counts = manifest["split"], manifest["notes"], manifest["counts"]
     for kind, outcome in (
         (EXIF_APPLIED, "was applied"),
@@ -66,8 +68,22 @@ def warnings(manifest: Manifest) -> Iterator[str]:
         )
     if kept and counts["boxes"]["within_a_pixel"] == kept:
         yield f"Every {split} box is within one pixel. They may be fractions, and must be pixels."
-    for name in manifest["details"]["unused_parents"]:
+    if SIZE_DIFFERS in notes and not manifest["settings"]["size_from"]:
         yield (
-            f"Class {manifest['class_names'].index(name)}, {name!r}, is only the parent of other "
-            "categories, and has no boxes. It is kept, so count it among the model's classes."
+            f"Some {split} images ({examples_text(notes[SIZE_DIFFERS])}) are not of the stated "
+            "size, which is a float. Their boxes go by the image; otherwise pass --size-from json."
         )
+    names = manifest["class_names"]
+    for label in manifest["details"]["unused_parents"]:
+        yield (
+            f"Class {label}, {names[label]!r}, is only the parent of other categories, and has no "
+            "boxes. It is kept, so count it among the model's classes."
+        )
+    for name, other in caches_beside(path, "coco_"):
+        if any(
+            a.casefold() != b.casefold() for a, b in zip(names, other["class_names"], strict=False)
+        ):
+            yield (
+                f"{name} numbers its classes otherwise than {path.name}. If they are splits of one "
+                "set, convert them in one run, from a layout that dsprep finds by itself."
+            )

@@ -109,7 +109,7 @@ class Faces(Settings, Recipe[FaceSplit, "FacePart"]):
                 )
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
-        return oddities.warnings(manifest, path.name)
+        return oddities.warnings(manifest, path)
 
 
 def faces(

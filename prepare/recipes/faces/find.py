@@ -1,19 +1,25 @@
 """Tells what kinds of face set a source holds, and lists their files. No image is opened."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
+from prepare.engine.report import log, some_of_them
 from prepare.errors import DataError
 from prepare.formats import face_lists
 from prepare.formats.face_lists import IMAGE_SUFFIXES
 from prepare.formats.source import Member, Source, Spellings
+from prepare.recipes.faces.identities import has_identities, identities
 from prepare.recipes.locate import levels, places_text, unwrap, usual_places
 from prepare.recipes.named import best_folder
 
 _USUAL_NAMES = ("faces", "faces_emore", "faces_webface_112x112", "ms1m-retinaface-t1", "glint360k")
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv")
+_PACK_SUFFIXES = (".rec", ".bin")
+_MAYBE_A_LIST = re.compile(r"(?!readme|licen[cs]e|synthetic).*\.(txt|csv|tsv|lst)", re.IGNORECASE)
 _SAYS_NOTHING = re.compile(r"(^|[_.-])(train|list|pairs?)$", re.IGNORECASE)
 _PROBED_FOLDERS = 20
 _WHERE_FROM = (
@@ -61,34 +67,41 @@ def _file_stem(file: Member) -> str:
     return _SAYS_NOTHING.sub("", file.path.stem).lstrip(".")[:150] or _stem(file.path.parent)
 
 
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
-
-
 def _set_files(folder: Source) -> list[Member]:
     names = folder.names(folders=False)
-    packs = [folder.member(n) for n in names if n.lower().endswith((".rec", ".bin"))]
+    packs = [folder.member(n) for n in names if n.lower().endswith(_PACK_SUFFIXES)]
     texts = [folder.member(n) for n in names if n.lower().endswith(_LIST_SUFFIXES)]
-    return packs + list(filter(face_lists.is_list, texts))
+    return packs + list(filter(face_lists.kind_of, texts))
 
 
-def _has_identities(folder: Source) -> bool:
-    """One folder of images is more likely a wrapper, or a list's."""
-    names = folder.names(folders=True)
-    probed = map(folder.inside, names[:: max(1, len(names) // _PROBED_FOLDERS)])
-    return sum(any(map(_is_image, each.names(folders=False))) for each in probed) > 1
+def _is_training_list(file: Member) -> bool:
+    return file.name.lower().endswith(_LIST_SUFFIXES) and face_lists.kind_of(file) == "faces"
 
 
-def _identity_folders(root: Source) -> LooseFaces:
-    images, labels, names = list[Member](), list[int](), list[str]()
-    for name in root.names(folders=True):
-        inside = list(root.inside(name).walk())
-        own = [root.member(f"{name}/{path}") for path in inside if _is_image(path)]
-        if own and not any(path.endswith(".h5") for path in inside):  # Not caches and previews.
-            images += own
-            labels += [len(names)] * len(own)
-            names.append(name)
-    return LooseFaces(_stem(Path(str(root))), images, images, labels, names)
+def _identity_folders(root: Source, strays: list[str]) -> LooseFaces:
+    found = dict(identities(root, strays))
+    images = [image for own in found.values() for image in own]
+    labels = [label for label, own in enumerate(found.values()) for _ in own]
+    return LooseFaces(_stem(Path(str(root))), images, images, labels, list(found))
+
+
+def _left_in(folders: Iterable[Source]) -> Iterator[str]:
+    """The first image or pack in each."""
+    for folder in folders:
+        with suppress(DataError):  # It is closed to us.
+            found = (
+                name
+                for name in folder.walk()
+                if name.lower().endswith(IMAGE_SUFFIXES + _PACK_SUFFIXES)
+            )
+            yield from (f"{folder}/{name}" for name in islice(found, 1))
+
+
+def _beside(source: Source, root: Source) -> Iterator[Source]:
+    """The folders in the source that the way down to the root passes by."""
+    for step in Path(str(root)).relative_to(str(source)).parts:
+        yield from (source.inside(name) for name in source.names(folders=True) if name != step)
+        source = source.inside(step)
 
 
 def _listed(file: Member, given: Path | None) -> LooseFaces | LoosePairs:
@@ -96,7 +109,11 @@ def _listed(file: Member, given: Path | None) -> LooseFaces | LoosePairs:
     if not (folder := best_folder(levels(root), listing.paths)):
         raise DataError(
             f"{file.name} lists {listing.paths[0]!r} and other images that are not in {root}. "
-            "Name the folder that the paths start from with --images."
+            + (
+                "Remove the column before the paths."
+                if re.match(r"\d+[\t,;]", listing.paths[0])
+                else "Name the folder that the paths start from with --images."
+            )
         )
     images = list(map(folder.file, listing.paths))
     if isinstance(listing, face_lists.Faces):
@@ -116,24 +133,46 @@ def is_training(found: FaceSet) -> bool:
     return isinstance(found, RecordPack | LooseFaces)
 
 
+def _sets_in(source: Source, root: Source, images: Path | None) -> list[FaceSet]:
+    files, names = _set_files(root), root.names(folders=False)
+    if any(file.name.lower().endswith(".rec") for file in files):  # A list was its source.
+        files = [file for file in files if not _is_training_list(file)]
+    sets, taken = [_set_of(file, images) for file in files], {file.name for file in files}
+    strays = [name for name in names if _MAYBE_A_LIST.fullmatch(name) and name not in taken]
+    if all(isinstance(each, PairPack) for each in sets) and has_identities(root):
+        for other in _left_in(_beside(source, root)):
+            raise DataError(
+                f"{root} has a folder for each identity, but {other} lies outside of it. Name the "
+                "folder that holds the identities, or list the images with their labels."
+            )
+        sets.append(_identity_folders(root, strays))
+    elif all(isinstance(each, PairPack | RecordPack) for each in sets):
+        strays = list(
+            _left_in(
+                [
+                    *_beside(source, root),
+                    *map(root.inside, root.names(folders=True)[:_PROBED_FOLDERS]),
+                ]
+            )
+        )
+    if strays:
+        log.warning(
+            "Passed over %s, as no part of a set. Name a list or a folder itself to convert it.",
+            some_of_them(strays),
+        )
+    return sets
+
+
 def _sets_at(place: Path, images: Path | None) -> tuple[Path, list[FaceSet]]:
     if place.is_file() and place.suffix.lower() != ".zip":
         return (file := Member.at(place)).source.home, [_set_of(file, images)]
-    root = unwrap(Source.at(place), lambda f: bool(_set_files(f)) or _has_identities(f))
+    root = unwrap(source := Source.at(place), lambda f: bool(_set_files(f)) or has_identities(f))
     if not root:
         raise DataError(
             f"{place} holds no .rec or .bin pack, no list of faces or pairs, and no two folders "
             f"of images. {_WHERE_FROM}"
         )
-    files = _set_files(root)
-    if any(
-        file.name.lower().endswith(".rec") for file in files
-    ):  # Lists are what it was made from.
-        files = [file for file in files if not file.name.lower().endswith(_LIST_SUFFIXES)]
-    sets = [_set_of(file, images) for file in files]
-    if all(isinstance(each, PairPack) for each in sets) and _has_identities(root):
-        sets.append(_identity_folders(root))
-    return root.home, sets
+    return root.home, _sets_in(source, root, images)
 
 
 def find_sets(sources: Sequence[Path], images: Path | None) -> tuple[Path, list[FaceSet]]:
@@ -144,6 +183,8 @@ def find_sets(sources: Sequence[Path], images: Path | None) -> tuple[Path, list[
             f"Found no faces in:{places_text(usual)}\n"
             f"Name a pack, a list or a folder. {_WHERE_FROM}"
         )
+    if images:
+        Source.at(images)
     found = [_sets_at(source, images) for source in sources]
     sets = sorted((each for _, some in found for each in some), key=is_training, reverse=True)
     seen: dict[str | None, FaceSet] = {}

@@ -74,6 +74,8 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
     def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[CloudSplit]]:
         root, is_meshes = find_root(sources[0] if sources else None)
         if not is_meshes:
+            if self.mesh_points != Settings.mesh_points:
+                raise SettingsError(f"--mesh-points is for meshes, and {root} holds clouds.")
             dataset = Dataset(root, int(self.classes))
             return root.home, [dataset.split(name) for name in self.splits]
         if self.points and self.points > self.mesh_points:

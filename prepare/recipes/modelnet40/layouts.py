@@ -9,21 +9,24 @@ from typing import TYPE_CHECKING
 
 from prepare.cache import companions, record
 from prepare.cache.manifest import HDF5, KPCONV, POINTNET2, POINTNET_H5, Manifest
+from prepare.cache.reader import caches_beside
 from prepare.engine.recipe import Layout
 from prepare.errors import DataError
 from prepare.formats import pointnet
 from prepare.formats.modelnet import CLASS_NAMES, MODELNET40_CLOUDS, SPLITS, list_name
+from prepare.formats.source import Source
 from prepare.recipes.modelnet40.find import CloudSplit
+from prepare.recipes.modelnet40.root import has_clouds
 
 if TYPE_CHECKING:
     from prepare.cache.table import Table
 
 
 def require_fit(split: CloudSplit, formats: Sequence[str], normals: bool) -> None:
-    for format in () if normals else sorted(set(formats) - {HDF5}):
+    if not normals and (others := [format for format in formats if format != HDF5]):
         raise DataError(
             f"The {split.name} clouds have no normals (3 numbers a line, not 6), and "
-            f"--format {format} needs them. Pass --format hdf5."
+            f"--format {others[0]} needs them. Pass --format hdf5."
         )
     if POINTNET_H5 in formats and len(split.class_names) > pointnet.MAX_SHARD_CLASSES:
         raise DataError(
@@ -60,10 +63,9 @@ def writer(split: CloudSplit, format: str, folder: Path, classes: int) -> Layout
         from prepare.cache import shards
 
         return shards.write
-    root = split.files[0].source
-    is_source = not (split.is_meshes or root.zipped) and root.path.samefile(folder)
+    # A folder of clouds keeps its own lists.
     lists = [list_name(classes, kind) for kind in (split.name, "shape_names")]
-    return partial(_write_with_lists, [] if is_source else lists)
+    return partial(_write_with_lists, [] if has_clouds(Source.at(folder)) else lists)
 
 
 def _kpconv_warnings(manifest: Manifest) -> Iterator[str]:
@@ -104,3 +106,6 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
         }
         if others := sorted(found - {path.name, *companions.of(manifest)}):
             yield f"DGCNN would also read {', '.join(others)}, which this run did not write."
+        for name, other in caches_beside(path, "ply_data_"):
+            if other["settings"] != manifest["settings"]:
+                yield f"{name} was made with other settings than {path.name}. Convert it again."

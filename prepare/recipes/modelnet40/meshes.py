@@ -24,7 +24,7 @@ def _class_names(kinds: Sequence[str], classes: int) -> Sequence[str]:
     found = set(map(fold, kinds))
     if classes == 40 and found == set(CLASS_NAMES[10]):
         log.warning("These are ModelNet10's classes. For labels from 0 to 9, pass --classes 10.")
-    if found <= set(CLASS_NAMES[40]):
+    if classes == 10 or found <= set(CLASS_NAMES[40]):
         return CLASS_NAMES[classes]
     if found & set(CLASS_NAMES[40]):
         own = min(found - set(CLASS_NAMES[40]))

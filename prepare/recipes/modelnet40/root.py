@@ -23,7 +23,7 @@ def _has_lists(folder: Source) -> bool:
     return any(name.lower() in _LISTS for name in folder.names(folders=False))
 
 
-def _has_clouds(folder: Source) -> bool:
+def has_clouds(folder: Source) -> bool:
     """Lists alone may be those that `--format pointnet2` wrote."""
     return _has_lists(folder) and any(
         name.lower().startswith(f"{kind.lower()}_") and name.lower().endswith(".txt")
@@ -38,7 +38,7 @@ def find_root(given: Path | None) -> tuple[Source, bool]:
     present = [Source.at(place) for place in places if given or place.exists()]
     # The data folder may be the dataset's own, with no wrapper at all.
     homes = [Source.at(home) for home in dict.fromkeys(p.parent for p in places) if home.is_dir()]
-    tests: list[Callable[[Source], bool]] = [_has_clouds, has_meshes, _has_lists]
+    tests: list[Callable[[Source], bool]] = [has_clouds, has_meshes, _has_lists]
     for test in tests:
         for source in present:
             if root := unwrap(source, test):

@@ -69,8 +69,8 @@ class Settings:
     def _check_grid(self, dl: float) -> None:
         if dl != 0 and not _DL_RANGE[0] <= dl <= _DL_RANGE[1]:
             raise SettingsError(f"dl must be 0, or between 1e-30 and 1e30, got {dl!r}.")
-        for format in {POINTNET2, POINTNET_H5}.intersection(self.formats):
-            raise SettingsError(f"--format {format} needs --points, such as --points 1024.")
+        if counted := [format for format in self.formats if format in (POINTNET2, POINTNET_H5)]:
+            raise SettingsError(f"--format {counted[0]} needs --points, such as --points 1024.")
         if self.sampling != Settings.sampling:
             raise SettingsError(f"--sampling {self.sampling} needs --points.")
         if KPCONV in self.formats and 0 < dl <= REFUSED_UP_TO_DL:

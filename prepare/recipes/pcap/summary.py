@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prepare.cache.manifest import HDF5
-from prepare.engine.report import count_text, examples_text
+from prepare.engine.report import count_text, examples_text, some_of_them
 from prepare.recipes.pcap.settings import Settings
 
 if TYPE_CHECKING:
@@ -19,11 +19,6 @@ if TYPE_CHECKING:
 Counts = Mapping[str, Mapping[str, int]]
 
 CUT_SHORT = "cut_short"
-_NAMES_SHOWN = 5
-
-
-def some_of_them(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
 
 
 def _reasons(counts: Counts) -> str:
