@@ -99,6 +99,9 @@ class Recipe(ABC, Generic[S, P]):
         """The writer of a format other than ours, for an output that will lie in `folder`."""
         raise KeyError(format)
 
+    def start_up(self) -> None:
+        """What the other workers can do while one warms up."""
+
     def warm_up(self, part: P) -> None:
         """Call the kernels, so that one process compiles them before the others need them."""
 

@@ -63,7 +63,7 @@ def _interrupts_held() -> Iterator[None]:
 def open_pool(
     workers: int, warm_up: Callable[[], object], setup: Callable[[], None] | None = None
 ) -> Iterator[Executor]:
-    """One worker runs `warm_up` first. Each runs `setup`, which is pickled as it is spawned."""
+    """Each worker runs `setup`, which is pickled as it is spawned. Then one runs `warm_up`."""
     threads_before = set(threading.enumerate())
     lifeline, held_end = multiprocessing.Pipe(duplex=False)
     pool = loky.ProcessPoolExecutor(
@@ -114,7 +114,8 @@ def run_tasks(
     """
     workers = useful_workers(workers, len(tasks))
     if workers > 1:
-        with open_pool(workers, partial(tasks[0].recipe.warm_up, tasks[0].part)) as pool:
+        recipe = tasks[0].recipe
+        with open_pool(workers, partial(recipe.warm_up, tasks[0].part), recipe.start_up) as pool:
             for future in [pool.submit(run_task, task) for task in tasks]:
                 yield future.result()
     elif tasks:

@@ -8,17 +8,20 @@ import unicodedata
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 from prepare.errors import DataError
 
 # zipfile raises RuntimeError for a password or an unknown method, and ValueError for bad names.
 _READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+T = TypeVar("T")
+
+_SAMPLES_AHEAD = 8
 _UTF8_FLAG = 0x800
 # Deflate reaches 1,032 to 1 on zeros, and real data 2 to 20.
 MAX_EXPANSION, _EXPANSION_GRACE_BYTES = 500, 2**28
@@ -191,6 +194,12 @@ class Member(NamedTuple):
         """Where it is, taking a zip for a folder."""
         return self.source.path / self.source.prefix / self.name
 
+    def expect(self) -> None:
+        """Have the system start to read it. Only an ordinary file is opened, since a pipe waits."""
+        if self.size and not self.source.zipped and hasattr(os, "posix_fadvise"):
+            with suppress(OSError), open(f"{self.source.path}/{self.name}", "rb", 0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+
     def has_changed(self) -> bool:
         return self.stamp is not None and self.source.member(self.name) != self
 
@@ -230,3 +239,15 @@ class Member(NamedTuple):
             return self.read(limit)
         with self.open() as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def reading_ahead(
+    samples: Sequence[T], files: Callable[[T], Iterable[Member | None]]
+) -> Iterator[T]:
+    """The samples, with the next few's files on their way, so the disk works while the CPU does."""
+    for index, sample in enumerate(samples):
+        first = index + _SAMPLES_AHEAD if index else 1
+        for coming in samples[first : index + _SAMPLES_AHEAD + 1]:
+            for file in filter(None, files(coming)):
+                file.expect()
+        yield sample

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -52,6 +53,11 @@ def kernel(function: F) -> F:
     with suppress(RuntimeError):  # No cache folder is writable.
         compiled._cache = _DiskCache(function)
     return cast(F, compiled)
+
+
+def load_compiler() -> None:
+    """The imports that a process's first kernel needs, even a cached one. They take a second."""
+    cpu_target.target_context.refresh()
 
 
 def step(function: F) -> F:

@@ -10,7 +10,6 @@ Squared distances are float32, `(dx * dx + dy * dy) + dz * dz`, as in KPConv.
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -201,7 +200,7 @@ def search(
     support_lengths: NDArray[Any],
     radius: float,
     width: int,
-    empty: Callable[[tuple[int, int]], Integers] = partial(np.empty, dtype=np.int64),
+    empty: Callable[[tuple[int, int]], Integers] = lambda shape: np.empty(shape, np.int64),
 ) -> tuple[Integers, NDArray[np.int32]]:
     """Each query's nearest `width` neighbours within its own cloud, and how many it has in all."""
     rows, counts = empty((len(queries), width)), np.zeros(len(queries), np.int32)

@@ -20,6 +20,7 @@ from prepare.engine.recipe import Block, Part, Recipe, Split
 from prepare.engine.report import count_text, log, size_text
 from prepare.errors import DataError
 from prepare.formats.cityscapes import FRAMES, SPLITS, TRAIN_CLASSES
+from prepare.formats.source import reading_ahead
 from prepare.recipes.cityscapes.find import Frame, Tree, find_tree
 from prepare.recipes.cityscapes.listed import list_file, listed_frames
 from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings, Size
@@ -118,7 +119,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
         from prepare.recipes.cityscapes.frames import as_table, count_frame, read_frame
 
         (split,), bad = part.splits, []
-        for frame in part.frames:
+        for frame in reading_ahead(part.frames, lambda frame: frame[1:]):
             try:
                 layers = read_frame(frame, part.size, self)
             except DataError as error:

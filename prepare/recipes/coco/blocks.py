@@ -11,6 +11,7 @@ from prepare.cache.table import Arrays, Table, files, text
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
 from prepare.formats.coco import key
+from prepare.formats.source import reading_ahead
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.images import Stored, store
 from prepare.recipes.coco.part import Images
@@ -80,7 +81,8 @@ def _box_columns(part: Images, rows: list[int], sizes: NDArray[Any], counts: Cou
 
 def make_block(part: Images, settings: Settings) -> Block:
     stored, bad, table = {}, [], None
-    for row, (image, file) in enumerate(zip(part.images, part.files, strict=True)):
+    coming = reading_ahead(part.files, lambda file: [file])
+    for row, (image, file) in enumerate(zip(part.images, coming, strict=True)):
         try:
             if row in part.annotations.faults:
                 raise DataError(part.annotations.faults[row])

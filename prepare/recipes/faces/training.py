@@ -16,7 +16,7 @@ from prepare.engine.report import count_text, log
 from prepare.errors import DataError
 from prepare.formats import recordio
 from prepare.formats.recordio import Damage, Face
-from prepare.formats.source import Member
+from prepare.formats.source import Member, reading_ahead
 from prepare.recipes.faces.find import FaceSet, LooseFaces
 from prepare.recipes.faces.pack import survey
 from prepare.recipes.faces.part import BLOCK_BYTES, PART_FILES, FacePart, Gathered, Image
@@ -81,7 +81,8 @@ class _Files(_Training):
     labels: Sequence[int]
 
     def _images(self) -> Iterator[tuple[Image, int] | tuple[str, str]]:
-        for file, label in zip(self.files, self.labels, strict=True):
+        coming = reading_ahead(self.files, lambda file: [file])
+        for file, label in zip(coming, self.labels, strict=True):
             yield Image(file.name, file), label
 
 

@@ -20,6 +20,7 @@ from prepare.engine.options import Options
 from prepare.engine.recipe import Block, Layout, Part, Recipe, cut
 from prepare.errors import DataError, SettingsError
 from prepare.formats import kpconv, point_text, pointnet
+from prepare.formats.source import reading_ahead
 from prepare.recipes.locate import Place
 from prepare.recipes.modelnet40 import layouts, oddities
 from prepare.recipes.modelnet40.find import Cloud, CloudSplit, Dataset
@@ -105,7 +106,7 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
 
         good, subsampled, notes, bad = [], [], [], []
         points_read = 0
-        for cloud in part.clouds:
+        for cloud in reading_ahead(part.clouds, lambda cloud: [cloud.file]):
             try:
                 columns = self._read(cloud, part)
                 subsampled.append(self._subsample(columns))
@@ -168,6 +169,11 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
 
     def layout(self, split: CloudSplit, format: str, folder: Path) -> Layout:
         return layouts.writer(split, format, folder, int(self.classes))
+
+    def start_up(self) -> None:
+        from prepare.kernels.jit import load_compiler
+
+        load_compiler()
 
     def warm_up(self, part: Clouds) -> None:
         with suppress(DataError, ValueError):  # Converting it will report it.
