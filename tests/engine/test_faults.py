@@ -51,20 +51,33 @@ def restored(job):
     os.utime(job.needed, ns=times)
 
 
+@pytest.fixture(scope="session")
+def killed(job):
+    """What a kill leaves while the first output is being finished."""
+    out = shutil.copytree(job.earlier, job.source.with_name("killed"))
+    stopped(job, out, "kill", "Writing", code=-9)
+    return out
+
+
+@pytest.fixture
+def half_done(killed, old):
+    return shutil.copytree(killed, old, dirs_exist_ok=True)
+
+
 def test_killed_while_parts_run(job, old, caplog):
     stopped(job, old, "kill", code=-9)
     assert_recovers(job, old)
     assert parts_left(caplog) is None if job.recipe == "pcap" else parts_left(caplog) <= 3
 
 
+@pytest.mark.usefixtures("half_done")
 def test_killed_while_finalising(job, old, caplog):
-    stopped(job, old, "kill", "Writing", code=-9)
     assert_recovers(job, old)
     assert parts_left(caplog) <= 1  # Of a second split.
 
 
+@pytest.mark.usefixtures("half_done")
 def test_what_a_kill_left_is_damaged(job, old, caplog):
-    stopped(job, old, "kill", "Writing", code=-9)
     for path in [*old.glob(".dsprep-*/*.block"), *old.glob(".dsprep-*/*.partial")]:
         path.write_bytes(path.read_bytes()[::-1])
     assert_recovers(job, old)
@@ -119,8 +132,8 @@ def test_the_source_changes_during_a_run(job, old, restored):
     assert_recovers(job, old)
 
 
+@pytest.mark.usefixtures("half_done")
 def test_the_source_changes_before_a_resume(job, old, restored, tmp_path, caplog):
-    stopped(job, old, "kill", "Writing", code=-9)
     os.utime(job.needed)
     job.convert(old)
     assert parts_left(caplog) is None or job.recipe == "cityscapes"  # Its val split is the same.

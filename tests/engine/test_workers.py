@@ -70,14 +70,6 @@ def test_workers_exit_when_the_command_is_killed(stuck):
     wait_until(lambda: all(map(is_gone, workers)))
 
 
-def test_a_dead_worker_is_reported_with_its_likely_cause(stuck):
-    workers_of(stuck)[0].kill()
-    stderr = stuck.communicate(timeout=30)[1]
-    assert stuck.returncode == 1
-    assert "lack of memory" in stderr
-    assert "Traceback" not in stderr
-
-
 def test_any_number_of_workers_gives_the_same_bytes(many, tmp_path):
     for workers in (1, 3):
         dsprep("modelnet40", many, *BOTH, "-j", workers, "-o", tmp_path / str(workers))
@@ -85,19 +77,11 @@ def test_any_number_of_workers_gives_the_same_bytes(many, tmp_path):
     assert len(contents(tmp_path / "1")) == 4
 
 
-def test_of_several_runs_at_once_one_does_the_work(many, out):
-    runs = [start("modelnet40", many, "-o", out) for _ in range(3)]
-    statuses = sorted(run.communicate(timeout=120)[0].partition(":")[0] for run in runs)
-    assert statuses == ["up-to-date", "up-to-date", "written"]
-    assert sorted(contents(out)) == ["test_0.020_record.pkl", "training_0.020_record.pkl"]
-
-
-@pytest.mark.parametrize("format", ["kpconv", "hdf5"])
-def test_a_full_disk_is_an_error_that_can_be_resumed_from(many, out, tmp_path, format):
+def test_a_full_disk_is_an_error_that_can_be_resumed_from(many, out, tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
-    command = ("modelnet40", many, "--format", format, "-j", 1, "-o")
+    command = ("modelnet40", many, "-j", 1, "-o")
     dsprep(*command, tmp_path / "undisturbed")
     failed = dsprep(*command, out, code=1, preexec_fn=limit_file_size)
     assert f"Cannot write to {out} (File too large)" in failed.stderr

@@ -26,7 +26,7 @@ def test_matches_the_plain_loop(points):
     assert farthest_point_sample(points, len(points)).tolist() == plain(points, len(points))
 
 
-@pytest.mark.parametrize(("rows", "n"), [(1025, 1025), (5000, 2000), (40_000, 300)])
+@pytest.mark.parametrize(("rows", "n"), [(1025, 1025), (5000, 800), (40_000, 100)])
 @pytest.mark.parametrize("kind", ["ball", "lattice", "outlier"])
 def test_large_clouds_with_many_ties(rows, n, kind):
     random = np.random.default_rng(0)

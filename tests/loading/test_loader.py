@@ -108,6 +108,8 @@ def test_evaluation_ranks_give_every_sample_once(frames):
 
 @dataclass(frozen=True)
 class Counting(Kind, Feed):
+    _recipe = "cityscapes"
+
     built: list
 
     def _feed(self, cache):
