@@ -91,7 +91,7 @@ def soak(recipe: str, count: int, options: tuple[str, ...], stops: int, tally: C
             faults += [
                 f"{how}: {n} is not whole" for n in new if found.get(n) not in (old[n], new[n])
             ]
-        run(*command, out)
+        subprocess.run(list(map(str, [*command, out])), capture_output=True)  # Judged by its bytes.
         faults += ["the rerun gave other bytes"] * (digests(out) != new)
         tally["faults"] += len(faults)
         for fault in faults:

@@ -15,7 +15,7 @@ _SIZES = (480, 640), (427, 640), (640, 480), (375, 500)
 _VAL_SHARE = 5000 / 123_287
 _OBJECTS_EACH = 7.3  # As in train2017.
 _OUTLINE_POINTS = 30  # With these, an annotation takes as many bytes as a real one.
-_GRAIN = 4.0  # With it, an image takes about 160 kB, as the real ones do.
+_GRAIN = 4.0  # With it, an image takes about 130 kB; real ones average 160.
 _ANGLES = np.linspace(0, 2 * np.pi, _OUTLINE_POINTS, endpoint=False)
 _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 # By category id, with gaps as the real ones have: a name, a colour and an outline.
