@@ -12,6 +12,7 @@ from numba import uint32 as u32
 from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
+from prepare.kernels.bounds import bounds
 from prepare.kernels.jit import flat_view, kernel, step
 
 Floats = NDArray[np.float32]
@@ -26,35 +27,8 @@ _DL_RANGE = float(_FLOAT32.tiny), float(_FLOAT32.max)
 
 
 @step
-def _ordered(bits: Any) -> Any:
-    """Maps a float32's bits to an int32 that sorts as the float does, and back."""
-    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
-
-
-@step
-def _bounds(coordinates: Any) -> Any:
-    """The lowest x, y, z, then the highest. A NaN among the points shows up in these.
-
-    Comparing as integers lets the compiler vectorise the loop, which it will not do for floats.
-    """
-    bits = coordinates.view(np.int32)
-    x0 = y0 = z0 = np.int32(2**31 - 1)
-    x1 = y1 = z1 = np.int32(-(2**31))
-    for i in range(len(bits) // 3):
-        x, y, z = _ordered(bits[3 * i]), _ordered(bits[3 * i + 1]), _ordered(bits[3 * i + 2])
-        x0, y0, z0 = min(x0, x), min(y0, y), min(z0, z)
-        x1, y1, z1 = max(x1, x), max(y1, y), max(z1, z)
-    bounds = np.empty(6, np.int32)
-    for i, bound in enumerate((x0, y0, z0, x1, y1, z1)):
-        bounds[i] = _ordered(bound)
-    return bounds.view(np.float32)
-
-
-@step
 def _axis(low: Any, high: Any, dl: Any) -> tuple[Any, int]:
     """The grid's origin on one axis, and its width in cells."""
-    if not (np.isfinite(low) and np.isfinite(high)):
-        raise ValueError("points must be finite, found NaN or infinity")
     origin = np.floor(low * (np.float32(1) / dl)) * dl
     # Rounding can put the origin just above the lowest point, whose cell is then -1.
     first, last = np.floor((low - origin) / dl), np.floor((high - origin) / dl)
@@ -64,12 +38,12 @@ def _axis(low: Any, high: Any, dl: Any) -> tuple[Any, int]:
 
 
 @kernel
-def _cell_keys(coordinates: Floats, dl: np.float32) -> NDArray[np.int64]:
+def cell_keys(coordinates: Floats, dl: np.float32) -> NDArray[np.int64]:
     """One integer a point, equal for the points of a cell. coordinates: flat (3 * n)."""
-    bounds = _bounds(coordinates)
-    x0, width = _axis(bounds[0], bounds[3], dl)
-    y0, depth = _axis(bounds[1], bounds[4], dl)
-    z0, height = _axis(bounds[2], bounds[5], dl)
+    box = bounds(coordinates)
+    x0, width = _axis(box[0], box[3], dl)
+    y0, depth = _axis(box[1], box[4], dl)
+    z0, height = _axis(box[2], box[5], dl)
     if float(width) * depth * height > _MAX_GRID_CELLS:
         raise ValueError("dl is too small for these points: over 2**62 cells in their bounding box")
     keys = np.empty(len(coordinates) // 3, np.int64)
@@ -82,7 +56,7 @@ def _cell_keys(coordinates: Floats, dl: np.float32) -> NDArray[np.int64]:
 
 
 @kernel
-def _number_cells(keys: NDArray[np.int64]) -> tuple[NDArray[np.uint32], NDArray[np.int32]]:
+def number_cells(keys: NDArray[np.int64]) -> tuple[NDArray[np.uint32], NDArray[np.int32]]:
     """Number the cells by first appearance. Returns each point's cell and each cell's count.
 
     An open-addressed table, at most a third full, maps a key to its cell's number from 1.
@@ -133,7 +107,7 @@ def _average(values: Any, width: int, cells: Any, counts: Any, by_reciprocal: bo
 
 
 @kernel
-def _means(values: Floats, width: int, cells: Any, counts: Any, by_reciprocal: bool) -> Any:
+def cell_means(values: Floats, width: int, cells: Any, counts: Any, by_reciprocal: bool) -> Any:
     """Each cell's mean of `values`, flat (n * width), as flat (cells * width)."""
     if width == 3:  # A constant width unrolls the inner loops.
         return _average(values, 3, cells, counts, by_reciprocal)
@@ -164,7 +138,7 @@ def _majorities(ranks: NDArray[np.intp], kinds: int, cells: Any, counts: Any) ->
 
 
 def _mean_rows(values: Floats, cells: Any, counts: Any, *, by_reciprocal: bool) -> Floats:
-    means: Floats = _means(flat_view(values), values[0].size, cells, counts, by_reciprocal)
+    means: Floats = cell_means(flat_view(values), values[0].size, cells, counts, by_reciprocal)
     return means.reshape(len(counts), *values.shape[1:])
 
 
@@ -238,7 +212,7 @@ def grid_subsample(
     if dl == 0 or len(cloud) == 0:
         results = [array.copy() for array in (cloud, values, classes) if array is not None]
     else:
-        cells, counts = _number_cells(_cell_keys(flat_view(cloud), np.float32(dl)))
+        cells, counts = number_cells(cell_keys(flat_view(cloud), np.float32(dl)))
         results = [_mean_rows(cloud, cells, counts, by_reciprocal=True)]
         if values is not None:
             results.append(_mean_rows(values, cells, counts, by_reciprocal=False))

@@ -20,7 +20,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # NumPy's error model drops the test for division by zero, which stops loops from vectorising.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
-_SHARED_FILES = ("jit.py", "lanes.py", "decimals.py")  # Any other step stays beside its kernel.
 
 
 class _DiskCache(FunctionCache):  # type: ignore[misc]
@@ -44,7 +43,7 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _shared_steps() -> tuple[int, ...]:
-    return tuple(zlib.crc32(Path(__file__).with_name(name).read_bytes()) for name in _SHARED_FILES)
+    return tuple(zlib.crc32(p.read_bytes()) for p in sorted(Path(__file__).parent.glob("*.py")))
 
 
 def kernel(function: F) -> F:

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 32
-COPIED = 16
+BLOCK = 8  # For work that comes in short runs.
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -22,6 +22,26 @@ def place(context: Any, builder: Any, array_type: Any, array: Any, at: Any, kind
     """A pointer to `array[at]`, as one to `kind`."""
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [at]), kind.as_pointer())
+
+
+class Operands:
+    """Loads and stores vectors in an intrinsic's arguments, which it takes by their position."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+        self._context, self._builder, self._types, self._args = context, builder, signature, args
+
+    def _place(self, array: int, at: Any, kind: Any) -> Any:
+        own = self._types.args[array], self._args[array]
+        return place(self._context, self._builder, *own, at, kind)
+
+    def load(self, array: int, at: Any, kind: Any) -> Any:
+        return self._builder.load(self._place(array, at, kind), align=4)
+
+    def store(self, array: int, at: Any, value: Any) -> None:
+        self._builder.store(value, self._place(array, at, value.type), align=4)
+
+    def plus(self, value: Any, number: int) -> Any:
+        return self._builder.add(value, value.type(number))
 
 
 def spread(builder: Any, value: Any, lanes: int) -> Any:
@@ -57,25 +77,6 @@ def _below(typing_context: Any, values: Any, at: Any, bound: Any) -> Any:
     return u64(values, i64, f32), build
 
 
-def _square_distances(
-    typing_context: Any, xyz: Any, at: Any, stride: Any, point: Any, out: Any
-) -> Any:
-    """From `point` to LANES points from `at`, whose axes lie `stride` apart, into `out[at]`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total, start = None, args[1]
-        for coordinate in range(3):
-            axis = builder.load(place(context, builder, xyz, args[0], start, _FLOATS), align=4)
-            own = spread(builder, builder.extract_value(args[3], coordinate), LANES)
-            gap = builder.fsub(axis, own)
-            square = builder.fmul(gap, gap)
-            total = square if total is None else builder.fadd(total, square)
-            start = builder.add(start, args[2])
-        builder.store(total, place(context, builder, out, args[4], args[1], _FLOATS), align=4)
-
-    return void(xyz, i64, i64, point, out), build
-
-
 def _rows(context: Any, builder: Any, array_type: Any, args: Any, count: int) -> list[Any]:
     """Pointers to `count` rows of LANES float32, from `args[0][args[1]]`."""
     first = place(context, builder, array_type, args[0], args[1], _FLOATS)
@@ -86,7 +87,7 @@ def _either(builder: Any, comparison: str, one: Any, other: Any) -> Any:
     return builder.select(builder.fcmp_ordered(comparison, one, other), one, other)
 
 
-def _square_sum(builder: Any, gaps: list[Any]) -> Any:
+def square_sum(builder: Any, gaps: list[Any]) -> Any:
     x, y, z = (builder.fmul(gap, gap) for gap in gaps)
     return builder.fadd(builder.fadd(x, y), z)
 
@@ -120,7 +121,7 @@ def _lower_distances(typing_context: Any, rows: Any, at: Any, point: Any) -> Any
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         *axes, known = _rows(context, builder, rows, args, 4)
         pairs = zip(axes, _point(builder, args[2]), strict=True)
-        found = _square_sum(builder, [builder.fsub(builder.load(a, align=4), p) for a, p in pairs])
+        found = square_sum(builder, [builder.fsub(builder.load(a, align=4), p) for a, p in pairs])
         lowered = _either(builder, "<", found, builder.load(known, align=4))
         builder.store(lowered, known, align=4)
         return _highest_lane(builder, lowered)
@@ -139,43 +140,20 @@ def _boxes_within(typing_context: Any, rows: Any, at: Any, point: Any) -> Any:
                 loaded[:3], loaded[3:6], _point(builder, args[2]), strict=True
             )
         ]
-        flags = builder.fcmp_ordered("<", _square_sum(builder, gaps), loaded[6])
+        flags = builder.fcmp_ordered("<", square_sum(builder, gaps), loaded[6])
         return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
 
     return u64(rows, i64, point), build
 
 
-def _copy(typing_context: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
-    """COPIED values of 32 bits."""
+def _copy_block(typing_context: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    """BLOCK values of 32 bits."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(ir.IntType(32), COPIED)
-        values = builder.load(place(context, builder, source, args[0], args[1], kind), align=4)
-        builder.store(values, place(context, builder, target, args[2], args[3], kind), align=4)
+        arrays = Operands(context, builder, signature, args)
+        arrays.store(2, args[3], arrays.load(0, args[1], ir.VectorType(ir.IntType(32), BLOCK)))
 
     return void(source, i64, target, i64), build
-
-
-def _count_lower(typing_context: Any, values: Any, count: Any, at: Any, out: Any) -> Any:
-    """For COPIED float32 from `values[at]`, how many of the first `count` are lower, to `out`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        floats, counts = (
-            ir.VectorType(ir.FloatType(), COPIED),
-            ir.VectorType(ir.IntType(32), COPIED),
-        )
-        own = builder.load(place(context, builder, values, args[0], args[2], floats), align=4)
-        total = cgutils.alloca_once_value(builder, counts(None))
-        with cgutils.for_range(builder, args[1]) as loop:
-            other = builder.load(
-                place(context, builder, values, args[0], loop.index, floats.element)
-            )
-            lower = builder.fcmp_ordered("<", spread(builder, other, COPIED), own)
-            builder.store(builder.sub(builder.load(total), builder.sext(lower, counts)), total)
-        target = place(context, builder, out, args[3], args[2], counts)
-        builder.store(builder.load(total), target, align=4)
-
-    return void(values, i64, i64, out), build
 
 
 def _blend_pixels(
@@ -245,7 +223,7 @@ def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:
 
 
 lowest_bit, bit_count, below = intrinsic(_lowest_bit), intrinsic(_bit_count), intrinsic(_below)
-square_distances, count_lower = intrinsic(_square_distances), intrinsic(_count_lower)
 weigh_pixels, highest = intrinsic(_weigh_pixels), intrinsic(_highest)
 lower_distances, boxes_within = intrinsic(_lower_distances), intrinsic(_boxes_within)
-copy, blend_pixels, prefetch = intrinsic(_copy), intrinsic(_blend_pixels), intrinsic(_prefetch)
+copy_block = intrinsic(_copy_block)
+blend_pixels, prefetch = intrinsic(_blend_pixels), intrinsic(_prefetch)

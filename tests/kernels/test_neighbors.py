@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -35,6 +38,34 @@ def test_matches_brute_force(sizes, radius, extent, offset, lattice, limit, seed
         found = radius_neighbors(queries, points[sizes[0] :], radius, limit=limit)
         assert found.dtype == np.int64
         assert np.array_equal(found, brute_force(queries, points[sizes[0] :], radius)[:, :limit])
+
+
+@pytest.mark.parametrize("extent", [(40, 40, 40), (2000, 2000, 0), (1e5, 1, 1)])
+def test_a_large_cloud_leaves_few_bits_for_distances(extent):
+    """Its grid wraps around in the table, and most rows have distances that round alike."""
+    random = np.random.default_rng(0)
+    centres = random.random((2000, 1, 3)) * extent
+    points = np.float32(centres + random.normal(0, 0.1, (2000, 150, 3))).reshape(-1, 3)
+    queries = points[::9000] + np.float32(0.01)
+    assert np.array_equal(radius_neighbors(queries, points, 0.3), brute_force(queries, points, 0.3))
+
+
+@pytest.mark.parametrize("radius", [1e-18, 2**-30, 1.0, 1.41, 1e18])
+def test_any_radius_keeps_the_order(radius):
+    points = np.float32(np.random.default_rng(0).normal(0, radius / 2, (200, 3)))
+    assert np.array_equal(
+        radius_neighbors(points, points, radius), brute_force(points, points, radius)
+    )
+
+
+def test_a_cpu_without_avx2_finds_the_same(tmp_path):
+    points = np.random.default_rng(0).random((300, 3), np.float32)
+    np.save(path := tmp_path / "points.npy", points)
+    code = "import numpy as np, prepare, sys; p = np.load(f := sys.argv[1]);"
+    code += "np.save(f, prepare.radius_neighbors(p, p, 0.3))"
+    plain = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code, path], env=plain, check=True)
+    assert np.array_equal(np.load(path), brute_force(points, points, 0.3))
 
 
 def test_clouds_of_a_stack_stay_apart():

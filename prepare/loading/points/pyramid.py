@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from prepare.cache.manifest import OFFSETS
 from prepare.cache.reader import Cache
 from prepare.errors import DataError, SettingsError
-from prepare.kernels.grid import grid_subsample
-from prepare.kernels.transform import transform
+from prepare.kernels.stacks import coarser, transformed
 from prepare.loading.kind import Rows, generator
 from prepare.loading.points.settings import PointBatches
 
@@ -47,10 +46,6 @@ def _any_turns(draws: NDArray[Any]) -> Floats:
     return _turns(axes, angles)
 
 
-def _stacked(clouds: Sequence[Floats]) -> Layer:
-    return Layer(np.concatenate(clouds), np.array([len(cloud) for cloud in clouds], np.int32))
-
-
 class Pyramids:
     def __init__(self, settings: PointBatches, cache: Cache) -> None:
         settings._require_suitable(cache)
@@ -76,18 +71,17 @@ class Pyramids:
             rots, scales = self._rotations(len(rows), random), self._scales(len(rows), random)
             grids = random.random((len(rows), *shape))
         else:
-            rots, scales = (
-                np.tile(_IDENTITY, (len(rows), 1, 1)),
-                np.ones((len(rows), 3), np.float32),
-            )
+            rots = np.tile(_IDENTITY, (len(rows), 1, 1))
+            scales = np.ones((len(rows), 3), np.float32)
             # Grids are turned as in training, but always the same way for a cloud.
             grids = np.array([generator(row).random(shape) for row in rows.tolist()])
         layers = [self._load("points", rows, rots, scales)]
         if augment and settings.noise:
             noise = random.standard_normal(layers[0].points.shape, np.float32)
             layers[0].points[...] += noise * np.float32(settings.noise)
+        turns = _any_turns(grids.reshape(-1, 3)).reshape(*grids.shape, 3)
         for layer in range(1, settings.layers):
-            layers.append(_coarser(layers[-1], self.dl * 2**layer, _any_turns(grids[:, layer - 1])))
+            layers.append(Layer(*coarser(*layers[-1], turns[:, layer - 1], self.dl * 2**layer)))
         features = np.ones((len(layers[0].points), settings.features), np.float32)
         if settings.features == 4:
             stretch = scales[:, [1, 2, 0]] * scales[:, [2, 0, 1]]
@@ -97,9 +91,10 @@ class Pyramids:
         return Pyramid(layers, features, scales, rots)
 
     def _load(self, column: str, rows: Rows, rots: Floats, scales: Floats) -> Layer:
-        matrices = self._swap @ rots * scales[:, None]
-        clouds = (self._cache._view(column, row) for row in rows.tolist())
-        return _stacked(list(map(transform, clouds, matrices)))
+        clouds = [self._cache._view(column, row) for row in rows.tolist()]
+        points = np.concatenate(clouds, dtype=np.float32)
+        lengths = np.array([len(cloud) for cloud in clouds], np.int32)
+        return Layer(transformed(points, lengths, self._swap @ rots * scales[:, None]), lengths)
 
     def _rotations(self, count: int, random: np.random.Generator) -> Floats:
         if self.settings.rotation == "all":
@@ -112,13 +107,3 @@ class Pyramids:
         scales = random.uniform(*settings.scale, (count, 3 if settings.anisotropic else 1))
         mirrored = (random.random((count, 3)) < 0.5) & np.array(settings.symmetries, bool)
         return np.where(mirrored, -scales, scales).astype(np.float32)
-
-
-def _coarser(layer: Layer, dl: float, turns: Floats) -> Layer:
-    clouds = np.split(layer.points, layer.lengths.cumsum()[:-1])
-    return _stacked(
-        [
-            transform(grid_subsample(transform(cloud, turn), dl=dl), turn.T)
-            for cloud, turn in zip(clouds, turns, strict=True)
-        ]
-    )
