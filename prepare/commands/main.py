@@ -45,6 +45,7 @@ def main() -> None:
     # numba makes objects by the hundred thousand, and none is garbage, at the start or the end.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin as we start.
     try:
         try:
             for number in numbers:

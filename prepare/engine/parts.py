@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import mmap
 import os
+import shutil
 import uuid
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import numpy as np
@@ -83,11 +83,21 @@ def _save(block: Block, bulks: Iterable[str], path: Path) -> SavedBlock:
     }
 
 
+@contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """Few parts need one, and removing even an empty folder can wait behind the disk's writes."""
+    path = folder / f"scratch-{uuid.uuid4().hex}"
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
 def stream_task(task: Task, advance: Callable[[int], None]) -> Generator[SavedBlock, None, None]:
     receipt: Receipt = []
     with (
-        TemporaryDirectory(prefix="scratch-", dir=task.folder) as scratch,
-        closing(task.recipe.convert(task.part, Path(scratch))) as blocks,
+        _scratch(task.folder) as scratch,
+        closing(task.recipe.convert(task.part, scratch)) as blocks,
     ):
         for block in blocks:
             has_news = block.table or block.counts or block.notes or block.bad

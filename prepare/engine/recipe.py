@@ -84,7 +84,7 @@ class Recipe(ABC, Generic[S, P]):
     def convert(self, part: P, scratch: Path) -> Generator[Block, None, None]:
         """Yield the part's samples in order. Their number need not be known in advance.
 
-        `scratch` is an empty folder on the output's disk, for what does not fit in memory.
+        For what does not fit in memory, it may create the folder `scratch`, on the output's disk.
         """
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Runs tasks in this process or on a pool of workers, and gives their blocks in order."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -38,9 +39,12 @@ def _start_worker(lifeline: Connection, setup: Callable[[], None] | None) -> Non
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.disable()  # Importing numba makes objects by the hundred thousand, and none is garbage.
     threading.Thread(target=watch, daemon=True).start()
     if setup:
         setup()
+    gc.freeze()
+    gc.enable()
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,8 +30,10 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
         return super()._index_key(signature, codegen), _shared_steps()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all of its compiler, which finished code has no use for."""
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except (OSError, EOFError, UnpicklingError):  # A power cut leaves such files.
             with suppress(OSError):
                 self.flush()
@@ -55,8 +58,8 @@ def kernel(function: F) -> F:
 
 
 def load_compiler() -> None:
-    """The imports that a process's first kernel needs, even a cached one. They take a second."""
-    cpu_target.target_context.refresh()
+    """What a process's first kernel needs, even a cached one."""
+    rtsys.initialize(cpu_target.target_context)
 
 
 def step(function: F) -> F:

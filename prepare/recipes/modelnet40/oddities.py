@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from collections.abc import Iterator
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 from prepare.engine.report import examples_text
@@ -27,8 +29,9 @@ def of_cloud(columns: NDArray[Any]) -> Iterator[str]:
         yield _OTHER_SIZE
     if len(columns) == 2:
         normals = columns[1, :: max(1, rows // _NORMALS_PROBED)].tolist()
-        far = sum(abs(math.hypot(*normal) - 1) > _UNIT_TOLERANCE for normal in normals)
-        if 2 * far > len(normals):
+        lengths = sorted(starmap(math.hypot, normals))
+        unit = bisect(lengths, 1 + _UNIT_TOLERANCE) - bisect(lengths, 1 - _UNIT_TOLERANCE)
+        if 2 * unit < len(normals):
             yield _NOT_UNIT
 
 

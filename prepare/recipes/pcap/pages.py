@@ -76,6 +76,7 @@ class OnDisk:
 
     def __init__(self, page_bytes: int, scratch: Path) -> None:
         self._page_bytes, self._scratch = page_bytes, scratch
+        scratch.mkdir()
         self._held: list[tuple[NDArray[np.void], Integers, Bytes]] = []
         self._held_bytes = 0
         self._numbers = set[int]()
