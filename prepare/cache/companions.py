@@ -5,13 +5,10 @@ whose companions all match is whole.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-import xxhash
-
-from prepare.cache.manifest import Companion, Manifest
-
-_CHUNK_BYTES = 2**20
+from prepare.cache.manifest import Companion, Manifest, stream_checksum
 
 
 def of(manifest: Manifest | None) -> dict[str, Companion]:
@@ -30,14 +27,9 @@ def staged(output: Path, name: str) -> Path:
 
 
 def checksum_of(path: Path) -> str | None:
-    digest = xxhash.xxh3_64()
-    try:
-        with path.open("rb") as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                digest.update(chunk)
-    except OSError:
-        return None
-    return digest.hexdigest()
+    with suppress(OSError), path.open("rb") as file:
+        return stream_checksum(file)
+    return None
 
 
 def describe(path: Path, samples: int = 0) -> Companion:

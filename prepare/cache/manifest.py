@@ -4,9 +4,10 @@ It has no clock time and no absolute path, so equal runs give equal bytes.
 """
 
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import IO, Any, TypedDict, cast
 
 import msgspec
 import xxhash
@@ -22,6 +23,7 @@ KPCONV, PCAPAE, POINTNET2, POINTNET_H5 = "kpconv", "pcapae", "pointnet2", "point
 PICKLES = (KPCONV, POINTNET2)
 
 _SEAL = b',"checksum":"%s"}'
+_CHUNK_BYTES = 2**20
 
 
 class Column(TypedDict):
@@ -103,6 +105,15 @@ def in_layout(manifest: Manifest, format: str, columns: Sequence[str]) -> Manife
 
 def checksum(data: bytes | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(data)
+
+
+def stream_checksum(stream: IO[bytes], length: int = sys.maxsize) -> str:
+    """Of its next `length` bytes, or all that are left."""
+    digest = xxhash.xxh3_64()
+    while chunk := stream.read(min(_CHUNK_BYTES, length)):
+        digest.update(chunk)
+        length -= len(chunk)
+    return digest.hexdigest()
 
 
 def seal(record: Any) -> bytes:

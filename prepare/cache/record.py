@@ -26,6 +26,7 @@ from prepare.cache.manifest import (
     decode,
     in_layout,
     seal,
+    stream_checksum,
 )
 from prepare.errors import DataError
 from prepare.formats import kpconv, pointnet
@@ -76,11 +77,8 @@ def is_intact(file: IO[bytes]) -> bool:
     if not (footer := _footer(file)):
         return False
     length, _, expected = footer
-    digest = xxhash.xxh3_64()
     file.seek(0)
-    for start in range(0, length, _CHUNK_BYTES):
-        digest.update(file.read(min(_CHUNK_BYTES, length - start)))
-    return digest.hexdigest().encode() == expected
+    return stream_checksum(file, length).encode() == expected
 
 
 def read(file: IO[bytes], manifest: Manifest | None) -> tuple[Manifest, Table]:

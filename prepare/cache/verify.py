@@ -1,6 +1,6 @@
 """Checks a cache's data against the checksums in its manifest. It needs no source."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -24,7 +24,7 @@ def compare_blocks(file: IO[bytes], manifest: Manifest) -> Iterator[tuple[int, S
         start += block["samples"]
 
 
-def _verify_file(path: Path) -> Manifest:
+def _verify_file(path: Path, advance: Callable[[float], None]) -> Manifest:
     with opened(path) as (file, manifest):
         if manifest is None:
             raise DataError(
@@ -34,11 +34,11 @@ def _verify_file(path: Path) -> Manifest:
         is_pickle = manifest["format"] in PICKLES
         if is_pickle and record.is_intact(file):
             return manifest
-        places = [
-            f"column {name!r} (samples {start} to {start + block['samples'] - 1})"
-            for start, block, wrong in compare_blocks(file, manifest)
-            for name in wrong
-        ]
+        places = []
+        for start, block, wrong in compare_blocks(file, manifest):
+            stop = start + block["samples"]
+            places += [f"column {name!r} (samples {start} to {stop - 1})" for name in wrong]
+            advance(stop / manifest["samples"])
     if len(places) > _PLACES_SHOWN:
         places[_PLACES_SHOWN:] = [f"and {len(places) - _PLACES_SHOWN} more places"]
     if places or is_pickle:
@@ -46,9 +46,11 @@ def _verify_file(path: Path) -> Manifest:
     return manifest
 
 
-def verify(path: Path, is_staged: bool = False) -> Manifest:
+def verify(
+    path: Path, is_staged: bool = False, advance: Callable[[float], None] = lambda share: None
+) -> Manifest:
     """The manifest of an intact cache. Otherwise a DataError says where the damage is."""
-    manifest = _verify_file(path)
+    manifest = _verify_file(path, advance)
     place = partial(companions.staged, path) if is_staged else path.with_name
     if fault := companions.first_fault(manifest, place):
         raise damaged(path, fault)

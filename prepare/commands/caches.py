@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from prepare.commands.conversion import PATH, json_option
-from prepare.engine.report import count_text, size_text
+from prepare.commands.console import Console
+from prepare.commands.conversion import PATH, json_option, quiet_option
+from prepare.engine.report import count_text, progress, size_text
 from prepare.errors import DataError
 from prepare.recipes import recipe_module, usual_kind
 
@@ -91,16 +92,25 @@ def inspect(cache: Path, as_json: bool) -> None:
         click.echo("\n".join(_describe(manifest)))
 
 
-@click.command()
-@click.argument("caches", metavar="CACHE...", nargs=-1, required=True, type=PATH)
-def verify(caches: tuple[Path, ...]) -> None:
-    """Check caches against their checksums; exit 1 on damage."""
+def _verified(cache: Path, quiet: bool) -> Manifest:
     from prepare.cache.verify import verify
 
+    def advance(share: float) -> None:
+        progress(f"Verifying {cache.name}", round(share * (size := cache.stat().st_size)), size)
+
+    with Console(quiet):
+        return verify(cache, advance=advance)
+
+
+@click.command()
+@click.argument("caches", metavar="CACHE...", nargs=-1, required=True, type=PATH)
+@quiet_option
+def verify(caches: tuple[Path, ...], quiet: bool) -> None:
+    """Check caches against their checksums; exit 1 on damage."""
     intact = True
     for cache in caches:
         try:
-            samples = count_text(verify(cache)["samples"], "sample")
+            samples = count_text(_verified(cache, quiet)["samples"], "sample")
             click.echo(f"ok: {click.format_filename(cache)} ({samples})")
         except DataError as error:
             click.echo(f"Error: {error}", err=True)

@@ -1,10 +1,10 @@
 """`dsprep cityscapes`"""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
+import prepare
 from prepare.commands.conversion import (
     PATH,
     convert,
@@ -12,9 +12,7 @@ from prepare.commands.conversion import (
     one_of,
     shared_options,
     sources_argument,
-    take_recipe,
 )
-from prepare.engine.options import some_of
 from prepare.formats.cityscapes import SPLITS
 from prepare.recipes.cityscapes.settings import LABELS, STORES, Settings
 
@@ -23,7 +21,6 @@ from prepare.recipes.cityscapes.settings import LABELS, STORES, Settings
 @sources_argument
 @click.option(
     "--split",
-    "splits",
     type=one_of(SPLITS),
     multiple=True,
     help="Repeatable.  [default: train and val, where present]",
@@ -49,15 +46,12 @@ from prepare.recipes.cityscapes.settings import LABELS, STORES, Settings
     default=Settings.store,
     help="Pixels that can be memory-mapped, or PNG files at a quarter of the size.",
 )
-@format_option(Settings.formats, Settings.formats, "dsprep's HDF5 cache.")
+@format_option()
 @shared_options
-def cityscapes(sources: tuple[Path, ...], **given: Any) -> None:
+def cityscapes(**options: Any) -> None:
     """Decode Cityscapes' frames and labels, once.
 
     SOURCE is the dataset's folder, which may hold just its zips, or the zips themselves. By default
     it is $CITYSCAPES_DATASET, or is looked for under $DSPREP_DATA, ./data and the current folder.
     """
-    from prepare.recipes.cityscapes.convert import Cityscapes
-
-    given["splits"] = given["splits"] and some_of("split", given["splits"], SPLITS)
-    convert(take_recipe(Cityscapes, given), sources, **given)
+    convert(prepare.cityscapes, **options)

@@ -1,10 +1,10 @@
 """`dsprep coco`"""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
+import prepare
 from prepare.commands.conversion import (
     PATH,
     convert,
@@ -12,7 +12,6 @@ from prepare.commands.conversion import (
     one_of,
     shared_options,
     sources_argument,
-    take_recipe,
 )
 from prepare.recipes.coco.settings import EXIF, SIZE_FROM, Settings
 
@@ -20,11 +19,7 @@ from prepare.recipes.coco.settings import EXIF, SIZE_FROM, Settings
 @click.command(context_settings={"show_default": True})
 @sources_argument
 @click.option(
-    "--split",
-    "splits",
-    multiple=True,
-    metavar="NAME",
-    help="Repeatable.  [default: all that have images]",
+    "--split", multiple=True, metavar="NAME", help="Repeatable.  [default: all that have images]"
 )
 @click.option(
     "--annotations", type=PATH, metavar="FILE", help="One split's JSON, in place of SOURCE."
@@ -44,14 +39,12 @@ from prepare.recipes.coco.settings import EXIF, SIZE_FROM, Settings
     type=one_of(SIZE_FROM),
     help="What the boxes go by where an image's size is not as stated.  [default: an error]",
 )
-@format_option(Settings.formats, Settings.formats, "dsprep's HDF5 cache.")
+@format_option()
 @shared_options
-def coco(sources: tuple[Path, ...], **given: Any) -> None:
+def coco(**options: Any) -> None:
     """Pack a COCO detection set's images and boxes.
 
     SOURCE is the dataset's folder or zips, in the official layout or as CVAT, Roboflow or Label
     Studio export it. By default it is looked for under $DSPREP_DATA, ./data and the current folder.
     """
-    from prepare.recipes.coco.convert import Coco
-
-    convert(take_recipe(Coco, given), sources, **given)
+    convert(prepare.coco, **options)

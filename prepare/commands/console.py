@@ -7,11 +7,13 @@ from typing import Any
 
 import click
 
+from prepare.engine.report import listener, log
+
 _PLAIN_LINE_SECONDS = 10
 
 
 class Console(logging.Handler):
-    """While entered, it shows the package's log. Its `progress` is the engine's callback."""
+    """While entered, it shows the package's log and progress."""
 
     def __init__(self, quiet: bool, unit: str = "B") -> None:
         super().__init__()
@@ -21,13 +23,14 @@ class Console(logging.Handler):
         self._last_line = time.monotonic()
 
     def __enter__(self) -> "Console":
-        logger = logging.getLogger("prepare")
-        logger.setLevel(logging.WARNING if self._quiet else logging.INFO)
-        logger.addHandler(self)
+        log.setLevel(logging.WARNING if self._quiet else logging.INFO)
+        log.addHandler(self)
+        listener.set(None if self._quiet else self._progress)
         return self
 
     def __exit__(self, *_: object) -> None:
-        logging.getLogger("prepare").removeHandler(self)
+        log.removeHandler(self)
+        listener.set(None)
         self._close_bar()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -36,9 +39,7 @@ class Console(logging.Handler):
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         click.echo(prefix + record.getMessage(), err=True)
 
-    def progress(self, stage: str, done: int, total: int) -> None:
-        if self._quiet:
-            return
+    def _progress(self, stage: str, done: int, total: int) -> None:
         if sys.stderr.isatty():
             self._draw(stage, done, total)
         elif time.monotonic() - self._last_line >= _PLAIN_LINE_SECONDS:

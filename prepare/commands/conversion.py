@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from prepare.cache.manifest import HDF5
 from prepare.commands.console import Console
-from prepare.engine.options import FINGERPRINTS, ON_ERROR, Options, some_of
-from prepare.engine.recipe import Recipe
+from prepare.engine.options import FINGERPRINTS, ON_ERROR, Options
 from prepare.engine.report import count_text, size_text
-from prepare.recipes.holdout import parse_holdout
 
 if TYPE_CHECKING:
     from prepare.engine.report import Result
@@ -31,36 +30,18 @@ def one_of(choices: tuple[str, ...]) -> click.Choice[str]:
 
 
 def format_option(
-    choices: tuple[str, ...], default: tuple[str, ...], help: str
+    choices: tuple[str, ...] = (HDF5,), help: str = "dsprep's HDF5 cache."
 ) -> Callable[[F], F]:
-    return click.option(
-        "--format",
-        "formats",
-        type=one_of(choices),
-        multiple=True,
-        default=default,
-        callback=lambda context, option, values: some_of("format", values, choices),
-        help=help,
-    )
+    return click.option("--format", type=one_of(choices), multiple=True, default=[HDF5], help=help)
 
 
 def holdout_option(help: str) -> Callable[[F], F]:
-    return click.option(
-        "--holdout",
-        multiple=True,
-        metavar="val=0.1,test=0.1",
-        callback=lambda context, option, values: parse_holdout(",".join(values)),
-        help=help,
-    )
+    return click.option("--holdout", multiple=True, metavar="val=0.1,test=0.1", help=help)
 
 
-sources_argument = click.argument("sources", metavar="[SOURCE]...", nargs=-1, type=PATH)
+sources_argument = click.argument("source", metavar="[SOURCE]...", nargs=-1, type=PATH)
 name_option = click.option(
-    "-n",
-    "--name",
-    "stem",
-    metavar="NAME",
-    help="Begins the outputs' names.  [default: the source's]",
+    "-n", "--name", metavar="NAME", help="Begins the outputs' names.  [default: the source's]"
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
@@ -114,18 +95,15 @@ def shared_options(command: F) -> F:
     return command
 
 
-def take_recipe(kind: Any, given: dict[str, Any]) -> Any:
-    """Make a recipe from the options named as its fields are, leaving the shared ones."""
-    return kind(**{field.name: given.pop(field.name) for field in fields(kind)})
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Those that have a value. The rest keep the defaults of whatever takes them."""
+    return {name: value for name, value in options.items() if value not in (None, ())}
 
 
-def convert(
-    recipe: Recipe[Any, Any], sources: Sequence[Path], as_json: bool, quiet: bool, **options: Any
-) -> None:
-    from prepare.engine.run import run
-
-    with Console(quiet) as console:
-        result = run(recipe, sources, Options(**options), console.progress)
+def convert(function: Callable[..., Result], as_json: bool, quiet: bool, **options: Any) -> None:
+    """A command's options are named as its public function's arguments are."""
+    with Console(quiet):
+        result = function(**given(options))
     if as_json:
         click.echo(json.dumps(asdict(result), default=str))
     else:

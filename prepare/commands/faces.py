@@ -1,10 +1,10 @@
 """`dsprep faces`"""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
+import prepare
 from prepare.commands.conversion import (
     PATH,
     convert,
@@ -14,7 +14,6 @@ from prepare.commands.conversion import (
     one_of,
     shared_options,
     sources_argument,
-    take_recipe,
 )
 from prepare.recipes.faces.settings import HOLDOUT_BY, Settings
 
@@ -36,14 +35,12 @@ from prepare.recipes.faces.settings import HOLDOUT_BY, Settings
     help="Hold out single images, or whole identities.",
 )
 @click.option("--seed", default=Settings.seed, help="Decides what is held out.")
-@format_option(Settings.formats, Settings.formats, "dsprep's HDF5 cache.")
+@format_option()
 @shared_options
-def faces(sources: tuple[Path, ...], **given: Any) -> None:
+def faces(**options: Any) -> None:
     """Pack faces for training, and pairs for verification.
 
     A SOURCE is a RecordIO .rec, a list of paths and labels, or a folder for each identity; LFW's
     pairs.txt, a list of pairs, or a .bin pack; or a folder or zip that holds these.
     """
-    from prepare.recipes.faces.convert import Faces
-
-    convert(take_recipe(Faces, given), sources, **given)
+    convert(prepare.faces, **options)

@@ -1,10 +1,10 @@
 """`dsprep modelnet40`"""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
+import prepare
 from prepare.commands.conversion import PATH, convert, one_of, shared_options
 from prepare.formats.modelnet import CLASS_NAMES, SPLITS
 from prepare.recipes.modelnet40.settings import FORMATS, SAMPLINGS, USUAL_DL, Settings
@@ -39,16 +39,10 @@ from prepare.recipes.modelnet40.settings import FORMATS, SAMPLINGS, USUAL_DL, Se
     help="Repeatable.  [default: kpconv, or with --points hdf5]",
 )
 @shared_options
-def modelnet40(source: Path | None, format: tuple[str, ...], **given: Any) -> None:
+def modelnet40(**options: Any) -> None:
     """Subsample ModelNet40's point clouds or meshes.
 
     SOURCE is modelnet40_normal_resampled or the meshes' ModelNet40, as a folder or a zip. By
     default it is looked for under $DSPREP_DATA, ./data and the current folder.
     """
-    from prepare.recipes.modelnet40.convert import ModelNet40
-
-    own = {
-        name: given.pop(name)
-        for name in ("dl", "points", "sampling", "mesh_points", "classes", "split")
-    }
-    convert(ModelNet40.of(**own, format=format or None), [source] if source else [], **given)
+    convert(prepare.modelnet40, **options)

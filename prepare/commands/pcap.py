@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import prepare
 from prepare.commands.conversion import (
     PATH,
     convert,
@@ -14,7 +15,6 @@ from prepare.commands.conversion import (
     one_of,
     shared_options,
     sources_argument,
-    take_recipe,
 )
 from prepare.recipes.pcap import settings
 from prepare.recipes.pcap.settings import Settings
@@ -53,17 +53,12 @@ from prepare.recipes.pcap.settings import Settings
 @click.option("--flow-timeout", type=float, metavar="SECONDS", help="End flows idle for longer.")
 @holdout_option("Split, keeping each flow on one side.")
 @click.option("--seed", default=Settings.seed, help="Decides which flows are held out.")
-@format_option(
-    settings.FORMATS, Settings.formats, "dsprep's HDF5 cache, or pcapAE's layout. Repeatable."
-)
+@format_option(settings.FORMATS, "dsprep's HDF5 cache, or pcapAE's layout. Repeatable.")
 @shared_options
-def pcap(sources: tuple[Path, ...], more: tuple[Path, ...], **given: Any) -> None:
+def pcap(source: tuple[Path, ...], more: tuple[Path, ...], **options: Any) -> None:
     """Cut packet captures into square fragments.
 
     A SOURCE is a pcap or pcapng file, gzipped or not; a folder or zip of them; or a text list of
     paths. Several captures count as one long one.
     """
-    from prepare.recipes.pcap.convert import Pcap
-
-    given["mask"] = settings.parse_mask(given["mask"])
-    convert(take_recipe(Pcap, given), sources + more, **given)
+    convert(prepare.pcap, source=source + more, **options)

@@ -6,6 +6,7 @@ import click
 
 from prepare.commands.console import Console
 from prepare.commands.conversion import one_of, quiet_option
+from prepare.engine.report import progress
 from prepare.errors import RunError
 from prepare.recipes import RECIPES, recipe_module
 
@@ -27,6 +28,6 @@ def sample(recipe: str, folder: Path, count: int | None, quiet: bool) -> None:
     (folder / _MARKER).write_text(f"Synthetic data, written by `dsprep sample {recipe}`.\n")
     generator = recipe_module(recipe, "sample")
     total = count or generator.DEFAULT_COUNT
-    with Console(quiet, unit=" samples") as console:
-        generator.write_sample(folder, total, lambda done: console.progress("Writing", done, total))
+    with Console(quiet, unit=" samples"):
+        generator.write_sample(folder, total, lambda done: progress("Writing", done, total))
     click.echo(f"written: {click.format_filename(folder)} ({total:,} synthetic samples)")

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from prepare.commands.console import Console
-from prepare.commands.conversion import PATH, json_option, one_of
+from prepare.commands.conversion import PATH, given, json_option, one_of
 from prepare.errors import SettingsError
 from prepare.recipes import usual_kind
 
@@ -23,11 +23,6 @@ _batch_size_option = click.option("--batch-size", type=int, metavar="N", help="S
 _balanced_option = click.option(
     "--balanced", is_flag=True, default=None, help="Draw equally many clouds of each class."
 )
-
-
-def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    """The rest keep the defaults of their kind of batch."""
-    return {name: value for name, value in settings.items() if value not in (None, ())}
 
 
 def _histogram_lines(histograms: Sequence[Any], limits: Sequence[int]) -> Iterator[str]:
@@ -76,7 +71,7 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
     from prepare import PointBatches, open_cache
     from prepare.loading.points.calibration import WHOLE_SHARE, Calibration
 
-    found = Calibration(PointBatches(**_given(settings)), opened := open_cache(cache))
+    found = Calibration(PointBatches(**given(settings)), opened := open_cache(cache))
     if opened.manifest["split"] == "test":
         click.echo("Warning: KPConv will train with these limits of the test split too.", err=True)
     with Console(quiet=False):
@@ -125,8 +120,8 @@ def speed(
         raise SettingsError(f"seconds must be above 0 and at most 3600, got {seconds!r}.")
     with Console(quiet=False):
         opened = open_cache(cache, preload)
-    options = _given({"workers": workers})
-    settings = _given(settings) | {"train": not evaluation}
+    options = given({"workers": workers})
+    settings = given(settings) | {"train": not evaluation}
     loader = trial_loader(usual_kind(opened), opened, settings, **options)
     result = measure(loader, opened, seconds)
     if as_json:

@@ -12,7 +12,7 @@ from prepare.engine.join import Join
 from prepare.engine.options import Options
 from prepare.engine.parts import Task, block_bytes, load_block
 from prepare.engine.recipe import Layout, Recipe
-from prepare.engine.report import Progress, count_text, log
+from prepare.engine.report import count_text, log, progress
 from prepare.engine.resume import finished_parts, is_ready
 from prepare.engine.schedule import Runner, Schedule, make_tasks
 from prepare.engine.tally import make_manifest
@@ -28,9 +28,7 @@ def _space_needed(tasks: Sequence[Task], pending: Sequence[Task], targets: Seque
     return missing + len(layouts) * whole
 
 
-def _write_layout(
-    layout: Layout, path: Path, target: Target, schedule: Schedule, progress: Progress
-) -> None:
+def _write_layout(layout: Layout, path: Path, target: Target, schedule: Schedule) -> None:
     split = target.split.name
 
     def tables() -> Iterator[Table]:
@@ -46,9 +44,7 @@ def _write_layout(
     layout(path, tables(), lambda: make_manifest(target, list(schedule.blocks(split))))
 
 
-def _join(
-    targets: Sequence[Target], workspace: Workspace, schedule: Schedule, progress: Progress
-) -> None:
+def _join(targets: Sequence[Target], workspace: Workspace, schedule: Schedule) -> None:
     """One file is finished while the workers go on with the next one's parts."""
     joins = {target.split.name: Join(workspace.partial(target)) for target in targets}
     for index, target in enumerate(targets):
@@ -86,7 +82,6 @@ def build(
     workspace: Workspace,
     runner: Runner,
     options: Options,
-    progress: Progress,
 ) -> None:
     """Make every target ready in the workspace, reusing what a stopped run finished."""
     unready = [target for target in targets if not is_ready(workspace, target, options)]
@@ -105,12 +100,10 @@ def build(
     pending = [task for task in tasks if task.key not in finished]
     workspace.require_space(_space_needed(tasks, pending, unready))
 
-    with closing(Schedule(tasks, finished, runner, options, progress)) as schedule:
+    with closing(Schedule(tasks, finished, runner, options)) as schedule:
         for target in unready:
             if target.format != HDF5:
                 layout = recipe.layout(target.split, target.format, target.path.parent)
                 with workspace.staging(target) as path:
-                    _write_layout(layout, path, target, schedule, progress)
-        _join(
-            [target for target in unready if target.format == HDF5], workspace, schedule, progress
-        )
+                    _write_layout(layout, path, target, schedule)
+        _join([target for target in unready if target.format == HDF5], workspace, schedule)

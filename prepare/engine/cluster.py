@@ -27,6 +27,7 @@ from prepare.errors import RunError, SettingsError
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 2
 _PROBED_FOLDERS = 20
+_GONE = "The workers or their scheduler went away. The same command resumes."
 
 Witnesses = Sequence[tuple[str, int]]  # Files that a worker must see, each with its size.
 
@@ -112,9 +113,7 @@ class Cluster:
         try:
             yield
         except (BrokenExecutor, CancelledError):
-            raise RunError(
-                "The workers or their scheduler went away. The same command resumes."
-            ) from None
+            raise RunError(_GONE) from None
 
 
 class _Dask(Cluster):
@@ -166,11 +165,9 @@ class _Dask(Cluster):
         from distributed.comm import CommClosedError
 
         try:
-            with super()._explaining():
-                try:
-                    yield
-                except (CommClosedError, ClosedClientError):
-                    raise CancelledError from None
+            yield
+        except (CancelledError, CommClosedError, ClosedClientError):
+            raise RunError(_GONE) from None
         except ImportError as error:
             raise RunError(f"{error} Install the same dsprep on every worker.") from None
         except KilledWorker:

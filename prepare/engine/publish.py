@@ -44,8 +44,8 @@ def _require_free(path: Path, ours: set[str], force: bool) -> None:
 def _make_way(moves: Sequence[_Move], force: bool) -> None:
     """Several outputs may share a list, which any of them may have written last."""
     known = {move.path.name: move.old for move in moves}
-    for move in moves:
-        known |= {name: companions.of(other) for name, other in caches_beside(move.path)}
+    for path in {move.path.suffix: move.path for move in moves}.values():
+        known |= {name: companions.of(other) for name, other in caches_beside(path)}
     coming = {name: about["checksum"] for move in moves for name, about in move.new.items()}
     ours = {
         *coming.values(),

@@ -1,9 +1,10 @@
-"""What a run tells its caller: messages through `logging`, progress by callback, and a result."""
+"""What a run tells its caller: messages through `logging`, progress to a listener, and a result."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,8 @@ _NAMES_SHOWN = 5
 _PLURALS = {"box": "boxes", "identity": "identities"}
 
 Progress = Callable[[str, int, int], None]  # (stage, bytes done, bytes in all)
+
+listener: ContextVar[Progress | None] = ContextVar("listener", default=None)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class Result:
     skipped: list[Skipped]
     summary: list[str]
     seconds: float
+
+
+def progress(stage: str, done: int, total: int) -> None:
+    if hear := listener.get():
+        hear(stage, done, total)
 
 
 def size_text(size: float) -> str:

@@ -11,17 +11,12 @@ from prepare.cache.manifest import HDF5
 from prepare.cache.reader import read_manifest
 from prepare.engine.options import Options
 from prepare.engine.recipe import Recipe
-from prepare.engine.report import Output, Progress, Result, log
+from prepare.engine.report import Output, Result, log
 from prepare.engine.targets import State, Target, list_targets, state_of
 from prepare.errors import DataError, RunError
 
 
-def run(
-    recipe: Recipe[Any, Any],
-    sources: Sequence[Path],
-    options: Options,
-    progress: Progress = lambda stage, done, total: None,
-) -> Result:
+def run(recipe: Recipe[Any, Any], sources: Sequence[Path], options: Options) -> Result:
     started = time.perf_counter()
     home, splits = recipe.find(sources)
     folder = home if options.out is None else Path(options.out)
@@ -29,7 +24,7 @@ def run(
     states = [state_of(target, options) for target in targets]
     written: dict[Path, str | None] = {}
     if not options.check and _outdated(targets, states, options):
-        written = _bring_up_to_date(recipe, folder, targets, options, progress)
+        written = _bring_up_to_date(recipe, folder, targets, options)
         states = [state_of(target, replace(options, force=False)) for target in targets]
 
     outputs, manifests = [], {}
@@ -84,11 +79,7 @@ def _outdated(
 
 
 def _bring_up_to_date(
-    recipe: Recipe[Any, Any],
-    folder: Path,
-    targets: Sequence[Target],
-    options: Options,
-    progress: Progress,
+    recipe: Recipe[Any, Any], folder: Path, targets: Sequence[Target], options: Options
 ) -> dict[Path, str | None]:
     """Returns the files it wrote, each with the reason."""
     from prepare.engine.build import build, open_runner
@@ -105,7 +96,7 @@ def _bring_up_to_date(
                 if state.manifest:
                     log.info("Rebuilding %s: %s.", target.path.name, state.outdated)
             if building := [target for target, _ in outdated]:
-                build(recipe, building, workspace, runner, options, progress)
+                build(recipe, building, workspace, runner, options)
                 _require_unchanged(building)
                 publish(workspace, outdated, options.force)
     except RunError:

@@ -9,7 +9,7 @@ from prepare import __version__
 from prepare.engine.options import Options
 from prepare.engine.parts import Receipt, SavedBlock, Task
 from prepare.engine.recipe import Part, Recipe
-from prepare.engine.report import Progress, count_text
+from prepare.engine.report import count_text, progress
 from prepare.engine.tally import BAD_SAMPLES_SHOWN, list_bad
 from prepare.engine.targets import Target, digest
 from prepare.errors import DataError
@@ -50,9 +50,8 @@ class Schedule:
         finished: Mapping[str, Receipt],
         runner: Runner,
         options: Options,
-        progress: Progress,
     ) -> None:
-        self._tasks, self._finished, self._progress = tasks, finished, progress
+        self._tasks, self._finished = tasks, finished
         self._failing = options.on_error == "fail"
         self._receipts: list[Receipt] = []  # Of the tasks that are over, in order.
         self._arrived = 0  # The tasks whose blocks `arrivals` has given.
@@ -88,7 +87,7 @@ class Schedule:
 
     def _advance(self, source_bytes: int) -> None:
         self._done += source_bytes
-        self._progress("Converting", self._done, self._total)
+        progress("Converting", self._done, self._total)
 
     def _next_task(self) -> Iterator[SavedBlock]:
         task, receipt = self._tasks[len(self._receipts)], []

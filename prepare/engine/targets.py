@@ -3,15 +3,21 @@
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from prepare.cache import companions
-from prepare.cache.manifest import FORMAT_VERSION, Fingerprint, Manifest, Origin, checksum
+from prepare.cache.manifest import (
+    FORMAT_VERSION,
+    Fingerprint,
+    Manifest,
+    Origin,
+    checksum,
+    stream_checksum,
+)
 from prepare.cache.reader import read_manifest
 from prepare.engine.options import Options
 from prepare.engine.recipe import Recipe, Split
@@ -19,7 +25,6 @@ from prepare.engine.report import count_text
 from prepare.errors import DataError
 from prepare.formats.source import Member
 
-_CHUNK_BYTES = 2**20
 _HASHING_THREADS = 4  # Reading, inflating and hashing all release the GIL.
 
 
@@ -51,14 +56,9 @@ def digest(value: object) -> str:
 
 
 def _content_stamp(file: Member) -> str | None:
-    hasher = xxhash.xxh3_64()
-    try:
-        with file.open() as stream:
-            while chunk := stream.read(_CHUNK_BYTES):
-                hasher.update(chunk)
-    except DataError:  # Converting it will say what is wrong.
-        return None
-    return hasher.hexdigest()
+    with suppress(DataError), file.open() as stream:  # Converting it will say what is wrong.
+        return stream_checksum(stream)
+    return None
 
 
 def fingerprint(files: Sequence[Member], method: str) -> Fingerprint:

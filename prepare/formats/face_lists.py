@@ -10,18 +10,8 @@ from prepare.formats.source import Member
 
 MAX_BYTES = 2**31  # Some 50 million faces.
 FOLDS = 10
-IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".pgm",
-    ".ppm",
-)
+_IMAGE_KINDS = "jpg jpeg jfif png bmp webp tif tiff pgm ppm"
+IMAGE_SUFFIXES = tuple(f".{kind}" for kind in _IMAGE_KINDS.split())
 
 _SUFFIX = rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
 _GAP = r"""["']?[\s,;|]+["']?"""

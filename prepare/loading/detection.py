@@ -87,8 +87,8 @@ def _checked_predictions(own: Sequence[Any], classes: int) -> tuple[Any, list[in
             "An image needs boxes (k, 4), classes (k,) and scores (k,), got "
             f"{boxes.shape}, {labels.shape} and {scores.shape}."
         )
-    for label in labels[(labels >= classes) | (labels != np.floor(labels))]:
-        raise SettingsError(f"classes must be from 0 to {classes - 1}, got {label}.")
+    if len(wrong := labels[(labels >= classes) | (labels != np.floor(labels))]):
+        raise SettingsError(f"classes must be from 0 to {classes - 1}, got {wrong[0]}.")
     return boxes, labels.astype(int).tolist(), scores.tolist()
 
 
@@ -195,10 +195,8 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         growth, across, down = random.random(3).tolist()
         factor = 1 + growth * (self._settings.expand - 1) * self._settings.train
         height, width = (max(1, round(side / factor)) for side in self._size)
-        left, top = (
-            int(across * (self._size[1] - width + 1)),
-            int(down * (self._size[0] - height + 1)),
-        )
+        left = int(across * (self._size[1] - width + 1))
+        top = int(down * (self._size[0] - height + 1))
         return left, top, left + width, top + height
 
     def _image(self, row: int, random: np.random.Generator, out: Any) -> Any:
@@ -210,26 +208,13 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         window = draw_window(boxes, random) if train and settings.crop else _WHOLE
         if train and settings.jitter:
             hue, saturation, brightness, contrast = random.uniform(*_COLOUR_RANGES).tolist()
-            colours, light = (
-                colour_matrix(hue, saturation),
-                (np.float32(brightness), np.float32(contrast)),
-            )
-        mirror, place = (
-            bool(train and settings.mirror and random.random() < 0.5),
-            self._place(random),
-        )
+            colours = colour_matrix(hue, saturation)
+            light = np.float32(brightness), np.float32(contrast)
+        mirror = bool(train and settings.mirror and random.random() < 0.5)
+        place = self._place(random)
         if place != (0, 0, *self._size[::-1]):
             out[...] = 0  # The mean, once it is normalised.
         image = self._cache._view("image", row)
-        warp(
-            image.reshape(len(image), -1),
-            window,
-            place,
-            LINEAR,
-            mirror,
-            colours,
-            light,
-            self._shade,
-            out,
-        )
+        pixels = image.reshape(len(image), -1)
+        warp(pixels, window, place, LINEAR, mirror, colours, light, self._shade, out)
         return _targets(boxes, classes, window, mirror, place)

@@ -18,10 +18,8 @@ _RED_PLANES = {"rgb": 0, "bgr": 2}
 _ORDERS = {
     name: np.eye(3, dtype=np.float32)[[red, 1, 2 - red]] for name, red in _RED_PLANES.items()
 }
-_LIGHT, _SHADE = (
-    (np.float32(1), np.float32(1)),
-    np.array([[127.5] * 3, [1 / 127.5] * 3], np.float32),
-)
+_LIGHT = np.float32(1), np.float32(1)
+_SHADE = np.array([[127.5] * 3, [1 / 127.5] * 3], np.float32)
 
 
 @dataclass(eq=False)
@@ -118,17 +116,8 @@ def _put(image: Any, side: int, top: int, left: int, mirror: bool, channels: str
         copy_face(pixels, top, left, mirror, _RED_PLANES[channels], out)
     else:
         window = left / side, top / side, (left + size) / side, (top + size) / side
-        warp(
-            pixels,
-            window,
-            (0, 0, size, size),
-            CUBIC,
-            mirror,
-            _ORDERS[channels],
-            _LIGHT,
-            _SHADE,
-            out,
-        )
+        place = 0, 0, size, size
+        warp(pixels, window, place, CUBIC, mirror, _ORDERS[channels], _LIGHT, _SHADE, out)
 
 
 class _Faces(ShuffledFeed[FaceBatch]):
@@ -158,10 +147,8 @@ class _Pairs(ShuffledFeed[PairBatch]):
 
     def build(self, rows: Rows, random: np.random.Generator) -> PairBatch:
         size, channels = self._settings.size, self._settings.channels
-        images, arrays = (
-            self._memory.empty((len(rows), 4, 3, size, size)),
-            self._cache._table.arrays,
-        )
+        images = self._memory.empty((len(rows), 4, 3, size, size))
+        arrays = self._cache._table.arrays
         for row, four in zip(rows.tolist(), images, strict=True):
             for column, two in (("left", four[:2]), ("right", four[2:])):
                 face = self._cache._view(column, row)

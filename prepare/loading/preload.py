@@ -21,7 +21,7 @@ from prepare.loading.memory import SharedMemory, require_memory
 
 _STEP_BYTES = 2**25  # Of one task, and of one step of the progress.
 _ALIGNMENT_BYTES = 64
-_SHRINKING_OPTIONS = {"cityscapes": "--scale", "coco": "--max-side"}
+_SHRINKING_OPTIONS = {"scale": "--scale", "max_side": "--max-side"}  # By setting.
 
 Sizes = dict[str, Any]  # By column of photographs: each one's height and width.
 
@@ -135,8 +135,8 @@ def _load_in_worker(name: str, rows: range) -> int:
 def _preload(mapped: Cache) -> Cache:
     sizes = _photo_sizes(mapped)
     size = sum(map(_aligned_bytes, _decoded_columns(mapped, sizes).values()))
-    option = _SHRINKING_OPTIONS.get(mapped.manifest["recipe"])
-    smaller = f"Convert with a smaller {option}, or open" if option else "Open"
+    options = [o for name, o in _SHRINKING_OPTIONS.items() if name in mapped.manifest["settings"]]
+    smaller = f"Convert with a smaller {options[0]}, or open" if options else "Open"
     require_memory(size, f"{smaller} it without preload, which reads it as it is needed.")
     log.info("Preloading %s into %s of memory.", mapped._path.name, size_text(size))
     cache = Preloaded(mapped, SharedMemory.of_size(size), sizes)

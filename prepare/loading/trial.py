@@ -17,8 +17,10 @@ _LABELS_COUNTED = 2**12  # Of a batch. Counting all of a crop's would take longe
 
 
 def trial_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:
-    for name in settings.keys() - {field.name for field in fields(kind)}:
-        raise SettingsError(f"--{name} does not apply to a {cache.manifest['recipe']} cache.")
+    if others := settings.keys() - {field.name for field in fields(kind)}:
+        raise SettingsError(
+            f"--{min(others)} does not apply to a {cache.manifest['recipe']} cache."
+        )
     batches = kind(**(kind._fitted_to(cache) | settings))
     return Loader(cache, batches, rank=0, world_size=1, **options)
 

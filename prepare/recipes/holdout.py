@@ -1,9 +1,18 @@
 """`--holdout val=0.1,test=0.1`: the splits to set aside, and the share of each."""
 
+import glob
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
 
-from prepare.errors import SettingsError
+from prepare.cache.manifest import HDF5, Manifest
+from prepare.cache.reader import read_manifest
+from prepare.engine.options import require_count
+from prepare.engine.report import some_of_them
+from prepare.errors import DataError, SettingsError
 
 TRAIN = "train"  # What a holdout leaves.
 
@@ -11,18 +20,21 @@ _MAX_HELD_OUT = 16
 _SPLIT_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
 
 Holdout = tuple[tuple[str, float], ...]
+Shares = str | Sequence[str] | Mapping[str, float]  # As a user gives one.
 
 
 def items_of(text: str) -> list[str]:
     return re.findall(r"[^,;\s]+", re.sub(r"\s*=\s*", "=", text.lower()))
 
 
-def parse_holdout(shares: str | Mapping[str, float] | None) -> Holdout:
+def parse_holdout(shares: Shares | None) -> Holdout:
+    if isinstance(shares, list | tuple) and all(isinstance(item, str) for item in shares):
+        shares = ",".join(shares)
     try:
         if isinstance(shares, str):
             return tuple((n, float(s)) for n, s in (item.split("=") for item in items_of(shares)))
-        return tuple((name, float(share)) for name, share in dict(shares or {}).items())
-    except ValueError:
+        return tuple((name, float(share)) for name, share in dict(cast(Any, shares or {})).items())
+    except (ValueError, TypeError):
         raise SettingsError(f"holdout must be like val=0.1,test=0.1, got {shares!r}.") from None
 
 
@@ -36,7 +48,8 @@ def holdout_text(holdout: Holdout) -> list[str]:
 
 def check_holdout(holdout: Holdout, seed: int) -> None:
     names, shares = split_names(holdout), [share for _, share in holdout]
-    if not 0 <= seed < 2**64:
+    require_count("seed", seed, least=0)
+    if seed >= 2**64:
         raise SettingsError(f"seed must be from 0 to 2**64 - 1, got {seed!r}.")
     if len(set(names)) < len(names) or not all(map(_SPLIT_NAME.fullmatch, names)):
         raise SettingsError(
@@ -48,3 +61,21 @@ def check_holdout(holdout: Holdout, seed: int) -> None:
             f"holdout must have up to {_MAX_HELD_OUT} shares above 0 that add up to less "
             f"than 1, got {', '.join(map(str, shares))}."
         )
+
+
+def stale_splits(manifest: Manifest, path: Path) -> Iterator[str]:
+    """A warning of the splits that an earlier holdout left beside this one. None is deleted."""
+    end = ".h5" if manifest["format"] == HDF5 else os.sep + path.name  # Or a folder a split.
+    start, stale = str(path).removesuffix(manifest["split"] + end), []
+    for name in sorted(glob.glob(f"{glob.escape(start)}*{glob.escape(end)}")):
+        with suppress(DataError):
+            other = read_manifest(Path(name))
+            is_sibling = other and other["settings"] and name == start + other["split"] + end
+            if other and is_sibling and _made_from(other) != _made_from(manifest):
+                stale.append(name)
+    if stale:
+        yield f"{some_of_them(stale)}: from an earlier holdout, so it may overlap these. Delete it."
+
+
+def _made_from(manifest: Manifest) -> object:
+    return manifest["settings"], manifest["source"]

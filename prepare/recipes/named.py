@@ -1,9 +1,11 @@
 """Finds the image files that a list or an annotation file names."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from prepare.engine.report import count_text, log
 from prepare.errors import DataError
 from prepare.formats.source import Member, Source, Spellings
 
@@ -59,3 +61,9 @@ def best_folder(ranks: Iterable[Sequence[Source]], entries: Sequence[str]) -> Im
             "Name one with --images."
         )
     return best[0] if best else None
+
+
+def warn_of_repeats(files: Iterable[Member], noun: str) -> None:
+    if repeats := [file.name for file, uses in Counter(files).items() if uses > 1]:
+        found = count_text(len(repeats), noun)
+        log.warning("Found %s listed more than once, such as %s.", found, repeats[0])

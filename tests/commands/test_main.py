@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import pickle
@@ -9,6 +10,9 @@ import numpy as np
 import pytest
 
 import prepare
+from prepare.commands import group
+from prepare.engine.options import Keywords
+from prepare.recipes import RECIPES
 from tests.running import ROOT, contents, dsprep
 
 
@@ -27,6 +31,15 @@ def test_the_checkout_script_and_the_public_names():
     version = subprocess.check_output([sys.executable, ROOT / "cli.py", "--version"], text=True)
     assert version == f"dsprep, version {prepare.__version__}\n"
     assert [getattr(prepare, name).__name__ for name in prepare.__all__] == prepare.__all__
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_command_and_its_function_spell_their_options_alike(recipe):
+    options = {option.name: option for option in group.dsprep.commands[recipe].params}
+    keywords = {*inspect.signature(getattr(prepare, recipe)).parameters, *Keywords.__annotations__}
+    assert options.keys() - {"as_json", "quiet", "more"} == keywords - {"options"}
+    for name in keywords - {"options", "source"}:
+        assert f"--{name.replace('_', '-')}" in options[name].opts
 
 
 def test_a_rerun_is_light_and_writes_nothing(source, out):

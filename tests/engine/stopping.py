@@ -45,7 +45,7 @@ if __name__ == "__main__":
             if len(steps) == int(fatal_step):
                 FAULTS[fault]()
 
-    Console.progress = progress
+    Console._progress = progress
     if fault == "worker":
         workers.run_task = stopping.die_on_the_third_part
     signal.signal(signal.SIGINT, signal.default_int_handler)

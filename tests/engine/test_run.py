@@ -1,5 +1,6 @@
 """The engine on a recipe that strains it, and stopped at exact moments."""
 
+import contextvars
 import os
 import subprocess
 import sys
@@ -12,9 +13,16 @@ import pytest
 from prepare import DataError, open_cache
 from prepare.cache.verify import verify
 from prepare.engine.options import Options
+from prepare.engine.report import listener
 from prepare.engine.run import run
 from tests.engine.toy import Toy
 from tests.running import ROOT, contents
+
+
+def watched(recipe, sources, options, hear):
+    context = contextvars.copy_context()
+    context.run(listener.set, hear)
+    return context.run(run, recipe, sources, options)
 
 
 @pytest.fixture
@@ -90,7 +98,7 @@ def test_memory_and_disk_stay_near_one_block_over_the_output(streams, out):
         converted.extend([done] * (stage == "Converting"))
 
     tracemalloc.start()
-    result = run(Toy(side=100_000), [streams], Options(out=out), watch)
+    result = watched(Toy(side=100_000), [streams], Options(out=out), watch)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     size = sum(output.bytes for output in result.outputs)
@@ -133,7 +141,7 @@ def test_the_bulk_leaves_a_block_as_soon_as_it_arrives(streams, out):
         sizes.extend(path.stat().st_size for path in out.glob(".dsprep-*/*.block"))
 
     sizes = []
-    run(Toy(side=1000), [streams], Options(out=out, workers=1), check)
+    watched(Toy(side=1000), [streams], Options(out=out, workers=1), check)
     assert 0 < max(sizes) < 1000
 
 
@@ -214,7 +222,7 @@ def test_the_content_fingerprint_sees_bytes_and_not_times(streams, out):
 
 def test_a_source_that_changes_during_the_run_is_not_published(streams, out):
     with pytest.raises(DataError, match="0 changed during the run"):
-        run(
+        watched(
             Toy(),
             [streams],
             Options(out=out, workers=1),

@@ -15,6 +15,7 @@ import numpy as np
 from prepare.cache.table import Table, ragged, text
 from prepare.engine.options import Options
 from prepare.engine.recipe import Block, Part, Recipe, Split
+from prepare.engine.report import listener
 from prepare.engine.run import run
 from prepare.formats.source import Member, Source
 
@@ -74,4 +75,5 @@ if __name__ == "__main__":
         if stages.count(fatal_stage) == int(fatal_step):
             os.kill(os.getpid(), signal.SIGKILL)
 
-    run(toy.Toy(), [Path(source)], Options(out=out, workers=int(workers)), progress)
+    listener.set(progress)
+    run(toy.Toy(), [Path(source)], Options(out=out, workers=int(workers)))

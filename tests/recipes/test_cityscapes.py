@@ -267,7 +267,7 @@ def test_lists_that_contradict(root, listed, tmp_path, caplog):
         listed("{i0} {l0}", coarse=True)
     shutil.copy(tmp_path / "Train.txt", tmp_path / "val.txt")
     prepare.cityscapes(root, lists=tmp_path)
-    assert f"1 frame listed more than once, such as {NAMES[0]}" in caplog.text
+    assert "1 frame listed more than once, such as leftImg8bit/train/boxville/" in caplog.text
 
 
 def test_a_list_into_a_zip(root, listed, tmp_path):

@@ -236,7 +236,7 @@ def test_an_earlier_holdout_is_warned_of(people, caplog):
     convert(people, holdout="val=0.3")
     assert not caplog.text
     convert(people)
-    assert "all_val.h5 is of an earlier holdout" in caplog.text
+    assert "all_val.h5: from an earlier holdout" in caplog.text
 
 
 def test_images_elsewhere(people, listed, tmp_path):

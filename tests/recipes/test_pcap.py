@@ -220,8 +220,8 @@ def test_warns_of_earlier_outputs_that_could_be_mistaken(capture, out, caplog):
     prepare.pcap(capture, holdout="val=0.2,test=0.2", **options)
     assert not caplog.text
     prepare.pcap(capture, holdout="test=0.2", **options)
-    assert "session1024_val.h5: from another holdout" in caplog.text
-    assert "val/synthetic_pcap.hdf5: from another holdout" in caplog.text
+    assert "session1024_val.h5: from an earlier holdout" in caplog.text
+    assert "val/synthetic_pcap.hdf5: from an earlier holdout" in caplog.text
     prepare.pcap(capture, holdout="test=0.2", name="other", **options)
     assert "train also holds synthetic_pcap.hdf5" in caplog.text
 

@@ -25,6 +25,7 @@ from prepare.recipes.cityscapes.find import Frame, Tree, find_tree
 from prepare.recipes.cityscapes.listed import list_file, listed_frames
 from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings, Size
 from prepare.recipes.locate import Place, as_path, as_paths
+from prepare.recipes.named import warn_of_repeats
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -89,10 +90,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
         return FrameSplit(name, files, [kind.name for kind in self.classes], frames, unused)
 
     def plan(self, splits: Sequence[FrameSplit]) -> Sequence[Frames]:
-        uses = Counter(frame.image for split in splits for frame in split.frames)
-        if repeats := [image.path.name for image, count in uses.items() if count > 1]:
-            frames = count_text(len(repeats), "frame")
-            log.warning("Found %s listed more than once, such as %s.", frames, repeats[0])
+        warn_of_repeats((frame.image for split in splits for frame in split.frames), "frame")
         return [part for split in splits for part in self._plan(split)]
 
     def _plan(self, split: FrameSplit) -> Sequence[Frames]:
@@ -134,11 +132,8 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
         return {"image": "picture", **maps} if self.store == "encoded" else {}
 
     def details(self, split: FrameSplit, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
-        sums, squares, count = (
-            counts.pop("sums"),
-            counts.pop("squares"),
-            sum(counts["pixels"].values()),
-        )
+        sums, squares = counts.pop("sums"), counts.pop("squares")
+        count = sum(counts["pixels"].values())
         return {
             "mean": [sums[c] / count for c in sums],
             "deviation": [

@@ -10,6 +10,7 @@ from prepare.formats.lists import read_list
 from prepare.formats.source import Member, Source
 from prepare.recipes.cityscapes.find import Frame, Tree
 from prepare.recipes.cityscapes.settings import Settings
+from prepare.recipes.named import ImageFolder
 
 _GAP = re.compile(r"(?<=\.png)[\"']?[\s,;|]+[\"']?", re.IGNORECASE)  # A path may hold spaces.
 _FRAME_NAME = re.compile(r"[^_]+_\d{6}_\d{6}(?=_)")
@@ -28,7 +29,7 @@ class _Paths:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         roots = [*tree.sources, *(branch.root for branch in tree.branches)]
-        self._roots = sorted(dict.fromkeys(roots), key=lambda root: root.zipped)
+        self._roots = [*map(ImageFolder, sorted(dict.fromkeys(roots), key=lambda r: r.zipped))]
 
     def file(self, entry: str) -> Member:
         """DeepLab's lists put a slash before paths that start from the root."""
@@ -37,7 +38,7 @@ class _Paths:
         name = str(PurePosixPath(entry.replace("\\", "/").lstrip("/")))
         if ".." in name.split("/"):
             raise DataError(f"{entry} leads out of the dataset's folder; write its whole path")
-        found = (file for root in self._roots if (file := root.member(name)).stamp is not None)
+        found = (file for root in self._roots if (file := root.file(name)).stamp is not None)
         return next(found, None) or self._tree.missing(name)
 
 

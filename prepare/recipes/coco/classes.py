@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from prepare.engine.report import some_of_them
 from prepare.formats.coco import Category, Key, key
 
 _Identity = tuple[str, Key]
@@ -45,5 +46,5 @@ class ClassMap:
     def doubts(self, split: str) -> Iterator[str]:
         first = self._order[0]
         if extra := sorted(self.of(split).keys() - self.of(first).keys()):
-            names = ", ".join(self.names[label] for label in extra[:5]) + ", ..." * (len(extra) > 5)
+            names = some_of_them([self.names[label] for label in extra])
             yield f"The {split} split has classes that {first} lacks, which come last: {names}."

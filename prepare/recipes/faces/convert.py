@@ -6,7 +6,7 @@ verification set is InsightFace's `.bin` pack, LFW's `pairs.txt`, or a list of t
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from prepare.errors import SettingsError
 from prepare.recipes.faces import oddities
 from prepare.recipes.faces.find import FaceSet, LooseFaces, find_sets, is_training
 from prepare.recipes.faces.settings import Settings
-from prepare.recipes.holdout import holdout_text, parse_holdout, split_names
+from prepare.recipes.holdout import Shares, holdout_text, parse_holdout, split_names
 from prepare.recipes.locate import Place, as_path, as_paths
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def faces(
     *,
     images: Place | None = None,
     name: str | None = None,
-    holdout: str | Mapping[str, float] | None = None,
+    holdout: Shares | None = None,
     holdout_by: str = Settings.holdout_by,
     seed: int = Settings.seed,
     format: str | Iterable[str] = Settings.formats,
@@ -137,6 +137,12 @@ def faces(
     """
     from prepare.engine.run import run
 
-    formats = some_of("format", format, Settings.formats)
-    recipe = Faces(as_path(images), name, parse_holdout(holdout), holdout_by, seed, formats)
+    recipe = Faces(
+        images=as_path(images),
+        stem=name,
+        holdout=parse_holdout(holdout),
+        holdout_by=holdout_by,
+        seed=seed,
+        formats=some_of("format", format, Settings.formats),
+    )
     return run(recipe, as_paths(source), Options(**options))

@@ -140,21 +140,15 @@ def _sets_in(source: Source, root: Source, images: Path | None) -> list[FaceSet]
     sets, taken = [_set_of(file, images) for file in files], {file.name for file in files}
     strays = [name for name in names if _MAYBE_A_LIST.fullmatch(name) and name not in taken]
     if all(isinstance(each, PairPack) for each in sets) and has_identities(root):
-        for other in _left_in(_beside(source, root)):
+        if other := next(_left_in(_beside(source, root)), None):
             raise DataError(
                 f"{root} has a folder for each identity, but {other} lies outside of it. Name the "
                 "folder that holds the identities, or list the images with their labels."
             )
         sets.append(_identity_folders(root, strays))
     elif all(isinstance(each, PairPack | RecordPack) for each in sets):
-        strays = list(
-            _left_in(
-                [
-                    *_beside(source, root),
-                    *map(root.inside, root.names(folders=True)[:_PROBED_FOLDERS]),
-                ]
-            )
-        )
+        inside = map(root.inside, root.names(folders=True)[:_PROBED_FOLDERS])
+        strays = list(_left_in([*_beside(source, root), *inside]))
     if strays:
         log.warning(
             "Passed over %s, as no part of a set. Name a list or a folder itself to convert it.",

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepare.cache.reader import caches_beside
 from prepare.engine.report import examples_text
-from prepare.recipes.holdout import TRAIN
+from prepare.recipes.holdout import TRAIN, stale_splits
 
 if TYPE_CHECKING:
     from prepare.cache.manifest import Manifest
@@ -17,21 +16,10 @@ ALIGNED_SIZE = 112, 112
 OTHER_SIZE, ODD_JPEG = "not_112_by_112", "odd_jpeg"
 
 
-def _stale_splits(manifest: Manifest, path: Path) -> Iterator[str]:
-    stem = path.name.removesuffix(f"{manifest['split']}.h5")
-    for name, other in caches_beside(path, stem):
-        is_sibling = name == f"{stem}{other['split']}.h5" and other["settings"]
-        if is_sibling and (other["settings"], other["source"]) != (
-            manifest["settings"],
-            manifest["source"],
-        ):
-            yield f"{name} is of an earlier holdout, so {path.name} may hold its images. Delete it."
-
-
 def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
     images, name = manifest["counts"]["images"], path.name
     if manifest["split"] == TRAIN:
-        yield from _stale_splits(manifest, path)
+        yield from stale_splits(manifest, path)
     if images[OTHER_SIZE]:
         yield (
             f"In {name}, {images[OTHER_SIZE]:,} of {images['all']:,} images are not 112 x 112. "

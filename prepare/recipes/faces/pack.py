@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.engine.report import progress
 from prepare.errors import DataError
 from prepare.formats import recordio
 from prepare.formats.face_lists import MAX_BYTES
@@ -78,6 +79,8 @@ def survey(pack: Member, index: Member, about: Member) -> Survey:
                 is_full = len(labels) - first >= _PART_FACES or record.offset - start >= _PART_BYTES
                 if is_full and not pack.source.zipped:
                     cuts.append((record.offset, len(labels)))
+                if not len(labels) % _PART_FACES:
+                    progress("Reading labels", record.offset, pack.size)
                 labels.append(record.label)
             elif isinstance(record, Header) and record.key == 0:
                 promised = record.label - 1

@@ -1,7 +1,6 @@
 """Cuts a training set into parts, and turns each part into blocks for its splits."""
 
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -22,9 +21,8 @@ from prepare.recipes.faces.pack import survey
 from prepare.recipes.faces.part import BLOCK_BYTES, PART_FILES, FacePart, Gathered, Image
 from prepare.recipes.faces.settings import Settings
 from prepare.recipes.holdout import split_names
+from prepare.recipes.named import warn_of_repeats
 from prepare.recipes.sides import Sides, deal
-
-_SLOW_SURVEY_BYTES = 2**31
 
 
 @dataclass(frozen=True)
@@ -116,12 +114,9 @@ def plan(found: FaceSet, settings: Settings) -> list[FacePart]:
             parts.append(
                 _Files(splits, size, size, sides[rows], found.images[rows], found.labels[rows])
             )
-        if repeats := [file.name for file, uses in Counter(found.images).items() if uses > 1]:
-            images = count_text(len(repeats), "image")
-            log.warning("Found %s listed more than once, such as %s.", images, repeats[0])
+        warn_of_repeats(found.images, "image")
     else:
-        if (pack := found.files[0]).size > _SLOW_SURVEY_BYTES:
-            log.info("Reading the labels of %s.", pack.name)
+        pack = found.files[0]
         labels, cuts, doubts, lost = survey(*found.files)
         sides = _sides(labels, settings, found.stem)
         for (start, first), (stop, last) in pairwise(cuts):

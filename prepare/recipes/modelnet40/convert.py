@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prepare.cache.manifest import KPCONV, POINTNET2, POINTNET_H5
-from prepare.engine.options import Options
+from prepare.cache.manifest import HDF5, KPCONV, POINTNET2, POINTNET_H5
+from prepare.engine.options import Options, some_of
 from prepare.engine.recipe import Block, Layout, Part, Recipe, cut
 from prepare.errors import DataError, SettingsError
 from prepare.formats import kpconv, point_text, pointnet
@@ -26,7 +26,7 @@ from prepare.recipes.modelnet40 import layouts, oddities
 from prepare.recipes.modelnet40.find import Cloud, CloudSplit, Dataset
 from prepare.recipes.modelnet40.meshes import mesh_splits
 from prepare.recipes.modelnet40.root import find_root
-from prepare.recipes.modelnet40.settings import Settings
+from prepare.recipes.modelnet40.settings import FORMATS, USUAL_DL, Settings
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -232,5 +232,16 @@ def modelnet40(
     """
     from prepare.engine.run import run
 
-    recipe = ModelNet40.of(dl, points, sampling, mesh_points, classes, split, format)
+    if dl is not None or points is None:
+        dl = USUAL_DL if dl is None else float(dl) + 0.0  # The sum turns -0.0 into 0.0.
+    usual = Settings.formats if points is None else HDF5
+    recipe = ModelNet40(
+        dl=dl,
+        points=points,
+        sampling=sampling,
+        mesh_points=mesh_points,
+        classes=classes,
+        splits=some_of("split", split, Settings.splits),
+        formats=some_of("format", usual if format is None else format, FORMATS),
+    )
     return run(recipe, [] if source is None else [Path(source)], Options(**options))

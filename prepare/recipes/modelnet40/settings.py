@@ -1,11 +1,9 @@
 """What `dsprep modelnet40` can be asked for, and which requests make sense together."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from prepare.cache.manifest import HDF5, KPCONV, POINTNET2, POINTNET_H5
-from prepare.engine.options import require_choice, require_count, some_of
+from prepare.engine.options import require_choice, require_count
 from prepare.errors import SettingsError
 from prepare.formats.kpconv import REFUSED_UP_TO_DL
 from prepare.formats.modelnet import CLASS_NAMES, CLOUD_POINTS, SPLITS
@@ -17,8 +15,6 @@ USUAL_DL = 0.02
 _DL_RANGE = (1e-30, 1e30)  # Both dl and 1 / dl must be ordinary float32 numbers.
 _MAX_MESH_POINTS = 1_000_000
 
-S = TypeVar("S", bound="Settings")
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -29,25 +25,6 @@ class Settings:
     classes: int = 40
     splits: tuple[str, ...] = SPLITS
     formats: tuple[str, ...] = (KPCONV,)
-
-    @classmethod
-    def of(
-        cls: type[S],
-        dl: float | None,
-        points: int | None,
-        sampling: str,
-        mesh_points: int,
-        classes: int,
-        split: str | Iterable[str],
-        format: str | Iterable[str] | None,
-    ) -> S:
-        """From settings as a user gives them. Adding 0.0 turns -0.0 into 0.0."""
-        if dl is not None or points is None:
-            dl = USUAL_DL if dl is None else float(dl) + 0.0
-        usual = Settings.formats if points is None else HDF5
-        formats = some_of("format", usual if format is None else format, FORMATS)
-        splits = some_of("split", split, SPLITS)
-        return cls(dl, points, sampling, mesh_points, classes, splits, formats)
 
     def __post_init__(self) -> None:
         require_choice("classes", self.classes, CLASS_NAMES)

@@ -7,7 +7,7 @@ they all form one part, which `stream.py` converts.
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from prepare.cache.manifest import PCAPAE
 from prepare.engine.options import Options, some_of
 from prepare.engine.recipe import Block, Layout, Part, Recipe, Split
 from prepare.engine.report import log
-from prepare.recipes.holdout import holdout_text, parse_holdout
+from prepare.recipes.holdout import Shares, holdout_text, parse_holdout
 from prepare.recipes.locate import Place, as_path, as_paths
 from prepare.recipes.pcap import summary
 from prepare.recipes.pcap.find import default_source, default_stem
@@ -112,7 +112,7 @@ def pcap(
     mask: str | Iterable[str] = Settings.mask,
     layer: str = Settings.layer,
     flow_timeout: float | None = None,
-    holdout: str | Mapping[str, float] | None = None,
+    holdout: Shares | None = None,
     seed: int = Settings.seed,
     format: str | Iterable[str] = Settings.formats,
     **options: Unpack[Keywords],

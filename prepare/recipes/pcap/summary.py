@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import glob
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from prepare.cache.manifest import HDF5
 from prepare.engine.report import count_text, examples_text, some_of_them
+from prepare.recipes.holdout import stale_splits
 from prepare.recipes.pcap.settings import Settings
 
 if TYPE_CHECKING:
@@ -82,20 +81,14 @@ def warnings(settings: Settings, manifest: Manifest) -> Iterator[str]:
 
 def leftovers(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str]:
     """Earlier outputs that could be taken for this run's. They are the user's to delete."""
-    is_ours = manifest["format"] == HDF5
     others = sorted(file.name for file in path.parent.glob("*.hdf5") if file != path)
-    if others and not is_ours:
+    if others and manifest["format"] != HDF5:
         yield (
             f"{path.parent} also holds {some_of_them(others)}, and pcapAE reads any one such file "
             "of a folder. Give each a folder of its own."
         )
-    if not settings.holdout:
-        return
-    end = ".h5" if is_ours else os.sep + path.name
-    start = str(path).removesuffix(manifest["split"] + end)
-    own = {start + split + end for split in settings.splits}
-    if stale := sorted(set(glob.glob(f"{glob.escape(start)}*{glob.escape(end)}")) - own):
-        yield f"{some_of_them(stale)}: from another holdout, so it may overlap these. Delete it."
+    if settings.holdout:
+        yield from stale_splits(manifest, path)
 
 
 def why_no_fragments(settings: Settings, counts: Counts, written: Mapping[str, int]) -> str:
