@@ -8,17 +8,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from prepare.cache.reader import Cache
+    from prepare.engine.report import Result
     from prepare.errors import DataError
     from prepare.kernels.farthest import farthest_point_sample
     from prepare.kernels.grid import grid_subsample
     from prepare.kernels.neighbors import radius_neighbors
-    from prepare.loading.crops import CropBatches
-    from prepare.loading.detection import DetectionBatches
-    from prepare.loading.faces import FaceBatches, PairBatches
+    from prepare.loading.crops import CropBatch, CropBatches
+    from prepare.loading.detection import DetectionBatch, DetectionBatches
+    from prepare.loading.faces import FaceBatch, FaceBatches, PairBatch, PairBatches
     from prepare.loading.loader import Loader
+    from prepare.loading.points.batch import PointBatch
     from prepare.loading.points.settings import PointBatches
     from prepare.loading.preload import open_cache
-    from prepare.loading.windows import WindowBatches
+    from prepare.loading.windows import WindowBatch, WindowBatches
     from prepare.recipes.cityscapes.convert import cityscapes
     from prepare.recipes.coco.convert import coco
     from prepare.recipes.faces.convert import faces
@@ -27,13 +30,21 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Cache",
+    "CropBatch",
     "CropBatches",
     "DataError",
+    "DetectionBatch",
     "DetectionBatches",
+    "FaceBatch",
     "FaceBatches",
     "Loader",
+    "PairBatch",
     "PairBatches",
+    "PointBatch",
     "PointBatches",
+    "Result",
+    "WindowBatch",
     "WindowBatches",
     "cityscapes",
     "coco",
@@ -47,13 +58,21 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Cache": "prepare.cache.reader",
+    "CropBatch": "prepare.loading.crops",
     "CropBatches": "prepare.loading.crops",
     "DataError": "prepare.errors",
+    "DetectionBatch": "prepare.loading.detection",
     "DetectionBatches": "prepare.loading.detection",
+    "FaceBatch": "prepare.loading.faces",
     "FaceBatches": "prepare.loading.faces",
     "Loader": "prepare.loading.loader",
+    "PairBatch": "prepare.loading.faces",
     "PairBatches": "prepare.loading.faces",
+    "PointBatch": "prepare.loading.points.batch",
     "PointBatches": "prepare.loading.points.settings",
+    "Result": "prepare.engine.report",
+    "WindowBatch": "prepare.loading.windows",
     "WindowBatches": "prepare.loading.windows",
     "cityscapes": "prepare.recipes.cityscapes.convert",
     "coco": "prepare.recipes.coco.convert",
@@ -67,10 +86,12 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+if not TYPE_CHECKING:  # A type checker would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,7 @@ lock outlives a call.
 
 import io
 import mmap
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +27,8 @@ def reading(file: IO[bytes]) -> Iterator[Any]:
         with h5py.File(file, "r") as hdf5:
             yield hdf5
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
+        # They hold h5py's handle on `file`. If that outlives Python, HDF5 crashes in freeing it.
+        traceback.clear_frames(error.__traceback__)
         raise damaged(Path(file.name), f"the HDF5 file is damaged or cut short ({error})") from None
 
 

@@ -11,6 +11,7 @@ from prepare.cache.reader import opened, read_blocks
 from prepare.errors import DataError
 
 _PLACES_SHOWN = 5
+_CACHE_NAMES = ("*.h5", "*.hdf5", "*/*.hdf5", "*_record.pkl", "modelnet*.dat")
 
 
 def compare_blocks(file: IO[bytes], manifest: Manifest) -> Iterator[tuple[int, Stretch, list[str]]]:
@@ -28,7 +29,7 @@ def _verify_file(path: Path, advance: Callable[[float], None]) -> Manifest:
     with opened(path) as (file, manifest):
         if manifest is None:
             raise DataError(
-                f"{path}: there are no checksums to verify. Another tool wrote this pickle, "
+                f"{path}: there are no checksums to verify. This pickle is no cache of dsprep's, "
                 "or its end is damaged or cut off."
             )
         is_pickle = manifest["format"] in PICKLES
@@ -44,6 +45,16 @@ def _verify_file(path: Path, advance: Callable[[float], None]) -> Manifest:
     if places or is_pickle:
         raise damaged(path, f"wrong checksum in {', '.join(places) or 'the pickle itself'}")
     return manifest
+
+
+def caches_at(place: Path) -> list[Path]:
+    """A file, or what is named like a cache in a folder. pcapAE's splits lie one level down."""
+    if not place.is_dir():
+        return [place]
+    files = (path for pattern in _CACHE_NAMES for path in place.glob(pattern))
+    if not (found := sorted(path for path in files if not path.name.startswith("."))):
+        raise DataError(f"{place}: this folder holds no caches.")
+    return found
 
 
 def verify(

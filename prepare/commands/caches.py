@@ -10,7 +10,11 @@ from typing import TYPE_CHECKING
 import click
 
 from prepare.commands.console import Console
-from prepare.commands.conversion import PATH, json_option, quiet_option
+from prepare.commands.options import (
+    PATH,
+    json_option,
+    quiet_option,
+)
 from prepare.engine.report import count_text, progress, size_text
 from prepare.errors import DataError
 from prepare.recipes import recipe_module, usual_kind
@@ -106,9 +110,14 @@ def _verified(cache: Path, quiet: bool) -> Manifest:
 @click.argument("caches", metavar="CACHE...", nargs=-1, required=True, type=PATH)
 @quiet_option
 def verify(caches: tuple[Path, ...], quiet: bool) -> None:
-    """Check caches against their checksums; exit 1 on damage."""
+    """Check caches against their checksums; exit 1 on damage.
+
+    A folder stands for the caches in it.
+    """
+    from prepare.cache.verify import caches_at
+
     intact = True
-    for cache in caches:
+    for cache in [cache for place in caches for cache in caches_at(place)]:
         try:
             samples = count_text(_verified(cache, quiet)["samples"], "sample")
             click.echo(f"ok: {click.format_filename(cache)} ({samples})")
@@ -135,7 +144,8 @@ def preview(cache: Path, out: Path, augment: bool) -> None:
     if augment:
         from prepare.loading.trial import endless, trial_loader
 
-        loader = trial_loader(usual_kind(opened), opened, {}, workers=0)
+        with Console(quiet=False):
+            loader = trial_loader(usual_kind(opened), opened, {}, workers=0)
         sheet = drawing.training_sheet(opened, endless(loader))
     else:
         sheet = drawing.sheet(opened)

@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 import prepare
-from prepare.commands.conversion import (
+from prepare.commands.conversion import convert
+from prepare.commands.options import (
     PATH,
-    convert,
-    format_option,
+    hdf5_option,
     one_of,
+    several_option,
     shared_options,
     sources_argument,
 )
@@ -19,12 +20,7 @@ from prepare.recipes.cityscapes.settings import LABELS, STORES, Settings
 
 @click.command(context_settings={"show_default": True})
 @sources_argument
-@click.option(
-    "--split",
-    type=one_of(SPLITS),
-    multiple=True,
-    help="Repeatable.  [default: train and val, where present]",
-)
+@several_option("--split", SPLITS, help="Repeatable.  [default: train and val, where present]")
 @click.option(
     "--lists",
     type=PATH,
@@ -46,7 +42,7 @@ from prepare.recipes.cityscapes.settings import LABELS, STORES, Settings
     default=Settings.store,
     help="Pixels that can be memory-mapped, or PNG files at a quarter of the size.",
 )
-@format_option()
+@hdf5_option
 @shared_options
 def cityscapes(**options: Any) -> None:
     """Decode Cityscapes' frames and labels, once.

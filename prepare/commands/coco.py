@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 import prepare
-from prepare.commands.conversion import (
+from prepare.commands.conversion import convert
+from prepare.commands.options import (
     PATH,
-    convert,
-    format_option,
+    hdf5_option,
     one_of,
     shared_options,
     sources_argument,
@@ -39,7 +39,7 @@ from prepare.recipes.coco.settings import EXIF, SIZE_FROM, Settings
     type=one_of(SIZE_FROM),
     help="What the boxes go by where an image's size is not as stated.  [default: an error]",
 )
-@format_option()
+@hdf5_option
 @shared_options
 def coco(**options: Any) -> None:
     """Pack a COCO detection set's images and boxes.

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from prepare.engine.report import listener, log
+from prepare.engine.report import listener, log, size_text
 
 _PLAIN_LINE_SECONDS = 10
 
@@ -44,7 +44,8 @@ class Console(logging.Handler):
             self._draw(stage, done, total)
         elif time.monotonic() - self._last_line >= _PLAIN_LINE_SECONDS:
             self._last_line = time.monotonic()
-            click.echo(f"{stage}: {done / max(1, total):.0%}", err=True)
+            whole = size_text(total) if self._unit == "B" else f"{total:,}{self._unit}"
+            click.echo(f"{stage}: {done / max(1, total):.0%} of {whole}", err=True)
 
     def _draw(self, stage: str, done: int, total: int) -> None:
         from tqdm import tqdm

@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 import prepare
-from prepare.commands.conversion import (
+from prepare.commands.conversion import convert
+from prepare.commands.options import (
     PATH,
-    convert,
-    format_option,
+    hdf5_option,
     holdout_option,
     name_option,
     one_of,
@@ -35,7 +35,7 @@ from prepare.recipes.faces.settings import HOLDOUT_BY, Settings
     help="Hold out single images, or whole identities.",
 )
 @click.option("--seed", default=Settings.seed, help="Decides what is held out.")
-@format_option()
+@hdf5_option
 @shared_options
 def faces(**options: Any) -> None:
     """Pack faces for training, and pairs for verification.

@@ -5,7 +5,6 @@ exception or turn it into another, as numba does while it compiles, so the proce
 That is safe, since any kill is.
 """
 
-import atexit
 import gc
 import os
 import signal
@@ -22,7 +21,11 @@ class _Stop(BaseException):
 
 
 def _say_interrupted() -> None:
-    print("Interrupted. Run the same command to carry on.", file=sys.stderr, flush=True)
+    print(
+        "Interrupted. Run the same command again to finish.",
+        file=sys.stderr,
+        flush=True,
+    )
 
 
 def _end_now() -> None:
@@ -42,9 +45,8 @@ def main() -> None:
 
     # A shell has its background jobs ignore Ctrl-C.
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
-    # numba makes objects by the hundred thousand, and none is garbage, at the start or the end.
+    # numba makes objects by the hundred thousand, and none is garbage.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin as we start.
     try:
         try:

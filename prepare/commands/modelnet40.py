@@ -5,15 +5,21 @@ from typing import Any
 import click
 
 import prepare
-from prepare.commands.conversion import PATH, convert, one_of, shared_options
+from prepare.commands.conversion import convert
+from prepare.commands.options import (
+    PATH,
+    one_of,
+    several_option,
+    shared_options,
+)
 from prepare.formats.modelnet import CLASS_NAMES, SPLITS
-from prepare.recipes.modelnet40.settings import FORMATS, SAMPLINGS, USUAL_DL, Settings
+from prepare.recipes.modelnet40.settings import FORMATS, SAMPLINGS, Settings
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("source", required=False, type=PATH)
 @click.option(
-    "--dl", type=float, help=f"Side of a grid cell; 0 keeps every point.  [default: {USUAL_DL}]"
+    "--dl", type=float, help=f"Side of a grid cell; 0 keeps every point.  [default: {Settings.dl}]"
 )
 @click.option("--points", type=int, metavar="N", help="Keep so many points, in place of --dl.")
 @click.option(
@@ -31,13 +37,8 @@ from prepare.recipes.modelnet40.settings import FORMATS, SAMPLINGS, USUAL_DL, Se
     default=Settings.classes,
     help="ModelNet40's classes, or ModelNet10's.",
 )
-@click.option("--split", type=one_of(SPLITS), multiple=True, default=SPLITS, help="Repeatable.")
-@click.option(
-    "--format",
-    type=one_of(FORMATS),
-    multiple=True,
-    help="Repeatable.  [default: kpconv, or with --points hdf5]",
-)
+@several_option("--split", SPLITS, default=SPLITS, help="Repeatable.")
+@several_option("--format", FORMATS, help="Repeatable.  [default: kpconv, or with --points hdf5]")
 @shared_options
 def modelnet40(**options: Any) -> None:
     """Subsample ModelNet40's point clouds or meshes.

@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 import prepare
-from prepare.commands.conversion import (
+from prepare.commands.conversion import convert
+from prepare.commands.options import (
     PATH,
-    convert,
-    format_option,
     holdout_option,
     name_option,
     one_of,
+    several_option,
     shared_options,
     sources_argument,
 )
@@ -44,8 +44,8 @@ from prepare.recipes.pcap.settings import Settings
     metavar="FILE",
     help="A CSV of start,end,host_a,host_b,port,protocol,label.",
 )
-@click.option(
-    "--mask", multiple=True, metavar="mac,ip,port", help="Zero these, and the checksums over them."
+@several_option(
+    "--mask", settings.MASKS, may_be_empty=True, help="Zero these, and their checksums. Repeatable."
 )
 @click.option(
     "--layer", type=one_of(settings.LAYERS), default=Settings.layer, help="Where a packet starts."
@@ -53,7 +53,12 @@ from prepare.recipes.pcap.settings import Settings
 @click.option("--flow-timeout", type=float, metavar="SECONDS", help="End flows idle for longer.")
 @holdout_option("Split, keeping each flow on one side.")
 @click.option("--seed", default=Settings.seed, help="Decides which flows are held out.")
-@format_option(settings.FORMATS, "dsprep's HDF5 cache, or pcapAE's layout. Repeatable.")
+@several_option(
+    "--format",
+    settings.FORMATS,
+    default=Settings.formats,
+    help="dsprep's HDF5 cache, or pcapAE's layout. Repeatable.",
+)
 @shared_options
 def pcap(source: tuple[Path, ...], more: tuple[Path, ...], **options: Any) -> None:
     """Cut packet captures into square fragments.

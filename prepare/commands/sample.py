@@ -5,7 +5,11 @@ from pathlib import Path
 import click
 
 from prepare.commands.console import Console
-from prepare.commands.conversion import one_of, quiet_option
+from prepare.commands.options import (
+    FOLDER,
+    one_of,
+    quiet_option,
+)
 from prepare.engine.report import progress
 from prepare.errors import RunError
 from prepare.recipes import RECIPES, recipe_module
@@ -15,7 +19,7 @@ _MARKER = "SYNTHETIC.txt"  # Tells people, and the next `dsprep sample`, that no
 
 @click.command()
 @click.argument("recipe", type=one_of(tuple(RECIPES)))
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", metavar="DIR", type=FOLDER)
 @click.option(
     "--count", type=click.IntRange(min=2), metavar="N", help="Samples or packets.  [default: a few]"
 )

@@ -11,7 +11,12 @@ from typing import Any
 import click
 
 from prepare.commands.console import Console
-from prepare.commands.conversion import PATH, given, json_option, one_of
+from prepare.commands.options import (
+    PATH,
+    given,
+    json_option,
+    one_of,
+)
 from prepare.errors import SettingsError
 from prepare.recipes import usual_kind
 
@@ -71,7 +76,9 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
     from prepare import PointBatches, open_cache
     from prepare.loading.points.calibration import WHOLE_SHARE, Calibration
 
-    found = Calibration(PointBatches(**given(settings)), opened := open_cache(cache))
+    if (recipe := (opened := open_cache(cache)).manifest["recipe"]) != "modelnet40":
+        raise SettingsError(f"calibrate needs a modelnet40 cache, and {cache} is of {recipe}.")
+    found = Calibration(PointBatches(**given(settings)), opened)
     if opened.manifest["split"] == "test":
         click.echo("Warning: KPConv will train with these limits of the test split too.", err=True)
     with Console(quiet=False):
@@ -119,10 +126,8 @@ def speed(
     if not 0 < seconds <= 3600:
         raise SettingsError(f"seconds must be above 0 and at most 3600, got {seconds!r}.")
     with Console(quiet=False):
-        opened = open_cache(cache, preload)
-    options = given({"workers": workers})
-    settings = given(settings) | {"train": not evaluation}
-    loader = trial_loader(usual_kind(opened), opened, settings, **options)
+        opened, settings = open_cache(cache, preload), given(settings) | {"train": not evaluation}
+        loader = trial_loader(usual_kind(opened), opened, settings, **given({"workers": workers}))
     result = measure(loader, opened, seconds)
     if as_json:
         click.echo(json.dumps(result))

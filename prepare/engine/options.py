@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, TypedDict
 
@@ -11,6 +11,8 @@ from prepare.errors import SettingsError
 
 ON_ERROR = ("fail", "skip")
 FINGERPRINTS = ("stat", "content")
+
+_NO = ("false", "no", "off", "none", "0")
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
@@ -30,6 +32,18 @@ def require_stem(stem: str | None, name: str = "name") -> None:
             f"{name} must be up to 150 characters, with no slash and no leading dot, "
             f"got {stem!r}. --out chooses the folder."
         )
+
+
+def require_flags(settings: Any) -> None:
+    """Text such as "no", as a configuration file may give it, would count as true."""
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if field.type in (bool, bool | None) and isinstance(value, str) and value.lower() in _NO:
+            raise SettingsError(f"{field.name} must be True or False, got {value!r}.")
+
+
+def items_of(text: str) -> list[str]:
+    return re.findall(r"[^,;\s]+", re.sub(r"\s*=\s*", "=", text.lower()))
 
 
 def some_of(name: str, values: str | Iterable[str], choices: tuple[str, ...]) -> tuple[str, ...]:
@@ -65,6 +79,7 @@ class Options:
     scheduler: Any = None  # An address, a scheduler file, a Dask client, or any executor.
 
     def __post_init__(self) -> None:
+        require_flags(self)
         require_choice("on_error", self.on_error, ON_ERROR)
         require_choice("fingerprint", self.fingerprint, FINGERPRINTS)
         if self.workers is not None:

@@ -9,7 +9,7 @@ from typing import Any
 from prepare.cache import companions
 from prepare.cache.manifest import HDF5
 from prepare.cache.reader import read_manifest
-from prepare.engine.options import Options
+from prepare.engine.options import Options, require_flags
 from prepare.engine.recipe import Recipe
 from prepare.engine.report import Output, Result, log
 from prepare.engine.targets import State, Target, list_targets, state_of
@@ -18,6 +18,7 @@ from prepare.errors import DataError, RunError
 
 def run(recipe: Recipe[Any, Any], sources: Sequence[Path], options: Options) -> Result:
     started = time.perf_counter()
+    require_flags(recipe)
     home, splits = recipe.find(sources)
     folder = home if options.out is None else Path(options.out)
     targets = list_targets(recipe, splits, folder, options.fingerprint)

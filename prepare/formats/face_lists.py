@@ -126,7 +126,7 @@ def _lfw(file: Member, entries: Entries) -> Pairs:
 def read(file: Member) -> Faces | Pairs:
     entries = read_list(file, MAX_BYTES)
     for line, entry in entries:
-        if "\0" in entry or ("\ufffd" in entry and _IMAGE.search(entry)):
+        if "\ufffd" in entry and _IMAGE.search(entry):
             raise DataError(f"{file.name}, line {line}: this is not UTF-8. Save the file as that.")
     if not (kind := _kind(entries)):
         raise _wrong(

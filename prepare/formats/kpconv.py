@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     Clouds = tuple[list[NDArray[Any]], list[NDArray[Any]], NDArray[Any]]
 
+USUAL_DL = 0.02
 REFUSED_UP_TO_DL = 0.01  # KPConv raises on 0 < dl <= 0.01.
 
 _FILE_NAME = re.compile(r"(modelnet10_)?(training|test)_(\d+\.\d{3})_record\.pkl")

@@ -2,6 +2,7 @@
 
 import re
 
+from prepare.errors import DataError
 from prepare.formats.source import Member
 
 MAX_LIST_BYTES = 2**26  # Some five million names; ModelNet's longest list is 0.1 MB.
@@ -24,4 +25,7 @@ def split_list(data: bytes) -> list[tuple[int, str]]:
 
 
 def read_list(file: Member, limit: int = MAX_LIST_BYTES) -> list[tuple[int, str]]:
-    return split_list(file.read(limit))
+    if b"\0" in (data := file.read(limit)):
+        line = 1 + data.count(b"\n", 0, data.index(b"\0"))
+        raise DataError(f"{file.name}, line {line}: this is not UTF-8. Save the file as that.")
+    return split_list(data)

@@ -73,9 +73,11 @@ class _Archive:
         try:
             self.zip = zipfile.ZipFile(path)
         except _READ_ERRORS as error:
+            remedy = "If this is a download, it may be incomplete."
+            if path.suffix.lower() != ".zip":
+                remedy = "Name the dataset's folder or zip, and not one of its files."
             raise DataError(
-                f"{path}: expected a folder or a whole zip ({_reason(error)}). "
-                "If this is a download, it may be incomplete."
+                f"{path}: expected a folder or a whole zip ({_reason(error)}). {remedy}"
             ) from None
         self.members: dict[str, zipfile.ZipInfo] = {}
         self.folders: defaultdict[str, dict[str, bool]] = defaultdict(dict)

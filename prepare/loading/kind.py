@@ -80,7 +80,7 @@ class Kind(ABC, Generic[B]):
 
     @classmethod
     def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
-        """Settings that let the commands try out a cache that is too small for the defaults."""
+        """Settings that let the commands try out a cache that the defaults do not fit."""
         return {}
 
     @classmethod
@@ -91,11 +91,7 @@ class Kind(ABC, Generic[B]):
     def _require_suitable(self, cache: Cache) -> None:
         if not self._suits(cache):
             found = cache.manifest["recipe"]
-            raise SettingsError(
-                f"{type(self).__name__} needs a {self._recipe} cache"
-                + (
-                    f" with the column {self._column!r}."
-                    if found == self._recipe
-                    else f", got one of {found}."
-                )
-            )
+            problem = f", got one of {found}."
+            if found == self._recipe:
+                problem = f" with the column {self._column!r}. Use the other kind of batch."
+            raise SettingsError(f"{type(self).__name__} needs a {self._recipe} cache{problem}")

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, Generic
 
 from prepare.cache.reader import Cache
-from prepare.engine.options import require_count
+from prepare.engine.options import require_count, require_flags
 from prepare.engine.report import log
 from prepare.errors import SettingsError
 from prepare.loading.batch import B, require_torch
@@ -76,12 +76,15 @@ class Loader(Generic[B]):
                 "Loader needs an open cache and a kind of batch, as in "
                 f"Loader(open_cache(path), PointBatches()); got {cache!r} and {batches!r}."
             )
+        require_flags(batches)
         usual_rank, usual_ranks = _place_in_the_job()
         self._ranks = usual_ranks if world_size is None else world_size
         self._rank = (usual_rank if self._ranks != 1 else 0) if rank is None else rank
         for name, value in (("seed", seed), ("workers", workers), ("rank", self._rank)):
             require_count(name, value, least=0)
-        require_count("world_size", self._ranks, least=self._rank + 1)
+        require_count("world_size", self._ranks)
+        if self._rank >= self._ranks:
+            raise SettingsError(f"rank must be below world_size, {self._ranks}, got {self._rank}.")
         self._seed, self._workers, self._train = seed, workers, batches.train
         self._tensors, self._gpu = tensors or pin_memory, None
         if self._tensors:
@@ -116,7 +119,7 @@ class Loader(Generic[B]):
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """The next pass gives the rest of that epoch."""
         for name in ("epoch", "step"):
-            require_count(name, state[name], least=0)
+            require_count(f"The state's {name}", state.get(name), least=0)
         epoch, step = int(state["epoch"]), int(state["step"])
         if step > (count := len(self._steps(self._feed.plan(self._seed, epoch)))):
             raise SettingsError(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from prepare.cache.reader import Cache
+from prepare.engine.report import log
 from prepare.errors import SettingsError
 from prepare.loading.loader import Loader
 
@@ -21,7 +22,15 @@ def trial_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: A
         raise SettingsError(
             f"--{min(others)} does not apply to a {cache.manifest['recipe']} cache."
         )
-    batches = kind(**(kind._fitted_to(cache) | settings))
+    fitted = {
+        n: v
+        for n, v in kind._fitted_to(cache).items()
+        if n not in settings and v != getattr(kind, n)
+    }
+    if fitted:
+        changes = ", ".join(f"{name}={value}" for name, value in fitted.items())
+        log.warning("The defaults of %s do not fit this cache. Using %s.", kind.__name__, changes)
+    batches = kind(**fitted, **settings)
     return Loader(cache, batches, rank=0, world_size=1, **options)
 
 
@@ -41,6 +50,8 @@ def measure(loader: Loader[Any], cache: Cache, seconds: float) -> dict[str, Any]
             drawn.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
             if (elapsed := time.perf_counter() - started) >= seconds:
                 break
+    if (column := cache._table.arrays.get("label")) is not None and column.ndim == 1:
+        drawn.update(dict.fromkeys(np.unique(column).tolist(), 0))  # Some may never be drawn.
     names = dict(enumerate(cache.manifest["class_names"]))
     return {
         "batches": count,

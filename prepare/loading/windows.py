@@ -10,6 +10,7 @@ import numpy as np
 from prepare.cache.manifest import OFFSETS
 from prepare.cache.reader import Cache
 from prepare.engine.options import require_count
+from prepare.engine.report import count_text
 from prepare.errors import SettingsError
 from prepare.kernels.jit import flat_view
 from prepare.kernels.windows import widen_runs
@@ -74,8 +75,8 @@ class _Windows(Feed[WindowBatch]):
         self._count = math.floor(whole * Fraction(str(settings.fraction)))
         if not self._count:
             raise SettingsError(
-                f"There are no windows: the cache has {len(cache):,} fragments, a window takes "
-                f"{length:,}, and the fraction is {settings.fraction}."
+                f"There are no windows: the cache has {count_text(len(cache), 'fragment')}, "
+                f"a window takes {length:,}, and the fraction is {settings.fraction}."
             )
 
     def plan(self, seed: int, epoch: int) -> Plan:

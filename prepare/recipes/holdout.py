@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from prepare.cache.manifest import HDF5, Manifest
 from prepare.cache.reader import read_manifest
-from prepare.engine.options import require_count
+from prepare.engine.options import items_of, require_count
 from prepare.engine.report import some_of_them
 from prepare.errors import DataError, SettingsError
 
@@ -21,10 +21,6 @@ _SPLIT_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
 
 Holdout = tuple[tuple[str, float], ...]
 Shares = str | Sequence[str] | Mapping[str, float]  # As a user gives one.
-
-
-def items_of(text: str) -> list[str]:
-    return re.findall(r"[^,;\s]+", re.sub(r"\s*=\s*", "=", text.lower()))
 
 
 def parse_holdout(shares: Shares | None) -> Holdout:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from prepare.engine.report import some_of_them
 from prepare.errors import DataError
 from prepare.formats.source import Source
 
@@ -58,7 +59,8 @@ def unwrap(source: Source, is_root: Callable[[Source], bool]) -> Source | None:
             with suppress(DataError):
                 roots += [folder] if is_root(folder) else []
         if len(roots) > 1:
-            raise DataError(f"{source} holds several datasets: {roots[0]}, {roots[1]}. Name one.")
+            names = some_of_them(list(map(str, roots)))
+            raise DataError(f"{source} holds several datasets: {names}. Name one.")
         if roots:
             return roots[0]
     return None

@@ -136,3 +136,49 @@ def test_sample_repeats_itself_and_spares_real_data(source, out):
     assert np.allclose(np.linalg.norm(rows[:, 3:], axis=1), 1, atol=1e-5)
     assert ((rows[:, :3] * rows[:, 3:]).sum(axis=1) > 0).all()
     assert "not empty" in dsprep("sample", "modelnet40", source, code=1).stderr
+
+
+@pytest.mark.parametrize("command", ["inspect", "verify", "speed", "calibrate"])
+def test_a_cut_cache_is_an_error_and_no_crash(source, command):
+    path = prepare.modelnet40(source, format="hdf5").outputs[0].path
+    os.truncate(path, 3000)
+    assert "damaged or cut short" in dsprep(command, path, code=1).stderr
+
+
+def test_a_kept_error_of_a_cut_cache_does_not_crash_python_at_its_end(source):
+    path = prepare.modelnet40(source, format="hdf5").outputs[0].path
+    os.truncate(path, 3000)
+    code = "import gc, sys, prepare\ntry: prepare.open_cache(sys.argv[1])\n"
+    code += "except prepare.DataError as e: e.loop = e; gc.freeze(); sys.exit(7)"
+    assert subprocess.run([sys.executable, "-c", code, path], check=False).returncode == 7
+
+
+@pytest.mark.parametrize("arguments", [[""], [".", "-o", ""], ["--split", ""], ["--format", ""]])
+def test_an_unset_variable_is_no_default(source, arguments):
+    before = contents(source)
+    assert "Invalid value" in dsprep("modelnet40", *arguments, cwd=source, code=2).stderr
+    assert contents(source) == before
+
+
+def test_several_values_between_commas_and_a_folder_to_verify(source, out):
+    options = "--points 9 --format HDF5,pointnet2 --format pointnet-h5 --split test,train"
+    assert dsprep("modelnet40", source, "-o", out, *options.split()).stdout.count("written:") == 6
+    assert dsprep("verify", out).stdout.count("ok: ") == 6
+    os.truncate(out / "modelnet40_test_9pts_fps.dat", 100)
+    assert dsprep("verify", out, code=1).stdout.count("ok: ") == 5
+    assert "holds no caches" in dsprep("verify", source, code=1).stderr
+    tried = dsprep("speed", out / "modelnet40_train_9pts.h5", "--seconds", 0.1)
+    assert "do not fit this cache. Using dl=0.02." in tried.stderr
+
+
+def test_a_flag_given_as_text_is_not_taken_for_true(source):
+    with pytest.raises(ValueError, match="force must be True or False, got 'no'"):
+        prepare.modelnet40(source, force="no")
+    cache = prepare.open_cache(prepare.modelnet40(source).outputs[0].path)
+    with pytest.raises(ValueError, match="augment must be True or False, got 'False'"):
+        prepare.Loader(cache, prepare.PointBatches(augment="False"))
+
+
+def test_a_list_in_utf16_is_named_as_that(source):
+    (path := source / "modelnet40_test.txt").write_text(path.read_text(), "utf-16")
+    assert "line 1: this is not UTF-8" in dsprep("modelnet40", source, code=1).stderr

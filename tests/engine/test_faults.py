@@ -94,7 +94,7 @@ def test_a_worker_is_killed(job, old):
 @pytest.mark.parametrize(("fault", "stage"), [("ctrl-c", "Converting"), ("terminate", "Writing")])
 def test_interrupted(job, old, fault, stage):
     stderr = stopped(job, old, fault, stage, code=130)
-    assert stderr.endswith("Interrupted. Run the same command to carry on.\n")
+    assert stderr.endswith("Interrupted. Run the same command again to finish.\n")
     assert not list(old.glob("*.lock"))
     assert_recovers(job, old)
 

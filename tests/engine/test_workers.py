@@ -58,7 +58,7 @@ def test_an_interrupt_stops_everything_quietly(stuck, out, send, number):
     send(stuck.pid, number)
     stderr = stuck.communicate(timeout=30)[1]
     assert stuck.returncode == 130
-    assert stderr.endswith("Interrupted. Run the same command to carry on.\n")
+    assert stderr.endswith("Interrupted. Run the same command again to finish.\n")
     assert "Traceback" not in stderr
     assert all(map(is_gone, workers))
     assert list(contents(out)) == [".dsprep-modelnet40_work_dl0.02"]

@@ -144,7 +144,7 @@ def test_an_error_reaches_the_caller_in_its_turn(frames):
 def test_refuses(frames, frames_path):
     with pytest.raises(ValueError, match="PointBatches needs a modelnet40 cache, got one of city"):
         Loader(frames, PointBatches())
-    with pytest.raises(ValueError, match="world_size must be a whole number, 3 or more"):
+    with pytest.raises(ValueError, match="rank must be below world_size, 2, got 2"):
         Loader(frames, CropBatches(), rank=2, world_size=2)
     with pytest.raises(TypeError, match="needs an open cache"):
         Loader(frames_path, CropBatches())

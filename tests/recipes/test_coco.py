@@ -365,3 +365,12 @@ def test_the_dirty_samples(samples, out):
         )
         assert sample["image"].shape == (*sample["size"], 3)
         assert sample["crowd"].any() == path.stem.startswith("crowd")
+
+
+def test_a_half_downloaded_zip_is_not_an_absent_split(tmp_path):
+    write_sample(tmp_path, 4)
+    shutil.make_archive(tmp_path / "train2017", "zip", tmp_path, "train2017")
+    shutil.rmtree(tmp_path / "train2017")
+    (packed := tmp_path / "train2017.zip").write_bytes(packed.read_bytes()[:5000])
+    assert "may be incomplete" in dsprep("coco", tmp_path, code=1).stderr
+    assert dsprep("coco", tmp_path, "--split", "val2017").stdout.count("written:") == 1

@@ -345,3 +345,22 @@ def test_real_samples(samples, out):
     (cache,) = convert(root / "pairs3col", out=out)
     assert cache.flat("same").tolist() == [True, True, False, False]
     assert files(cache, "right")[-1] == (root / "pairs3col/imgs/00008.jpg").read_bytes()
+
+
+def test_a_pack_cut_within_a_record_says_how_many_are_lost(tmp_path):
+    write_sample(tmp_path, 30)
+    offsets = np.loadtxt(tmp_path / "train.idx", int)[:, 1]
+    os.truncate(tmp_path / "train.rec", offsets[10] + 50)
+    lost = "train.idx lists 23 more records"
+    assert lost in dsprep("faces", tmp_path / "train.rec", code=1).stderr
+    done = dsprep("faces", tmp_path / "train.rec", "--on-error", "skip")
+    assert (lost in done.stderr, "(10 samples" in done.stdout) == (True, True)
+
+
+def test_likely_mistakes_are_pointed_out(people, tmp_path):
+    (people / "all/Bo").rename(people / "all/val2017")
+    warnings = dsprep("faces", people, "--holdout-by", "identity").stderr
+    assert "one person, even val2017" in warnings
+    assert "Without --holdout" in warnings
+    write_sample(tmp_path / "pack", 2)
+    assert "Name its .rec" in dsprep("faces", tmp_path / "pack/train.idx", code=1).stderr

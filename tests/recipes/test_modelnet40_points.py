@@ -165,5 +165,7 @@ def test_bad_settings(source, settings, message):
 
 
 def test_too_few_points(source):
-    with pytest.raises(DataError, match=r"ball_0001\.txt: it has 50 points, and --points is 51"):
+    with pytest.raises(
+        DataError, match=r"ball_0001\.txt: it has 50 points, too few for --points 51"
+    ):
         prepare.modelnet40(source, points=51)

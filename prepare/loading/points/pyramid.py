@@ -52,7 +52,9 @@ class Pyramids:
         self.settings, self._cache = settings, cache
         self.dl = settings.dl or cache.manifest["settings"].get("dl")
         if not self.dl:
-            raise SettingsError("The cache does not give the first layer's cell, so dl is needed.")
+            raise SettingsError(
+                "The cache is of no grid, so give the first layer's cell as dl, such as 0.02."
+            )
         arrays = cache._table.arrays
         if settings.features == 4 and "normals" not in arrays:
             raise SettingsError("features=4 needs normals, and the cache has none.")

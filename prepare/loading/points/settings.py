@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from prepare.cache.reader import Cache
 from prepare.engine.options import require_choice, require_count
 from prepare.errors import SettingsError
+from prepare.formats.kpconv import USUAL_DL
 from prepare.loading.kind import Feed, Kind
 from prepare.loading.points.batch import PointBatch
 
@@ -105,6 +107,10 @@ class PointBatches(Kind[PointBatch]):
             raise SettingsError(f"symmetries must be three flags, got {self.symmetries!r}.")
         if not 0 <= self.noise < math.inf:
             raise SettingsError(f"noise must be 0 or more, got {self.noise!r}.")
+
+    @classmethod
+    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
+        return {} if cache.manifest["settings"].get("dl") else {"dl": USUAL_DL}
 
     def _feed(self, cache: Cache) -> Feed[PointBatch]:
         from prepare.loading.points.feed import PointFeed

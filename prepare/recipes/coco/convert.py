@@ -21,7 +21,7 @@ from prepare.formats import coco as annotation_file
 from prepare.formats.coco import Category, Image, Loose, key
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.classes import ClassMap
-from prepare.recipes.coco.find import find_files, image_files, spelling_of
+from prepare.recipes.coco.find import NoImages, find_files, image_files, spelling_of
 from prepare.recipes.coco.part import Images
 from prepare.recipes.coco.settings import Settings
 from prepare.recipes.locate import Place, as_path, as_paths
@@ -76,7 +76,7 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
             images = catalogs[name][0]
             try:
                 members = image_files(files, name, images, sources, self.images)
-            except DataError as error:
+            except NoImages as error:
                 problems.append(str(error))
                 continue
             about = classes.names, images, classes.of(name)

@@ -24,6 +24,10 @@ _WHERE_FROM = (
 )
 
 
+class NoImages(DataError):
+    """A split's images are absent, as opposed to damaged."""
+
+
 def split_of(file: Member) -> str:
     name = file.path.name
     if official := _OFFICIAL.fullmatch(name):
@@ -128,7 +132,7 @@ def image_files(
 ) -> list[Member]:
     file, names = files[split], [image.file_name for image in images]
     if not names:
-        raise DataError(f"{file.name} lists no images.")
+        raise NoImages(f"{file.name} lists no images.")
     spellings = [names]
     if file.path.name.lower() == _LABEL_STUDIO:  # It writes paths on its server, to unique names.
         bare = [name.replace("\\", "/").rpartition("/")[2] for name in names]
@@ -138,7 +142,7 @@ def image_files(
         ranks = _given_folders(Source.at(given), split, files) if given else usual
         if folder := best_folder(ranks, entries):
             return list(map(folder.file, entries))
-    raise DataError(
+    raise NoImages(
         f"{file.name} lists {names[0]!r} and other images that are not in "
         + (
             f"{given}, where their paths must start."

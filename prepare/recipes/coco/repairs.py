@@ -39,7 +39,8 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
         yield (
             f"{manifest['split']}: {count_text(manifest['samples'], 'image')} "
             f"({manifest['counts']['images']['without_boxes']:,} without boxes), "
-            f"{boxes['kept']:,} of {boxes['read']:,} boxes kept ({boxes['crowd']:,} crowds)"
+            f"{boxes['kept']:,} of {boxes['read']:,} boxes kept "
+            f"({count_text(boxes['crowd'], 'crowd')})"
         )
         yield from (f"  {text}: {repairs[n]:,}" for n, text in _TEXTS.items() if n in repairs)
 
@@ -63,11 +64,11 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
         yield f"The {split} split has no annotations."
     elif kept < (1 - _MOST_LOST) * read or counts["repairs"].get(CLIPPED, 0) > _MOST_CLIPPED * read:
         yield (
-            f"Many {split} boxes were dropped or clipped. A bbox must be x, y, width and height "
-            "in pixels, and its image_id that of a listed image."
+            f"In {split}, many boxes were dropped or clipped. A bbox must be x, y, width and "
+            "height in pixels, and its image_id that of a listed image."
         )
     if kept and counts["boxes"]["within_a_pixel"] == kept:
-        yield f"Every {split} box is within one pixel. They may be fractions, and must be pixels."
+        yield f"In {split}, no box is over one pixel. They may be fractions, and must be pixels."
     if SIZE_DIFFERS in notes and not manifest["settings"]["size_from"]:
         yield (
             f"Some {split} images ({examples_text(notes[SIZE_DIFFERS])}) are not of the stated "

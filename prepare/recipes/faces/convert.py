@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from prepare.cache.manifest import PHOTO
 from prepare.engine.options import Options, some_of
 from prepare.engine.recipe import Block, Recipe, Split
-from prepare.engine.report import count_text
+from prepare.engine.report import count_text, log
 from prepare.errors import SettingsError
 from prepare.recipes.faces import oddities
 from prepare.recipes.faces.find import FaceSet, LooseFaces, find_sets, is_training
@@ -63,6 +63,8 @@ class Faces(Settings, Recipe[FaceSplit, "FacePart"]):
                 if self.holdout
                 else "--name would fit several sets of pairs. Convert them one at a time."
             )
+        if not self.holdout and (self.holdout_by, self.seed) != (Faces.holdout_by, Faces.seed):
+            log.warning("Without --holdout, --holdout-by and --seed change nothing.")
         splits = []
         for found in sets:
             stem = self.stem if self.stem and found is sets[0] else found.stem
@@ -102,10 +104,10 @@ class Faces(Settings, Recipe[FaceSplit, "FacePart"]):
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         for manifest in manifests:
             if known := manifest["details"]:
+                sizes = dict.fromkeys(f"{known[end]:,}" for end in ("fewest_images", "most_images"))
                 yield (
                     f"{manifest['split']}: {count_text(manifest['samples'], 'image')} of "
-                    f"{count_text(known['identities'], 'identity')}, with "
-                    f"{known['fewest_images']:,} to {known['most_images']:,} each"
+                    f"{count_text(known['identities'], 'identity')}, with {' to '.join(sizes)} each"
                 )
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:

@@ -21,6 +21,7 @@ _LIST_SUFFIXES = (".txt", ".csv", ".tsv")
 _PACK_SUFFIXES = (".rec", ".bin")
 _MAYBE_A_LIST = re.compile(r"(?!readme|licen[cs]e|synthetic).*\.(txt|csv|tsv|lst)", re.IGNORECASE)
 _SAYS_NOTHING = re.compile(r"(^|[_.-])(train|list|pairs?)$", re.IGNORECASE)
+_SPLIT_NAME = re.compile(r"(train|val|valid|validation|test)\d*", re.IGNORECASE)
 _PROBED_FOLDERS = 20
 _WHERE_FROM = (
     "InsightFace lists the usual sets at https://github.com/deepinsight/insightface. To try "
@@ -80,6 +81,8 @@ def _is_training_list(file: Member) -> bool:
 
 def _identity_folders(root: Source, strays: list[str]) -> LooseFaces:
     found = dict(identities(root, strays))
+    if splits := list(filter(_SPLIT_NAME.fullmatch, found)):
+        log.warning("Each folder of %s is taken for one person, even %s.", root, splits[0])
     images = [image for own in found.values() for image in own]
     labels = [label for label, own in enumerate(found.values()) for _ in own]
     return LooseFaces(_stem(Path(str(root))), images, images, labels, list(found))
@@ -123,6 +126,8 @@ def _listed(file: Member, given: Path | None) -> LooseFaces | LoosePairs:
 
 def _set_of(file: Member, images: Path | None) -> FaceSet:
     suffix, siblings = file.path.suffix.lower(), Spellings(file.source.names(folders=False))
+    if suffix == ".idx":
+        raise DataError(f"{file.name} is only a pack's index. Name its .rec, or their folder.")
     if suffix == ".rec":
         names = [siblings.get(name) or name for name in (f"{file.path.stem}.idx", "property")]
         return RecordPack(_file_stem(file), [file, *map(file.source.member, names)])

@@ -26,7 +26,7 @@ class Survey(NamedTuple):
     labels: NDArray[Any]  # Of each image.
     cuts: list[tuple[int, int]]  # Each part's first byte and first image, and then the ends.
     doubts: list[str]
-    lost: str | None  # Says that the pack is cut short, where only its index shows that.
+    lost: str | None  # Says how many records a pack that is cut short has lost, by its index.
 
 
 def _indexed_offsets(index: Member) -> NDArray[Any]:
@@ -38,19 +38,20 @@ def _indexed_offsets(index: Member) -> NDArray[Any]:
 
 
 def _compare_index(
-    pack: Member, index: Member, offsets: NDArray[Any]
+    pack: Member, index: Member, offsets: NDArray[Any], is_damaged: bool
 ) -> tuple[list[str], str | None]:
     try:
         listed = np.sort(_indexed_offsets(index))
     except (ValueError, DataError):
         return [f"{index.name} is not lines of a key and an offset, and was not used."], None
-    if np.array_equal(listed, offsets):
-        return [], None
-    if np.array_equal(listed[: len(offsets)], offsets) and listed[len(offsets)] >= pack.size:
+    beyond = int((listed >= pack.size).sum())
+    if beyond and (is_damaged or np.array_equal(listed[:-beyond], offsets)):
         return [], (
             f"{pack.name}, byte {pack.size:,}: the file ends here, and {index.name} lists "
-            f"{len(listed) - len(offsets):,} more records"
+            f"{beyond:,} more records"
         )
+    if is_damaged or np.array_equal(listed, offsets):
+        return [], None
     return [
         f"{index.name} lists {len(listed):,} records, which are not the {len(offsets):,} of "
         f"{pack.name}. All of the pack's were taken, but it may be incomplete."
@@ -86,9 +87,9 @@ def survey(pack: Member, index: Member, about: Member) -> Survey:
                 promised = record.label - 1
             is_damaged |= isinstance(record, Damage)
     found, doubts, lost = np.array(labels), list[str](), None
+    if index.stamp is not None:
+        doubts, lost = _compare_index(pack, index, np.array(offsets), is_damaged)
     if not is_damaged:  # Otherwise they are bound to differ.
-        if index.stamp is not None:
-            doubts, lost = _compare_index(pack, index, np.array(offsets))
         if promised and abs(promised - len(found)) > _FLOAT32_ERROR * len(found):
             doubts.append(
                 f"{pack.name}'s header gives {promised:,.0f} images, and it has {len(found):,}."

@@ -26,7 +26,7 @@ from prepare.recipes.modelnet40 import layouts, oddities
 from prepare.recipes.modelnet40.find import Cloud, CloudSplit, Dataset
 from prepare.recipes.modelnet40.meshes import mesh_splits
 from prepare.recipes.modelnet40.root import find_root
-from prepare.recipes.modelnet40.settings import FORMATS, USUAL_DL, Settings
+from prepare.recipes.modelnet40.settings import FORMATS, Settings
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -155,7 +155,7 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
             cells = grid_subsample(*columns, dl=self.dl or 0)
             return cells if isinstance(cells, tuple) else (cells,)
         if (rows := columns.shape[1]) < self.points:
-            raise ValueError(f"it has {rows:,} points, and --points is {self.points:,}")
+            raise ValueError(f"it has {rows:,} points, too few for --points {self.points:,}")
         if self.sampling == "first":
             return list(columns[:, : self.points].copy())
         from prepare.kernels.farthest import farthest_point_sample
@@ -233,7 +233,7 @@ def modelnet40(
     from prepare.engine.run import run
 
     if dl is not None or points is None:
-        dl = USUAL_DL if dl is None else float(dl) + 0.0  # The sum turns -0.0 into 0.0.
+        dl = kpconv.USUAL_DL if dl is None else float(dl) + 0.0  # The sum turns -0.0 into 0.0.
     usual = Settings.formats if points is None else HDF5
     recipe = ModelNet40(
         dl=dl,

@@ -48,7 +48,7 @@ def _tile(cache: Cache, row: int, points: NDArray[Any] | None = None) -> tuple[P
     cloud = cache[row]
     label, shown = int(cloud["label"]), cloud["points"] if points is None else points
     caption = f"{dict(enumerate(cache.manifest['class_names'])).get(label, 'class')} ({label})"
-    detail = f"{cloud.get('name', f'sample {row}')}, {len(shown):,} points"
+    detail = f"{cloud.get('name', f'row {row}')}: {len(shown):,} points"
     return _draw(shown, cloud.get("normals") if points is None else None), caption, detail
 
 

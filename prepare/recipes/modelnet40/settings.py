@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from prepare.cache.manifest import HDF5, KPCONV, POINTNET2, POINTNET_H5
 from prepare.engine.options import require_choice, require_count
 from prepare.errors import SettingsError
-from prepare.formats.kpconv import REFUSED_UP_TO_DL
+from prepare.formats.kpconv import REFUSED_UP_TO_DL, USUAL_DL
 from prepare.formats.modelnet import CLASS_NAMES, CLOUD_POINTS, SPLITS
 
 FORMATS = (KPCONV, HDF5, POINTNET2, POINTNET_H5)
 SAMPLINGS = ("fps", "first")
-USUAL_DL = 0.02
 
 _DL_RANGE = (1e-30, 1e30)  # Both dl and 1 / dl must be ordinary float32 numbers.
 _MAX_MESH_POINTS = 1_000_000

@@ -66,6 +66,8 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         return f"{split.stem}_{self.mode}{self.chunk}{f'_{split.name}' if self.holdout else ''}.h5"
 
     def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[CaptureSplit]]:
+        if not self.holdout and self.seed != Pcap.seed:
+            log.warning("Without --holdout, --seed changes nothing.")
         sources = sources or [default_source()]
         inputs, stem = find_inputs(self, sources), self.stem or default_stem(sources)
         home = Path(os.path.abspath(sources[0] if sources[0].is_dir() else sources[0].parent))

@@ -51,7 +51,8 @@ def _listed_path(file: Member, line: int, entry: str) -> Path:
     if not found:
         raise DataError(
             f"{file.name}, byte 0: not a pcap or pcapng capture. Nor is it a list of them: line "
-            f"{line} is {entry[:200]!r}, and there is no such file. Mend or delete that line."
+            f"{line} is {entry[:200]!r}, and there is no such file. In a list, mend or "
+            "delete that line."
         )
     if not found[0].samefile(found[-1]):
         raise DataError(
