@@ -16,6 +16,7 @@ from prepare.loading.points.settings import PointBatches
 Floats = NDArray[np.float32]
 
 _IDENTITY = np.eye(3, dtype=np.float32)
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3))  # Of each two axes. `np.cross` is slow to call.
 _LENGTH_FLOOR = np.float32(1e-6)  # Added to a normal's length before dividing by it.
 
 
@@ -34,7 +35,7 @@ class Pyramid(NamedTuple):
 def _turns(axes: NDArray[Any], angles: NDArray[Any]) -> Floats:
     """Rodrigues' formula, for (n, 3) unit axes."""
     cosines, sines = np.cos(angles)[:, None, None], np.sin(angles)[:, None, None]
-    crosses = np.cross(np.eye(3), axes[:, None])
+    crosses = np.einsum("ijk,nj->nik", _CROSS, axes)
     turns = cosines * np.eye(3) + sines * crosses + (1 - cosines) * axes[:, :, None] * axes[:, None]
     return np.asarray(turns, np.float32)
 
@@ -80,7 +81,8 @@ class Pyramids:
         layers = [self._load("points", rows, rots, scales)]
         if augment and settings.noise:
             noise = random.standard_normal(layers[0].points.shape, np.float32)
-            layers[0].points[...] += noise * np.float32(settings.noise)
+            noise *= np.float32(settings.noise)
+            layers[0].points[...] += noise
         turns = _any_turns(grids.reshape(-1, 3)).reshape(*grids.shape, 3)
         for layer in range(1, settings.layers):
             layers.append(Layer(*coarser(*layers[-1], turns[:, layer - 1], self.dl * 2**layer)))
