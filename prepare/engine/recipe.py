@@ -99,11 +99,9 @@ class Recipe(ABC, Generic[S, P]):
         """The writer of a format other than ours, for an output that will lie in `folder`."""
         raise KeyError(format)
 
-    def start_up(self) -> None:
-        """What the other workers can do while one warms up."""
-
-    def warm_up(self, part: P) -> None:
-        """Call the kernels, so that one process compiles them before the others need them."""
+    def warm_ups(self, part: P) -> Sequence[Callable[[], None]]:
+        """Calls that each compile other kernels, side by side, before every worker needs them."""
+        return ()
 
     def encoded(self) -> dict[str, str]:
         """The ragged columns that hold image files, each with its kind (see `Manifest`)."""

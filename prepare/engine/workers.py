@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from multiprocessing.connection import Connection
 
 import loky
@@ -20,6 +19,7 @@ from prepare.errors import RunError
 _TASKS_PER_WORKER = 2  # With fewer, starting a worker costs more than it saves.
 _PATIENCE_SECONDS = 2.0  # Loading compiled kernels takes less; compiling them takes more.
 _FEEDER_SECONDS = 0.5  # It takes a moment, unless it is stuck writing to a killed worker.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Importing numba makes more, and none is garbage.
 _WORKER_ENVIRONMENT = {
     # The workers already fill the CPUs, and an idle thread pool in each is slow to start.
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
@@ -39,12 +39,10 @@ def _start_worker(lifeline: Connection, setup: Callable[[], None] | None) -> Non
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.disable()  # Importing numba makes objects by the hundred thousand, and none is garbage.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     threading.Thread(target=watch, daemon=True).start()
     if setup:
         setup()
-    gc.freeze()
-    gc.enable()
 
 
 @contextmanager
@@ -65,9 +63,11 @@ def _interrupts_held() -> Iterator[None]:
 
 @contextmanager
 def open_pool(
-    workers: int, warm_up: Callable[[], object], setup: Callable[[], None] | None = None
+    workers: int,
+    warm_ups: Sequence[Callable[[], object]] = (),
+    setup: Callable[[], None] | None = None,
 ) -> Iterator[Executor]:
-    """Each worker runs `setup`, which is pickled as it is spawned. Then one runs `warm_up`."""
+    """Each worker runs `setup`, which is pickled as it is spawned. Each warm-up runs on one."""
     threads_before = set(threading.enumerate())
     lifeline, held_end = multiprocessing.Pipe(duplex=False)
     pool = loky.ProcessPoolExecutor(
@@ -76,9 +76,10 @@ def open_pool(
     with lifeline, held_end:
         try:
             with _interrupts_held():
-                warm = pool.submit(warm_up)
+                warming = [pool.submit(call) for call in warm_ups or [int]]  # Starts the workers.
             with _explaining_the_pause():
-                warm.result()
+                for future in warming:
+                    future.result()
             yield pool
         except BrokenExecutor:
             raise RunError(
@@ -118,13 +119,13 @@ def run_tasks(
     """
     workers = useful_workers(workers, len(tasks))
     if workers > 1:
-        recipe = tasks[0].recipe
-        with open_pool(workers, partial(recipe.warm_up, tasks[0].part), recipe.start_up) as pool:
+        with open_pool(workers, tasks[0].recipe.warm_ups(tasks[0].part)) as pool:
             for future in [pool.submit(run_task, task) for task in tasks]:
                 yield future.result()
     elif tasks:
         with _explaining_the_pause():
-            tasks[0].recipe.warm_up(tasks[0].part)
+            for warm_up in tasks[0].recipe.warm_ups(tasks[0].part):
+                warm_up()
         for task in tasks:
             with closing(stream_task(task, advance)) as blocks:
                 yield blocks

@@ -13,7 +13,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
-from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
@@ -55,11 +54,6 @@ def kernel(function: F) -> F:
     with suppress(RuntimeError):  # No cache folder is writable.
         compiled._cache = _DiskCache(function)
     return cast(F, compiled)
-
-
-def load_compiler() -> None:
-    """What a process's first kernel needs, even a cached one."""
-    rtsys.initialize(cpu_target.target_context)
 
 
 def step(function: F) -> F:

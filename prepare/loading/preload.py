@@ -114,7 +114,7 @@ class Preloaded(Cache):
         encoded = self._manifest["encoded"]
         steps = self._steps(list(encoded))
         if (workers := useful_workers(None, len(steps))) > 1 and not current_process().daemon:
-            with open_pool(workers, int, partial(_adopt, self)) as pool:
+            with open_pool(workers, setup=partial(_adopt, self)) as pool:
                 for future in [pool.submit(_load_in_worker, *step) for step in steps]:
                     yield future.result()
             steps = []

@@ -9,9 +9,10 @@ The meshes are `<class>/{train,test}/<class>_NNNN.off`, with no lists.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -170,14 +171,17 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
     def layout(self, split: CloudSplit, format: str, folder: Path) -> Layout:
         return layouts.writer(split, format, folder, int(self.classes))
 
-    def start_up(self) -> None:
-        from prepare.kernels.jit import load_compiler
+    def warm_ups(self, part: Clouds) -> Sequence[Callable[[], None]]:
+        return partial(self._try_reading, part), self._try_subsampling
 
-        load_compiler()
-
-    def warm_up(self, part: Clouds) -> None:
+    def _try_reading(self, part: Clouds) -> None:
         with suppress(DataError, ValueError):  # Converting it will report it.
-            self._subsample(self._read(part.clouds[0], part))
+            self._read(part.clouds[0], part)
+
+    def _try_subsampling(self) -> None:
+        import numpy as np
+
+        replace(self, points=self.points and 1)._subsample(np.zeros((2, 1, 3), np.float32))
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         yield from oddities.warnings(manifest)
