@@ -100,7 +100,7 @@ def _decode(file: Member, kind: type[T]) -> T:
             return msgspec.json.decode(memoryview(data), type=kind)
         except msgspec.ValidationError:
             raise
-        except ValueError:  # Python's own reader also takes NaN, a BOM and UTF-16.
+        except (msgspec.DecodeError, ValueError):  # Python also takes NaN, a BOM and UTF-16.
             return msgspec.convert(json.loads(data[:], object_hook=_without_polygons), kind)
     except msgspec.ValidationError as error:
         raise DataError(f"{file.name}: not COCO's annotations. {error}.") from None
