@@ -52,15 +52,15 @@ def caches_at(place: Path) -> list[Path]:
     if not place.is_dir():
         return [place]
     files = (path for pattern in _CACHE_NAMES for path in place.glob(pattern))
-    if not (found := sorted(path for path in files if not path.name.startswith("."))):
-        raise DataError(f"{place}: this folder holds no caches.")
-    return found
+    return sorted(path for path in files if not path.name.startswith(".")) or [place]
 
 
 def verify(
     path: Path, is_staged: bool = False, advance: Callable[[float], None] = lambda share: None
 ) -> Manifest:
     """The manifest of an intact cache. Otherwise a DataError says where the damage is."""
+    if path.is_dir():
+        raise DataError(f"{path}: this folder holds no caches.")
     manifest = _verify_file(path, advance)
     place = partial(companions.staged, path) if is_staged else path.with_name
     if fault := companions.first_fault(manifest, place):

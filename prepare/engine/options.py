@@ -82,8 +82,8 @@ class Options:
         require_flags(self)
         require_choice("on_error", self.on_error, ON_ERROR)
         require_choice("fingerprint", self.fingerprint, FINGERPRINTS)
-        if self.workers is not None:
-            require_count("workers", self.workers)
+        if self.workers is not None and (isinstance(self.workers, str) or self.workers < 1):
+            raise SettingsError(f"workers must be 1 or more, got {self.workers!r}.")
         if self.scheduler is not None:
             if self.workers is not None:
                 raise SettingsError("--workers counts local processes, so it takes no --scheduler.")

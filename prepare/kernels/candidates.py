@@ -14,10 +14,12 @@ from prepare.kernels.jit import bare_step, kernel, step
 from prepare.kernels.lanes import BLOCK, copy_block
 
 _CELL_SLACK = 1.0001  # Rounding must not put two neighbours two cells apart.
-_LEAST_CELLS, _CELLS_A_POINT = 2**17, 4  # They bound the size of the table of cells.
+_MAX_SIDE_CELLS = 2**32  # Beyond it cells grow, so that rounding stays within the slack.
+_LEAST_CELLS = 2**10  # Of a table. The nine runs around a cell then never overlap in it.
+_CACHED_CELLS = 2**17  # Up to here a table stays in the CPU's cache, and may be roomier.
 _PLASTIC = 1.324717957244746  # Steps of its inverse powers spread a plane's rows most evenly.
 _USUAL_BLOCKS = 3  # Of a run of three cells. So many are listed without a branch.
-SPARE_BLOCKS = 9 + _USUAL_BLOCKS  # Each of the nine runs may end in a partial block.
+SPARE_BLOCKS = 10 + _USUAL_BLOCKS  # Nine runs, of which one may wrap, end in partial blocks.
 
 
 @bare_step
@@ -28,18 +30,19 @@ def point_at(xyz: Any, index: Any) -> Any:
 
 @step
 def make_grid(queries: Any, supports: Any, radius: float) -> Any:
-    """Its corner, its cells in a unit of length, its table's size, and how rows find their place.
+    """Its corner, its cells in a unit of length, its table's size, and the steps in that table.
 
-    A row of cells along X starts at `(y * step_y + z * step_z) & mask`. A grid that is too large
-    for the table wraps around in it, which only adds candidates. One empty cell surrounds it.
+    A cell's place is `(x + y * step_y + z * step_z) & mask`. A grid that is too large for the table
+    wraps around in it, which only adds candidates. One empty cell surrounds it.
     """
     one, other = bounds(queries), bounds(supports)
     low, extent = np.empty(3), np.empty(3)
     for axis in range(3):
         low[axis] = min(one[axis], other[axis])
         extent[axis] = max(one[3 + axis], other[3 + axis]) - low[axis]
-    corner, room = (low[0], low[1], low[2]), _LEAST_CELLS + _CELLS_A_POINT * (len(supports) // 3)
-    density = 1 / max(radius * _CELL_SLACK, max(extent[0], extent[1], extent[2]) / room)
+    corner, count = (low[0], low[1], low[2]), len(supports) // 3
+    room = _LEAST_CELLS + max(4 * count, min(16 * count, _CACHED_CELLS))
+    density = 1 / max(radius * _CELL_SLACK, max(extent[0], extent[1], extent[2]) / _MAX_SIDE_CELLS)
     width, depth = int(extent[0] * density) + 3, int(extent[1] * density) + 3
     cells = float(width) * depth * (int(extent[2] * density) + 3)
     if cells <= room:
@@ -48,25 +51,24 @@ def make_grid(queries: Any, supports: Any, radius: float) -> Any:
     while 2 * size <= room:
         size *= 2
     steps = int(size / _PLASTIC) | 1, int(size / _PLASTIC**2) | 1, size - 1
-    return corner, density, size + width, steps
+    return corner, density, size, steps
 
 
 @bare_step
-def cell_of(point: Any, grid: Any) -> tuple[int, int]:
-    """The cell that is one before the point's on each axis: its place in its row, and the row's."""
+def cell_of(point: Any, grid: Any) -> int:
+    """The place, not yet wrapped, of the cell that is one before the point's on each axis."""
     low, density, _, (step_y, step_z, _) = grid
     y, z = int((point[1] - low[1]) * density), int((point[2] - low[2]) * density)
-    return int((point[0] - low[0]) * density), y * step_y + z * step_z
+    return int(int((point[0] - low[0]) * density) + y * step_y + z * step_z)
 
 
 @kernel
 def by_cell(xyz: Any, grid: Any) -> Any:
     """Where each cell starts, and the planes (4, n + BLOCK). xyz: flat (3 * n)."""
     count, (step_y, step_z, mask) = len(xyz) // 3, grid[3]
-    places, starts = np.empty(count, np.uint64), np.zeros(grid[2] + 2, np.uint32)
+    places, starts = np.empty(count, np.uint64), np.zeros(grid[2] + 3, np.uint32)
     for i in range(count):
-        along, row = cell_of(point_at(xyz, i), grid)
-        places[i] = along + 1 + ((row + step_y + step_z) & mask)
+        places[i] = (cell_of(point_at(xyz, i), grid) + 1 + step_y + step_z) & mask
     for cell in places:
         starts[cell] += 1
     total = 0
@@ -83,30 +85,40 @@ def by_cell(xyz: Any, grid: Any) -> Any:
 
 
 @bare_step
-def _list_blocks(cell: Any, steps: Any, starts: Any, blocks: Any) -> int:
-    """The 27 cells' points in blocks: each one's start, above the number left in its run."""
-    (along, corner), (step_y, step_z, mask), count = cell, steps, 0
-    for row in range(9):
-        run = u64(along + ((corner + row % 3 * step_y + row // 3 * step_z) & mask))
-        size = np.int64(starts[run + u64(3)]) - np.int64(starts[run])
-        first, onward = np.int64(starts[run]) << 32 | size, (BLOCK << 32) - BLOCK
-        needed = int(size + BLOCK - 1) // BLOCK
-        for block in range(_USUAL_BLOCKS):
-            blocks[u64(count + block)] = first + block * onward
-        for block in range(_USUAL_BLOCKS, needed):
-            blocks[u64(count + block)] = first + block * onward
-        count += needed
+def _list_run(start: Any, stop: Any, blocks: Any, count: int) -> int:
+    """A block is listed as its start, above the number of points that are left in its run."""
+    size = np.int64(stop) - np.int64(start)
+    first, onward = np.int64(start) << 32 | size, (BLOCK << 32) - BLOCK
+    needed = int(size + BLOCK - 1) // BLOCK
+    for block in range(_USUAL_BLOCKS):
+        blocks[u64(count + block)] = first + block * onward
+    for block in range(_USUAL_BLOCKS, needed):
+        blocks[u64(count + block)] = first + block * onward
+    return count + needed
+
+
+@bare_step
+def _list_blocks(cell: int, grid: Any, starts: Any, blocks: Any) -> int:
+    """The points of 27 cells, as nine runs of three."""
+    (step_y, step_z, mask), count, reach = grid[3], 0, 0
+    for z in range(3):
+        for y in range(3):
+            run = (cell + y * step_y + z * step_z) & mask
+            count = _list_run(starts[u64(run)], starts[u64(run + 3)], blocks, count)
+            reach = max(reach, run + 3)
+    if reach > grid[2]:  # That run goes on at the table's start.
+        return _list_run(0, starts[u64(reach - grid[2])], blocks, count)
     return count
 
 
 @bare_step
-def gather(cell: Any, grid: Any, starts: Any, planes: Any, blocks: Any, candidates: Any) -> int:
+def gather(cell: int, grid: Any, starts: Any, planes: Any, blocks: Any, candidates: Any) -> int:
     """Copy the points around a cell from `planes` to `candidates`, both flat. Returns how many.
 
     Points that are infinitely far fill up the last block.
     """
     count, stride, own_stride = 0, len(planes) // 4, len(candidates) // 4
-    for block in range(_list_blocks(cell, grid[3], starts, blocks)):
+    for block in range(_list_blocks(cell, grid, starts, blocks)):
         start, left = blocks[block] >> 32, blocks[block] & 0xFFFFFFFF
         planes[u64(3 * stride + start + BLOCK - 1)]  # The last lane, for checks.
         for plane in range(4):

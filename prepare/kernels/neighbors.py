@@ -27,16 +27,32 @@ _MAX_POINTS = 2**31 - 1
 
 
 @bare_step
-def _break_ties(point: Any, supports: Any, keys: Any, mask: Any, distances: Any) -> None:
-    """By exact distance, then index. The keys are nearly in order, so insertion is quick."""
-    for i in range(len(keys)):
-        key, at = keys[i], i
-        x, y, z = point_at(supports, key & mask)
+def _shell_sort(values: Any) -> None:
+    """Quick on short rows, fair on long ones, and far less to compile than numba's own sort."""
+    gap = len(values)
+    while gap > 1:
+        gap = max(1, gap * 5 // 11)
+        for i in range(gap, len(values)):
+            value, at = values[i], i
+            while at >= gap and values[at - gap] > value:
+                values[at], at = values[at - gap], at - gap
+            values[at] = value
+
+
+@bare_step
+def _break_ties(point: Any, supports: Any, keys: Any, width: int, mask: Any, exact: Any) -> None:
+    """Order the first `width` keys, and those that tie with them, by exact distance and index."""
+    count = min(width, len(keys))
+    while count < len(keys) and keys[count - 1] ^ keys[count] <= mask:
+        count += 1
+    for i in range(count):
+        x, y, z = point_at(supports, keys[i] & mask)
         x, y, z = x - point[0], y - point[1], z - point[2]
-        distance = (x * x + y * y) + z * z
-        while at and distances[at - 1] > distance:
-            keys[at], distances[at], at = keys[at - 1], distances[at - 1], at - 1
-        keys[at], distances[at] = key, distance
+        bits = np.float32((x * x + y * y) + z * z).view(np.int32)  # They sort as it does.
+        exact[i] = np.int64(bits) << 32 | np.int64(keys[i] & mask)
+    _shell_sort(exact[:count])
+    for i in range(count):
+        keys[i] = exact[i] & mask
 
 
 @kernel
@@ -59,12 +75,12 @@ def _search(
     keys, near = np.empty(GROUP * most * BLOCK, np.uint32), np.empty(GROUP * most, np.uint8)
     layers, places = np.empty(len(keys), np.uint32), np.empty(len(near), np.int64)
     lanes, ends = np.empty(GROUP, np.int64), np.zeros(GROUP + 1, np.int64)
-    distances, cell, found = np.empty(held, np.float32), (-1, -1), 0
+    exact, cell, found = np.empty(held, np.int64), 0, -1
     for group in range(0, asked, GROUP):
         for lane in range(GROUP):
             at = u64(min(group + lane, asked - 1))  # Spare lanes repeat the last query.
             point, lanes[lane] = (asking[0, at], asking[1, at], asking[2, at]), order[at]
-            if cell_of(point, grid) != cell:
+            if found < 0 or cell_of(point, grid) != cell:
                 cell = cell_of(point, grid)
                 found = gather(cell, grid, starts, planes, blocks, candidates)
             for column in range(0, width + BLOCK - 1, BLOCK):
@@ -78,7 +94,7 @@ def _search(
             while tied:
                 lane, tied = int(np.int64(lowest_bit(tied))), tied & (tied - u64(1))
                 own = layers[lane : counts[lanes[lane]] * GROUP : GROUP]
-                _break_ties(point_at(queries, lanes[lane]), supports, own, mask, distances)
+                _break_ties(point_at(queries, lanes[lane]), supports, own, width, mask, exact)
             write_rows(layers, lanes, width, (mask, np.uint32(first), np.uint32(padding)), rows)
     return counts
 

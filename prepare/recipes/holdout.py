@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from prepare.cache.manifest import HDF5, Manifest
 from prepare.cache.reader import read_manifest
-from prepare.engine.options import items_of, require_count
+from prepare.engine.options import items_of
 from prepare.engine.report import some_of_them
 from prepare.errors import DataError, SettingsError
 
@@ -44,8 +44,7 @@ def holdout_text(holdout: Holdout) -> list[str]:
 
 def check_holdout(holdout: Holdout, seed: int) -> None:
     names, shares = split_names(holdout), [share for _, share in holdout]
-    require_count("seed", seed, least=0)
-    if seed >= 2**64:
+    if isinstance(seed, str) or not 0 <= seed < 2**64:
         raise SettingsError(f"seed must be from 0 to 2**64 - 1, got {seed!r}.")
     if len(set(names)) < len(names) or not all(map(_SPLIT_NAME.fullmatch, names)):
         raise SettingsError(

@@ -166,7 +166,8 @@ def test_several_values_between_commas_and_a_folder_to_verify(source, out):
     assert dsprep("verify", out).stdout.count("ok: ") == 6
     os.truncate(out / "modelnet40_test_9pts_fps.dat", 100)
     assert dsprep("verify", out, code=1).stdout.count("ok: ") == 5
-    assert "holds no caches" in dsprep("verify", source, code=1).stderr
+    done = dsprep("verify", source, out, code=1)
+    assert ("holds no caches" in done.stderr, done.stdout.count("ok: ")) == (True, 5)
     tried = dsprep("speed", out / "modelnet40_train_9pts.h5", "--seconds", 0.1)
     assert "do not fit this cache. Using dl=0.02." in tried.stderr
 

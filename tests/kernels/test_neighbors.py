@@ -58,6 +58,20 @@ def test_any_radius_keeps_the_order(radius):
     )
 
 
+@pytest.mark.parametrize("radius", [30, 1e6])
+def test_a_wide_radius_with_a_limit_gives_the_nearest(radius):
+    points = np.random.default_rng(0).random((5000, 3), np.float32)
+    found = radius_neighbors(points[:20], points, radius, limit=16)
+    assert np.array_equal(found, brute_force(points[:20], points, radius)[:, :16])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_runs_that_wrap_around_the_table(seed):
+    points = np.random.default_rng(seed).random((1500, 3), np.float32)
+    points[0] = -(10.0**seed)
+    assert np.array_equal(radius_neighbors(points, points, 0.07), brute_force(points, points, 0.07))
+
+
 def test_a_cpu_without_avx2_finds_the_same(tmp_path):
     points = np.random.default_rng(0).random((300, 3), np.float32)
     np.save(path := tmp_path / "points.npy", points)
