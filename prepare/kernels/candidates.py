@@ -14,7 +14,7 @@ from prepare.kernels.jit import bare_step, kernel, step
 from prepare.kernels.lanes import BLOCK, copy_block
 
 _CELL_SLACK = 1.0001  # Rounding must not put two neighbours two cells apart.
-_MAX_SIDE_CELLS = 2**32  # Beyond it cells grow, so that rounding stays within the slack.
+_MAX_CELLS = 2**30  # A cell is counted in 32 bits, along an axis and in the table.
 _LEAST_CELLS = 2**10  # Of a table. The nine runs around a cell then never overlap in it.
 _CACHED_CELLS = 2**17  # Up to here a table stays in the CPU's cache, and may be roomier.
 _PLASTIC = 1.324717957244746  # Steps of its inverse powers spread a plane's rows most evenly.
@@ -41,8 +41,8 @@ def make_grid(queries: Any, supports: Any, radius: float) -> Any:
         low[axis] = min(one[axis], other[axis])
         extent[axis] = max(one[3 + axis], other[3 + axis]) - low[axis]
     corner, count = (low[0], low[1], low[2]), len(supports) // 3
-    room = _LEAST_CELLS + max(4 * count, min(16 * count, _CACHED_CELLS))
-    density = 1 / max(radius * _CELL_SLACK, max(extent[0], extent[1], extent[2]) / _MAX_SIDE_CELLS)
+    room = min(_LEAST_CELLS + max(4 * count, min(16 * count, _CACHED_CELLS)), _MAX_CELLS)
+    density = 1 / max(radius * _CELL_SLACK, max(extent[0], extent[1], extent[2]) / _MAX_CELLS)
     width, depth = int(extent[0] * density) + 3, int(extent[1] * density) + 3
     cells = float(width) * depth * (int(extent[2] * density) + 3)
     if cells <= room:
@@ -54,34 +54,41 @@ def make_grid(queries: Any, supports: Any, radius: float) -> Any:
     return corner, density, size, steps
 
 
-@bare_step
-def cell_of(point: Any, grid: Any) -> int:
-    """The place, not yet wrapped, of the cell that is one before the point's on each axis."""
-    low, density, _, (step_y, step_z, _) = grid
-    y, z = int((point[1] - low[1]) * density), int((point[2] - low[2]) * density)
-    return int(int((point[0] - low[0]) * density) + y * step_y + z * step_z)
+@step
+def _cells(xyz: Any, grid: Any) -> Any:
+    """Each point's place in the table. Counting cells in 32 bits lets the loop vectorise."""
+    low, density, _, (step_y, step_z, mask) = grid
+    cells = np.empty(len(xyz) // 3, np.uint32)
+    for i in range(len(cells)):
+        x = np.int32((xyz[3 * i] - low[0]) * density) + 1
+        y = np.int32((xyz[3 * i + 1] - low[1]) * density) + 1
+        z = np.int32((xyz[3 * i + 2] - low[2]) * density) + 1
+        cells[i] = (x + y * step_y + z * step_z) & mask
+    return cells
 
 
 @kernel
 def by_cell(xyz: Any, grid: Any) -> Any:
-    """Where each cell starts, and the planes (4, n + BLOCK). xyz: flat (3 * n)."""
-    count, (step_y, step_z, mask) = len(xyz) // 3, grid[3]
-    places, starts = np.empty(count, np.uint64), np.zeros(grid[2] + 3, np.uint32)
-    for i in range(count):
-        places[i] = (cell_of(point_at(xyz, i), grid) + 1 + step_y + step_z) & mask
-    for cell in places:
+    """Where each cell starts, the planes (4, n + BLOCK), and each point's cell by its index.
+
+    xyz: flat (3 * n).
+    """
+    cells, starts = _cells(xyz, grid), np.zeros(grid[2] + 3, np.uint32)
+    for cell in cells:
         starts[cell] += 1
     total = 0
     for entry in range(len(starts)):
         total += starts[entry]
         starts[entry] = total
-    for i, cell in enumerate(places):
+    places = np.empty_like(cells)
+    for i, cell in enumerate(cells):
         places[i] = starts[cell] = starts[cell] - np.uint32(1)
-    planes = np.zeros((4, count + BLOCK), np.float32)
+    planes = np.empty((4, len(cells) + BLOCK), np.float32)
+    planes[:, len(cells) :] = 0
     x, y, z, indices = planes[0], planes[1], planes[2], planes[3].view(np.uint32)
     for i, at in enumerate(places):
         (x[at], y[at], z[at]), indices[at] = point_at(xyz, i), i
-    return starts, planes
+    return starts, planes, cells
 
 
 @bare_step
@@ -101,9 +108,9 @@ def _list_run(start: Any, stop: Any, blocks: Any, count: int) -> int:
 def _list_blocks(cell: int, grid: Any, starts: Any, blocks: Any) -> int:
     """The points of 27 cells, as nine runs of three."""
     (step_y, step_z, mask), count, reach = grid[3], 0, 0
-    for z in range(3):
-        for y in range(3):
-            run = (cell + y * step_y + z * step_z) & mask
+    for z in range(-1, 2):
+        for y in range(-1, 2):
+            run = (cell - 1 + y * step_y + z * step_z) & mask
             count = _list_run(starts[u64(run)], starts[u64(run + 3)], blocks, count)
             reach = max(reach, run + 3)
     if reach > grid[2]:  # That run goes on at the table's start.

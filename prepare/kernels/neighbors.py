@@ -14,7 +14,7 @@ import numpy as np
 from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
-from prepare.kernels.candidates import SPARE_BLOCKS, by_cell, cell_of, gather, make_grid, point_at
+from prepare.kernels.candidates import SPARE_BLOCKS, by_cell, gather, make_grid, point_at
 from prepare.kernels.jit import bare_step, flat_view, kernel
 from prepare.kernels.lanes import BLOCK, lowest_bit, prefetch
 from prepare.kernels.nearest import GROUP, make_ruler, measure, pack, sort, write_rows
@@ -65,9 +65,9 @@ def _search(
     """
     asked, held = len(queries) // 3, len(supports) // 3
     grid, ruler = make_grid(queries, supports, radius), make_ruler(radius, held)
-    starts, sorted_supports = by_cell(supports, grid)
+    table = starts, sorted_supports, _ = by_cell(supports, grid)
     is_same = queries.ctypes.data == supports.ctypes.data and asked == held
-    asking = sorted_supports if is_same else by_cell(queries, grid)[1]
+    _, asking, cells = table if is_same else by_cell(queries, grid)
     planes, order = sorted_supports.reshape(-1), asking[3].view(np.uint32)
     width, mask, counts = len(rows) // asked, ruler[2], np.empty(asked, np.int32)
     most = max(width, held) // BLOCK + SPARE_BLOCKS  # Blocks of one query. Few are ever touched.
@@ -75,13 +75,13 @@ def _search(
     keys, near = np.empty(GROUP * most * BLOCK, np.uint32), np.empty(GROUP * most, np.uint8)
     layers, places = np.empty(len(keys), np.uint32), np.empty(len(near), np.int64)
     lanes, ends = np.empty(GROUP, np.int64), np.zeros(GROUP + 1, np.int64)
-    exact, cell, found = np.empty(held, np.int64), 0, -1
+    exact, cell, found = np.empty(held, np.int64), -1, 0
     for group in range(0, asked, GROUP):
         for lane in range(GROUP):
             at = u64(min(group + lane, asked - 1))  # Spare lanes repeat the last query.
             point, lanes[lane] = (asking[0, at], asking[1, at], asking[2, at]), order[at]
-            if found < 0 or cell_of(point, grid) != cell:
-                cell = cell_of(point, grid)
+            if cells[order[at]] != cell:
+                cell = int(cells[order[at]])
                 found = gather(cell, grid, starts, planes, blocks, candidates)
             for column in range(0, width + BLOCK - 1, BLOCK):
                 prefetch(rows, order[at] * width + column)
