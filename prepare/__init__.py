@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from prepare.recipes.modelnet40.convert import modelnet40
     from prepare.recipes.pcap.convert import pcap
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Cache",
     "CropBatch",
