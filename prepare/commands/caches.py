@@ -10,11 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from prepare.commands.console import Console
-from prepare.commands.options import (
-    PATH,
-    json_option,
-    quiet_option,
-)
+from prepare.commands.options import PATH, json_option, quiet_option
 from prepare.engine.report import count_text, progress, size_text
 from prepare.errors import DataError
 from prepare.recipes import recipe_module, usual_kind

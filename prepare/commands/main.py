@@ -21,11 +21,7 @@ class _Stop(BaseException):
 
 
 def _say_interrupted() -> None:
-    print(
-        "Interrupted. Run the same command again to finish.",
-        file=sys.stderr,
-        flush=True,
-    )
+    print("Interrupted. Run the same command again to finish.", file=sys.stderr, flush=True)
 
 
 def _end_now() -> None:

@@ -5,11 +5,7 @@ from pathlib import Path
 import click
 
 from prepare.commands.console import Console
-from prepare.commands.options import (
-    FOLDER,
-    one_of,
-    quiet_option,
-)
+from prepare.commands.options import FOLDER, one_of, quiet_option
 from prepare.engine.report import progress
 from prepare.errors import RunError
 from prepare.recipes import RECIPES, recipe_module

@@ -11,12 +11,7 @@ from typing import Any
 import click
 
 from prepare.commands.console import Console
-from prepare.commands.options import (
-    PATH,
-    given,
-    json_option,
-    one_of,
-)
+from prepare.commands.options import PATH, given, json_option, one_of
 from prepare.errors import SettingsError
 from prepare.recipes import usual_kind
 
