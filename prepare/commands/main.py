@@ -5,15 +5,15 @@ exception or turn it into another, as numba does while it compiles, so the proce
 That is safe, since any kill is.
 """
 
-import gc
 import os
 import signal
 import sys
 import threading
 
+from prepare.engine.garbage import collect_seldom
+
 _INTERRUPTED = 130
 _GRACE_SECONDS = 3.0
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Stop(BaseException):
@@ -41,8 +41,7 @@ def main() -> None:
 
     # A shell has its background jobs ignore Ctrl-C.
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
-    # numba makes objects by the hundred thousand, and none is garbage.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_seldom()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin as we start.
     try:
         try:

@@ -1,6 +1,5 @@
 """Runs tasks in this process or on a pool of workers, and gives their blocks in order."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -12,6 +11,7 @@ from multiprocessing.connection import Connection
 
 import loky
 
+from prepare.engine.garbage import collect_seldom
 from prepare.engine.parts import SavedBlock, Task, run_task, stream_task
 from prepare.engine.report import log
 from prepare.errors import RunError
@@ -19,7 +19,6 @@ from prepare.errors import RunError
 _TASKS_PER_WORKER = 2  # With fewer, starting a worker costs more than it saves.
 _PATIENCE_SECONDS = 2.0  # Loading compiled kernels takes less; compiling them takes more.
 _FEEDER_SECONDS = 0.5  # It takes a moment, unless it is stuck writing to a killed worker.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Importing numba makes more, and none is garbage.
 _WORKER_ENVIRONMENT = {
     # The workers already fill the CPUs, and an idle thread pool in each is slow to start.
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
@@ -39,7 +38,7 @@ def _start_worker(lifeline: Connection, setup: Callable[[], None] | None) -> Non
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_seldom()
     threading.Thread(target=watch, daemon=True).start()
     if setup:
         setup()
