@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from prepare.cache.reader import Cache
-    from prepare.engine.report import Result
+    from prepare.engine.result import Result
     from prepare.errors import DataError
-    from prepare.kernels.farthest import farthest_point_sample
-    from prepare.kernels.grid import grid_subsample
-    from prepare.kernels.neighbors import radius_neighbors
-    from prepare.loading.crops import CropBatch, CropBatches
-    from prepare.loading.detection import DetectionBatch, DetectionBatches
-    from prepare.loading.faces import FaceBatch, FaceBatches, PairBatch, PairBatches
+    from prepare.kernels.points.farthest import farthest_point_sample
+    from prepare.kernels.points.grid import grid_subsample
+    from prepare.kernels.points.neighbors import radius_neighbors
+    from prepare.loading.images.crops import CropBatch, CropBatches
+    from prepare.loading.images.detection import DetectionBatch, DetectionBatches
+    from prepare.loading.images.faces import FaceBatch, FaceBatches, PairBatch, PairBatches
     from prepare.loading.loader import Loader
+    from prepare.loading.packets.windows import WindowBatch, WindowBatches
     from prepare.loading.points.batch import PointBatch
     from prepare.loading.points.settings import PointBatches
     from prepare.loading.preload import open_cache
-    from prepare.loading.windows import WindowBatch, WindowBatches
     from prepare.recipes.cityscapes.convert import cityscapes
     from prepare.recipes.coco.convert import coco
     from prepare.recipes.faces.convert import faces
@@ -59,30 +59,30 @@ __all__ = [
 
 _HOMES = {
     "Cache": "prepare.cache.reader",
-    "CropBatch": "prepare.loading.crops",
-    "CropBatches": "prepare.loading.crops",
+    "CropBatch": "prepare.loading.images.crops",
+    "CropBatches": "prepare.loading.images.crops",
     "DataError": "prepare.errors",
-    "DetectionBatch": "prepare.loading.detection",
-    "DetectionBatches": "prepare.loading.detection",
-    "FaceBatch": "prepare.loading.faces",
-    "FaceBatches": "prepare.loading.faces",
+    "DetectionBatch": "prepare.loading.images.detection",
+    "DetectionBatches": "prepare.loading.images.detection",
+    "FaceBatch": "prepare.loading.images.faces",
+    "FaceBatches": "prepare.loading.images.faces",
     "Loader": "prepare.loading.loader",
-    "PairBatch": "prepare.loading.faces",
-    "PairBatches": "prepare.loading.faces",
+    "PairBatch": "prepare.loading.images.faces",
+    "PairBatches": "prepare.loading.images.faces",
     "PointBatch": "prepare.loading.points.batch",
     "PointBatches": "prepare.loading.points.settings",
-    "Result": "prepare.engine.report",
-    "WindowBatch": "prepare.loading.windows",
-    "WindowBatches": "prepare.loading.windows",
+    "Result": "prepare.engine.result",
+    "WindowBatch": "prepare.loading.packets.windows",
+    "WindowBatches": "prepare.loading.packets.windows",
     "cityscapes": "prepare.recipes.cityscapes.convert",
     "coco": "prepare.recipes.coco.convert",
     "faces": "prepare.recipes.faces.convert",
-    "farthest_point_sample": "prepare.kernels.farthest",
-    "grid_subsample": "prepare.kernels.grid",
+    "farthest_point_sample": "prepare.kernels.points.farthest",
+    "grid_subsample": "prepare.kernels.points.grid",
     "modelnet40": "prepare.recipes.modelnet40.convert",
     "open_cache": "prepare.loading.preload",
     "pcap": "prepare.recipes.pcap.convert",
-    "radius_neighbors": "prepare.kernels.neighbors",
+    "radius_neighbors": "prepare.kernels.points.neighbors",
 }
 
 

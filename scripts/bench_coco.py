@@ -23,7 +23,8 @@ print(len(COCO(sys.argv[1]).anns))
 """
 OURS = """
 import pathlib, sys
-from prepare.formats import coco, source
+from prepare.formats.images import coco
+from prepare.formats import source
 file = source.Member.at(pathlib.Path(sys.argv[1]))
 images, categories = coco.read_catalog(file)
 print(len(coco.read_annotations(file, images, {c.id: n for n, c in enumerate(categories)}).boxes))

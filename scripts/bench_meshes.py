@@ -12,7 +12,7 @@ import trimesh
 from measure import report, side_by_side
 
 from prepare import farthest_point_sample
-from prepare.formats.off import parse_mesh
+from prepare.formats.points.off import parse_mesh
 from prepare.recipes.modelnet40.sample import SOLIDS, draw_cloud
 
 EXACT_METHODS = {

@@ -79,7 +79,7 @@ def bench_kernels(files: list[Path]) -> None:
     import pyarrow.csv
 
     from prepare import grid_subsample
-    from prepare.formats.point_text import parse_cloud
+    from prepare.formats.points.point_text import parse_cloud
 
     names = ["x", "y", "z", "nx", "ny", "nz"]
     reading = pyarrow.csv.ReadOptions(use_threads=False, column_names=names)

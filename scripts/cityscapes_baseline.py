@@ -12,7 +12,7 @@ import cv2
 import h5py
 import numpy as np
 
-from prepare.formats.cityscapes import CLASSES, VOID
+from prepare.formats.images.cityscapes import CLASSES, VOID
 
 TABLE = np.array([kind.train_id for kind in CLASSES] + [VOID] * (256 - len(CLASSES)), np.uint8)
 

@@ -7,7 +7,7 @@ from statistics import median
 from measure import report
 
 import prepare
-from prepare.loading.trial import endless
+from prepare.loading.try_out import endless
 
 TURN_SECONDS = 0.7
 ROUNDS = 7

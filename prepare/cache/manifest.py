@@ -13,6 +13,7 @@ import msgspec
 import xxhash
 
 from prepare.errors import DataError
+from prepare.messages import some_of_them
 
 FORMAT_VERSION = 1
 FOREIGN = 0  # The format version shown for a file that another tool wrote.
@@ -147,3 +148,7 @@ def decode(text: bytes, path: Path) -> Manifest:
 
 def damaged(path: Path, problem: str) -> DataError:
     return DataError(f"{path}: {problem}. Convert again with --force.")
+
+
+def examples_text(note: Note) -> str:
+    return some_of_them(note["examples"], note["count"])

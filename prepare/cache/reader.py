@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from prepare.cache.table import Table
-    from prepare.formats.photo import Photo
+    from prepare.formats.images.photo import Photo
 
 _HDF5_SIGNATURE, _PICKLE_SIGNATURE = b"\x89HDF\r\n\x1a\n", b"\x80"
 
@@ -135,7 +135,7 @@ class Cache:
             photo, orientation = self._photo(column, index)
             value = photo.picture(orientation)
         else:
-            from prepare.formats.png import Png
+            from prepare.formats.images.png import Png
 
             file = Png(*self._file(column, index))
             value = file.picture() if self._encoded[column] == "picture" else file.numbers()
@@ -147,7 +147,7 @@ class Cache:
         return self._table.value(column, index).tobytes(), name
 
     def _photo(self, column: str, index: int) -> tuple[Photo, int]:
-        from prepare.formats.photo import Photo
+        from prepare.formats.images.photo import Photo
 
         photo, turns = Photo(*self._file(column, index)), self._table.arrays.get(ORIENTATION)
         return photo, photo.orientation if turns is None else int(turns[index])

@@ -11,8 +11,9 @@ import click
 
 from prepare.commands.console import Console
 from prepare.commands.options import PATH, json_option, quiet_option
-from prepare.engine.report import count_text, progress, size_text
 from prepare.errors import DataError
+from prepare.messages import count_text, size_text
+from prepare.progress import progress
 from prepare.recipes import recipe_module, usual_kind
 
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ def preview(cache: Path, out: Path, augment: bool) -> None:
     opened = Cache(cache)
     drawing = recipe_module(opened.manifest["recipe"], "preview")
     if augment:
-        from prepare.loading.trial import endless, trial_loader
+        from prepare.loading.try_out import endless, trial_loader
 
         with Console(quiet=False):
             loader = trial_loader(usual_kind(opened), opened, {}, workers=0)

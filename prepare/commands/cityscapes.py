@@ -14,7 +14,7 @@ from prepare.commands.options import (
     shared_options,
     sources_argument,
 )
-from prepare.formats.cityscapes import SPLITS
+from prepare.formats.images.cityscapes import SPLITS
 from prepare.recipes.cityscapes.settings import LABELS, STORES, Settings
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from prepare.engine.report import listener, log, size_text
+from prepare.messages import log, size_text
+from prepare.progress import listener
 
 _PLAIN_LINE_SECONDS = 10
 

@@ -11,10 +11,10 @@ import click
 
 from prepare.commands.console import Console
 from prepare.commands.options import given
-from prepare.engine.report import count_text, size_text
+from prepare.messages import count_text, size_text
 
 if TYPE_CHECKING:
-    from prepare.engine.report import Result
+    from prepare.engine.result import Result
 
 
 _OUT_OF_DATE = 3

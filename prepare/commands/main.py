@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 
-from prepare.engine.garbage import collect_seldom
+from prepare.engine.gc_threshold import collect_seldom
 
 _INTERRUPTED = 130
 _GRACE_SECONDS = 3.0

@@ -7,7 +7,7 @@ import click
 import prepare
 from prepare.commands.conversion import convert
 from prepare.commands.options import PATH, one_of, several_option, shared_options
-from prepare.formats.modelnet import CLASS_NAMES, SPLITS
+from prepare.formats.points.modelnet import CLASS_NAMES, SPLITS
 from prepare.recipes.modelnet40.settings import FORMATS, SAMPLINGS, Settings
 
 

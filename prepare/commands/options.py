@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import click
 
 from prepare.cache.manifest import HDF5
-from prepare.engine.options import FINGERPRINTS, ON_ERROR, Options, items_of
+from prepare.checks import items_of
+from prepare.engine.options import FINGERPRINTS, ON_ERROR, Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -6,8 +6,8 @@ import click
 
 from prepare.commands.console import Console
 from prepare.commands.options import FOLDER, one_of, quiet_option
-from prepare.engine.report import progress
 from prepare.errors import RunError
+from prepare.progress import progress
 from prepare.recipes import RECIPES, recipe_module
 
 _MARKER = "SYNTHETIC.txt"  # Tells people, and the next `dsprep sample`, that nothing here is real.

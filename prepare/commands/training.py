@@ -116,7 +116,7 @@ def speed(
 ) -> None:
     """Measure how fast a cache feeds training, and which classes it draws."""
     from prepare import open_cache
-    from prepare.loading.trial import measure, trial_loader
+    from prepare.loading.try_out import measure, trial_loader
 
     if not 0 < seconds <= 3600:
         raise SettingsError(f"seconds must be above 0 and at most 3600, got {seconds!r}.")

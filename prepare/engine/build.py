@@ -12,13 +12,14 @@ from prepare.engine.join import Join
 from prepare.engine.options import Options
 from prepare.engine.parts import Task, block_bytes, load_block
 from prepare.engine.recipe import Layout, Recipe
-from prepare.engine.report import count_text, log, progress
 from prepare.engine.resume import finished_parts, is_ready
 from prepare.engine.schedule import Runner, Schedule, make_tasks
 from prepare.engine.tally import make_manifest
 from prepare.engine.targets import Target
 from prepare.engine.workers import run_tasks
 from prepare.engine.workspace import Workspace
+from prepare.messages import count_text, log
+from prepare.progress import progress
 
 
 def _space_needed(tasks: Sequence[Task], pending: Sequence[Task], targets: Sequence[Target]) -> int:

@@ -20,9 +20,9 @@ from typing import Any
 
 from prepare import __version__
 from prepare.engine.parts import Receipt, SavedBlock, Task, stream_task
-from prepare.engine.report import log
 from prepare.engine.targets import Target
 from prepare.errors import RunError, SettingsError
+from prepare.messages import log
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 2

@@ -1,57 +1,14 @@
 """The options that every conversion shares."""
 
 import os
-import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, fields
-from numbers import Integral
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
+from prepare.checks import require_choice, require_flags
 from prepare.errors import SettingsError
 
 ON_ERROR = ("fail", "skip")
 FINGERPRINTS = ("stat", "content")
-
-_NO = ("false", "no", "off", "none", "0")
-
-
-def require_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if value not in choices:
-        raise SettingsError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}.")
-
-
-def require_count(name: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise SettingsError(f"{name} must be a whole number, {least} or more, got {value!r}.")
-
-
-def require_stem(stem: str | None, name: str = "name") -> None:
-    """A setting that becomes a part of the outputs' names."""
-    if stem is not None and not re.fullmatch(r"[^./\\\0][^/\\\0]{0,149}", stem):
-        raise SettingsError(
-            f"{name} must be up to 150 characters, with no slash and no leading dot, "
-            f"got {stem!r}. --out chooses the folder."
-        )
-
-
-def require_flags(settings: Any) -> None:
-    """Text such as "no", as a configuration file may give it, would count as true."""
-    for field in fields(settings):
-        value = getattr(settings, field.name)
-        if field.type in (bool, bool | None) and isinstance(value, str) and value.lower() in _NO:
-            raise SettingsError(f"{field.name} must be True or False, got {value!r}.")
-
-
-def items_of(text: str) -> list[str]:
-    return re.findall(r"[^,;\s]+", re.sub(r"\s*=\s*", "=", text.lower()))
-
-
-def some_of(name: str, values: str | Iterable[str], choices: tuple[str, ...]) -> tuple[str, ...]:
-    """One choice or several, without repeats and in the order of `choices`."""
-    chosen = [values] if isinstance(values, str) else list(values)
-    for value in chosen or [""]:
-        require_choice(name, value, choices)
-    return tuple(choice for choice in choices if choice in chosen)
 
 
 class Keywords(TypedDict, total=False):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from prepare.cache import companions
 from prepare.cache.manifest import HDF5, Companion
 from prepare.cache.reader import caches_beside, read_manifest
-from prepare.engine.report import log, some_of_them
 from prepare.engine.targets import State, Target
 from prepare.engine.workspace import Workspace, locked, sync_folder
 from prepare.errors import DataError, RunError
+from prepare.messages import log, some_of_them
 
 Companions = dict[str, Companion]
 

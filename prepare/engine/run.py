@@ -9,11 +9,13 @@ from typing import Any
 from prepare.cache import companions
 from prepare.cache.manifest import HDF5
 from prepare.cache.reader import read_manifest
-from prepare.engine.options import Options, require_flags
+from prepare.checks import require_flags
+from prepare.engine.options import Options
 from prepare.engine.recipe import Recipe
-from prepare.engine.report import Output, Result, log
+from prepare.engine.result import Output, Result
 from prepare.engine.targets import State, Target, list_targets, state_of
 from prepare.errors import DataError, RunError
+from prepare.messages import log
 
 
 def run(recipe: Recipe[Any, Any], sources: Sequence[Path], options: Options) -> Result:

@@ -9,10 +9,11 @@ from prepare import __version__
 from prepare.engine.options import Options
 from prepare.engine.parts import Receipt, SavedBlock, Task
 from prepare.engine.recipe import Part, Recipe
-from prepare.engine.report import count_text, progress
 from prepare.engine.tally import BAD_SAMPLES_SHOWN, list_bad
 from prepare.engine.targets import Target, digest
 from prepare.errors import DataError
+from prepare.messages import count_text
+from prepare.progress import progress
 
 # Gives each task's blocks in order, and may report source bytes as they are done. Closing it stops.
 Runner = Callable[

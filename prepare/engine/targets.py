@@ -21,9 +21,9 @@ from prepare.cache.manifest import (
 from prepare.cache.reader import read_manifest
 from prepare.engine.options import Options
 from prepare.engine.recipe import Recipe, Split
-from prepare.engine.report import count_text
 from prepare.errors import DataError
 from prepare.formats.source import Member
+from prepare.messages import count_text
 
 _HASHING_THREADS = 4  # Reading, inflating and hashing all release the GIL.
 

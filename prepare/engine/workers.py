@@ -11,10 +11,10 @@ from multiprocessing.connection import Connection
 
 import loky
 
-from prepare.engine.garbage import collect_seldom
+from prepare.engine.gc_threshold import collect_seldom
 from prepare.engine.parts import SavedBlock, Task, run_task, stream_task
-from prepare.engine.report import log
 from prepare.errors import RunError
+from prepare.messages import log
 
 _TASKS_PER_WORKER = 2  # With fewer, starting a worker costs more than it saves.
 _PATIENCE_SECONDS = 2.0  # Loading compiled kernels takes less; compiling them takes more.

@@ -16,9 +16,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from prepare.cache import companions
-from prepare.engine.report import log, size_text
 from prepare.engine.targets import Target
 from prepare.errors import DataError, RunError, SettingsError
+from prepare.messages import log, size_text
 
 _SYNC_SECONDS = 0.1
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from prepare.formats import list_pickle
-from prepare.formats.modelnet import CLASS_NAMES
+from prepare.formats.points.modelnet import CLASS_NAMES
 
 if TYPE_CHECKING:
     from mmap import mmap

@@ -45,7 +45,7 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _shared_steps() -> tuple[int, ...]:
-    return tuple(zlib.crc32(p.read_bytes()) for p in sorted(Path(__file__).parent.glob("*.py")))
+    return tuple(zlib.crc32(p.read_bytes()) for p in sorted(Path(__file__).parent.rglob("*.py")))
 
 
 def kernel(function: F) -> F:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.cache.reader import Cache
-from prepare.engine.report import count_text
 from prepare.errors import SettingsError
 from prepare.loading.batch import B
+from prepare.messages import count_text
 
 Rows = NDArray[np.int64]
 

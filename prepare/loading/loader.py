@@ -11,11 +11,11 @@ from itertools import islice
 from typing import Any, Generic
 
 from prepare.cache.reader import Cache
-from prepare.engine.options import require_count, require_flags
-from prepare.engine.report import log
+from prepare.checks import require_count, require_flags
 from prepare.errors import SettingsError
 from prepare.loading.batch import B, require_torch
 from prepare.loading.kind import Kind, Plan, generator
+from prepare.messages import log
 
 _BATCHES_AHEAD = 2  # For each worker: one being built, and one waiting to be used.
 

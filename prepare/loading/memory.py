@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from prepare.engine.report import size_text
+from prepare.messages import size_text
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _GROUP_FILES = {  # For versions 2 and 1: the limit's file, and the names of two statistics.

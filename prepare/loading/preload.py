@@ -15,9 +15,9 @@ from tqdm.auto import tqdm
 from prepare.cache.manifest import HDF5, OFFSETS, PHOTO, Column
 from prepare.cache.reader import Cache
 from prepare.cache.table import Table, column_bytes
-from prepare.engine.report import log, size_text
 from prepare.errors import DataError
 from prepare.loading.memory import SharedMemory, require_memory
+from prepare.messages import log, size_text
 
 _STEP_BYTES = 2**25  # Of one task, and of one step of the progress.
 _ALIGNMENT_BYTES = 64
@@ -29,7 +29,7 @@ _filling: "Preloaded"  # In a worker.
 
 
 def _photo_sizes(cache: Cache) -> Sizes:
-    from prepare.formats.photo import turned_size
+    from prepare.formats.images.photo import turned_size
 
     def sizes(name: str) -> Iterator[tuple[int, int]]:
         for row in range(len(cache)):

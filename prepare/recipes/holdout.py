@@ -10,9 +10,9 @@ from typing import Any, cast
 
 from prepare.cache.manifest import HDF5, Manifest
 from prepare.cache.reader import read_manifest
-from prepare.engine.options import items_of
-from prepare.engine.report import some_of_them
+from prepare.checks import items_of
 from prepare.errors import DataError, SettingsError
+from prepare.messages import some_of_them
 
 TRAIN = "train"  # What a holdout leaves.
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from prepare.engine.report import some_of_them
 from prepare.errors import DataError
 from prepare.formats.source import Source
+from prepare.messages import some_of_them
 
 Place = str | os.PathLike[str]
 

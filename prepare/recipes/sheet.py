@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from prepare.formats.photo import Picture
+from prepare.formats.images.photo import Picture
 from prepare.recipes import PREVIEW_MARK
 
 PAPER = 255

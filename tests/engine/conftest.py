@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import prepare
-from prepare.formats.photo import encode_jpeg
-from prepare.formats.recordio import encode_face
+from prepare.formats.images.photo import encode_jpeg
+from prepare.formats.images.recordio import encode_face
 from prepare.recipes import RECIPES, recipe_module
 from tests.running import contents
 

@@ -13,8 +13,8 @@ import pytest
 from prepare import DataError, open_cache
 from prepare.cache.verify import verify
 from prepare.engine.options import Options
-from prepare.engine.report import listener
 from prepare.engine.run import run
+from prepare.progress import listener
 from tests.engine.toy import Toy
 from tests.running import ROOT, contents
 

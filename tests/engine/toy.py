@@ -15,9 +15,9 @@ import numpy as np
 from prepare.cache.table import Table, ragged, text
 from prepare.engine.options import Options
 from prepare.engine.recipe import Block, Part, Recipe, Split
-from prepare.engine.report import listener
 from prepare.engine.run import run
 from prepare.formats.source import Member, Source
+from prepare.progress import listener
 
 
 @dataclass(frozen=True)

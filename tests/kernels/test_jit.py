@@ -9,15 +9,15 @@ from tests.running import ROOT
 def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
     """numba checks no index unless asked, so the kernels' tests run once more with checks on."""
     tests = [
-        *(
-            f"kernels/test_{name}.py"
-            for name in ("grid", "fixed_text", "headers", "neighbors", "farthest")
-        ),
-        *(f"formats/test_{name}.py" for name in ("point_text", "capture", "off")),
-        *(f"recipes/test_pcap_{name}.py" for name in ("modes", "labels")),
-        "loading/test_crops.py",
-        "loading/test_detection.py::test_resizes_as_pillow_does",
-        "loading/test_faces.py",
+        "kernels/points",
+        "kernels/packets",
+        "formats/points",
+        "formats/packets",
+        "recipes/test_pcap_modes.py",
+        "recipes/test_pcap_labels.py",
+        "loading/images/test_crops.py",
+        "loading/images/test_detection.py::test_resizes_as_pillow_does",
+        "loading/images/test_faces.py",
     ]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", *(ROOT / "tests" / test for test in tests)],

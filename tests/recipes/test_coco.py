@@ -9,7 +9,7 @@ from PIL import Image
 
 import prepare
 from prepare import DataError, open_cache
-from prepare.formats import coco as annotation_file
+from prepare.formats.images import coco as annotation_file
 from prepare.formats.source import Member
 from prepare.recipes.coco.sample import write_sample
 from tests.running import contents, dsprep

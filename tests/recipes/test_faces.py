@@ -10,7 +10,7 @@ import pytest
 
 import prepare
 from prepare import DataError, open_cache
-from prepare.formats.recordio import encode_face
+from prepare.formats.images.recordio import encode_face
 from prepare.recipes.faces import pack
 from prepare.recipes.faces.preview import sheet
 from prepare.recipes.faces.sample import draw_face, write_sample

@@ -9,9 +9,9 @@ import pytest
 import prepare
 from prepare import DataError, open_cache
 from prepare.formats.lists import read_list
-from prepare.formats.modelnet import CLASS_NAMES
+from prepare.formats.points.modelnet import CLASS_NAMES
 from prepare.formats.source import Source
-from prepare.kernels.fixed_text import read_fixed
+from prepare.kernels.points.fixed_text import read_fixed
 from prepare.recipes.modelnet40.sample import write_sample
 from tests.running import contents, dsprep
 

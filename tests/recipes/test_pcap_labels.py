@@ -2,7 +2,7 @@ import pytest
 
 import prepare
 from prepare import DataError
-from prepare.formats import ground_truth
+from prepare.formats.packets import ground_truth
 from tests.captures import ICMP, MACS, UDP, Pcapng, ethernet, ipv4, ipv6, pcap, tcp, udp
 
 TRAFFIC = [  # Packet n is at n seconds.

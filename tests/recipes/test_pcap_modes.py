@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import prepare
-from prepare.formats import capture
+from prepare.formats.packets import capture
 from prepare.recipes.pcap import pages, stream
 from tests.captures import ICMP, MACS, TCP, UDP, ethernet, ipv4, ipv6, pcap, tcp, udp
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from prepare.cache.reader import Cache
 from prepare.errors import SettingsError
 from prepare.formats import kpconv_limits
-from prepare.kernels.neighbors import search
+from prepare.kernels.points.neighbors import search
 from prepare.loading.kind import generator
 from prepare.loading.points.pyramid import Pyramids
 from prepare.loading.points.sampler import Sampler, pack

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.cache.reader import Cache
-from prepare.kernels.neighbors import search
+from prepare.kernels.points.neighbors import search
 from prepare.loading.kind import Feed, Plan, Rows
 from prepare.loading.points.batch import PointBatch
 from prepare.loading.points.calibration import Calibration

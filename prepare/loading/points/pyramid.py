@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from prepare.cache.manifest import OFFSETS
 from prepare.cache.reader import Cache
 from prepare.errors import DataError, SettingsError
-from prepare.kernels.stacks import coarser, transformed
+from prepare.kernels.points.batch_layers import coarser, transformed
 from prepare.loading.kind import Rows, generator
 from prepare.loading.points.settings import PointBatches
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from prepare.cache.reader import Cache
-from prepare.engine.options import require_choice, require_count
+from prepare.checks import require_choice, require_count
 from prepare.errors import SettingsError
 from prepare.formats.kpconv import USUAL_DL
 from prepare.loading.kind import Feed, Kind

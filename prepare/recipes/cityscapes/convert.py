@@ -15,24 +15,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import HDF5
-from prepare.engine.options import Options, some_of
+from prepare.checks import some_of
+from prepare.engine.options import Options
 from prepare.engine.recipe import Block, Part, Recipe, Split
-from prepare.engine.report import count_text, log, size_text
 from prepare.errors import DataError
-from prepare.formats.cityscapes import FRAMES, SPLITS, TRAIN_CLASSES
+from prepare.formats.images.cityscapes import FRAMES, SPLITS, TRAIN_CLASSES
 from prepare.formats.source import reading_ahead
+from prepare.messages import count_text, log, size_text
 from prepare.recipes.cityscapes.find import Frame, Tree, find_tree
 from prepare.recipes.cityscapes.listed import list_file, listed_frames
 from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings, Size
+from prepare.recipes.image_folder import warn_of_repeats
 from prepare.recipes.locate import Place, as_path, as_paths
-from prepare.recipes.named import warn_of_repeats
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from prepare.cache.manifest import Manifest
     from prepare.engine.options import Keywords
-    from prepare.engine.report import Result
+    from prepare.engine.result import Result
 
 _PART_PIXELS = 2**23  # Four official frames: 0.3 s of work.
 _PART_FRAMES = 64

@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prepare.errors import DataError
-from prepare.formats.cityscapes import COARSE, FINE, FRAMES, IDS, INSTANCES, SPLITS, TRAIN_IDS
+from prepare.formats.images.cityscapes import (
+    COARSE,
+    FINE,
+    FRAMES,
+    IDS,
+    INSTANCES,
+    SPLITS,
+    TRAIN_IDS,
+)
 from prepare.formats.source import Member, Source
 from prepare.recipes.cityscapes.settings import Settings
 from prepare.recipes.locate import levels, places_text, usual_places

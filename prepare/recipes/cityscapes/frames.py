@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from prepare.cache.table import Table, files, text
 from prepare.errors import DataError
-from prepare.formats import png
-from prepare.formats.cityscapes import CLASSES, INSTANCES_AN_ID, TRAIN_CLASSES, VOID
-from prepare.formats.png import Png
+from prepare.formats.images import png
+from prepare.formats.images.cityscapes import CLASSES, INSTANCES_AN_ID, TRAIN_CLASSES, VOID
+from prepare.formats.images.png import Png
 from prepare.formats.source import Member
 from prepare.recipes.cityscapes.find import Frame
 from prepare.recipes.cityscapes.settings import Settings, Size

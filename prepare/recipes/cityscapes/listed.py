@@ -5,12 +5,12 @@ import re
 from pathlib import Path, PurePosixPath
 
 from prepare.errors import DataError
-from prepare.formats.cityscapes import FINE, FRAMES, IDS, INSTANCES, TRAIN_IDS
+from prepare.formats.images.cityscapes import FINE, FRAMES, IDS, INSTANCES, TRAIN_IDS
 from prepare.formats.lists import read_list
 from prepare.formats.source import Member, Source
 from prepare.recipes.cityscapes.find import Frame, Tree
 from prepare.recipes.cityscapes.settings import Settings
-from prepare.recipes.named import ImageFolder
+from prepare.recipes.image_folder import ImageFolder
 
 _GAP = re.compile(r"(?<=\.png)[\"']?[\s,;|]+[\"']?", re.IGNORECASE)  # A path may hold spaces.
 _FRAME_NAME = re.compile(r"[^_]+_\d{6}_\d{6}(?=_)")

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from prepare.cache.reader import Cache
-from prepare.formats.photo import Picture
+from prepare.formats.images.photo import Picture
 from prepare.recipes.sheet import PAPER, Sheet, spread
 
 _FRAMES = 12
@@ -46,7 +46,7 @@ def sheet(cache: Cache) -> Sheet:
 
 
 def training_sheet(cache: Cache, batches: Iterator[Any]) -> Sheet:
-    from prepare.loading.crops import DEEPLAB_MEAN
+    from prepare.loading.images.crops import DEEPLAB_MEAN
 
     crops = (crop for b in batches for crop in zip(b.images, b.labels, b.indices, strict=True))
     frames = [

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.formats import png
-from prepare.formats.cityscapes import CLASSES, FINE, FRAMES, IDS, INSTANCES, INSTANCES_AN_ID
+from prepare.formats.images import png
+from prepare.formats.images.cityscapes import CLASSES, FINE, FRAMES, IDS, INSTANCES, INSTANCES_AN_ID
 from prepare.recipes.cityscapes.settings import Size
 
 DEFAULT_COUNT = 8

@@ -6,9 +6,9 @@ from fractions import Fraction
 from pathlib import Path
 
 from prepare.cache.manifest import HDF5
-from prepare.engine.options import require_choice
+from prepare.checks import require_choice
 from prepare.errors import SettingsError
-from prepare.formats.cityscapes import CLASSES, COARSE, FINE, TRAIN_CLASSES, Class
+from prepare.formats.images.cityscapes import CLASSES, COARSE, FINE, TRAIN_CLASSES, Class
 
 LABELS = ("train", "ids")
 STORES = ("raw", "encoded")

@@ -10,7 +10,7 @@ from prepare.cache.manifest import OFFSETS, ORIENTATION
 from prepare.cache.table import Arrays, Table, files, text
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
-from prepare.formats.coco import key
+from prepare.formats.images.coco import key
 from prepare.formats.source import reading_ahead
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.images import Stored, store

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from prepare.engine.report import some_of_them
-from prepare.formats.coco import Category, Key, key
+from prepare.formats.images.coco import Category, Key, key
+from prepare.messages import some_of_them
 
 _Identity = tuple[str, Key]
 

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import PHOTO
-from prepare.engine.options import Options, some_of
+from prepare.checks import some_of
+from prepare.engine.options import Options
 from prepare.engine.recipe import Block, Recipe, Split, cut
-from prepare.engine.report import log, some_of_them
 from prepare.errors import DataError
-from prepare.formats import coco as annotation_file
-from prepare.formats.coco import Category, Image, Loose, key
+from prepare.formats.images import coco as annotation_file
+from prepare.formats.images.coco import Category, Image, Loose, key
+from prepare.messages import log, some_of_them
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.classes import ClassMap
 from prepare.recipes.coco.find import NoImages, find_files, image_files, spelling_of
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
     from prepare.cache.manifest import Manifest
     from prepare.engine.options import Keywords
-    from prepare.engine.report import Result
+    from prepare.engine.result import Result
 
 _PART_IMAGES, _PART_BYTES = 256, 2**24  # Of official images, 0.1 s of work.
 

@@ -6,10 +6,10 @@ from itertools import islice
 from pathlib import Path
 
 from prepare.errors import DataError
-from prepare.formats.coco import Image
+from prepare.formats.images.coco import Image
 from prepare.formats.source import Member, Source, Spellings
+from prepare.recipes.image_folder import best_folder
 from prepare.recipes.locate import levels, places_text, unwrap, usual_places
-from prepare.recipes.named import best_folder
 
 _USUAL_NAMES = ("coco", "COCO", "coco2017")
 _OFFICIAL = re.compile(r"instances_(.+)\.json", re.IGNORECASE)  # CVAT's too.

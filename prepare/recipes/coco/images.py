@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from prepare.errors import DataError
-from prepare.formats import photo, png
-from prepare.formats.coco import Image, key
-from prepare.formats.photo import UPRIGHT, Photo, Size, turned_size
+from prepare.formats.images import photo, png
+from prepare.formats.images.coco import Image, key
+from prepare.formats.images.photo import UPRIGHT, Photo, Size, turned_size
 from prepare.formats.source import Member
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.settings import Settings

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prepare.engine.recipe import Part
-from prepare.formats.coco import Annotations, Image
+from prepare.formats.images.coco import Annotations, Image
 from prepare.formats.source import Member
 
 

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from prepare.cache.reader import Cache
-from prepare.engine.report import count_text
-from prepare.formats.photo import Picture
+from prepare.formats.images.photo import Picture
+from prepare.messages import count_text
 from prepare.recipes.sheet import Sheet, fitted, place_in, spread
 
 _IMAGES = 12

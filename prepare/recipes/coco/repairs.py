@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from prepare.cache.manifest import examples_text
 from prepare.cache.reader import caches_beside
-from prepare.engine.report import count_text, examples_text
+from prepare.messages import count_text
 
 if TYPE_CHECKING:
     from prepare.cache.manifest import Manifest

@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from prepare.formats.photo import Size, encode_jpeg
+from prepare.formats.images.photo import Size, encode_jpeg
 
 DEFAULT_COUNT = 24
 _SIZES = (480, 640), (427, 640), (640, 480), (375, 500)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prepare.cache.manifest import HDF5
-from prepare.engine.options import require_choice, require_count, require_stem
+from prepare.checks import require_choice, require_count, require_stem
 from prepare.errors import SettingsError
 
 EXIF = ("auto", "apply", "ignore")

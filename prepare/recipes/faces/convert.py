@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import PHOTO
-from prepare.engine.options import Options, some_of
+from prepare.checks import some_of
+from prepare.engine.options import Options
 from prepare.engine.recipe import Block, Recipe, Split
-from prepare.engine.report import count_text, log
 from prepare.errors import SettingsError
-from prepare.recipes.faces import oddities
+from prepare.messages import count_text, log
+from prepare.recipes.faces import set_warnings
 from prepare.recipes.faces.find import FaceSet, LooseFaces, find_sets, is_training
 from prepare.recipes.faces.settings import Settings
 from prepare.recipes.holdout import Shares, holdout_text, parse_holdout, split_names
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
     from prepare.cache.manifest import Manifest
     from prepare.engine.options import Keywords
-    from prepare.engine.report import Result
+    from prepare.engine.result import Result
     from prepare.recipes.faces.part import FacePart
 
 _PAIRS = "pairs"
@@ -111,7 +112,7 @@ class Faces(Settings, Recipe[FaceSplit, "FacePart"]):
                 )
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
-        return oddities.warnings(manifest, path)
+        return set_warnings.warnings(manifest, path)
 
 
 def faces(

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from prepare.engine.report import log, some_of_them
 from prepare.errors import DataError
-from prepare.formats import face_lists
-from prepare.formats.face_lists import IMAGE_SUFFIXES
+from prepare.formats.images import face_lists
+from prepare.formats.images.face_lists import IMAGE_SUFFIXES
 from prepare.formats.source import Member, Source, Spellings
+from prepare.messages import log, some_of_them
 from prepare.recipes.faces.identities import has_identities, identities
+from prepare.recipes.image_folder import best_folder
 from prepare.recipes.locate import levels, places_text, unwrap, usual_places
-from prepare.recipes.named import best_folder
 
 _USUAL_NAMES = ("faces", "faces_emore", "faces_webface_112x112", "ms1m-retinaface-t1", "glint360k")
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from prepare.errors import DataError
-from prepare.formats.face_lists import IMAGE_SUFFIXES
+from prepare.formats.images.face_lists import IMAGE_SUFFIXES
 from prepare.formats.source import Member, Source
 from prepare.recipes import PREVIEW_MARK
 

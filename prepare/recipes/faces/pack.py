@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.engine.report import progress
 from prepare.errors import DataError
-from prepare.formats import recordio
-from prepare.formats.face_lists import MAX_BYTES
+from prepare.formats.images import recordio
+from prepare.formats.images.face_lists import MAX_BYTES
+from prepare.formats.images.recordio import Damage, Face, Header
 from prepare.formats.lists import read_text
-from prepare.formats.recordio import Damage, Face, Header
 from prepare.formats.source import Member
+from prepare.progress import progress
 
 _PART_FACES, _PART_BYTES = 4096, 2**24  # A quarter of a second of work.
 _FLOAT32_ERROR = 2.0**-23

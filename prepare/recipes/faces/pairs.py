@@ -9,8 +9,8 @@ import numpy as np
 from prepare.cache.table import Table, files
 from prepare.engine.recipe import Block, cut
 from prepare.errors import DataError
-from prepare.formats import pair_pack
-from prepare.formats.face_lists import equal_folds
+from prepare.formats.images import pair_pack
+from prepare.formats.images.face_lists import equal_folds
 from prepare.formats.source import Member
 from prepare.recipes.faces.find import FaceSet, LoosePairs
 from prepare.recipes.faces.part import BLOCK_BYTES, PART_FILES, FacePart, Gathered, Image

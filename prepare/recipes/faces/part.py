@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from prepare.cache.table import Table
 from prepare.engine.recipe import Block, Part
 from prepare.errors import DataError
-from prepare.formats import photo
-from prepare.formats.photo import Photo
+from prepare.formats.images import photo
+from prepare.formats.images.photo import Photo
 from prepare.formats.source import Member
-from prepare.recipes.faces.oddities import ALIGNED_SIZE, ODD_JPEG, OTHER_SIZE
+from prepare.recipes.faces.set_warnings import ALIGNED_SIZE, ODD_JPEG, OTHER_SIZE
 
 PART_FILES, BLOCK_BYTES = 2048, 2**24
 

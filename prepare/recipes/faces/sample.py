@@ -7,8 +7,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from prepare.formats.photo import encode_jpeg
-from prepare.formats.recordio import encode_face
+from prepare.formats.images.photo import encode_jpeg
+from prepare.formats.images.recordio import encode_face
 
 DEFAULT_COUNT = 200
 _SIDE = 112

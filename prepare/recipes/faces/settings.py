@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prepare.cache.manifest import HDF5
-from prepare.engine.options import require_choice, require_stem
+from prepare.checks import require_choice, require_stem
 from prepare.recipes.holdout import Holdout, check_holdout
 
 HOLDOUT_BY = ("image", "identity")

@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 
 from prepare.cache.table import Table, files
 from prepare.engine.recipe import Block, cut
-from prepare.engine.report import count_text, log
 from prepare.errors import DataError
-from prepare.formats import recordio
-from prepare.formats.recordio import Damage, Face
+from prepare.formats.images import recordio
+from prepare.formats.images.recordio import Damage, Face
 from prepare.formats.source import Member, reading_ahead
+from prepare.messages import count_text, log
 from prepare.recipes.faces.find import FaceSet, LooseFaces
 from prepare.recipes.faces.pack import survey
 from prepare.recipes.faces.part import BLOCK_BYTES, PART_FILES, FacePart, Gathered, Image
 from prepare.recipes.faces.settings import Settings
 from prepare.recipes.holdout import split_names
-from prepare.recipes.named import warn_of_repeats
+from prepare.recipes.image_folder import warn_of_repeats
 from prepare.recipes.sides import Sides, deal
 
 

@@ -17,13 +17,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import HDF5, KPCONV, POINTNET2, POINTNET_H5
-from prepare.engine.options import Options, some_of
+from prepare.checks import some_of
+from prepare.engine.options import Options
 from prepare.engine.recipe import Block, Layout, Part, Recipe, cut
 from prepare.errors import DataError, SettingsError
-from prepare.formats import kpconv, point_text, pointnet
+from prepare.formats import kpconv, pointnet
+from prepare.formats.points import point_text
 from prepare.formats.source import reading_ahead
 from prepare.recipes.locate import Place
-from prepare.recipes.modelnet40 import layouts, oddities
+from prepare.recipes.modelnet40 import cloud_warnings, layouts
 from prepare.recipes.modelnet40.find import Cloud, CloudSplit, Dataset
 from prepare.recipes.modelnet40.meshes import mesh_splits
 from prepare.recipes.modelnet40.root import find_root
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 
     from prepare.cache.manifest import Manifest
     from prepare.engine.options import Keywords
-    from prepare.engine.report import Result
+    from prepare.engine.result import Result
 
 _PART_CLOUDS = 64  # Of official clouds, a 10 MB block and 40 ms of work.
 _PART_BYTES = 2**26  # Keeps parts of larger clouds as small.
@@ -118,7 +120,9 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
             good.append(cloud)
             points_read += columns.shape[1]
             notes += [
-                (kind, cloud.name) for kind in oddities.of_cloud(columns) if not part.is_meshes
+                (kind, cloud.name)
+                for kind in cloud_warnings.of_cloud(columns)
+                if not part.is_meshes
             ]
         if not good:
             yield Block(part.splits[0], None, part.source_bytes, bad=bad)
@@ -151,7 +155,7 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
 
     def _subsample(self, columns: Any) -> Sequence[Any]:
         if not self.points:
-            from prepare.kernels.grid import grid_subsample
+            from prepare.kernels.points.grid import grid_subsample
 
             cells = grid_subsample(*columns, dl=self.dl or 0)
             return cells if isinstance(cells, tuple) else (cells,)
@@ -159,7 +163,7 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
             raise ValueError(f"it has {rows:,} points, too few for --points {self.points:,}")
         if self.sampling == "first":
             return list(columns[:, : self.points].copy())
-        from prepare.kernels.farthest import farthest_point_sample
+        from prepare.kernels.points.farthest import farthest_point_sample
 
         return list(columns[:, farthest_point_sample(columns[0], self.points)])
 
@@ -184,7 +188,7 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
         replace(self, points=self.points and 1)._subsample(np.zeros((2, 1, 3), np.float32))
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
-        yield from oddities.warnings(manifest)
+        yield from cloud_warnings.warnings(manifest)
         yield from layouts.warnings(manifest, path)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from prepare.engine.recipe import Split
 from prepare.errors import DataError
 from prepare.formats.lists import read_list
-from prepare.formats.modelnet import CLASS_NAMES, list_name
+from prepare.formats.points.modelnet import CLASS_NAMES, list_name
 from prepare.formats.source import Member, Source, Spellings, fold
 
 _NUMBERED = re.compile(r"[^\s,;]*\d|.*_\d+")

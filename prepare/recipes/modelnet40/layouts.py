@@ -13,7 +13,7 @@ from prepare.cache.reader import caches_beside
 from prepare.engine.recipe import Layout
 from prepare.errors import DataError
 from prepare.formats import pointnet
-from prepare.formats.modelnet import CLASS_NAMES, MODELNET40_CLOUDS, SPLITS, list_name
+from prepare.formats.points.modelnet import CLASS_NAMES, MODELNET40_CLOUDS, SPLITS, list_name
 from prepare.formats.source import Source
 from prepare.recipes.modelnet40.find import CloudSplit
 from prepare.recipes.modelnet40.root import has_clouds

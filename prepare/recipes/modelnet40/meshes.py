@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from prepare.engine.report import log
 from prepare.errors import DataError
-from prepare.formats.modelnet import CLASS_NAMES, SPLITS
+from prepare.formats.points.modelnet import CLASS_NAMES, SPLITS
 from prepare.formats.source import Source, Spellings, fold
+from prepare.messages import log
 from prepare.recipes.modelnet40.find import Cloud, CloudSplit
 
 

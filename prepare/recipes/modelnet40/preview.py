@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.cache.reader import Cache
-from prepare.formats.photo import Picture
+from prepare.formats.images.photo import Picture
 from prepare.recipes.sheet import PAPER, TILES, Sheet, spread_over_classes
 
 _TILE_PIXELS = 240

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from prepare.errors import DataError
-from prepare.formats.modelnet import CLASS_NAMES, SPLITS, list_name
+from prepare.formats.points.modelnet import CLASS_NAMES, SPLITS, list_name
 from prepare.formats.source import Source
 from prepare.recipes.locate import places_text, unwrap, usual_places
 from prepare.recipes.modelnet40.meshes import has_meshes

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.formats.modelnet import CLOUD_POINTS, MODELNET40_CLOUDS, list_name
+from prepare.formats.points.modelnet import CLOUD_POINTS, MODELNET40_CLOUDS, list_name
 
 Vectors = NDArray[np.float64]
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from prepare.cache.manifest import HDF5, KPCONV, POINTNET2, POINTNET_H5
-from prepare.engine.options import require_choice, require_count
+from prepare.checks import require_choice, require_count
 from prepare.errors import SettingsError
 from prepare.formats.kpconv import REFUSED_UP_TO_DL, USUAL_DL
-from prepare.formats.modelnet import CLASS_NAMES, CLOUD_POINTS, SPLITS
+from prepare.formats.points.modelnet import CLASS_NAMES, CLOUD_POINTS, SPLITS
 
 FORMATS = (KPCONV, HDF5, POINTNET2, POINTNET_H5)
 SAMPLINGS = ("fps", "first")

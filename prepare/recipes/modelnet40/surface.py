@@ -7,8 +7,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from prepare.errors import DataError
-from prepare.formats import off
-from prepare.kernels.farthest import farthest_point_sample
+from prepare.formats.points import off
+from prepare.kernels.points.farthest import farthest_point_sample
 from prepare.recipes.modelnet40.find import Cloud
 
 _CANDIDATES = 4  # For each point that is kept. More spread the points little more evenly.

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import PCAPAE
-from prepare.engine.options import Options, some_of
+from prepare.checks import some_of
+from prepare.engine.options import Options
 from prepare.engine.recipe import Block, Layout, Part, Recipe, Split
-from prepare.engine.report import log
+from prepare.messages import log
 from prepare.recipes.holdout import Shares, holdout_text, parse_holdout
 from prepare.recipes.locate import Place, as_path, as_paths
 from prepare.recipes.pcap import summary
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
     from prepare.cache.manifest import Manifest
     from prepare.engine.options import Keywords
-    from prepare.engine.report import Result
+    from prepare.engine.result import Result
 
 
 @dataclass(frozen=True)

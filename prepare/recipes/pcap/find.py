@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from prepare.errors import DataError
-from prepare.formats.capture import is_capture
 from prepare.formats.lists import MAX_LIST_BYTES, read_list
+from prepare.formats.packets.capture import is_capture
 from prepare.formats.source import Member, Source
 from prepare.recipes.locate import places_text, usual_places
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from prepare.engine.report import some_of_them
 from prepare.errors import DataError
-from prepare.formats.label_rules import Rule, read_rules, whole_number
+from prepare.formats.packets.label_rules import Rule, read_rules, whole_number
 from prepare.formats.source import Member
+from prepare.messages import some_of_them
 from prepare.recipes.pcap.find import class_of_each, find_captures
 from prepare.recipes.pcap.settings import ANOMALY, NORMAL, Settings
 

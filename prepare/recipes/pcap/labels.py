@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.formats.ground_truth import GroundTruth
-from prepare.formats.label_rules import Network, Rule
-from prepare.kernels.records import NO_TIME
-from prepare.kernels.rules import ANY, RULE, first_matches
+from prepare.formats.packets.ground_truth import GroundTruth
+from prepare.formats.packets.label_rules import Network, Rule
+from prepare.kernels.packets.records import NO_TIME
+from prepare.kernels.packets.rules import ANY, RULE, first_matches
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.settings import NORMAL
 from prepare.recipes.pcap.traffic import Batch

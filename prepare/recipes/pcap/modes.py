@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.errors import DataError
-from prepare.kernels import headers as h
-from prepare.kernels.flows import NO_FLOW, grown, queue
-from prepare.recipes.pcap.ledger import Fate, fate_at
+from prepare.kernels.packets import headers as h
+from prepare.kernels.packets.flows import NO_FLOW, grown, queue
+from prepare.recipes.pcap.packet_counts import Fate, fate_at
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.traffic import Batch
 from prepare.recipes.sides import Sides, deal, draw, split_sizes

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.kernels.fragments import PIECE, copy_spans
+from prepare.kernels.packets.fragments import PIECE, copy_spans
 
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]

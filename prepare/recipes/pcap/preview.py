@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from prepare.cache.reader import Cache
-from prepare.engine.report import count_text
-from prepare.formats.photo import Picture
+from prepare.formats.images.photo import Picture
+from prepare.messages import count_text
 from prepare.recipes.pcap.settings import ANOMALY, NORMAL
 from prepare.recipes.sheet import PAPER, TILES, Sheet, spread_over_classes
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prepare.cache.manifest import HDF5, PCAPAE
-from prepare.engine.options import items_of, require_choice, require_stem, some_of
+from prepare.checks import items_of, require_choice, require_stem, some_of
 from prepare.errors import SettingsError
 from prepare.recipes.holdout import Holdout, check_holdout, split_names
 

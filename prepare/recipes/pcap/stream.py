@@ -12,13 +12,13 @@ from prepare.cache.table import Table
 from prepare.engine.ahead import run_ahead
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
-from prepare.kernels.fragments import cut, tabulate
-from prepare.kernels.headers import UNKNOWN_LINK
-from prepare.kernels.masks import mask
+from prepare.kernels.packets.fragments import cut, tabulate
+from prepare.kernels.packets.headers import UNKNOWN_LINK
+from prepare.kernels.packets.masks import mask
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.labels import Labeller
-from prepare.recipes.pcap.ledger import Ledger, count_values
 from prepare.recipes.pcap.modes import MODES
+from prepare.recipes.pcap.packet_counts import PacketCounts, count_values
 from prepare.recipes.pcap.pages import InOrder, OnDisk, Page, Pieces
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.summary import why_no_fragments
@@ -32,7 +32,7 @@ class Stream:
     def __init__(self, settings: Settings, inputs: Inputs, scratch: Path) -> None:
         self._settings, self._inputs = settings, inputs
         self._mode = MODES[settings.mode](settings)
-        self._labeller, self._ledger = Labeller(inputs), Ledger(inputs)
+        self._labeller, self._packet_counts = Labeller(inputs), PacketCounts(inputs)
         self._page_fragments = max(1, PAGE_BYTES // (settings.chunk + _FRAGMENT_EXTRA_BYTES))
         self._page_bytes = size = self._page_fragments * settings.chunk
         self._pages = InOrder(size) if self._mode.in_order else OnDisk(size, scratch)
@@ -52,8 +52,8 @@ class Stream:
         matches = self._labeller.finish()
         for page in self._pages.finish():
             yield from self._share_out(page)
-        self._ledger.leave_in_tail(self._mode.tail)
-        counts = self._ledger.counts()
+        self._packet_counts.leave_in_tail(self._mode.tail)
+        counts = self._packet_counts.counts()
         counts |= {"flows": {"found": self._flow_count}} if settings.forms_flows else {}
         counts |= {"rule_matches": matches} if matches else {}
         if len(self._written) < len(settings.splits):
@@ -80,11 +80,11 @@ class Stream:
         if (labels := self._labeller.labels(batch)) is None:
             return
         places, fates = self._mode.place(batch, labels)
-        self._ledger.add(batch, labels, fates)
+        self._packet_counts.add(batch, labels, fates)
         if self._settings.mask:
             mask(batch.data, batch.packets, batch.headers, self._settings.mask)
             unknown = (batch.headers["depth"] == UNKNOWN_LINK) & (places.spans > 0)
-            self._ledger.unmasked += int(unknown.sum())
+            self._packet_counts.unmasked += int(unknown.sum())
         found = cut(tuple(places), batch.first, batch.packets, labels, self._page_bytes)
         for page in self._pages.add(Pieces(batch.data, *found)):
             yield from self._share_out(page)

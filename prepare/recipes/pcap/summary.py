@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepare.cache.manifest import HDF5
-from prepare.engine.report import count_text, examples_text, some_of_them
+from prepare.cache.manifest import HDF5, examples_text
+from prepare.messages import count_text, some_of_them
 from prepare.recipes.holdout import stale_splits
 from prepare.recipes.pcap.settings import Settings
 

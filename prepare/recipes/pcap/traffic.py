@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
-from prepare.formats.capture import CutShort, make_buffers, read_batches, require_capture
-from prepare.kernels.flows import NEVER, FlowTable
-from prepare.kernels.headers import dissect
+from prepare.formats.packets.capture import CutShort, make_buffers, read_batches, require_capture
+from prepare.kernels.packets.flows import NEVER, FlowTable
+from prepare.kernels.packets.headers import dissect
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.summary import CUT_SHORT

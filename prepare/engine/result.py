@@ -1,0 +1,26 @@
+"""What a conversion returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from prepare.cache.manifest import Skipped
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    split: str
+    format: str
+    status: str  # "written" or "up-to-date"; under `check`, also "out-of-date".
+    reason: str | None  # Why it was, or is, out of date.
+    samples: int | None  # None while it is out of date.
+    bytes: int | None
+    counts: dict[str, dict[str, int]] | None  # The manifest's.
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: list[Output]
+    skipped: list[Skipped]
+    summary: list[str]
+    seconds: float

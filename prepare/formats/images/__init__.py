@@ -1,0 +1,1 @@
+"""Image files, and the annotations, lists and packs that go with them."""

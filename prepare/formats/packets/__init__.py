@@ -1,0 +1,1 @@
+"""Packet captures, and the tables that label them."""

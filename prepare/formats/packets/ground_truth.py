@@ -1,0 +1,125 @@
+"""pcapAE's ground truth: a CSV with one row a packet, whose first column is an integer label.
+
+It may have hundreds of millions of rows, so it is streamed.
+"""
+
+import io
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.errors import DataError
+from prepare.formats.packets.label_rules import whole_number
+from prepare.formats.source import Member
+
+MAX_LABELS = 2**12
+_MAX_LINE_CHARACTERS = 2**16
+_CHUNK_CHARACTERS = 2**18
+_MAX_HEADING_LINES = 20
+_BLANK, _NO_LABEL = 2**31, 2**32  # No label is this large.
+_SEPARATOR = re.compile(r"[,;\t|]")
+_STARTS_AS_NUMBER = re.compile(r"\W*\d+\b(?![-/:]\d| [^\W\d])")
+_TITLE = re.compile(r"\d{3,} +[^\W\d]")  # "2017 attacks", where "1 DoS" is a label.
+_LABEL_TITLES = {"label", "labels", "class", "anomaly", "ground_truth", "target"}
+_COUNTER_ROWS = 6
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip().strip("\"'").strip() for cell in _SEPARATOR.split(line)]
+
+
+@lru_cache(maxsize=MAX_LABELS)
+def _label(line: str) -> int:
+    cells = _cells(line)
+    label = whole_number(cells[0].partition(" ")[0])
+    if label is not None and not _TITLE.match(cells[0]):
+        return label
+    return _NO_LABEL if any(cells) and not cells[0].startswith("#") else _BLANK
+
+
+def _chunks(file: Member) -> Iterator[list[str]]:
+    with file.open() as stream, io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
+        while chunk := text.read(_CHUNK_CHARACTERS):
+            rest = text.readline(_MAX_LINE_CHARACTERS)
+            if "\0" in chunk or len(rest) == _MAX_LINE_CHARACTERS:
+                raise DataError(f"{file.name}: expected lines of text. Save it as CSV in UTF-8.")
+            yield (chunk + rest).removesuffix("\n").split("\n")
+
+
+def _heading_lines(lines: list[str]) -> int:
+    """How many lines are a title or a header: those before the first that starts with a number."""
+    for count, line in enumerate(lines[:_MAX_HEADING_LINES]):
+        if _label(line) < _BLANK or _STARTS_AS_NUMBER.match(_cells(line)[0]):
+            return count
+    return 0  # There is no number to be seen, so the first row is at fault.
+
+
+def _require_labels_first(name: str, lines: list[str]) -> None:
+    """A header, or a first column that counts up beside others, tells if they are not."""
+    count = _heading_lines(lines)
+    headers = [_cells(line.lower()) for line in lines[: max(1, count)] if _label(line) == _NO_LABEL]
+    rows = [line for line in lines[count : count + _MAX_HEADING_LINES] if _label(line) != _BLANK]
+    first = [_label(row) for row in rows[:_COUNTER_ROWS]]
+    counts_up = len(first) == _COUNTER_ROWS and all(a < b < _BLANK for a, b in pairwise(first))
+    if (counts_up and len(" ".join(_cells(rows[0])).split()) > 1) or any(
+        cells[0] not in _LABEL_TITLES and _LABEL_TITLES.intersection(cells) for cells in headers
+    ):
+        raise DataError(
+            f"{name}: the labels must be the first column, which here seems to hold row numbers "
+            "or other data. Delete it, or move the labels first."
+        )
+
+
+class GroundTruth:
+    """Hands out the labels in order, as many at a time as there are packets."""
+
+    def __init__(self, file: Member) -> None:
+        self._file, self._chunks = file, self._read(file)
+        self._held = np.zeros(0, np.int32)
+        self._rows = 0  # Read so far.
+        self._header = ""
+
+    def take(self, count: int) -> NDArray[np.int32]:
+        """Fewer than `count` once the rows run out."""
+        while len(self._held) < count and (more := next(self._chunks, None)) is not None:
+            self._held = np.concatenate([self._held, more])
+        labels, self._held = self._held[:count], self._held[count:]
+        return labels
+
+    def require_rows(self, packets: int) -> None:
+        for _ in self._chunks:
+            pass
+        if self._rows != packets:
+            header = f" under the header {self._header[:60]!r}" if self._header else ""
+            raise DataError(
+                f"{self._file.name} has {self._rows} labels{header}, but there are {packets} "
+                "packets. It needs one row for each packet, in order."
+            )
+
+    def _read(self, file: Member) -> Iterator[NDArray[np.int32]]:
+        lines_before, seen = 0, set[int]()
+        for lines in _chunks(file):
+            labels = np.fromiter(map(_label, lines), np.int64, len(lines))
+            if not lines_before:
+                _require_labels_first(file.name, lines)
+                if heading := _heading_lines(lines):
+                    labels[:heading], self._header = _BLANK, lines[heading - 1]
+            if labels.max() == _NO_LABEL:
+                row = int(labels.argmax())
+                raise DataError(
+                    f"{file.name}, line {lines_before + row + 1:,}: expected an integer label in "
+                    f"the first column, such as -1 or 1, found {lines[row][:60]!r}."
+                )
+            labels = labels[labels != _BLANK]
+            seen.update(np.unique(labels).tolist())
+            if len(seen) > MAX_LABELS:
+                raise DataError(
+                    f"{file.name}: the first column has more than {MAX_LABELS:,} different "
+                    "values. It must hold the labels, not packet numbers or times."
+                )
+            lines_before, self._rows = lines_before + len(lines), self._rows + len(labels)
+            yield labels.astype(np.int32)

@@ -1,0 +1,139 @@
+"""Numbers flows by first appearance: a protocol and an unordered pair of (address, port)."""
+
+import secrets
+from typing import Any
+
+import numpy as np
+from numba import uint64 as u64
+from numpy.typing import NDArray
+
+from prepare.kernels.jit import bare_step, kernel
+from prepare.kernels.packets.headers import IPV6, SEGMENT, TCP
+from prepare.kernels.packets.records import NO_TIME
+
+Integers = NDArray[np.int64]
+
+NO_FLOW = -1
+NEVER = 2**64 - 1  # As a timeout.
+
+# A conversation is a key, and the latest of the flows that timeouts cut it into.
+_CONVERSATION = np.dtype(
+    [*((f"key{word}", "u8") for word in range(5)), ("flow", "i8"), ("time", "i8")]
+)
+_MIXER = 0x9E3779B97F4A7C15
+
+
+@bare_step
+def _key(header: Any, group: int) -> Any:
+    a = header["source_high"], header["source_low"], u64(header["source_port"])
+    b = header["target_high"], header["target_low"], u64(header["target_port"])
+    if b < a:
+        a, b = b, a
+    kind = group << 2 | (header["ether_type"] == IPV6) << 1 | (header["protocol"] == TCP)
+    return a[0], a[1], b[0], b[1], a[2] | b[2] << u64(16) | u64(kind) << u64(32)
+
+
+@bare_step
+def _key_of(known: Any) -> Any:
+    return known["key0"], known["key1"], known["key2"], known["key3"], known["key4"]
+
+
+@bare_step
+def _slot(key: Any, salt: Any, table: Any, conversations: Any) -> Any:
+    """Where the key is, or would go. A slot holds a conversation's number from 1."""
+    mixed, last = salt, u64(len(table) - 1)
+    for word in key:
+        mixed = (mixed ^ word) * u64(_MIXER)
+        mixed ^= mixed >> u64(32)
+    slot = mixed & last
+    while table[slot] and _key_of(conversations[table[slot] - u64(1)]) != key:
+        slot = slot + u64(1) & last
+    return slot
+
+
+@kernel
+def _index(salt: np.uint64, table: NDArray[np.uint32], conversations: NDArray[np.void]) -> None:
+    for i in range(len(conversations)):
+        table[_slot(_key_of(conversations[i]), salt, table, conversations)] = i + 1
+
+
+@kernel
+def _number(
+    packets: NDArray[np.void],
+    headers: NDArray[np.void],
+    group: int,
+    timeout: np.uint64,
+    salt: np.uint64,
+    table: NDArray[np.uint32],
+    conversations: NDArray[np.void],
+    counts: tuple[int, int],
+) -> tuple[Integers, tuple[int, int]]:
+    """`counts` is the conversations and the flows so far. There must be room for all to be new."""
+    known, opened = counts
+    flows = np.full(len(packets), NO_FLOW)
+    for i in range(len(packets)):
+        if headers[i]["depth"] != SEGMENT:
+            continue
+        key, time = _key(headers[i], group), packets[i]["time"]
+        slot = _slot(key, salt, table, conversations)
+        is_new = table[slot] == 0
+        if is_new:
+            new = conversations[known]
+            new["key0"], new["key1"], new["key2"], new["key3"], new["key4"] = key
+            new["time"] = time
+            known = table[slot] = known + 1
+        conversation = conversations[table[slot] - u64(1)]
+        last = conversation["time"]
+        if is_new or (NO_TIME < last < time and u64(time - last) > timeout):
+            conversation["flow"] = opened
+            opened += 1
+        conversation["time"] = max(last, time)
+        flows[i] = conversation["flow"]
+    return flows, (known, opened)
+
+
+def grown(array: NDArray[Any], length: int) -> NDArray[Any]:
+    """`array` if it is that long, or else a copy with zeros added, and room to spare."""
+    if length <= len(array):
+        return array
+    larger = np.zeros(length + length // 2, array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+class FlowTable:
+    """An open-addressed table, at most half full, that lasts over any number of batches."""
+
+    def __init__(self, timeout_ns: int = NEVER) -> None:
+        self._timeout = np.uint64(min(timeout_ns, NEVER))
+        # Captures hold attackers' packets, whose keys must not be able to aim at one slot.
+        self._salt = np.uint64(secrets.randbits(64))
+        self._table = np.zeros(0, np.uint32)
+        self._conversations = np.zeros(0, _CONVERSATION)
+        self._counts = 0, 0
+
+    def __len__(self) -> int:
+        return self._counts[1]
+
+    def number(self, packets: NDArray[np.void], headers: NDArray[np.void], group: int) -> Integers:
+        """Each packet's flow, or NO_FLOW. Packets of different groups never share one."""
+        known = self._counts[0]
+        room = known + len(packets)
+        self._conversations = grown(self._conversations, room)
+        if 2 * room > len(self._table):
+            self._table = np.zeros(2 << room.bit_length(), np.uint32)
+            _index(self._salt, self._table, self._conversations[:known])
+        table = self._salt, self._table, self._conversations, self._counts
+        flows, self._counts = _number(packets, headers, group, self._timeout, *table)
+        return flows
+
+
+@kernel
+def queue(flows: Integers, sizes: Integers, totals: Integers) -> Integers:
+    """Add each packet's size to its flow's total. Returns the total that each packet found."""
+    before = np.zeros(len(flows), np.int64)
+    for i in range(len(flows)):
+        if 0 <= flows[i] < len(totals):
+            before[i] = totals[flows[i]]
+            totals[flows[i]] += sizes[i]
+    return before

@@ -1,0 +1,1 @@
+"""Kernels for point clouds and meshes."""

@@ -1,0 +1,178 @@
+"""Farthest-point sampling: exact, but touching only the regions that a new point can change.
+
+The points are sorted along a space-filling curve and cut into leaves, and the leaves into groups.
+Each leaf and group knows its bounding box, and the largest distance in it. One that lies further
+than that from the new point is skipped. The distance to a box is computed in the same float32 steps
+as that to a point, and rounding is monotonic, so it is never the larger of the two.
+"""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numba import uint32 as u32
+from numba import uint64 as u64
+from numpy.typing import ArrayLike, NDArray
+
+from prepare.kernels.jit import bare_step, flat_view, kernel, step
+from prepare.kernels.vectors import LANES, below, boxes_within, highest, lower_distances, lowest_bit
+
+_CURVE_BITS = 10  # For each axis; also the width of one pass of the sort.
+_DISTANCE, _LARGEST = 3, 6  # The last rows of a leaf (x, y, z) and of boxes (lows, highs).
+_LEAF_ROWS, _BOX_ROWS = _DISTANCE + 1, _LARGEST + 1
+_EMPTY = np.float32(-1)  # The distance of padding, which is thus never updated or chosen.
+_ALL_LANES = 2**LANES - 1
+
+
+@step
+def _spaced(cell: Any) -> Any:
+    """Ten bits, with two zeros after each."""
+    for shift, mask in ((16, 0x030000FF), (8, 0x0300F00F), (4, 0x030C30C3), (2, 0x09249249)):
+        cell = (cell | cell << shift) & mask
+    return cell
+
+
+@step
+def _along_the_curve(xyz: Any, low: Any, scale: float) -> Any:
+    """The points' indices in Morton order, by a radix sort of codes that carry their index."""
+    count, top = len(xyz) // 3, 2**_CURVE_BITS - 1
+    keys, spare = np.empty(count, np.int64), np.empty(count, np.int64)
+    for i in range(count):
+        code = 0
+        for axis in range(3):
+            code |= _spaced(min(top, int((xyz[3 * i + axis] - low[axis]) * scale))) << axis
+        keys[i] = code << 32 | i
+    for shift in range(32, 32 + 3 * _CURVE_BITS, _CURVE_BITS):
+        starts = np.zeros(top + 2, np.uint32)
+        for key in keys:
+            starts[u32((key >> shift & top) + 1)] += 1
+        for digit in range(top):
+            starts[digit + 1] += starts[digit]
+        for key in keys:
+            digit = u32(key >> shift & top)
+            spare[starts[digit]] = key
+            starts[digit] += 1
+        keys, spare = spare, keys
+    for i in range(count):
+        keys[i] &= 0xFFFFFFFF
+    return keys
+
+
+@step
+def _leaves(xyz: Any, order: Any) -> Any:
+    leaves = np.empty((-(-len(order) // LANES), _LEAF_ROWS, LANES), np.float32)
+    for at in range(len(leaves) * LANES):
+        leaf, lane, point = u64(at // LANES), u64(at % LANES), order[min(at, len(order) - 1)]
+        for axis in range(3):
+            leaves[leaf, axis, lane] = xyz[u64(3 * point + axis)]
+        leaves[leaf, _DISTANCE, lane] = np.inf if at < len(order) else _EMPTY
+    return leaves
+
+
+@step
+def _boxes(children: Any, high_rows: int) -> Any:
+    """A lane for each child: a leaf, or a group's boxes, whose highs are in other rows."""
+    boxes = np.empty((-(-len(children) // LANES), _BOX_ROWS, LANES), np.float32)
+    for at in range(len(boxes) * LANES):
+        own, child = boxes[at // LANES], children[min(at, len(children) - 1)]
+        for axis in range(3):
+            low, high = child[axis, 0], child[high_rows + axis, 0]
+            for lane in range(LANES):
+                low, high = min(low, child[axis, lane]), max(high, child[high_rows + axis, lane])
+            own[axis, at % LANES], own[3 + axis, at % LANES] = low, high
+        own[_LARGEST, at % LANES] = np.inf if at < len(children) else _EMPTY
+    return boxes
+
+
+@bare_step
+def _update(tops: Any, groups: Any, leaves: Any, point: Any) -> Any:
+    """Lower the distances that `point` lowers. Returns the largest that is left."""
+    largest = _EMPTY
+    for top in range(len(tops)):
+        near_groups = boxes_within(tops, top * _BOX_ROWS * LANES, point)
+        while near_groups:
+            lane = np.int64(lowest_bit(near_groups))
+            near_groups, group = near_groups & (near_groups - u64(1)), top * LANES + lane
+            near_leaves = boxes_within(groups, group * _BOX_ROWS * LANES, point)
+            while near_leaves:
+                slot = np.int64(lowest_bit(near_leaves))
+                near_leaves, leaf = near_leaves & (near_leaves - u64(1)), group * LANES + slot
+                leaves[u64(leaf), _DISTANCE, LANES - 1]  # The last lane, for checks.
+                left = lower_distances(leaves, leaf * _LEAF_ROWS * LANES, point)
+                groups[u64(group), _LARGEST, u64(slot)] = left
+            tops[top, _LARGEST, u64(lane)] = highest(groups, (group * _BOX_ROWS + _LARGEST) * LANES)
+        largest = max(largest, highest(tops, (top * _BOX_ROWS + _LARGEST) * LANES))
+    return largest
+
+
+@bare_step
+def _reaching(blocks: Any, block: Any, rows: int, distance: Any) -> Any:
+    """A bit for each lane whose last row is at `distance`, which none is above."""
+    return below(blocks, ((block + 1) * rows - 1) * LANES, distance) ^ u64(_ALL_LANES)
+
+
+@bare_step
+def _first_at(tops: Any, groups: Any, leaves: Any, order: Any, distance: Any) -> int:
+    first = len(order)
+    for top in range(len(tops)):
+        far_groups = _reaching(tops, top, _BOX_ROWS, distance)
+        while far_groups:
+            group = top * LANES + np.int64(lowest_bit(far_groups))
+            far_groups &= far_groups - u64(1)
+            far_leaves = _reaching(groups, group, _BOX_ROWS, distance)
+            while far_leaves:
+                leaf = group * LANES + np.int64(lowest_bit(far_leaves))
+                far_leaves &= far_leaves - u64(1)
+                far = _reaching(leaves, leaf, _LEAF_ROWS, distance)
+                while far:
+                    first = min(first, order[u64(leaf * LANES) + lowest_bit(far)])
+                    far &= far - u64(1)
+    return first
+
+
+@kernel
+def _sample(xyz: NDArray[np.float32], low: Any, scale: float, chosen: NDArray[np.int64]) -> int:
+    """Fill `chosen` until every point left repeats a chosen one. Returns how many it filled.
+
+    xyz: flat (3 * n). low, scale: map the points to the curve's cells.
+    """
+    order = _along_the_curve(xyz, low, scale)
+    leaves = _leaves(xyz, order)
+    groups = _boxes(leaves, 0)
+    tops = _boxes(groups, 3)
+    chosen[0] = 0
+    for turn in range(1, len(chosen)):
+        at = 3 * chosen[turn - 1]
+        distance = _update(tops, groups, leaves, (xyz[at], xyz[at + 1], xyz[at + 2]))
+        if distance == 0:
+            return turn
+        chosen[turn] = _first_at(tops, groups, leaves, order, distance)
+    return len(chosen)
+
+
+def farthest_point_sample(points: ArrayLike, n: int) -> NDArray[np.int64]:
+    """Choose row 0, and then again and again the point that is farthest from those chosen.
+
+    Squared distances are float32. A tie goes to the lowest index, and no index comes twice.
+
+    Args:
+        points: (rows, 3), converted to float32.
+        n: How many to choose, at most the rows.
+
+    Returns:
+        Their indices as int64, in the order chosen.
+    """
+    cloud = np.asarray(points, np.float32)
+    if cloud.ndim != 2 or cloud.shape[1] != 3 or len(cloud) >= 2**31:
+        raise ValueError(f"points must have shape (rows, 3), below 2**31 rows, got {cloud.shape}")
+    if not isinstance(n, Integral) or not 0 <= int(n) <= len(cloud):
+        raise ValueError(f"n must be a whole number from 0 to {len(cloud)}, got {n!r}")
+    chosen = np.empty(int(n), np.int64)
+    if n:
+        low, high = np.array([(axis.min(), axis.max()) for axis in cloud.T], np.float64).T
+        if not np.isfinite([low, high]).all():
+            raise ValueError("points must be finite, found NaN or infinity")
+        scale = 2**_CURVE_BITS / float((high - low).max() or 1)
+        if (found := _sample(flat_view(cloud), tuple(low.tolist()), scale, chosen)) < n:
+            chosen[found:] = np.delete(np.arange(len(cloud)), chosen[:found])[: n - found]
+    return chosen

@@ -1,0 +1,1 @@
+"""Batches of images: crops, boxes and faces."""

@@ -1,0 +1,157 @@
+"""Faces to train on, and pairs of faces to verify."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prepare.cache.reader import Cache
+from prepare.checks import require_choice, require_count
+from prepare.errors import SettingsError
+from prepare.kernels.images.faces import copy_face
+from prepare.kernels.images.warp import CUBIC, warp
+from prepare.loading.batch import Batch
+from prepare.loading.kind import Feed, Kind, Rows, ShuffledFeed
+from prepare.loading.recycler import Recycler
+
+_RED_PLANES = {"rgb": 0, "bgr": 2}
+_ORDERS = {
+    name: np.eye(3, dtype=np.float32)[[red, 1, 2 - red]] for name, red in _RED_PLANES.items()
+}
+_LIGHT = np.float32(1), np.float32(1)
+_SHADE = np.array([[127.5] * 3, [1 / 127.5] * 3], np.float32)
+
+
+@dataclass(eq=False)
+class FaceBatch(Batch):
+    """A batch of `FaceBatches`."""
+
+    images: Any  # float32 (b, 3, size, size), from -1 to 1.
+    labels: Any  # int64 (b)
+
+
+@dataclass(eq=False)
+class PairBatch(Batch):
+    """A batch of `PairBatches`."""
+
+    images: Any  # float32 (b, 4, 3, size, size): left, left mirrored, right, right mirrored.
+    same: Any  # bool (b)
+    fold: Any  # int32 (b)
+
+    def _labels(self) -> Any:
+        return self.same.astype(int)
+
+
+def _check(settings: "FaceBatches | PairBatches") -> None:
+    require_count("batch_size", settings.batch_size)
+    require_count("size", settings.size)
+    require_choice("channels", settings.channels, _RED_PLANES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FaceBatches(Kind[FaceBatch]):
+    """Labelled faces: shuffled and augmented for training, and in order for evaluation.
+
+    Args:
+        batch_size: Training drops an incomplete batch.
+        size: The side of an image. Faces of another size are resized.
+        channels: "rgb" for InsightFace's models, or "bgr" for MobileFaceNet's.
+        mirror: Mirror half of the faces.
+        resize: First enlarge to this side, such as 120, and crop `size` at a random place.
+        cutout: The side of one black square at a random place, such as 16.
+    """
+
+    _recipe, _column = "faces", "label"
+
+    batch_size: int = 128
+    size: int = 112
+    channels: str = "rgb"
+    mirror: bool = True
+    resize: int | None = None
+    cutout: int = 0
+
+    def __post_init__(self) -> None:
+        _check(self)
+        require_count("resize", self.size if self.resize is None else self.resize, least=self.size)
+        if self.cutout is True:
+            raise SettingsError("cutout must be the side of a square, such as 16, got True.")
+        require_count("cutout", self.cutout, least=0)
+
+    @classmethod
+    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
+        return {"batch_size": min(len(cache), cls.batch_size)}
+
+    def _feed(self, cache: Cache) -> Feed[FaceBatch]:
+        return _Faces(self, cache)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairBatches(Kind[PairBatch]):
+    """Every pair of a verification set: in order, or with `train=True` shuffled.
+
+    Args:
+        batch_size: Pairs in a batch. The last may have fewer.
+        size: The side of an image. Faces of another size are resized.
+        channels: "rgb" or "bgr".
+    """
+
+    _recipe, _column = "faces", "same"
+
+    train: bool = False
+    batch_size: int = 32
+    size: int = 112
+    channels: str = "rgb"
+
+    def __post_init__(self) -> None:
+        _check(self)
+
+    def _feed(self, cache: Cache) -> Feed[PairBatch]:
+        return _Pairs(self, cache)
+
+
+def _put(image: Any, side: int, top: int, left: int, mirror: bool, channels: str, out: Any) -> None:
+    """Fill `out` from (top, left) of the face, once that is resized to `side`."""
+    pixels, size = image.reshape(len(image), -1), len(out[0])
+    if image.shape[:2] == (side, side):
+        copy_face(pixels, top, left, mirror, _RED_PLANES[channels], out)
+    else:
+        window = left / side, top / side, (left + size) / side, (top + size) / side
+        place = 0, 0, size, size
+        warp(pixels, window, place, CUBIC, mirror, _ORDERS[channels], _LIGHT, _SHADE, out)
+
+
+class _Faces(ShuffledFeed[FaceBatch]):
+    def __init__(self, settings: FaceBatches, cache: Cache) -> None:
+        super().__init__(cache, settings.batch_size, settings.train)
+        self._settings, self._memory = settings, Recycler(np.float32)
+
+    def build(self, rows: Rows, random: np.random.Generator) -> FaceBatch:
+        settings, size, count = self._settings, self._settings.size, len(rows)
+        side, cutout = (settings.resize or size, settings.cutout) if settings.train else (size, 0)
+        mirrors = (random.random(count) < 0.5) & bool(settings.train and settings.mirror)
+        corners = random.integers(side - size + 1, size=(count, 2))
+        holes = random.integers(size, size=(count, 2)) - cutout // 2
+        images = self._memory.empty((count, 3, size, size))
+        draws = (values.tolist() for values in (rows, mirrors, corners, holes))
+        for out, row, mirror, (top, left), (y, x) in zip(images, *draws, strict=True):
+            _put(self._cache._view("image", row), side, top, left, mirror, settings.channels, out)
+            if cutout:
+                out[:, max(0, y) : y + cutout, max(0, x) : x + cutout] = -1
+        return FaceBatch(rows, images, self._cache._table.arrays["label"][rows])
+
+
+class _Pairs(ShuffledFeed[PairBatch]):
+    def __init__(self, settings: PairBatches, cache: Cache) -> None:
+        super().__init__(cache, settings.batch_size, settings.train, keeps_all=True)
+        self._settings, self._memory = settings, Recycler(np.float32)
+
+    def build(self, rows: Rows, random: np.random.Generator) -> PairBatch:
+        size, channels = self._settings.size, self._settings.channels
+        images = self._memory.empty((len(rows), 4, 3, size, size))
+        arrays = self._cache._table.arrays
+        for row, four in zip(rows.tolist(), images, strict=True):
+            for column, two in (("left", four[:2]), ("right", four[2:])):
+                face = self._cache._view(column, row)
+                for mirror, out in zip((False, True), two, strict=True):
+                    _put(face, size, 0, 0, mirror, channels, out)
+        return PairBatch(rows, images, arrays["same"][rows], arrays["fold"][rows])

@@ -1,0 +1,1 @@
+"""Batches of packets' fragments."""

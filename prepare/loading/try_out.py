@@ -1,0 +1,63 @@
+"""Tries out a kind of batch, for `dsprep speed` and `dsprep preview --augment`."""
+
+import time
+from collections import Counter
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from prepare.cache.reader import Cache
+from prepare.errors import SettingsError
+from prepare.loading.loader import Loader
+from prepare.messages import log
+
+_LABELS_COUNTED = 2**12  # Of a batch. Counting all of a crop's would take longer than making it.
+
+
+def trial_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:
+    if others := settings.keys() - {field.name for field in fields(kind)}:
+        raise SettingsError(
+            f"--{min(others)} does not apply to a {cache.manifest['recipe']} cache."
+        )
+    fitted = {
+        n: v
+        for n, v in kind._fitted_to(cache).items()
+        if n not in settings and v != getattr(kind, n)
+    }
+    if fitted:
+        changes = ", ".join(f"{name}={value}" for name, value in fitted.items())
+        log.warning("The defaults of %s do not fit this cache. Using %s.", kind.__name__, changes)
+    batches = kind(**fitted, **settings)
+    return Loader(cache, batches, rank=0, world_size=1, **options)
+
+
+def endless(loader: Loader[Any]) -> Generator[Any, None, None]:
+    while True:
+        yield from loader
+
+
+def measure(loader: Loader[Any], cache: Cache, seconds: float) -> dict[str, Any]:
+    next(iter(loader))  # Compiles the kernels.
+    samples, drawn, started = 0, Counter[int](), time.perf_counter()
+    with closing(endless(loader)) as batches:
+        for count, batch in enumerate(batches, 1):  # noqa: B007
+            labels, samples = batch._labels().ravel(), samples + len(batch)
+            labels = labels[:: len(labels) // _LABELS_COUNTED | 1]
+            values, counts = np.unique(labels, return_counts=True)
+            drawn.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+            if (elapsed := time.perf_counter() - started) >= seconds:
+                break
+    if (column := cache._table.arrays.get("label")) is not None and column.ndim == 1:
+        drawn.update(dict.fromkeys(np.unique(column).tolist(), 0))  # Some may never be drawn.
+    names = dict(enumerate(cache.manifest["class_names"]))
+    return {
+        "batches": count,
+        "samples": samples,
+        "seconds": elapsed,
+        "batches_per_second": count / elapsed,
+        "samples_per_second": samples / elapsed,
+        "classes": {names.get(n, str(n)): drawn[n] / drawn.total() for n in sorted(drawn)},
+    }

@@ -1,0 +1,50 @@
+"""The package's log, and the wording that all its messages share."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+_NAMES_SHOWN = 5
+_PLURALS = {"box": "boxes", "class": "classes", "identity": "identities"}
+# Control codes but for the tab and the line end, marks that turn text around, and the surrogates
+# that stand for the bytes of a file's name where it is not UTF-8.
+_UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text, with all that a terminal would take for a command spelled out, as in `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+log = logging.getLogger("prepare")
+log.addFilter(_make_printable)
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.95 or unit == "GB":
+            break
+        size /= 1000
+    return f"{size:,.{0 if unit == 'bytes' else 1}f} {unit}"
+
+
+def count_text(count: int, noun: str) -> str:
+    plural = _PLURALS.get(noun, f"{noun}s")
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def some_of_them(names: Sequence[str], count: int | None = None) -> str:
+    """The first few names. `count` is how many there are, if `names` holds only some."""
+    shown = [one_line(name) for name in names[:_NAMES_SHOWN]]
+    if (count or len(names)) > len(shown):
+        shown.append("...")
+    return ", ".join(shown)

@@ -1,0 +1,36 @@
+"""Face sets that convert, but may not be what training or verification expects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prepare.cache.manifest import examples_text
+from prepare.recipes.holdout import TRAIN, stale_splits
+
+if TYPE_CHECKING:
+    from prepare.cache.manifest import Manifest
+
+ALIGNED_SIZE = 112, 112
+OTHER_SIZE, ODD_JPEG = "not_112_by_112", "odd_jpeg"
+
+
+def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
+    images, name = manifest["counts"]["images"], path.name
+    if manifest["split"] == TRAIN:
+        yield from stale_splits(manifest, path)
+    if images[OTHER_SIZE]:
+        yield (
+            f"In {name}, {images[OTHER_SIZE]:,} of {images['all']:,} images are not 112 x 112. "
+            "Batches resize them, but dsprep does not align faces."
+        )
+    if note := manifest["notes"].get(ODD_JPEG):
+        yield f"In {name}, some images may be slightly damaged ({examples_text(note)})."
+    folds = manifest["counts"].get("folds", {})
+    numbers = {key.split()[0] for key in folds}
+    if one_sided := 2 * len(numbers) - len(folds):
+        yield (
+            f"In {name}, {one_sided} of {len(numbers)} folds have only same or only different "
+            "pairs, which spoils a threshold that is tuned fold by fold. Interleave the two kinds."
+        )

@@ -1,0 +1,69 @@
+"""Finds the image files that a list or an annotation file names."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from prepare.errors import DataError
+from prepare.formats.source import Member, Source, Spellings
+from prepare.messages import count_text, log
+
+_PROBED_ENTRIES = 20
+_PROBED_FOLDERS = 100  # More are classes or identities, not wrappers.
+
+
+class ImageFolder:
+    """The folder that the entries' paths start from. No entry leads out of it."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self._prefix = source, f"{source.path.as_posix().rstrip('/')}/"
+        self._listings: dict[tuple[str, bool], Spellings] = {}
+
+    def file(self, entry: str) -> Member:
+        """It may be missing. Backslashes and another letter case make no difference."""
+        name = posixpath.normpath(entry.replace("\\", "/")).removeprefix(self._prefix)
+        file = self.source.member(name)
+        if file.stamp is None and (spelling := self._as_listed(name.lstrip("/"))):
+            return self.source.member(spelling)
+        return file
+
+    def _as_listed(self, name: str) -> str | None:
+        steps, folder, found = name.split("/"), self.source, list[str]()
+        for depth, step in enumerate(steps, 1):
+            key = "/".join(found), depth < len(steps)
+            if key not in self._listings:
+                self._listings[key] = Spellings(())
+                with suppress(DataError):
+                    self._listings[key] = Spellings(folder.names(folders=key[1]))
+            if not (spelling := self._listings[key].get(step)):
+                return None
+            found.append(spelling)
+            folder = folder.inside(spelling)
+        return "/".join(found)
+
+
+def best_folder(ranks: Iterable[Sequence[Source]], entries: Sequence[str]) -> ImageFolder | None:
+    """The folder that holds most of a few entries. A tie goes to the earlier rank, if only one."""
+    probes = entries[:: max(1, len(entries) // _PROBED_ENTRIES)]
+    best, most = list[ImageFolder](), 0
+    for rank in ranks:
+        folders = [ImageFolder(source) for source in rank[:_PROBED_FOLDERS]]
+        scores = [sum(f.file(entry).stamp is not None for entry in probes) for f in folders]
+        if max(scores, default=0) > most:
+            most = max(scores)
+            best = [folder for folder, score in zip(folders, scores, strict=True) if score == most]
+        if 2 * most > len(probes):
+            break
+    if len(best) > 1:
+        raise DataError(
+            f"{probes[0]} and the rest could be in {best[0].source} or {best[1].source}. "
+            "Name one with --images."
+        )
+    return best[0] if best else None
+
+
+def warn_of_repeats(files: Iterable[Member], noun: str) -> None:
+    if repeats := [file.name for file, uses in Counter(files).items() if uses > 1]:
+        found = count_text(len(repeats), noun)
+        log.warning("Found %s listed more than once, such as %s.", found, repeats[0])

@@ -1,0 +1,81 @@
+"""Accounts for every packet: used, or left out for a reason."""
+
+from collections import Counter
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.kernels.packets.headers import UNKNOWN_LINK
+from prepare.recipes.pcap.inputs import Inputs
+from prepare.recipes.pcap.traffic import Batch
+
+
+class Fate(IntEnum):
+    """A name, in lower case, is the reason that the manifest gives."""
+
+    USED = 0
+    UNKNOWN_LINK_TYPE = 1
+    NOT_IP = 2
+    BROKEN_IP_HEADER = 3
+    LATER_IP_FRAGMENT = 4
+    NOT_TCP_OR_UDP = 5
+    SHORT_TRANSPORT_HEADER = 6
+    EMPTY = 7
+    INCOMPLETE_TAIL = 8
+    SESSION_FULL = 9
+
+
+def fate_at(depths: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Why packets that could be followed no deeper than this are left out. The orders agree."""
+    return depths + np.uint8(Fate.UNKNOWN_LINK_TYPE - UNKNOWN_LINK)
+
+
+def count_values(values: NDArray[Any]) -> dict[int, int]:
+    if len(values) and values.min() == values.max():
+        return {int(values[0]): len(values)}
+    found, counts = np.unique(values, return_counts=True)
+    return dict(zip(found.tolist(), counts.tolist(), strict=True))
+
+
+class PacketCounts:
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._fates = Counter[int]()  # By label and fate, as one number.
+        self._links = Counter[int]()
+        self._captures = Counter(dict.fromkeys((file.name for file in inputs.captures), 0))
+        self.unmasked = 0
+
+    def add(self, batch: Batch, labels: NDArray[np.int32], fates: NDArray[np.uint8]) -> None:
+        self._fates.update(count_values(labels.astype(np.int64) * len(Fate) + fates))
+        self._links.update(count_values(batch.packets["link"]))
+        self._captures[self._inputs.captures[batch.capture].name] += len(batch)
+
+    def leave_in_tail(self, labels: NDArray[np.int32]) -> None:
+        """These packets were added as used, but their fragment was never filled."""
+        for label, count in count_values(labels).items():
+            self._fates[label * len(Fate) + Fate.USED] -= count
+            self._fates[label * len(Fate) + Fate.INCOMPLETE_TAIL] += count
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        read, lost, reasons = Counter[str](), Counter[str](), Counter[str]()
+        for key, count in sorted(self._fates.items()):
+            label, fate = divmod(key, len(Fate))
+            read[self._inputs.label_name(label)] += count
+            if fate != Fate.USED:
+                lost[self._inputs.label_name(label)] += count
+                reasons[Fate(fate).name.lower()] += count
+        packets = {
+            "read": read.total(),
+            "used": read.total() - lost.total(),
+            "left_out": lost.total(),
+        }
+        return {
+            "packets": packets | ({"unmasked": self.unmasked} if self.unmasked else {}),
+            "left_out_by_reason": reasons,
+            "read_by_label": read,
+            "left_out_by_label": lost,
+            "link_types": {str(link): count for link, count in self._links.items()},
+            "captures": self._captures,
+        }

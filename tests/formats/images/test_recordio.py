@@ -1,0 +1,64 @@
+import hashlib
+import io
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prepare.formats.images.recordio import (
+    MAGIC,
+    Damage,
+    Face,
+    encode_record,
+    read_faces,
+    read_records,
+)
+
+RECORDS = st.lists(
+    st.lists(st.sampled_from([MAGIC, b"a", b"bc", b"word"])).map(b"".join), min_size=1, max_size=6
+)
+
+
+def read(data, reader=read_records):
+    return list(reader(io.BytesIO(data), 0, len(data), len(data)))
+
+
+@given(RECORDS)
+def test_the_magic_is_put_back(records):
+    assert [record.data for record in read(b"".join(map(encode_record, records)))] == records
+
+
+@given(RECORDS, st.data())
+def test_damage_costs_only_its_own_record(records, data):
+    pieces, bad = list(map(encode_record, records)), data.draw(st.integers(0, len(records) - 1))
+    at = data.draw(st.sampled_from([0, 3, 5, 6, 7]))
+    pieces[bad] = pieces[bad][:at] + b"\xe7" + pieces[bad][at + 1 :]
+    found = read(b"".join(pieces))
+    assert found.pop(bad)[0] == sum(map(len, pieces[:bad]))
+    assert [record.data for record in found] == records[:bad] + records[bad + 1 :]
+
+
+def test_a_length_that_swallows_the_next_record_is_damage():
+    data = bytearray(encode_record(b"word") * 3)
+    data[4] = 16
+    assert [type(record) is Damage for record in read(bytes(data))] == [True, False, False]
+
+
+def test_mxnets_own_packs(samples):
+    for name, known in json.loads((samples / "faces/expected.json").read_text())[
+        "recordio"
+    ].items():
+        data = (samples / "faces" / name).read_bytes()
+        expected = sorted(known["records_in_idx_order"], key=lambda record: record["offset"])
+        records = read(data)
+        assert [(r.offset, len(r.data)) for r in records] == [
+            (r["offset"], r["record_bytes"]) for r in expected
+        ]
+        assert b"".join(encode_record(record.data) for record in records) == data
+        if "raw_framing" in name:
+            assert [record.data.hex() for record in records] == [r["hex"] for r in expected]
+        else:
+            faces = [face for face in read(data, read_faces) if isinstance(face, Face)]
+            assert [hashlib.sha256(face.image).hexdigest() for face in faces] == [
+                r["payload_sha256"] for r in expected if r["payload_bytes"]
+            ]
