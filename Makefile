@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 DEMO := build/demo
 DATASETS := modelnet40 pcap cityscapes coco faces
 
-.PHONY: demo test lint docs bench soak scale clean $(DATASETS)
+.PHONY: demo test test-oldest lint docs bench soak scale clean $(DATASETS)
 
 demo: $(VENV)/.run
 	test -f $(DEMO)/modelnet40_train.txt || $(BIN)/dsprep sample modelnet40 $(DEMO)
@@ -13,6 +13,13 @@ demo: $(VENV)/.run
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# The tests again, with each dependency at the lowest version that setup.cfg allows.
+test-oldest:
+	mkdir -p build
+	sed -n 's/^    \([a-z0-9.-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg > build/oldest.txt
+	$(MAKE) build/oldest/.dev VENV=build/oldest PIP_OPTIONS='--constraint build/oldest.txt'
+	build/oldest/bin/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -10,7 +10,17 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from prepare.cache import record
-from prepare.cache.manifest import ORIENTATION, PCAPAE, PHOTO, PICKLES, POINTNET_H5, Manifest
+from prepare.cache.manifest import (
+    OFFSETS,
+    ORIENTATION,
+    PCAPAE,
+    PHOTO,
+    PICKLES,
+    POINTNET_H5,
+    Manifest,
+    checksum,
+    damaged,
+)
 from prepare.errors import DataError
 
 if TYPE_CHECKING:
@@ -85,6 +95,18 @@ def read_blocks(file: IO[bytes], manifest: Manifest) -> Iterator[Table]:
     return starmap(_read(file, manifest)[1].slice, pairwise([0, *stops]))
 
 
+def _require_sound_offsets(path: Path, manifest: Manifest, table: Table) -> None:
+    """One wrong offset would give a sample the rows of others, and they are quick to check."""
+    for name in filter(table.is_ragged, table.names):
+        offsets, start = table.arrays[name + OFFSETS], 0
+        for block in manifest["blocks"]:
+            own = offsets[start : start + block["samples"] + 1]
+            found = checksum((own - own[0]).data) if len(own) and offsets[0] == 0 else None
+            if found != block["checksums"].get(name + OFFSETS):
+                raise damaged(path, f"column {name + OFFSETS!r} is damaged, from sample {start} on")
+            start += block["samples"]
+
+
 class Cache:
     """The samples of one cache file. Get one from `open_cache`.
 
@@ -95,6 +117,7 @@ class Cache:
         self._path = path.absolute()
         self._manifest, self._table = read(path)
         self._encoded = self._manifest["encoded"]
+        _require_sound_offsets(path, self._manifest, self._table)
 
     @property
     def manifest(self) -> Manifest:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from prepare.commands.console import Console
+from prepare.commands.console import Console, say
 from prepare.commands.options import PATH, json_option, quiet_option
+from prepare.engine.disk import write_whole
 from prepare.errors import DataError
-from prepare.messages import count_text, size_text
+from prepare.messages import count_text, one_line, size_text
 from prepare.progress import progress
 from prepare.recipes import recipe_module, usual_kind
 
@@ -34,7 +35,7 @@ def _section(title: str, rows: dict[str, str]) -> Iterator[str]:
     if rows:
         yield f"\n{title}"
         width = max(map(len, rows))
-        yield from (f"  {name:<{width}}  {value}" for name, value in rows.items())
+        yield from (one_line(f"  {name:<{width}}  {value}") for name, value in rows.items())
 
 
 def _describe(manifest: Manifest) -> Iterator[str]:
@@ -87,10 +88,10 @@ def inspect(cache: Path, as_json: bool) -> None:
     manifest = read_manifest(cache) or read(cache)[0]
     format, size = manifest["format"], cache.stat().st_size
     if as_json:
-        click.echo(json.dumps({"path": str(cache), "bytes": size, **manifest}))
+        say(json.dumps({"path": str(cache), "bytes": size, **manifest}))
     else:
-        click.echo(f"{click.format_filename(cache)} ({format}, {size_text(size)})")
-        click.echo("\n".join(_describe(manifest)))
+        say(f"{cache} ({format}, {size_text(size)})")
+        say("\n".join(_describe(manifest)))
 
 
 def _verified(cache: Path, quiet: bool) -> Manifest:
@@ -117,9 +118,9 @@ def verify(caches: tuple[Path, ...], quiet: bool) -> None:
     for cache in [cache for place in caches for cache in caches_at(place)]:
         try:
             samples = count_text(_verified(cache, quiet)["samples"], "sample")
-            click.echo(f"ok: {click.format_filename(cache)} ({samples})")
+            say(f"ok: {cache} ({samples})")
         except DataError as error:
-            click.echo(f"Error: {error}", err=True)
+            say(f"Error: {error}", err=True)
             intact = False
     if not intact:
         click.get_current_context().exit(1)
@@ -148,5 +149,5 @@ def preview(cache: Path, out: Path, augment: bool) -> None:
         sheet = drawing.sheet(opened)
     picture = draw(_headline(opened.manifest) + ", as training sees it" * augment, sheet)
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes(picture)
-    click.echo(f"written: {click.format_filename(out)} ({count_text(len(sheet.tiles), 'sample')})")
+    write_whole(out, picture)
+    say(f"written: {out} ({count_text(len(sheet.tiles), 'sample')})")

@@ -1,16 +1,19 @@
-"""Progress and messages on stderr: a bar on a terminal, an occasional plain line in a log."""
+"""All that the commands print. Progress is a bar on a terminal, and plain lines in a log."""
 
 import logging
-import sys
 import time
-from typing import Any
 
 import click
 
-from prepare.messages import log, size_text
-from prepare.progress import listener
+from prepare.messages import log, printable, size_text
+from prepare.progress import Bar, is_watched, listener
 
 _PLAIN_LINE_SECONDS = 10
+
+
+def say(text: str, err: bool = False) -> None:
+    """Print a line. Names in it come from users' files, and must not command the terminal."""
+    click.echo(printable(text), err=err)
 
 
 class Console(logging.Handler):
@@ -18,47 +21,31 @@ class Console(logging.Handler):
 
     def __init__(self, quiet: bool, unit: str = "B") -> None:
         super().__init__()
-        self._quiet, self._unit = quiet, unit
-        self._bar: Any = None
-        self._stage = ""
+        self._quiet, self._unit, self._bar = quiet, unit, Bar(unit)
         self._last_line = time.monotonic()
 
     def __enter__(self) -> "Console":
         log.setLevel(logging.WARNING if self._quiet else logging.INFO)
         log.addHandler(self)
-        listener.set(None if self._quiet else self._progress)
+        listener.set(self._progress)
         return self
 
     def __exit__(self, *_: object) -> None:
         log.removeHandler(self)
         listener.set(None)
-        self._close_bar()
+        self._bar.close()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self._bar is not None:
-            self._bar.clear()
+        self._bar.clear()
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        click.echo(prefix + record.getMessage(), err=True)
+        say(prefix + record.getMessage(), err=True)
 
     def _progress(self, stage: str, done: int, total: int) -> None:
-        if sys.stderr.isatty():
-            self._draw(stage, done, total)
+        if self._quiet:
+            return
+        if is_watched():
+            self._bar(stage, done, total)
         elif time.monotonic() - self._last_line >= _PLAIN_LINE_SECONDS:
             self._last_line = time.monotonic()
             whole = size_text(total) if self._unit == "B" else f"{total:,}{self._unit}"
-            click.echo(f"{stage}: {done / max(1, total):.0%} of {whole}", err=True)
-
-    def _draw(self, stage: str, done: int, total: int) -> None:
-        from tqdm import tqdm
-
-        if stage != self._stage:
-            self._close_bar()
-            self._stage = stage
-            self._bar = tqdm(
-                desc=stage, total=total, initial=done, unit=self._unit, unit_scale=True, leave=False
-            )
-        self._bar.update(done - self._bar.n)
-
-    def _close_bar(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+            say(f"{stage}: {done / max(1, total):.0%} of {whole}", err=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prepare.commands.console import Console
+from prepare.commands.console import Console, say
 from prepare.commands.options import given
 from prepare.messages import count_text, size_text
 
@@ -26,7 +26,7 @@ def convert(function: Callable[..., Result], as_json: bool, quiet: bool, **optio
     with Console(quiet):
         result = function(**given(options))
     if as_json:
-        click.echo(json.dumps(asdict(result), default=str))
+        say(json.dumps(asdict(result), default=str))
     else:
         _print(result)
     if any(output.status == "out-of-date" for output in result.outputs):
@@ -35,16 +35,16 @@ def convert(function: Callable[..., Result], as_json: bool, quiet: bool, **optio
 
 def _print(result: Result) -> None:
     if result.skipped:
-        click.echo(f"Warning: left out {count_text(len(result.skipped), 'bad sample')}:", err=True)
+        say(f"Warning: left out {count_text(len(result.skipped), 'bad sample')}:", err=True)
         for sample in result.skipped[:_SKIPPED_SHOWN]:
-            click.echo(f"  {sample['reason']}", err=True)
+            say(f"  {sample['reason']}", err=True)
         if len(result.skipped) > _SKIPPED_SHOWN:
-            click.echo("  ... and more, which `dsprep inspect` lists.", err=True)
+            say("  ... and more, which `dsprep inspect` lists.", err=True)
     for output in result.outputs:
         if output.samples is None or output.bytes is None:
             detail = output.reason
         else:
             detail = f"{count_text(output.samples, 'sample')}, {size_text(output.bytes)}"
-        click.echo(f"{output.status}: {click.format_filename(output.path)} ({detail})")
+        say(f"{output.status}: {output.path} ({detail})")
     for line in result.summary:
-        click.echo(line)
+        say(line)

@@ -8,12 +8,14 @@ from prepare import __version__
 from prepare.commands.caches import inspect, preview, verify
 from prepare.commands.cityscapes import cityscapes
 from prepare.commands.coco import coco
+from prepare.commands.console import say
 from prepare.commands.faces import faces
 from prepare.commands.modelnet40 import modelnet40
 from prepare.commands.pcap import pcap
 from prepare.commands.sample import sample
 from prepare.commands.training import calibrate, speed
 from prepare.errors import DataError, RunError, SettingsError
+from prepare.messages import printable
 
 _BAD_USAGE = 2
 
@@ -23,17 +25,22 @@ class _Dsprep(click.Group):
         try:
             return super().invoke(ctx)
         except SettingsError as error:
-            click.echo(f"Error: {error}", err=True)
+            say(f"Error: {error}", err=True)
             ctx.exit(_BAD_USAGE)
         except (DataError, RunError) as error:
             raise click.ClickException(str(error)) from None
+        except click.ClickException as error:
+            vars(error)["message"] = printable(error.message)
+            raise
+        except RecursionError:
+            raise click.ClickException("The input is nested too deeply.") from None
         except MemoryError as error:
             raise click.ClickException(f"Out of memory. {error}") from None
         except BrokenPipeError:  # click ends quietly on this, as `dsprep ... | head` expects.
             raise
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{where}{error.strerror or error}.") from None
+            raise click.ClickException(printable(f"{where}{error.strerror or error}.")) from None
 
 
 @click.group(

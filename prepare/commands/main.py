@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 
+from prepare.commands.streams import mend_streams
 from prepare.engine.gc_threshold import collect_seldom
 
 _INTERRUPTED = 130
@@ -41,6 +42,7 @@ def main() -> None:
 
     # A shell has its background jobs ignore Ctrl-C.
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
+    mend_streams()
     collect_seldom()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin as we start.
     try:

@@ -63,7 +63,7 @@ from prepare.recipes.pcap.settings import Settings
 def pcap(source: tuple[Path, ...], more: tuple[Path, ...], **options: Any) -> None:
     """Cut packet captures into square fragments.
 
-    A SOURCE is a pcap or pcapng file, gzipped or not; a folder or zip of them; or a text list of
-    paths. Several captures count as one long one.
+    A SOURCE is a pcap or pcapng file, compressed or not; a folder, zip or tar of them; or a text
+    list of paths. Several captures count as one long one.
     """
     convert(prepare.pcap, source=source + more, **options)

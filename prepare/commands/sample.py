@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from prepare.commands.console import Console
+from prepare.commands.console import Console, say
 from prepare.commands.options import FOLDER, one_of, quiet_option
 from prepare.errors import RunError
 from prepare.progress import progress
@@ -30,4 +30,4 @@ def sample(recipe: str, folder: Path, count: int | None, quiet: bool) -> None:
     total = count or generator.DEFAULT_COUNT
     with Console(quiet, unit=" samples"):
         generator.write_sample(folder, total, lambda done: progress("Writing", done, total))
-    click.echo(f"written: {click.format_filename(folder)} ({total:,} synthetic samples)")
+    say(f"written: {folder} ({total:,} synthetic samples)")

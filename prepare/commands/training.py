@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from prepare.commands.console import Console
+from prepare.commands.console import Console, say
 from prepare.commands.options import PATH, given, json_option, one_of
 from prepare.errors import SettingsError
 from prepare.recipes import usual_kind
@@ -75,7 +75,7 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
         raise SettingsError(f"calibrate needs a modelnet40 cache, and {cache} is of {recipe}.")
     found = Calibration(PointBatches(**given(settings)), opened)
     if opened.manifest["split"] == "test":
-        click.echo("Warning: KPConv will train with these limits of the test split too.", err=True)
+        say("Warning: KPConv will train with these limits of the test split too.", err=True)
     with Console(quiet=False):
         written = found.merge_into(cache.parent)
     if as_json:
@@ -85,14 +85,14 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
             "histograms": [counts.tolist() for counts in found.histograms],
             "outputs": [str(path) for path in written],
         }
-        click.echo(json.dumps(result))
+        say(json.dumps(result))
         return
-    click.echo("\n".join(_histogram_lines(found.histograms, found.neighbor_limits)))
-    click.echo(f"\nPoint limit: {found.point_limit}")
+    say("\n".join(_histogram_lines(found.histograms, found.neighbor_limits)))
+    say(f"\nPoint limit: {found.point_limit}")
     limits_text = ", ".join(map(str, found.neighbor_limits))
-    click.echo(f"Neighbour limits (*), leaving {WHOLE_SHARE:.0%} whole: {limits_text}")
+    say(f"Neighbour limits (*), leaving {WHOLE_SHARE:.0%} whole: {limits_text}")
     for path in written:
-        click.echo(f"written: {click.format_filename(path)}")
+        say(f"written: {path}")
 
 
 @click.command(context_settings={"show_default": True})
@@ -125,14 +125,14 @@ def speed(
         loader = trial_loader(usual_kind(opened), opened, settings, **given({"workers": workers}))
     result = measure(loader, opened, seconds)
     if as_json:
-        click.echo(json.dumps(result))
+        say(json.dumps(result))
         return
-    click.echo(
+    say(
         f"{result['batches_per_second']:,.1f} batches and {result['samples_per_second']:,.1f} "
         f"samples a second, over {result['batches']:,} batches\n\nClasses drawn"
     )
     shown = dict(islice(result["classes"].items(), _CLASSES_SHOWN))
     for name, share in shown.items():
-        click.echo(f"  {name:<{max(map(len, shown))}}  {share:>6.1%}")
+        say(f"  {name:<{max(map(len, shown))}}  {share:>6.1%}")
     if len(shown) < len(result["classes"]):
-        click.echo(f"  ... and {len(result['classes']) - len(shown):,} more, which --json gives.")
+        say(f"  ... and {len(result['classes']) - len(shown):,} more, which --json gives.")

@@ -69,7 +69,10 @@ def _join(targets: Sequence[Target], workspace: Workspace, schedule: Schedule) -
 @contextmanager
 def open_runner(options: Options, targets: Sequence[Target]) -> Iterator[Runner]:
     if options.scheduler is None:
-        yield partial(run_tasks, options.workers)
+        sources = {file.source for target in targets for file in target.split.files}
+        # Each worker would unpack a copy of its own.
+        is_packed = any(source.is_unpacked_to_read for source in sources)
+        yield partial(run_tasks, 1 if is_packed else options.workers)
     else:
         from prepare.engine.cluster import open_cluster
 
@@ -89,7 +92,7 @@ def build(
     needed = {target.split.name for target in unready}
     tasks = make_tasks(recipe, targets, workspace.folder, options)
     tasks = [task for task in tasks if needed.intersection(task.splits)]
-    finished = finished_parts(workspace, tasks, unready)
+    finished = finished_parts(workspace, tasks, unready, options)
     workspace.keep_only({*finished, *map(workspace.key, targets)})
     if finished or len(unready) < len(targets):
         left = count_text(len(tasks) - len(finished), "part")

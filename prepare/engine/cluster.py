@@ -11,6 +11,7 @@ import pickle
 import socket
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from contextlib import contextmanager, suppress
@@ -50,7 +51,9 @@ def _run_checked(task: Task, witnesses: Witnesses) -> Receipt:
 def _source_witnesses(targets: Sequence[Target]) -> Witnesses:
     files = {f.source.path: f for t in targets for f in t.split.files if f.stamp is not None}
     return [
-        (str(place), place.stat().st_size) if file.source.zipped else (str(file.path), file.size)
+        (str(place), place.stat().st_size)
+        if file.source.is_archive
+        else (str(file.path), file.size)
         for place, file in list(files.items())[:_PROBED_FOLDERS]
     ]
 
@@ -81,7 +84,8 @@ class Cluster:
     def run(
         self, tasks: Sequence[Task], advance: Callable[[int], None]
     ) -> Generator[Iterable[SavedBlock], None, None]:
-        futures, token = [], tasks[0].folder / f"running-{uuid.uuid4().hex}"
+        futures: deque[Any] = deque()
+        token = tasks[0].folder / f"running-{uuid.uuid4().hex}"
         witnesses = [*self._witnesses, (str(token), 0)]
         try:
             token.touch()
@@ -89,8 +93,11 @@ class Cluster:
                 self._check(witnesses)
                 for number, task in enumerate(tasks):
                     futures.append(self._submit(partial(_run_checked, task, witnesses), number))
-                for future in futures:
-                    yield self._result(future)
+                while futures:
+                    receipt = self._result(futures[0])
+                    # Dask would do a part again if the worker that holds its result were lost.
+                    self._cancel([futures.popleft()])
+                    yield receipt
         finally:
             token.unlink(missing_ok=True)
             self._cancel(futures)

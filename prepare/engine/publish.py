@@ -1,6 +1,5 @@
 """Gives ready outputs their final names, each after its companions."""
 
-import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -9,8 +8,10 @@ from typing import NamedTuple
 from prepare.cache import companions
 from prepare.cache.manifest import HDF5, Companion
 from prepare.cache.reader import caches_beside, read_manifest
+from prepare.engine.disk import make_folder, replace, sync_folder
+from prepare.engine.locks import locked
 from prepare.engine.targets import State, Target
-from prepare.engine.workspace import Workspace, locked, sync_folder
+from prepare.engine.workspace import Workspace
 from prepare.errors import DataError, RunError
 from prepare.messages import log, some_of_them
 
@@ -62,11 +63,11 @@ def _make_way(moves: Sequence[_Move], force: bool) -> None:
 
 def _rename(ready: Path, path: Path, old: Companions, new: Companions) -> None:
     for name in new:
-        os.replace(companions.staged(ready, name), path.with_name(name))
+        replace(companions.staged(ready, name), path.with_name(name))
     for name in old.keys() - new.keys():  # DGCNN would read a stale shard along with the rest.
         if old[name]["samples"] and _is_cache(path.with_name(name)):
             path.with_name(name).unlink()
-    os.replace(ready, path)
+    replace(ready, path)
 
 
 def publish(workspace: Workspace, built: Sequence[tuple[Target, State]], force: bool) -> None:
@@ -76,11 +77,12 @@ def publish(workspace: Workspace, built: Sequence[tuple[Target, State]], force: 
         new = {} if target.format == HDF5 else companions.of(read_manifest(ready))
         moves.append(_Move(ready, target.path, companions.of(state.manifest), new))
     out = workspace.folder.parent
+    workspace.require_lock()
     # Runs with other settings have other workspaces, and must not interleave their shards.
     with locked(out / ".dsprep.lock") if any(move.new for move in moves) else nullcontext():
         _make_way([move for move in moves if move.new], force)
         for move in moves:
-            move.path.parent.mkdir(exist_ok=True)
+            make_folder(move.path.parent)
         for move in moves:
             _rename(*move)
     for folder in {out, *(move.path.parent for move in moves)}:

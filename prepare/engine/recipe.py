@@ -66,11 +66,14 @@ class Recipe(ABC, Generic[S, P]):
     """A dataset's settings, as a frozen dataclass, and the three steps that convert it."""
 
     name: ClassVar[str]
-    # Raise it whenever the same source and settings should give other data: caches then rebuild.
-    version: ClassVar[int]
     # The largest column, which is written while parts still run: the first that a split has.
     bulk: ClassVar[tuple[str, ...]]
     formats: tuple[str, ...]
+
+    @property
+    def version(self) -> int:
+        """Raise it whenever the same source and settings should give other data: caches rebuild."""
+        return 1
 
     @abstractmethod
     def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[S]]:

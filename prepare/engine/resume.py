@@ -18,7 +18,7 @@ from prepare.engine.parts import (
     block_is_intact,
     read_receipt,
 )
-from prepare.engine.targets import Target
+from prepare.engine.targets import Target, reason_to_retry
 from prepare.engine.workspace import Workspace
 from prepare.errors import DataError
 
@@ -28,7 +28,7 @@ def is_ready(workspace: Workspace, target: Target, options: Options) -> bool:
         manifest = verify(workspace.ready(target), is_staged=True)
     except DataError:
         return False
-    return not (manifest["skipped"] and options.on_error == "fail")
+    return not reason_to_retry(manifest["skipped"], target, options)
 
 
 class _HalfJoined:
@@ -58,7 +58,7 @@ class _HalfJoined:
 
 
 def finished_parts(
-    workspace: Workspace, tasks: Sequence[Task], targets: Sequence[Target]
+    workspace: Workspace, tasks: Sequence[Task], targets: Sequence[Target], options: Options
 ) -> dict[str, Receipt]:
     """The receipts, by task key, of the parts whose blocks all survive for `targets`."""
     needed = {target.split.name for target in targets}
@@ -76,10 +76,14 @@ def finished_parts(
         join = joins.get(block["split"])
         return bool(join and join.completes(block)) or block_is_intact(workspace.folder, block)
 
+    def must_be_retried(receipt: Receipt) -> bool:
+        bad = [sample for block in receipt for sample in block["bad"]]
+        return any(reason_to_retry(bad, target, options) for target in targets)
+
     finished = {}
     for task in tasks:
         receipt = read_receipt(task)
-        if receipt is not None and all(map(survives, receipt)):
+        if receipt is not None and not must_be_retried(receipt) and all(map(survives, receipt)):
             finished[task.key] = receipt
         else:  # A block's place in the file depends on all before it.
             for split in task.splits:

@@ -15,20 +15,24 @@ from prepare.engine.recipe import Recipe
 from prepare.engine.result import Output, Result
 from prepare.engine.targets import State, Target, list_targets, state_of
 from prepare.errors import DataError, RunError
+from prepare.formats.source import warning_of_doubts
 from prepare.messages import log
+from prepare.progress import showing_progress
 
 
 def run(recipe: Recipe[Any, Any], sources: Sequence[Path], options: Options) -> Result:
     started = time.perf_counter()
     require_flags(recipe)
-    home, splits = recipe.find(sources)
+    with warning_of_doubts():
+        home, splits = recipe.find(sources)
     folder = home if options.out is None else Path(options.out)
     targets = list_targets(recipe, splits, folder, options.fingerprint)
     states = [state_of(target, options) for target in targets]
     written: dict[Path, str | None] = {}
     if not options.check and _outdated(targets, states, options):
-        written = _bring_up_to_date(recipe, folder, targets, options)
-        states = [state_of(target, replace(options, force=False)) for target in targets]
+        with showing_progress():
+            written = _bring_up_to_date(recipe, folder, targets, options)
+        states = [State(read_manifest(target.path)) for target in targets]
 
     outputs, manifests = [], {}
     for target, state in zip(targets, states, strict=True):

@@ -15,6 +15,7 @@ from prepare.cache.manifest import (
     Fingerprint,
     Manifest,
     Origin,
+    Skipped,
     checksum,
     stream_checksum,
 )
@@ -22,7 +23,7 @@ from prepare.cache.reader import read_manifest
 from prepare.engine.options import Options
 from prepare.engine.recipe import Recipe, Split
 from prepare.errors import DataError
-from prepare.formats.source import Member
+from prepare.formats.source import Member, readable_again
 from prepare.messages import count_text
 
 _HASHING_THREADS = 4  # Reading, inflating and hashing all release the GIL.
@@ -105,6 +106,15 @@ def _source_change(old: Fingerprint, new: Fingerprint) -> str | None:
     return None
 
 
+def reason_to_retry(skipped: Sequence[Skipped], target: Target, options: Options) -> str | None:
+    """Why the samples that an earlier run left out must be tried again, if they must."""
+    if skipped and options.on_error == "fail":
+        return f"it was made with --on-error skip, less {count_text(len(skipped), 'sample')}"
+    if file := readable_again((sample["reason"] for sample in skipped), target.split.files):
+        return f"{file.name} could not be read then, and now can"
+    return None
+
+
 def _change(old: Manifest, target: Target, options: Options) -> str | None:
     new = target.origin
     if (old["recipe"], old["split"]) != (new["recipe"], new["split"]):
@@ -118,8 +128,8 @@ def _change(old: Manifest, target: Target, options: Options) -> str | None:
         return change
     if old["class_names"] != list(target.split.class_names):
         return "the class names changed"
-    if old["skipped"] and options.on_error == "fail":
-        return f"it was made with --on-error skip, less {count_text(len(old['skipped']), 'sample')}"
+    if change := reason_to_retry(old["skipped"], target, options):
+        return change
     if fault := companions.first_fault(old, target.path.with_name):
         return fault
     return "--force was given" if options.force else None

@@ -1,4 +1,4 @@
-"""The hidden folder in which outputs are built, and the steps that make a file durable.
+"""The hidden folder in which outputs are built.
 
 An output is written as `<key>.partial`, synced, and renamed to `<key>.ready`. Only when all are
 ready do they take their final names.
@@ -7,46 +7,26 @@ ready do they take their final names.
 import os
 import shutil
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from prepare.cache import companions
+from prepare.engine.disk import make_folder, sync
+from prepare.engine.locks import locked
 from prepare.engine.targets import Target
 from prepare.errors import DataError, RunError, SettingsError
-from prepare.messages import log, size_text
+from prepare.messages import size_text
 
 _SYNC_SECONDS = 0.1
-
-
-def _sync(descriptor: int) -> None:
-    """Put a file on the disk, and let the system reuse the memory that cached it.
-
-    An output then cannot push the source out of the page cache, and its next bytes go into pages
-    that are already mapped. In a virtual machine those cost far less than fresh ones.
-    """
-    os.fsync(descriptor)
-    if hasattr(os, "posix_fadvise"):
-        with suppress(OSError):  # It is only advice.
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def sync_folder(path: Path) -> None:
-    with suppress(OSError):  # Windows and some network filesystems cannot.
-        folder = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
+    require_lock: Callable[[], None]
 
     def key(self, target: Target) -> str:
         return f"{target.key}-{target.format}"
@@ -80,7 +60,7 @@ class Workspace:
 
             def keep_syncing() -> None:
                 while not written.wait(_SYNC_SECONDS):
-                    _sync(file.fileno())
+                    sync(file.fileno())
 
             syncing = background.submit(keep_syncing)
             try:
@@ -88,7 +68,7 @@ class Workspace:
             finally:
                 written.set()
             syncing.result()  # A failed sync is reported only once, so it must not be lost.
-            _sync(file.fileno())
+            sync(file.fileno())
 
     @contextmanager
     def staging(self, target: Target) -> Iterator[Path]:
@@ -97,45 +77,40 @@ class Workspace:
             yield path
         for companion in self.folder.glob(companions.staged(path, "*").name):
             with companion.open("ab") as file:
-                _sync(file.fileno())
+                sync(file.fileno())
         os.replace(path, self.ready(target))
 
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    lock = FileLock(path)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-    except Timeout:
-        log.info("Waiting for another dsprep run that is writing to %s.", path.parent)
-        lock.acquire()
-    except OSError as error:
-        raise RunError(
-            f"Cannot write to {path.parent} ({error.strerror}). Choose another folder with --out."
-        ) from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # Safe only while the lock is held.
-            path.unlink()
-        lock.release()
+def _may_change(folder: Path) -> bool:
+    rights = os.R_OK | os.W_OK
+    return os.access(folder, rights) and all(os.access(path, rights) for path in folder.iterdir())
+
+
+def _claim(folder: Path) -> Path:
+    """What a colleague's stopped run left is resumed, or else removed, or else stepped around."""
+    if folder.exists() and not _may_change(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        if folder.exists():
+            return _claim(folder.with_name(f"{folder.name}-2"))
+    make_folder(folder)
+    return folder
 
 
 @contextmanager
 def open_workspace(out: Path, job: str) -> Iterator[Workspace]:
     """Wait for other runs of this job. The folder is kept only if there is a run to resume."""
-    folder = out / f".dsprep-{job}"
-    with locked(out / f".dsprep-{job}.lock"):
-        folder.mkdir(exist_ok=True)
+    with locked(out / f".dsprep-{job}.lock") as require_lock:
+        folder = _claim(out / f".dsprep-{job}")
         try:
-            yield Workspace(folder)
+            yield Workspace(folder, require_lock)
         except (DataError, SettingsError):
+            require_lock()
             shutil.rmtree(folder, ignore_errors=True)
             raise
         except BaseException:
             with suppress(OSError):
                 if not any(path.stat().st_size for path in folder.iterdir()):
+                    require_lock()
                     shutil.rmtree(folder)
             raise
         shutil.rmtree(folder, ignore_errors=True)

@@ -16,12 +16,15 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+_MAX_AXES = 32
 _NUMERIC_DTYPE = re.compile(r"[<>|=]?[biuf][1248]")
 _NUMPY_INTERNALS = re.compile(r"^numpy\._?core\.\w+$")
 
 
 def _text(value: Any) -> Any:
     """Python 2's strings are read as bytes."""
+    if not isinstance(value, str | bytes):
+        raise ValueError(f"expected text, found {type(value).__name__}")
     return value.decode() if isinstance(value, bytes) else value
 
 
@@ -44,6 +47,8 @@ class _Array:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         shape, dtype, fortran, data = state[-4:]
         flat = np.frombuffer(data, (dtype if isinstance(dtype, _Dtype) else _Dtype(dtype)).dtype)
+        if len(shape) > _MAX_AXES or not all(isinstance(side, int) for side in shape):
+            raise ValueError("an array's shape is not a few whole numbers")
         if math.prod(shape) != len(flat):
             raise ValueError(f"an array of shape {shape} holds {len(flat)} numbers")
         self.array = flat.reshape(shape, order="F" if fortran else "C")
@@ -60,11 +65,21 @@ _STAND_INS: dict[str, Callable[..., object]] = {
 }
 
 
+_USUAL: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
+
+
+def _require_plain_keys(keys: list[object]) -> None:
+    """Hashing a tuple that is deeply nested overflows the stack, and ends the process."""
+    if not all(isinstance(key, str | bytes | int | float) for key in keys):
+        raise ValueError("it has a dict whose keys are not text or numbers")
+
+
 class _Unpickler(pickle._Unpickler):
     """The C unpickler allocates whatever a length or a memo index in the file asks for."""
 
     read: Callable[[int], bytes]
     append: Callable[[object], None]
+    stack: list[object]
     refused: Collection[str]
 
     def find_class(self, module: str, name: str) -> Any:
@@ -76,9 +91,35 @@ class _Unpickler(pickle._Unpickler):
     def _load_bytearray(self) -> None:
         self.append(self.read(*struct.unpack("<Q", self.read(8))))
 
+    def _load_item(self) -> None:
+        _require_plain_keys(self.stack[-2:-1])
+        _USUAL[pickle.SETITEM[0]](self)
+
+    def _load_items(self) -> None:
+        _require_plain_keys(self.stack[::2])
+        _USUAL[pickle.SETITEMS[0]](self)
+
+    def _load_dict(self) -> None:
+        _require_plain_keys(self.stack[::2])
+        _USUAL[pickle.DICT[0]](self)
+
+    def _load_state(self) -> None:
+        if not isinstance(self.stack[-2], _Dtype | _Array):
+            raise ValueError("it sets the state of something that is no array")
+        _USUAL[pickle.BUILD[0]](self)
+
+    def _refuse_set(self) -> None:
+        raise ValueError("it holds a set, and only arrays are read")
+
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
-        **pickle._Unpickler.dispatch,
+        **_USUAL,
         pickle.BYTEARRAY8[0]: _load_bytearray,
+        pickle.SETITEM[0]: _load_item,
+        pickle.SETITEMS[0]: _load_items,
+        pickle.DICT[0]: _load_dict,
+        pickle.BUILD[0]: _load_state,
+        pickle.EMPTY_SET[0]: _refuse_set,
+        pickle.FROZENSET[0]: _refuse_set,
     }
 
 

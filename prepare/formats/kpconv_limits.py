@@ -1,7 +1,6 @@
 """KPConv's two files of calibrated limits. Each is a pickled dict that serves many settings."""
 
 import mmap
-import os
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -39,8 +38,5 @@ def read(path: Path) -> dict[str, float]:
     return limits
 
 
-def write(path: Path, limits: Mapping[str, float]) -> None:
-    with path.open("wb") as file:
-        pickle.dump(dict(limits), file, protocol=4)
-        file.flush()
-        os.fsync(file.fileno())
+def encode(limits: Mapping[str, float]) -> bytes:
+    return pickle.dumps(dict(limits), protocol=4)

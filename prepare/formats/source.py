@@ -1,38 +1,63 @@
-"""Lists and reads the members of a folder or a zip, in place."""
+"""Lists and reads the members of a folder or an archive, in place."""
 
 from __future__ import annotations
 
 import mmap
 import os
 import unicodedata
-import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
 from prepare.errors import DataError
+from prepare.formats.archives import MAX_DEPTH, READ_ERRORS, open_archive, reason_of
+from prepare.messages import log, printable, some_of_them
 
-# zipfile raises RuntimeError for a password or an unknown method, and ValueError for bad names.
-_READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 T = TypeVar("T")
 
+UNREADABLE = ": cannot be read ("  # Follows a file's name in an error that may not be its fault.
+
 _SAMPLES_AHEAD = 8
-_UTF8_FLAG = 0x800
-# Deflate reaches 1,032 to 1 on zeros, and real data 2 to 20.
-MAX_EXPANSION, _EXPANSION_GRACE_BYTES = 500, 2**28
+_READ_BYTES = 2**20
+_BROKEN_LINK = "a link whose target cannot be found. Whatever it should hold is left out."
+
+# By problem, the places that have it.
+_doubts: ContextVar[defaultdict[str, set[str]] | None] = ContextVar("doubts", default=None)
 
 
-def expands_too_far(stored: int, expanded: int) -> bool:
-    return expanded > _EXPANSION_GRACE_BYTES + MAX_EXPANSION * stored
+@contextmanager
+def warning_of_doubts() -> Iterator[None]:
+    """Warn, once at the end, of whatever may hide data from the listings that are made in here."""
+    doubts = defaultdict[str, set[str]](set)
+    token = _doubts.set(doubts)
+    try:
+        yield
+    finally:
+        _doubts.reset(token)
+        for problem, places in doubts.items():
+            log.warning("%s: %s", some_of_them(sorted(places)), problem)
 
 
-def _reason(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error)
+def _doubt(place: str, problem: str) -> None:
+    if (doubts := _doubts.get()) is not None:
+        doubts[problem].add(place)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    if entry.is_symlink() and not os.path.exists(entry):
+        _doubt(entry.path, _BROKEN_LINK)
+        return False
+    return entry.is_dir()
+
+
+def _absence(path: Path, expected: str) -> DataError:
+    if path.is_symlink():
+        return DataError(f"{path}: a link to {os.readlink(path)}, which cannot be found.")
+    return DataError(f"{path}: no such {expected}.")
 
 
 def _is_stray(name: str) -> bool:
@@ -58,107 +83,61 @@ class Spellings:
         return self._spellings.get(name) or self._spellings.get(fold(name))
 
 
-def _member_name(info: zipfile.ZipInfo) -> str:
-    """The zip tools of Linux and macOS write UTF-8 without saying so."""
-    with suppress(UnicodeError):
-        if not info.flag_bits & _UTF8_FLAG:
-            return info.filename.encode("cp437").decode()
-    return info.filename
-
-
-class _Archive:
-    """An open zip, indexed as a tree."""
-
-    def __init__(self, path: Path) -> None:
-        try:
-            self.zip = zipfile.ZipFile(path)
-        except _READ_ERRORS as error:
-            remedy = "If this is a download, it may be incomplete."
-            if path.suffix.lower() != ".zip":
-                remedy = "Name the dataset's folder or zip, and not one of its files."
-            raise DataError(
-                f"{path}: expected a folder or a whole zip ({_reason(error)}). {remedy}"
-            ) from None
-        self.members: dict[str, zipfile.ZipInfo] = {}
-        self.folders: defaultdict[str, dict[str, bool]] = defaultdict(dict)
-        infos = self.zip.infolist()
-        if expands_too_far(path.stat().st_size, sum(info.file_size for info in infos)) or any(
-            expands_too_far(info.compress_size, info.file_size) for info in infos
-        ):
-            raise DataError(
-                f"{path}: it expands more than {MAX_EXPANSION} times, which is the limit. "
-                "If it is real data, unpack it first."
-            )
-        for info in infos:
-            path_in_zip = _member_name(info).replace("\\", "/")
-            steps = [step for step in path_in_zip.split("/") if step not in ("", ".")]
-            if ".." in steps:
-                raise DataError(
-                    f"{path}: its member {info.filename!r} leads out of it. Make the zip again, "
-                    "from a folder that holds all of the data."
-                )
-            self.members["/".join(steps)] = info
-            for depth, step in enumerate(steps):
-                is_folder = depth < len(steps) - 1 or path_in_zip.endswith("/")
-                self.folders["/".join(steps[:depth])][step] = is_folder
-
-
-@lru_cache(maxsize=8)
-def _open_archive(path: Path, _identity: tuple[int, ...]) -> _Archive:
-    return _Archive(path)
-
-
-def _archive(path: Path) -> _Archive:
-    """Reading a large zip's index is slow, so it is done once per process and state of the file."""
-    stat = path.stat()
-    return _open_archive(path, (os.getpid(), stat.st_ino, stat.st_size, stat.st_mtime_ns))
-
-
 @dataclass(frozen=True)
 class Source:
-    """A folder, a zip, or a folder within a zip. Names are relative to it, with forward slashes."""
+    """A folder, an archive, or a folder in one. Names are relative to it, with forward slashes."""
 
     path: Path
-    zipped: bool
-    prefix: str = ""  # The folder within the zip, ending in a slash.
+    is_archive: bool
+    prefix: str = ""  # The folder within the archive, ending in a slash.
 
     @classmethod
     def at(cls, path: Path) -> Source:
         if not path.exists():
-            raise DataError(f"{path}: no such folder or zip.")
-        return cls(Path(os.path.abspath(path)), zipped=not path.is_dir())
+            raise _absence(path, "folder or archive")
+        return cls(Path(os.path.abspath(path)), is_archive=not path.is_dir())
 
     def __str__(self) -> str:
         return str(self.path / self.prefix)
 
     @property
     def home(self) -> Path:
-        """The folder itself, or the one that holds the zip."""
-        return self.path.parent if self.zipped else self.path
+        """The folder itself, or the one that holds the archive."""
+        return self.path.parent if self.is_archive else self.path
+
+    @property
+    def is_unpacked_to_read(self) -> bool:
+        """Whether each process that reads it must first make a copy of it all."""
+        return self.is_archive and open_archive(self.path).is_unpacked_to_read
 
     def walk(self, above: frozenset[str] = frozenset()) -> Iterator[str]:
         """The names of all files in here, at any depth. A link back to a parent is not followed."""
-        here = str(self) if self.zipped else os.path.realpath(self.path)
+        here = str(self) if self.is_archive else os.path.realpath(self.path)
+        if len(above) > MAX_DEPTH:
+            raise DataError(f"{self}: folders are nested over {MAX_DEPTH} deep.")
         if here not in above:
             yield from self.names(folders=False)
             for folder in self.names(folders=True):
                 yield from (f"{folder}/{name}" for name in self.inside(folder).walk(above | {here}))
 
     def inside(self, folder: str) -> Source:
-        if self.zipped:
+        if self.is_archive:
             return replace(self, prefix=f"{self.prefix}{folder}/")
         return replace(self, path=self.path / folder)
 
     def names(self, *, folders: bool) -> list[str]:
         """The folders, or else the files, directly in here, sorted and without hidden ones."""
-        if self.zipped:
-            entries = _archive(self.path).folders.get(self.prefix.rstrip("/"), {})
+        if self.is_archive:
+            archive = open_archive(self.path)
+            entries = archive.folders.get(self.prefix.rstrip("/"), {})
+            for place, problem in () if self.prefix else archive.doubts:
+                _doubt(place, problem)
         else:
             try:
                 with os.scandir(self.path) as scan:
-                    entries = {entry.name: entry.is_dir() for entry in scan}
+                    entries = {e.name: _is_folder(e) for e in scan if not _is_stray(e.name)}
             except OSError as error:
-                raise DataError(f"{self}: cannot be listed ({_reason(error)}).") from None
+                raise DataError(f"{self}: cannot be listed ({reason_of(error)}).") from None
         return sorted(n for n, is_dir in entries.items() if is_dir == folders and not _is_stray(n))
 
     def member(self, name: str) -> Member:
@@ -166,9 +145,8 @@ class Source:
         if _leads_out(name):
             return Member(self, name, 0, None)
         try:
-            if self.zipped:
-                info = _archive(self.path).members[self.prefix + name]
-                return Member(self, name, info.file_size, info.CRC)
+            if self.is_archive:
+                return Member(self, name, *open_archive(self.path).entries[self.prefix + name])
             stat = os.stat(f"{self.path}/{name}")
             return Member(self, name, stat.st_size, stat.st_mtime_ns)
         except (KeyError, OSError, ValueError):
@@ -186,19 +164,20 @@ class Member(NamedTuple):
     @classmethod
     def at(cls, path: Path) -> Member:
         """A file that the user named."""
+        if not path.exists():
+            raise _absence(path, "file")
         if not path.is_file():
-            problem = "expected a regular file" if path.exists() else "no such file"
-            raise DataError(f"{path}: {problem}.")
+            raise DataError(f"{path}: expected a regular file.")
         return Source.at(path.parent).member(path.name)
 
     @property
     def path(self) -> Path:
-        """Where it is, taking a zip for a folder."""
+        """Where it is, taking an archive for a folder."""
         return self.source.path / self.source.prefix / self.name
 
     def expect(self) -> None:
         """Have the system start to read it. Only an ordinary file is opened, since a pipe waits."""
-        if self.size and not self.source.zipped and hasattr(os, "posix_fadvise"):
+        if self.size and not self.source.is_archive and hasattr(os, "posix_fadvise"):
             with suppress(OSError), open(f"{self.source.path}/{self.name}", "rb", 0) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
@@ -209,20 +188,35 @@ class Member(NamedTuple):
     def open(self) -> Iterator[IO[bytes]]:
         """Any failure to open or read the file becomes a DataError that names it."""
         if self.stamp is None:
-            outside = f"the path leads out of {self.source.path.name or self.source}"
-            raise DataError(
-                f"{self.name}: {outside if _leads_out(self.name) else 'the file is missing'}"
-            )
+            raise DataError(f"{self.name}: {self._why_missing()}")
         try:
-            if self.source.zipped:
-                archive = _archive(self.source.path)
-                with archive.zip.open(archive.members[self.source.prefix + self.name]) as file:
+            if self.source.is_archive:
+                with open_archive(self.source.path).open(self.source.prefix + self.name) as file:
                     yield file
             else:
                 with open(f"{self.source.path}/{self.name}", "rb") as file:
                     yield file
-        except (KeyError, *_READ_ERRORS) as error:
-            raise DataError(f"{self.name}: cannot be read ({_reason(error)})") from None
+        except (KeyError, *READ_ERRORS) as error:
+            raise DataError(f"{self.name}{UNREADABLE}{reason_of(error)})") from None
+
+    def _why_missing(self) -> str:
+        if _leads_out(self.name):
+            return f"the path leads out of {self.source.path.name or self.source}"
+        try:
+            os.stat(self.path)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            pass
+        except OSError as error:
+            return f"the file cannot be reached ({reason_of(error)})"
+        return "the file is missing"
+
+    def is_readable(self) -> bool:
+        """Whether all of it can be read now."""
+        with suppress(DataError), self.open() as file:
+            while file.read(_READ_BYTES):
+                pass
+            return True
+        return False
 
     def _require_within(self, limit: int) -> None:
         if self.size > limit:
@@ -235,12 +229,20 @@ class Member(NamedTuple):
             return file.read(self.size)
 
     def map(self, limit: int) -> bytes | mmap.mmap:
-        """As `read`, but a file outside a zip is mapped, and takes no memory of its own."""
+        """As `read`, but a file outside an archive is mapped, and takes no memory."""
         self._require_within(limit)
-        if self.source.zipped or not self.size:
+        if self.source.is_archive or not self.size:
             return self.read(limit)
         with self.open() as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def readable_again(errors: Iterable[str], files: Iterable[Member]) -> Member | None:
+    """A file that one of these errors says cannot be read, but that can be read now."""
+    names = {error.partition(UNREADABLE)[0] for error in errors if UNREADABLE in error}
+    if not names:
+        return None
+    return next((f for f in files if printable(f.name) in names and f.is_readable()), None)
 
 
 def reading_ahead(

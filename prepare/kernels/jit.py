@@ -3,17 +3,19 @@
 `fastmath` stays off: it reorders arithmetic, and results must be exact.
 """
 
-import zlib
+import pickle
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+import xxhash
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,30 +24,66 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
-class _DiskCache(FunctionCache):  # type: ignore[misc]
-    """numba notices a change only in a kernel's own file, and fails a call if it cannot save."""
+# Read now, so that an upgrade during a run cannot file this code under the new sources.
+_SOURCES = xxhash.xxh3_64_hexdigest(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    + f"{numba.__version__} {np.__version__} {sys.version}".encode()
+)
+_CHECKSUM_BYTES = 8
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return super()._index_key(signature, codegen), _shared_steps()
+
+class _KernelFiles:
+    """One file for each compiled form of a kernel, named by all that it depends on.
+
+    numba's own index can name the code of another source or CPU, after a full disk or when two
+    machines compile at once, and it runs damaged code unchecked.
+    """
+
+    def __init__(self, folder: str, function: Callable[..., Any]) -> None:
+        self._folder = Path(folder)
+        self._name = f"{Path(function.__code__.co_filename).stem}.{function.__name__}"
+        self._name += f".{sys.implementation.cache_tag}"
+
+    def _path(self, key: Any) -> Path:
+        signature, *machine_and_code = key
+        form = f"{list(map(str, signature))} {machine_and_code} {numba.config.BOUNDSCHECK}"
+        digest = xxhash.xxh3_64_hexdigest(form.encode())
+        return self._folder / f"{self._name}.{_SOURCES}.{digest}.kernel"
+
+    @staticmethod
+    def _checksum(path: Path, code: bytes) -> bytes:
+        return xxhash.xxh3_64_digest(path.name.encode() + code)
+
+    def load(self, key: Any) -> Any:
+        path = self._path(key)
+        with suppress(OSError):
+            data = path.read_bytes()
+            if data[:_CHECKSUM_BYTES] == self._checksum(path, data[_CHECKSUM_BYTES:]):
+                return pickle.loads(data[_CHECKSUM_BYTES:])
+        return None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        """A reader that meets half a file just compiles the kernel, so this needs no rename."""
+        path, code = self._path(key), dumps(compiled)
+        path.write_bytes(self._checksum(path, code) + code)
+        for other in self._folder.glob(f"{self._name}.*.kernel"):
+            if _SOURCES not in other.name:
+                other.unlink()
+
+
+class _DiskCache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _KernelFiles(self.cache_path, function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """numba would first import all of its compiler, which finished code has no use for."""
         rtsys.initialize(context)
-        try:
-            return self._load_overload(signature, context)
-        except (OSError, EOFError, UnpicklingError):  # A power cut leaves such files.
-            with suppress(OSError):
-                self.flush()
-            return None
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError, EOFError, UnpicklingError):
+        with suppress(OSError):  # numba would fail the call.
             super().save_overload(signature, compiled)
-
-
-@cache
-def _shared_steps() -> tuple[int, ...]:
-    return tuple(zlib.crc32(p.read_bytes()) for p in sorted(Path(__file__).parent.rglob("*.py")))
 
 
 def kernel(function: F) -> F:

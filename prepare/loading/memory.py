@@ -6,13 +6,15 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
-from multiprocessing.reduction import DupFd
+from multiprocessing import reduction
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from prepare.messages import size_text
+
+CAN_BE_PASSED = hasattr(reduction, "DupFd")  # Windows cannot give a process an open file.
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _GROUP_FILES = {  # For versions 2 and 1: the limit's file, and the names of two statistics.
@@ -40,7 +42,7 @@ class SharedMemory:
         return cls(descriptor)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _inherit, (DupFd(self._descriptor),)
+        return _inherit, (reduction.DupFd(self._descriptor),)
 
 
 def _inherit(duplicate: Any) -> SharedMemory:

@@ -4,20 +4,21 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import accumulate
 from multiprocessing import current_process
 from multiprocessing.context import get_spawning_popen
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from prepare.cache.manifest import HDF5, OFFSETS, PHOTO, Column
 from prepare.cache.reader import Cache
 from prepare.cache.table import Table, column_bytes
 from prepare.errors import DataError
-from prepare.loading.memory import SharedMemory, require_memory
+from prepare.loading.memory import CAN_BE_PASSED, SharedMemory, require_memory
 from prepare.messages import log, size_text
+from prepare.progress import progress, showing_progress
 
 _STEP_BYTES = 2**25  # Of one task, and of one step of the progress.
 _ALIGNMENT_BYTES = 64
@@ -76,7 +77,7 @@ class Preloaded(Cache):
             array.flags.writeable = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if get_spawning_popen() is None:
+        if get_spawning_popen() is None or not CAN_BE_PASSED:
             return self._mapped.__reduce__()
         return Preloaded, (self._mapped, self._memory, self._sizes)
 
@@ -109,13 +110,15 @@ class Preloaded(Cache):
 
     def _fill(self) -> Generator[int, None, None]:
         """Yields the bytes of each step."""
-        from prepare.engine.workers import open_pool, useful_workers
+        from prepare.engine.pool import open_pool
+        from prepare.engine.workers import useful_workers
 
         encoded = self._manifest["encoded"]
         steps = self._steps(list(encoded))
-        if (workers := useful_workers(None, len(steps))) > 1 and not current_process().daemon:
+        workers = useful_workers(None, len(steps))
+        if workers > 1 and CAN_BE_PASSED and not current_process().daemon:
             with open_pool(workers, setup=partial(_adopt, self)) as pool:
-                for future in [pool.submit(_load_in_worker, *step) for step in steps]:
+                for future in [pool.submit(partial(_load_in_worker, *step)) for step in steps]:
                     yield future.result()
             steps = []
         plain = [name for name in self._writable if name.removesuffix(OFFSETS) not in encoded]
@@ -140,10 +143,9 @@ def _preload(mapped: Cache) -> Cache:
     require_memory(size, f"{smaller} it without preload, which reads it as it is needed.")
     log.info("Preloading %s into %s of memory.", mapped._path.name, size_text(size))
     cache = Preloaded(mapped, SharedMemory.of_size(size), sizes)
-    bar = tqdm(desc="Preloading", total=size, unit="B", unit_scale=True, leave=False, disable=None)
-    with bar, closing(cache._fill()) as steps:
-        for done in steps:
-            bar.update(done)
+    with showing_progress(), closing(cache._fill()) as steps:
+        for done in accumulate(steps):
+            progress("Preloading", done, size)
     return cache
 
 

@@ -4,6 +4,7 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from prepare.errors import DataError
 from prepare.formats.source import Member, Source, Spellings
@@ -14,19 +15,29 @@ _PROBED_FOLDERS = 100  # More are classes or identities, not wrappers.
 
 
 class ImageFolder:
-    """The folder that the entries' paths start from. No entry leads out of it."""
+    """The folder that the entries' paths start from. No entry leads out of it.
 
-    def __init__(self, source: Source) -> None:
-        self.source, self._prefix = source, f"{source.path.as_posix().rstrip('/')}/"
+    With `suffixes`, entries have none, and each takes the first with which it is found.
+    """
+
+    def __init__(self, source: Source, suffixes: Sequence[str] = ()) -> None:
+        self.source, self._suffixes = source, suffixes or [""]
+        self._prefix = f"{Path(str(source)).as_posix().rstrip('/')}/"
         self._listings: dict[tuple[str, bool], Spellings] = {}
 
     def file(self, entry: str) -> Member:
         """It may be missing. Backslashes and another letter case make no difference."""
-        name = posixpath.normpath(entry.replace("\\", "/")).removeprefix(self._prefix)
-        file = self.source.member(name)
-        if file.stamp is None and (spelling := self._as_listed(name.lstrip("/"))):
-            return self.source.member(spelling)
-        return file
+        name = posixpath.normpath(entry.replace("\\", "/"))
+        if name.startswith("../"):  # It may come back in.
+            whole = posixpath.normpath(self._prefix + name)
+            name = whole if whole.startswith(self._prefix) else name
+        name = name.removeprefix(self._prefix)
+        for suffix in self._suffixes:
+            if (file := self.source.member(name + suffix)).stamp is not None:
+                return file
+            if spelling := self._as_listed(name.lstrip("/") + suffix):
+                return self.source.member(spelling)
+        return self.source.member(name + self._suffixes[0])
 
     def _as_listed(self, name: str) -> str | None:
         steps, folder, found = name.split("/"), self.source, list[str]()
@@ -43,12 +54,14 @@ class ImageFolder:
         return "/".join(found)
 
 
-def best_folder(ranks: Iterable[Sequence[Source]], entries: Sequence[str]) -> ImageFolder | None:
+def best_folder(
+    ranks: Iterable[Sequence[Source]], entries: Sequence[str], suffixes: Sequence[str] = ()
+) -> ImageFolder | None:
     """The folder that holds most of a few entries. A tie goes to the earlier rank, if only one."""
     probes = entries[:: max(1, len(entries) // _PROBED_ENTRIES)]
     best, most = list[ImageFolder](), 0
     for rank in ranks:
-        folders = [ImageFolder(source) for source in rank[:_PROBED_FOLDERS]]
+        folders = [ImageFolder(source, suffixes) for source in rank[:_PROBED_FOLDERS]]
         scores = [sum(f.file(entry).stamp is not None for entry in probes) for f in folders]
         if max(scores, default=0) > most:
             most = max(scores)

@@ -12,6 +12,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from prepare.formats.images.photo import Picture
+from prepare.messages import one_line
 from prepare.recipes import PREVIEW_MARK
 
 PAPER = 255
@@ -61,7 +62,7 @@ def spread_over_classes(labels: NDArray[Any]) -> list[int]:
 
 def _write(sheet: Picture, text: str, left: int, top: int, width: int, grey: int) -> None:
     """One line of text, made smaller if it would not fit."""
-    font = cv2.FONT_HERSHEY_SIMPLEX
+    font, text = cv2.FONT_HERSHEY_SIMPLEX, one_line(text)
     full_width = cv2.getTextSize(text, font, _FONT_SCALE, 1)[0][0]
     scale = _FONT_SCALE * min(1, (width - _MARGIN_PIXELS) / max(1, full_width))
     corner = (left + _MARGIN_PIXELS, top + _LINE_PIXELS - 6)

@@ -11,6 +11,7 @@ import pytest
 
 import prepare
 from prepare import DataError, open_cache
+from tests.running import dsprep
 
 
 @pytest.fixture
@@ -128,3 +129,17 @@ def test_refuses_half_a_file(caches, format):
     os.truncate(caches[format], caches[format].stat().st_size // 2)
     with pytest.raises(DataError, match=r"cut short|not a whole"):
         open_cache(caches[format])
+
+
+@pytest.mark.parametrize("value", [-1, 0, 2**40])
+def test_a_damaged_offset_is_found_on_opening(caches, value):
+    with h5py.File(caches[1], "r+") as file:
+        file["normals_offsets"][4] = value
+    with pytest.raises(DataError, match="column 'normals_offsets' is damaged"):
+        open_cache(caches[1])
+
+
+@pytest.mark.parametrize("nesting", [b"\x85", b"]\x94\x85a"])
+def test_a_deeply_nested_pickle_is_refused(tmp_path, nesting):
+    (tmp_path / "x.pkl").write_bytes(b"\x80\x04}N" + nesting * 10**6 + b"Ns.")
+    assert "x.pkl: not a whole KPConv" in dsprep("inspect", tmp_path / "x.pkl", code=1).stderr

@@ -12,7 +12,7 @@ import pytest
 
 import prepare
 from prepare import DataError
-from prepare.formats import source as sources
+from prepare.formats import compression
 from tests.running import ROOT, contents, dsprep, start
 
 
@@ -152,7 +152,7 @@ def test_relative_paths_with_a_leading_dash(job, tmp_path):
     [("a/../../b.txt", 1, "'a/../../b.txt' leads out of it"), ("a", 2**22, "more than 500 times")],
 )
 def test_a_zip_that_is_not_what_it_seems(job, tmp_path, monkeypatch, name, size, message):
-    monkeypatch.setattr(sources, "_EXPANSION_GRACE_BYTES", 2**20)
+    monkeypatch.setattr(compression, "_EXPANSION_GRACE_BYTES", 2**20)
     with zipfile.ZipFile(tmp_path / "x.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(name, bytes(size))
     with pytest.raises(DataError, match=message):
@@ -166,9 +166,10 @@ def test_an_install_with_no_place_for_compiled_kernels(job, out, tmp_path):
     package = shutil.copytree(
         ROOT / "prepare", tmp_path / "prepare", ignore=lambda *_: ["__pycache__"]
     )
-    (package / "kernels/__pycache__").touch()
+    for module in package.glob("kernels/**/__init__.py"):
+        module.with_name("__pycache__").touch()
     closed = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), os.devnull)
     dsprep(*job.arguments(out), "-j", 1, env=os.environ | closed | {"PYTHONPATH": str(tmp_path)})
     assert (package / "engine/__pycache__").exists() or sys.dont_write_bytecode
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.kernel"))
     assert contents(out) == job.undisturbed

@@ -95,3 +95,8 @@ def test_a_script_needs_no_main_guard(many, tmp_path):
         f"import prepare\nprint(prepare.modelnet40({str(many)!r}, workers=2).outputs[0].samples)\n"
     )
     assert subprocess.check_output([sys.executable, script], text=True, timeout=120) == "320\n"
+
+
+def test_a_run_holds_nothing_that_a_kill_would_leave_in_shared_memory(stuck):
+    for process in (psutil.Process(stuck.pid), *workers_of(stuck)):
+        assert [found.path for found in process.memory_maps() if "/dev/shm" in found.path] == []

@@ -1,9 +1,11 @@
+import os
+import tarfile
 import zipfile
 
 import pytest
 
 from prepare import DataError
-from prepare.formats.source import Source
+from prepare.formats.source import Source, warning_of_doubts
 
 
 def zipped(path, members, method=zipfile.ZIP_STORED):
@@ -51,3 +53,58 @@ def test_utf8_names_that_a_zip_does_not_flag(tmp_path):
     path = zipped(tmp_path / "a.zip", {"12345.jpg": "text"})
     path.write_bytes(path.read_bytes().replace(b"12345", "é猫".encode()))
     assert Source.at(path).member("é猫.jpg").read(9) == b"text"
+
+
+TAR_KINDS = {"tar": "w", "tar.gz": "w:gz", "tgz": "w:gz", "tar.bz2": "w:bz2", "tar.xz": "w:xz"}
+
+
+@pytest.fixture
+def tree(tmp_path):
+    (tmp_path / "top/b").mkdir(parents=True)
+    (tmp_path / "top/a.txt").write_text("first")
+    (tmp_path / "top/b/link.txt").symlink_to("../a.txt")
+    os.link(tmp_path / "top/a.txt", tmp_path / "top/b/same.txt")
+    return tmp_path / "top"
+
+
+def tarred(tree, suffix="tar"):
+    with tarfile.open(path := tree.with_name(f"x.{suffix}"), TAR_KINDS[suffix]) as archive:
+        archive.add(tree, "top")
+    return path
+
+
+@pytest.mark.parametrize("suffix", TAR_KINDS)
+def test_a_tar_is_read_as_its_folder_is(tree, suffix):
+    top = Source.at(tarred(tree, suffix)).inside("top")
+    assert list(top.walk()) == list(Source.at(tree).walk()) == ["a.txt", "b/link.txt", "b/same.txt"]
+    assert {top.member(name).read(9) for name in top.walk()} == {b"first"}
+
+
+@pytest.mark.parametrize(("suffix", "kept"), [("tar", 1024), ("tar", 1600), ("tgz", 150)])
+def test_a_cut_tar_is_not_taken_for_a_smaller_set(tree, suffix, kept):
+    path = tarred(tree, suffix)
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(DataError, match="may be incomplete"):
+        list(Source.at(path).walk())
+
+
+@pytest.mark.parametrize("name", ["x.7z", "x.rar", "x.zip.001"])
+def test_an_archive_of_another_kind_is_to_be_unpacked(tmp_path, name):
+    (tmp_path / name).write_bytes(bytes(range(200)))
+    with pytest.raises(DataError, match="Unpack it first"):
+        list(Source.at(tmp_path / name).walk())
+
+
+def test_what_may_hide_data_is_warned_of(tree, caplog):
+    (tree / "gone").symlink_to("unmounted")
+    path = zipped(tree / "names.zip", {"1234.jpg": "text"})
+    path.write_bytes(path.read_bytes().replace(b"1234", "写真".encode("shift-jis")))
+    with warning_of_doubts():
+        list(Source.at(tree).walk()), list(Source.at(path).walk())
+    assert f"{tree / 'gone'}: a link whose target cannot be found" in caplog.text
+    assert f"{path}: its members' names are not UTF-8" in caplog.text
+
+
+def test_folders_nested_without_end_are_refused(tmp_path):
+    with pytest.raises(DataError, match="nested over 100 deep"):
+        list(Source.at(zipped(tmp_path / "a.zip", {"a/" * 2000 + "b": ""})).walk())

@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import subprocess
 import sys
 
@@ -34,18 +35,26 @@ def test_a_kernel_runs_with_nowhere_to_cache_it():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "2\n"
 
 
-def test_a_damaged_or_unwritable_cache_of_kernels_does_no_harm(tmp_path):
+def test_a_damaged_stale_or_foreign_kernel_is_never_run(tmp_path):
+    shutil.copy(ROOT / "prepare/kernels/jit.py", tmp_path)
     (script := tmp_path / "script.py").write_text(
-        "from prepare.kernels.jit import kernel\n@kernel\ndef f(x): return x + 1\nprint(f(1))"
+        "from jit import kernel\n@kernel\ndef f(x): return x + 1\nprint(f(1))"
     )
 
-    def output(**options):
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-        return subprocess.check_output([sys.executable, script], env=environment, **options)
+    def output(preexec_fn=None, **variables):
+        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)} | variables
+        command = [sys.executable, script]
+        return subprocess.check_output(command, env=variables, preexec_fn=preexec_fn)
 
     assert output(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9))) == b"2\n"
     assert output() == b"2\n"
-    (index,) = tmp_path.rglob("*.nbi")
-    index.write_bytes(b"")
-    assert output() == b"2\n"
-    assert index.stat().st_size
+    (saved,) = tmp_path.rglob("*.kernel")
+    whole = saved.read_bytes()
+    for damaged in (b"", whole[:900] + bytes(2000) + whole[2900:]):
+        saved.write_bytes(damaged)
+        assert output() == b"2\n"
+        assert saved.read_bytes() != damaged
+    assert output(NUMBA_CPU_NAME="generic") == b"2\n"
+    assert len(list(tmp_path.rglob("*.kernel"))) == 2
+    script.write_text(script.read_text().replace("x + 1", "x + 2"))
+    assert output() == b"3\n"

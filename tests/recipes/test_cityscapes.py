@@ -291,7 +291,7 @@ def test_a_label_of_another_name_is_told_by_its_values(root, listed):
         ("{i0} {l0} {l0}", "line 1: expected the PNG paths"),
         ("aachen/aachen_000000_000019\n{i0} {l0}", "line 1: expected the PNG paths"),
         ("{i0} {l1}", "line 1: .* are of different frames"),
-        ("../set/{i0} {l0}", "line 1: .* leads out of the dataset's folder"),
+        ("../other/{i0} {l0}", "line 1: .* leads out of the dataset's folder"),
         ("{l0} {i0}", "expected an 8-bit colour picture"),
         ("{i0} {t0}", "labelTrainIds.png: the file is missing"),
         ("image label\n", "names no frames"),

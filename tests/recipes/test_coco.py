@@ -170,7 +170,7 @@ def test_a_bad_image_fails_or_is_skipped_whole(convert, image, annotation, messa
         ("[" * 10**5, "not COCO's"),
         (content({"id": "2"}), r"images\[0\] and images\[1\] both have the id '2'"),
         (content(categories=[{"id": 1}, {"id": 1.0}]), "both have the id"),
-        (content({"file_name": ...}), r"file_name.*images\[1\]"),
+        (content({"file_name": ...}), r"images\[1\]: expected a file_name"),
         (content(images=[]), "lists no images"),
     ],
     ids=range(7),

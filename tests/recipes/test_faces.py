@@ -187,7 +187,7 @@ def test_lists_as_users_save_them(people, listed, text, caplog):
         ("Bo/Bo_0002.jpg -1", "line 2: expected a label of 0 or more"),
         ("Bo/Bo_0002.jpg Bo/Bo_0001.jpg 1", "line 2: expected"),
         ("Bo/Bo_0009.jpg 1", "Bo_0009.jpg: the file is missing"),
-        ("../../people/all/Bo/Bo_0002.jpg 1", "leads out"),
+        ("../../elsewhere/Bo/Bo_0002.jpg 1", "leads out"),
     ],
 )
 def test_a_bad_list(listed, line, message):
@@ -200,7 +200,6 @@ def test_a_bad_list(listed, line, message):
     [
         ("x.txt", "Bo/Bo_0001.jpg 0".encode("utf-16"), "line 1: this is not UTF-8"),
         ("x.txt", "Bo/José.jpg 0".encode("cp1252"), "line 1: this is not UTF-8"),
-        ("x.csv", b",path,label\n0,Bo/Bo_0001.jpg,0", "Remove the column before the paths"),
         ("x.txt", b"Jo Do/1.gif 0\nBo/Bo_0001.jpg 0", "line 1: expected an image's path"),
         ("pairs_CPLFW.txt", b"Bo/Bo_0001.jpg 1\nBo/Bo_0002.jpg 1", "named like a list of pairs"),
     ],

@@ -8,9 +8,9 @@ import pytest
 
 import prepare
 from prepare import DataError, open_cache
-from prepare.formats.lists import read_list
 from prepare.formats.points.modelnet import CLASS_NAMES
 from prepare.formats.source import Source
+from prepare.formats.tables import TextTable
 from prepare.kernels.points.fixed_text import read_fixed
 from prepare.recipes.modelnet40.sample import write_sample
 from tests.running import contents, dsprep
@@ -59,7 +59,7 @@ def test_real_clouds_take_the_fast_path(samples):
 @pytest.mark.parametrize("classes", [10, 40])
 def test_the_class_names_are_the_real_ones(samples, classes):
     file = Source.at(samples / "modelnet40").member(f"modelnet{classes}_shape_names.txt")
-    assert tuple(name for _, name in read_list(file)) == CLASS_NAMES[classes]
+    assert tuple(name for _, name in TextTable.read(file).entries()) == CLASS_NAMES[classes]
 
 
 def test_clouds_follow_the_list_and_are_subsampled(source):

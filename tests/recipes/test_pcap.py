@@ -204,7 +204,7 @@ def test_warns_of_files_passed_over_or_read_twice(folder, caplog):
     (folder / "day2.pcap.gz").write_bytes(gzip.compress(pcap([b"a"])))
     assert stream(folder) == b"aabc"
     assert "Passed over more.tar: no capture" in caplog.text
-    assert "day2.pcap: given more than once" in caplog.text
+    assert "day2.pcap: given twice or more" in caplog.text
 
 
 def test_warns_of_what_a_holdout_or_a_mode_misses(folder, caplog):

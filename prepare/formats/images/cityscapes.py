@@ -53,3 +53,20 @@ CLASSES = (
     Class("bicycle", 18, (119, 11, 32)),
 )
 TRAIN_CLASSES = tuple(kind for kind in CLASSES if kind.train_id != VOID)  # By train id.
+
+
+Scheme = str  # What a label's values are: IDS or TRAIN_IDS.
+
+
+class SetScheme(NamedTuple):
+    """That of all labels whose names do not tell, and a file whose values show it."""
+
+    scheme: Scheme
+    witness: str
+
+
+def scheme_by_name(path: str) -> Scheme | None:
+    name = path.rpartition("/")[2].lower()
+    if "trainid" in name:
+        return TRAIN_IDS
+    return IDS if "labelid" in name else None

@@ -6,13 +6,16 @@ Most of a real file is polygons, which the typed decoders pass over without buil
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec import Raw
 
 from prepare.errors import DataError
 from prepare.formats.source import Member
@@ -30,11 +33,26 @@ _WHOLE_NUMBER = re.compile(r"\s*(-?[0-9]{1,30})(\.0*)?\s*")
 _CROWD = {None: 0, 0: 0, "0": 0, "false": 0, "False": 0, 1: 1, "1": 1, "true": 1, "True": 1}
 
 
+_ABSENT = Raw()
+_DIGIT = re.compile(rb"\d")
+_NOT_ZERO = re.compile(rb"[1-9]")
+_ROTATION = re.compile(rb'"rotation"\s*:\s*"?([^\s",}]*)', re.IGNORECASE)
+
+# What an annotation may hold that a cache does not.
+MASKS, KEYPOINTS, ANGLES = "masks", "keypoints", "angles"
+
+
 class Image(msgspec.Struct, gc=False):
     id: int | float | str
-    file_name: str
+    file_name: str = ""
     height: Loose = None
     width: Loose = None
+    coco_url: Loose = None  # All that LVIS gives.
+
+    @property
+    def url_path(self) -> str:
+        """The folder and the name at the end of its address."""
+        return "/".join(str(self.coco_url or "").split("/")[-2:])
 
 
 class Category(msgspec.Struct):
@@ -54,6 +72,12 @@ class _Annotation(msgspec.Struct, gc=False):
     bbox: tuple[float | str | None, ...] | None = None
     iscrowd: Loose | bool = None
     id: Any = None
+    # These are only looked into where they say more than a box.
+    attributes: Raw = _ABSENT
+    segmentation: Raw = _ABSENT
+    keypoints: Raw = _ABSENT
+    rotation: Raw = _ABSENT
+    angle: Raw = _ABSENT
 
 
 class _Annotations(msgspec.Struct):
@@ -69,14 +93,17 @@ class Annotations(NamedTuple):
     crowd: NDArray[Any]  # bool (n)
     faults: dict[int, str]  # By image: what is wrong with its first bad annotation.
     orphans: int  # Of images that the file does not list.
+    rotated: int  # Boxes that were turned, and are now the upright ones around those.
+    unconverted: list[str]  # Some of MASKS, KEYPOINTS and ANGLES.
 
     def of(self, images: slice) -> Annotations:
-        """The orphans go with the first images."""
+        """What is known of the whole file goes with the first images."""
         offsets = self.offsets[images.start : images.stop + 1]
         rows, own = slice(offsets[0], offsets[-1]), range(images.start, images.stop)
         faults = {row - own.start: self.faults[row] for row in own if row in self.faults}
         columns = self.boxes[rows], self.classes[rows], self.crowd[rows]
-        return Annotations(offsets - offsets[0], *columns, faults, self.orphans * (not own.start))
+        whole = (0, 0, []) if own.start else (self.orphans, self.rotated, self.unconverted)
+        return Annotations(offsets - offsets[0], *columns, faults, *whole)
 
 
 def key(value: Loose) -> Key:
@@ -88,8 +115,10 @@ def key(value: Loose) -> Key:
     return value
 
 
-def _without_polygons(record: dict[str, Any]) -> dict[str, Any]:
-    record.pop("segmentation", None)
+def _with_raw_fields(record: dict[str, Any]) -> dict[str, Any]:
+    for name in ("attributes", "segmentation", "keypoints", "rotation", "angle"):
+        if name in record:
+            record[name] = Raw(msgspec.json.encode(record[name]))
     return record
 
 
@@ -101,7 +130,7 @@ def _decode(file: Member, kind: type[T]) -> T:
         except msgspec.ValidationError:
             raise
         except (msgspec.DecodeError, ValueError):  # Python also takes NaN, a BOM and UTF-16.
-            return msgspec.convert(json.loads(data[:], object_hook=_without_polygons), kind)
+            return msgspec.convert(json.loads(data[:], object_hook=_with_raw_fields), kind)
     except msgspec.ValidationError as error:
         raise DataError(f"{file.name}: not COCO's annotations. {error}.") from None
     except json.JSONDecodeError as error:
@@ -128,6 +157,10 @@ def read_catalog(file: Member) -> tuple[list[Image], list[Category]]:
     catalog = _decode(file, Catalog)
     _require_distinct(file, "images", catalog.images)
     _require_distinct(file, "categories", catalog.categories or ())
+    for index, image in enumerate(catalog.images):
+        image.file_name = image.file_name or image.url_path
+        if not image.file_name:
+            raise DataError(f"{file.name}, images[{index}]: expected a file_name or a coco_url.")
     catalog.images.sort(key=lambda image: (isinstance(found := key(image.id), str), found))
     return catalog.images, catalog.categories or []
 
@@ -157,6 +190,40 @@ def _boxes(annotations: Sequence[_Annotation]) -> NDArray[Any]:
     return boxes
 
 
+def _enclose_rotated(annotations: Sequence[_Annotation], boxes: NDArray[Any]) -> int:
+    """CVAT turns a box about its centre, by degrees. Returns how many boxes that changed."""
+    count = 0
+    for index, annotation in enumerate(annotations):
+        if annotation.attributes is _ABSENT:
+            continue
+        found = _ROTATION.search(memoryview(annotation.attributes))
+        if found and _NOT_ZERO.search(found[1]):
+            x, y, width, height = boxes[index].tolist()
+            try:
+                angle = math.radians(float(found[1]))
+                cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+            except ValueError:  # An attribute of the user's own.
+                continue
+            if width > 0 and height > 0:
+                wide, tall = width * cos + height * sin, width * sin + height * cos
+                boxes[index] = x + (width - wide) / 2, y + (height - tall) / 2, wide, tall
+                count += 1
+    return count
+
+
+def _unconverted(annotations: Sequence[_Annotation]) -> list[str]:
+    def any_of(field: str, pattern: re.Pattern[bytes]) -> bool:
+        values = filter(None, map(attrgetter(field), annotations))
+        return any(pattern.search(memoryview(value)) for value in values)
+
+    found = {
+        MASKS: any_of("segmentation", _DIGIT),
+        KEYPOINTS: any_of("keypoints", _NOT_ZERO),
+        ANGLES: any_of("rotation", _NOT_ZERO) or any_of("angle", _NOT_ZERO),
+    }
+    return [kind for kind, is_there in found.items() if is_there]
+
+
 def _fault(annotation: _Annotation, has_box: bool, has_class: bool) -> str:
     def shown(value: object) -> str:
         return "nothing" if value is None else json.dumps(value)[:80]
@@ -177,6 +244,7 @@ def read_annotations(
     rows = _look_up([a.image_id for a in records], {key(i.id): n for n, i in enumerate(images)})
     labels = _look_up([a.category_id for a in records], classes)
     crowd, boxes = _look_up([a.iscrowd for a in records], _CROWD), _boxes(records)
+    rotated = _enclose_rotated(records, boxes)
     has_box, faults = np.isfinite(boxes).all(axis=1), dict[int, str]()
     is_good = has_box & (labels >= 0) & (crowd >= 0)
     for index in np.flatnonzero(~is_good & (rows >= 0)).tolist():
@@ -191,4 +259,6 @@ def read_annotations(
     kept = kept[np.argsort(rows[kept], kind="stable")]
     offsets = np.searchsorted(rows[kept], np.arange(len(images) + 1))
     columns = boxes[kept], labels[kept].astype(np.int32), crowd[kept] > 0
-    return Annotations(offsets, *columns, faults, int((rows < 0).sum()))
+    return Annotations(
+        offsets, *columns, faults, int((rows < 0).sum()), rotated, _unconverted(records)
+    )

@@ -1,32 +1,32 @@
 """The text files that name faces: a training list, LFW's `pairs.txt`, and three-column pairs."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, pairwise
+from typing import Literal, NamedTuple
 
 from prepare.errors import DataError
-from prepare.formats.lists import read_list, split_list
+from prepare.formats import tables
 from prepare.formats.source import Member
+from prepare.formats.tables import Header, Line, Row, TextTable
 
 MAX_BYTES = 2**31  # Some 50 million faces.
 FOLDS = 10
 _IMAGE_KINDS = "jpg jpeg jfif png bmp webp tif tiff pgm ppm"
 IMAGE_SUFFIXES = tuple(f".{kind}" for kind in _IMAGE_KINDS.split())
 
-_SUFFIX = rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
-_GAP = r"""["']?[\s,;|]+["']?"""
-_PATH = rf"((?:(?!{_SUFFIX}{_GAP}).)+{_SUFFIX})"  # It may hold spaces, but not another path.
-_NUMBER = r"(-?[0-9]{1,18})(?:\.0*)?"
-_IMAGE = re.compile(_SUFFIX, re.IGNORECASE)
-_FACE = re.compile(rf"'?{_PATH}{_GAP}{_NUMBER}'?", re.IGNORECASE)
-_PAIR = re.compile(rf"'?{_PATH}{_GAP}{_PATH}{_GAP}{_NUMBER}'?", re.IGNORECASE)
-_LFW_PERSON = rf"""([^\s,;|"]*[^\s,;|"0-9.][^\s,;|"]*){_GAP}{_NUMBER}"""
-_LFW_SAME = re.compile(rf"{_LFW_PERSON}{_GAP}{_NUMBER}")
-_LFW_DIFFERENT = re.compile(rf"{_LFW_PERSON}{_GAP}{_LFW_PERSON}")
-_LFW_HEADER = re.compile(rf"(?:{_NUMBER}{_GAP})?{_NUMBER}")
-_HEAD_BYTES, _HEAD_LINES = 2**13, 8
+_IMAGE = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)), re.IGNORECASE)
+_NUMBER = re.compile(r"(-?[0-9]{1,18})(?:\.0*)?")
+_PATH_LIKE = re.compile(r"\w[/\\.]\w")
+# Not `id`, which may as well be the row's.
+_LABEL_TITLES = (
+    *tables.LABEL_TITLES,
+    *("class_id", "identity", "identity_id", "person", "person_id", "subject", "subject_id"),
+    *("same", "is_same", "issame", "flag", "match"),
+)
+_HEAD_LINES = 8
 
-Entries = Sequence[tuple[int, str]]
+Kind = Literal["faces", "pairs", "lfw"]
 
 
 class Faces(NamedTuple):
@@ -38,109 +38,202 @@ class Pairs(NamedTuple):
     paths: list[str]  # Each pair's left, then its right.
     same: list[bool]
     folds: list[int]
+    suffixes: tuple[str, ...] = ()  # What the paths may end in, if they name no suffix.
 
 
 def equal_folds(count: int) -> list[int]:
     return [pair * FOLDS // count for pair in range(count)]
 
 
-def _kind(entries: Entries) -> str | None:
-    for (_, before), (_, entry) in zip([(0, ""), *entries], entries[:_HEAD_LINES], strict=False):
-        if _PAIR.fullmatch(entry):
-            return "pairs"
-        if _FACE.fullmatch(entry):
-            return "faces"
-        if _LFW_HEADER.fullmatch(before) and _LFW_SAME.fullmatch(entry):
-            return "lfw"
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _number(cell: str) -> int | None:
+    return int(found[1]) if (found := _NUMBER.fullmatch(cell)) else None
+
+
+def _cells(entry: str) -> list[str]:
+    return tables.paths_of(entry.strip("'"), IMAGE_SUFFIXES)
+
+
+def _is_sound(cells: Sequence[str]) -> bool:
+    """Whether these are images' paths, and last a number."""
+    return len(cells) > 1 and all(map(is_image, cells[:-1])) and _number(cells[-1]) is not None
+
+
+def _is_heading(entry: str) -> bool:
+    """It names no image, and is not like any other path with a label."""
+    *words, last = tables.words_of(entry)
+    is_like_a_row = _number(last) is not None and any(map(_PATH_LIKE.search, words))
+    return not (_IMAGE.search(entry) or is_like_a_row)
+
+
+def _rows_by_header(table: TextTable, header: Header) -> Iterator[Row]:
+    """Each row's paths, and last the cell that the header calls its label."""
+    titles = header.titles
+    label = titles.index(next(title for title in _LABEL_TITLES if title in titles))
+    for line, cells in table.rows(header.separator):
+        if line <= header.line:
+            continue
+        if header.separator == tables.BLANKS:  # A last path may hold spaces.
+            cells[len(titles) - 1 :] = [" ".join(cells[len(titles) - 1 :]).strip()]
+        if len(cells) <= label or any(cells[len(titles) :]):
+            raise table.wrong(line, f"the cells {','.join(titles)}", ",".join(cells))
+        yield Row(line, [*filter(is_image, cells), cells[label]])
+
+
+def _header(table: TextTable) -> Header | None:
+    """One that names the labels' column, unless its rows are just paths and then the label."""
+
+    def is_header(titles: list[str]) -> bool:
+        is_text = not any(map(_IMAGE.search, titles))
+        return is_text and len(titles) > 1 and any(title in titles for title in _LABEL_TITLES)
+
+    header = table.header(is_header, tables.SEPARATORS + tables.BLANKS)
+    if not header:
+        return None
+    below = (row for row in table.rows(header.separator) if row.line > header.line)
+    cells = next(below, Row(0, [])).cells
+    titles = list(filter(None, header.titles))
+    is_usual = titles[-1] in _LABEL_TITLES and len(titles) == 1 + sum(map(is_image, cells))
+    if header.separator == tables.BLANKS:  # It may be a title in words, so the row must fit it.
+        label = next(n for n, title in enumerate(header.titles) if title in _LABEL_TITLES)
+        if not any(_number(cell) is not None for cell in cells[label : label + 1]):
+            return None
+    if not any(map(is_image, cells)) or (is_usual and header.titles[0]):
+        return None
+    return header
+
+
+def _lfw_counts(entry: str) -> tuple[int, int] | None:
+    """From its header: the folds, and the pairs of each kind in a fold."""
+    match list(map(_number, tables.words_of(entry))):
+        case [int(run)]:
+            return 1, run
+        case [int(folds), int(run)]:
+            return folds, run
     return None
 
 
-def kind_of(file: Member) -> str | None:
-    """Either "faces", "pairs" or "lfw", by its first lines."""
-    with file.open() as stream:
-        return _kind(split_list(stream.read(_HEAD_BYTES)))
+def _lfw_paths(entry: str, is_same: bool) -> list[str] | None:
+    match tables.words_of(entry):
+        case [name, first, second] if is_same:
+            shots = [(name, _number(first)), (name, _number(second))]
+        case [name, first, other, second] if not is_same:
+            shots = [(name, _number(first)), (other, _number(second))]
+        case _:
+            return None
+    if any(number is None or not name.strip("0123456789.") for name, number in shots):
+        return None
+    return [f"{name}/{name}_{number:04d}" for name, number in shots]
 
 
-def _wrong(file: Member, line: int, expected: str, entry: str) -> DataError:
-    return DataError(f"{file.name}, line {line}: expected {expected}, found {entry[:200]!r}.")
+def _lfw_header(lines: Sequence[Line]) -> tuple[int, int, int] | None:
+    """Its place among the lines, and its two counts."""
+    for place, (above, below) in enumerate(pairwise(lines[:_HEAD_LINES])):
+        if (counts := _lfw_counts(above.entry)) and _lfw_paths(below.entry, is_same=True):
+            return place, *counts
+    return None
 
 
-def _matches(
-    file: Member, entries: Entries, form: re.Pattern[str], expected: str
-) -> list[tuple[str, ...]]:
-    """Lines at the top that name no image, and are not like a path and a label, are headings."""
-    rows: list[tuple[str, ...]] = []
-    for line, entry in entries:
-        if match := form.fullmatch(entry):
-            rows.append(match.groups())
-        elif rows or _IMAGE.search(entry) or re.fullmatch(rf".*\w[/\\.]\w.*{_GAP}{_NUMBER}", entry):
-            raise _wrong(file, line, expected, entry)
-    return rows
+def _kind(lines: Sequence[Line], rows: Iterable[Row]) -> Kind | None:
+    if _lfw_header(lines):
+        return "lfw"
+    for _, cells in islice(rows, _HEAD_LINES):
+        if _is_sound(cells) and len(cells) in (2, 3):
+            return "faces" if len(cells) == 2 else "pairs"
+    return None
 
 
-def _faces(file: Member, entries: Entries) -> Faces:
-    rows = _matches(file, entries, _FACE, "an image's path and a whole number")
-    labels = [int(label) for _, label in rows]
-    if min(labels) < 0:
-        line, entry = entries[labels.index(min(labels)) - len(rows)]
-        raise _wrong(file, line, "a label of 0 or more", entry)
-    return Faces([path for path, _ in rows], labels)
+def _plain_rows(lines: Iterable[Line]) -> Iterator[Row]:
+    return (Row(number, _cells(entry)) for number, entry in lines)
 
 
-def _pairs(file: Member, entries: Entries) -> Pairs:
-    rows = _matches(file, entries, _PAIR, "two images' paths and 1, 0 or -1")
-    for (line, entry), (_, _, flag) in zip(entries[-len(rows) :], rows, strict=True):
-        if abs(int(flag)) > 1:
-            raise _wrong(file, line, "1 for the same person, or 0 or -1 for two", entry)
-    paths = [path for row in rows for path in row[:2]]
-    return Pairs(paths, [int(flag) == 1 for _, _, flag in rows], equal_folds(len(rows)))
+def kind_of(file: Member) -> Kind | None:
+    """By its first lines, if they have one of the usual forms."""
+    lines = TextTable.head_of(file).lines()
+    return _kind(lines, _plain_rows(lines))
 
 
-def _lfw(file: Member, entries: Entries) -> Pairs:
-    first = next(
-        n
-        for n, (_, entry) in enumerate(entries)
-        if _LFW_SAME.fullmatch(entry) and n and _LFW_HEADER.fullmatch(entries[n - 1][1])
-    )
-    folds, run = (int(number or 1) for number in _LFW_HEADER.findall(entries[first - 1][1])[0])
-    if len(entries) - first != 2 * folds * run or run < 1:
+def names_its_columns(file: Member) -> bool:
+    """Whether it has images' paths, under a header that tells their labels' column."""
+    return _header(TextTable.head_of(file)) is not None
+
+
+def _checked(
+    table: TextTable, rows: Iterable[Row], paths: int, expected: str
+) -> Iterator[tuple[int, list[str], int]]:
+    """Each row's line, paths and number."""
+    for line, cells in rows:
+        number = _number(cells[-1])
+        if len(cells) != paths + 1 or number is None:
+            raise table.wrong(line, expected, " ".join(cells))
+        yield line, cells[:-1], number
+
+
+def _faces(table: TextTable, rows: Iterable[Row]) -> Faces:
+    faces = Faces([], [])
+    for line, paths, label in _checked(table, rows, 1, "an image's path and a whole number"):
+        if label < 0:
+            raise table.wrong(line, "a label of 0 or more", str(label))
+        faces.paths.extend(paths)
+        faces.labels.append(label)
+    return faces
+
+
+def _pairs(table: TextTable, rows: Iterable[Row]) -> Pairs:
+    paths, same = [], []
+    for line, both, flag in _checked(table, rows, 2, "two images' paths and 1, 0 or -1"):
+        if abs(flag) > 1:
+            raise table.wrong(line, "1 for the same person, or 0 or -1 for two", str(flag))
+        paths += both
+        same.append(flag == 1)
+    return Pairs(paths, same, equal_folds(len(same)))
+
+
+def _lfw(table: TextTable) -> Pairs:
+    lines = table.entries(lambda entry: not _lfw_counts(entry))
+    place, folds, run = _lfw_header(lines) or (0, 0, 0)
+    header, lines = lines[place], lines[place + 1 :]
+    if len(lines) != 2 * folds * run or run < 1:
         raise DataError(
-            f"{file.name}, line {entries[first - 1][0]}: the header promises {2 * folds * run:,} "
-            f"pairs, and {len(entries) - first:,} follow. Mend it, or download the file again."
+            f"{table.name}, line {header.number}: the header promises {2 * folds * run:,} "
+            f"pairs, and {len(lines):,} follow. Mend it, or download the file again."
         )
-    pairs = Pairs([], [], [])
-    for index, (line, entry) in enumerate(entries[first:]):
-        fold, is_different = divmod(index // run, 2)
-        if not (match := (_LFW_DIFFERENT if is_different else _LFW_SAME).fullmatch(entry)):
-            raise _wrong(file, line, "name i name j" if is_different else "name i j", entry)
-        people = (
-            (match[1], match[2]),
-            (match[3], match[4]) if is_different else (match[1], match[3]),
-        )
-        pairs.paths.extend(f"{name}/{name}_{int(number):04d}.jpg" for name, number in people)
-        pairs.same.append(not is_different)
+    pairs = Pairs([], [], [], IMAGE_SUFFIXES)
+    for index, (line, entry) in enumerate(lines):
+        fold, place_in_fold = divmod(index, 2 * run)
+        is_same = place_in_fold < run
+        if not (paths := _lfw_paths(entry, is_same)):
+            raise table.wrong(line, "name i j" if is_same else "name i name j", entry)
+        pairs.paths.extend(paths)
+        pairs.same.append(is_same)
         pairs.folds.append(fold)
     return pairs
 
 
 def read(file: Member) -> Faces | Pairs:
-    entries = read_list(file, MAX_BYTES)
-    for line, entry in entries:
-        if "\ufffd" in entry and _IMAGE.search(entry):
-            raise DataError(f"{file.name}, line {line}: this is not UTF-8. Save the file as that.")
-    if not (kind := _kind(entries)):
-        raise _wrong(
-            file,
-            entries[0][0] if entries else 1,
-            "`path label`, `left right flag`, or the header and lines of LFW's pairs.txt",
-            entries[0][1] if entries else "",
+    table, head = TextTable.read(file, MAX_BYTES), TextTable.head_of(file)
+    lines = table.entries(_is_heading)
+    if header := _header(head):
+        first_rows, rows = _rows_by_header(table, header), _rows_by_header(table, header)
+    else:
+        first_rows, rows = _plain_rows(lines), _plain_rows(lines)
+    kind = _kind(head.lines(), first_rows)
+    if not kind:
+        line, entry = next(iter(lines or head.lines()), Line(1, ""))
+        expected = (
+            "`path label`, `left right flag`, a header that names the label's column, or the "
+            "header and lines of LFW's pairs.txt"
         )
+        raise table.wrong(line, expected, entry)
     if kind == "faces" and "pair" in file.path.name.lower():
         raise DataError(
             f"{file.name} is named like a list of pairs, and has one path a line, as CPLFW's and "
             "CALFW's do. Use that set's .bin, or join each two lines into `left right flag`. If it "
             "is for training, rename it."
         )
-    if kind == "faces":
-        return _faces(file, entries)
-    return _pairs(file, entries) if kind == "pairs" else _lfw(file, entries)
+    if kind == "lfw":
+        return _lfw(table)
+    return _faces(table, rows) if kind == "faces" else _pairs(table, rows)

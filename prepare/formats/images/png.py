@@ -19,7 +19,11 @@ from prepare.errors import DataError
 
 MAX_PIXELS = 2**25  # An 8K frame, 16 times Cityscapes'.
 MAX_BYTES = 5 * MAX_PIXELS
-_BIT_DEPTH_AT = 24
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+BIT_DEPTH_AT = 24
+
+_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_CHUNK_FRAME_BYTES = 12  # Its length, its kind and its checksum.
 
 # libpng remarks on harmless things, such as colour profiles, for every file.
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
@@ -29,21 +33,58 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 def decoding(name: str, kind: str = "PNG") -> Iterator[None]:
     try:
         yield
-    except (OSError, SyntaxError, ValueError, RuntimeError, IndexError, EOFError) as error:
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # A damaged file makes a decoder raise nearly anything.
         # libpng's own words may hold the damaged bytes.
         reason = str(error) if str(error).isprintable() and len(str(error)) < 80 else "bad data"
         raise DataError(f"{name}: not a whole {kind} file ({reason})") from None
 
 
+def _chunks(data: bytes) -> Iterator[tuple[bytes, slice]]:
+    """Each one's kind and place. Whatever is no chunk goes with the kind that holds the pixels."""
+    at = len(SIGNATURE)
+    while at < len(data):
+        kind = data[at + 4 : at + 8]
+        stop = at + _CHUNK_FRAME_BYTES + int.from_bytes(data[at : at + 4], "big")
+        if stop > len(data) or not kind.isalpha():
+            yield b"IDAT", slice(at, len(data))
+            return
+        yield kind, slice(at, stop)
+        at = stop
+
+
+def bare(data: bytes) -> bytes:
+    """The file without its text and other metadata, which may be broken or huge."""
+    chunks = list(_chunks(data))
+    kept = [place for kind, place in chunks if kind in _PIXEL_CHUNKS or kind[:1].isupper()]
+    if len(kept) == len(chunks):
+        return data
+    return b"".join([data[: len(SIGNATURE)], *(memoryview(data)[place] for place in kept)])
+
+
+def exif(data: bytes) -> bytes | None:
+    """From its own chunk, or from the text in which ImageMagick keeps it."""
+    chunks = list(_chunks(data))
+    for kind, place in chunks:
+        if kind == b"eXIf":
+            return data[place][8:-4]
+        if data.startswith(b"Raw profile type exif\0", place.start + 8):
+            parts = (chunks[0][1], place, next(p for k, p in chunks if k == b"IDAT"))
+            header = PngImageFile(io.BytesIO(b"".join([SIGNATURE, *(data[p] for p in parts)])))
+            return bytes.fromhex("".join(header.info["Raw profile type exif"].split("\n")[3:]))
+    return None
+
+
 class Png:
-    """A file whose header has been read. That takes only its first kilobytes."""
+    """A file whose header has been read."""
 
     def __init__(self, data: bytes, name: str) -> None:
-        self.data, self.name = data, name
+        self.data, self.name, self._bare = data, name, bare(data)
         with decoding(name):
-            header = PngImageFile(io.BytesIO(data))
+            header = PngImageFile(io.BytesIO(self._bare))
         self.size = header.height, header.width
-        self.mode, self.bits = header.mode, data[_BIT_DEPTH_AT]
+        self.mode, self.bits = header.mode, data[BIT_DEPTH_AT]
         self.palette = bytes(header.palette.palette) if header.palette else b""
         if header.height * header.width > MAX_PIXELS:
             raise DataError(f"{name}: {self} is over the limit of {MAX_PIXELS:,} pixels")
@@ -53,7 +94,7 @@ class Png:
 
     def _decode(self) -> NDArray[Any]:
         with decoding(self.name):
-            return np.asarray(imagecodecs.png_decode(self.data))
+            return np.asarray(imagecodecs.png_decode(self._bare))
 
     def picture(self) -> NDArray[np.uint8]:
         """RGB, (height, width, 3). Transparency is dropped."""
@@ -69,7 +110,7 @@ class Png:
         if self.mode == "P":
             with decoding(self.name):
                 self._decode()  # Pillow would pass over wrong checksums.
-                return np.asarray(PngImageFile(io.BytesIO(self.data)))
+                return np.asarray(PngImageFile(io.BytesIO(self._bare)))
         if self.mode.startswith("RGB") or self.mode == "LA" or self.bits < 8:
             found = "a colour picture" if self.mode.startswith("RGB") else f"mode {self.mode}"
             raise DataError(

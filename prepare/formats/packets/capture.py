@@ -1,4 +1,4 @@
-"""Streams the packets of pcap and pcapng files, gzipped or not, in batches.
+"""Streams the packets of pcap and pcapng files, compressed or not, in batches.
 
 A file's kind is told by its first bytes, never by its name. Listing a folder needs only that, so
 the kernels are imported when packets are first read.
@@ -6,29 +6,42 @@ the kernels are imported when packets are first read.
 
 from __future__ import annotations
 
-import gzip
 import struct
-import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from prepare.errors import DataError
-from prepare.formats.source import MAX_EXPANSION, Member, expands_too_far
+from prepare.formats.compression import DAMAGE, MAX_EXPANSION, compression_of, expands_too_far
+from prepare.formats.source import Member
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Buffers = deque[tuple[NDArray[Any], NDArray[Any]]]
 
-_GZIP = b"\x1f\x8b"
 _PCAPNG = b"\x0a\x0d\x0d\x0a"
-_PCAP = {  # Its byte order, and the nanoseconds in a tick.
-    b"\xd4\xc3\xb2\xa1": ("<", 1000),
-    b"\xa1\xb2\xc3\xd4": (">", 1000),
-    b"\x4d\x3c\xb2\xa1": ("<", 1),
-    b"\xa1\xb2\x3c\x4d": (">", 1),
+_PCAP_KINDS = {  # By magic number: the nanoseconds in a tick, and the bytes of a record's header.
+    0xA1B2C3D4: (1000, 16),
+    0xA1B23C4D: (1, 16),
+    0xA1B2CD34: (1000, 24),  # "Modified" pcap, as some routers record it.
+}
+_PCAP = {
+    struct.pack(order + "I", magic): (order, *kind)
+    for magic, kind in _PCAP_KINDS.items()
+    for order in "<>"
+}
+_CONVERT_IT = "Convert it with `editcap -F pcapng`"
+_OTHER_KINDS = {
+    b"\x04\x22\x4d\x18": "LZ4. Unpack it first",
+    b"7z\xbc\xaf": "a 7z archive. Unpack it first",
+    b"Rar!": "a RAR archive. Unpack it first",
+    b"PK\3\4": "a zip. Unpack it, or name it as a source",
+    b"GMBU": f"one of Network Monitor. {_CONVERT_IT}",
+    b"snoo": f"one of snoop. {_CONVERT_IT}",
+    b"\xff\xfe": "UTF-16 text. If it is a list of captures, save it as UTF-8",
+    b"\xfe\xff": "UTF-16 text. If it is a list of captures, save it as UTF-8",
 }
 _PCAP_HEADER_BYTES = 24
 _READ_BYTES = 2**21  # Repays the Python around the kernels, and stays in the CPU's cache.
@@ -47,21 +60,23 @@ class CutShort(Exception):
 
 
 @contextmanager
-def _opened(file: Member) -> Iterator[tuple[Any, IO[bytes]]]:
-    """The capture's own bytes, and the file as stored."""
+def _opened(file: Member) -> Iterator[tuple[Any, IO[bytes], str | None]]:
+    """The capture's own bytes, the file as stored, and the name of its compression."""
     with file.open() as stored:
-        zipped = stored.read(len(_GZIP)) == _GZIP
-        stored.seek(0)
-        yield gzip.GzipFile(fileobj=stored) if zipped else stored, stored
+        if compression := compression_of(stored):
+            yield compression.open(stored), stored, compression.name
+        else:
+            yield stored, stored, None
 
 
 def require_capture(file: Member) -> None:
     head = b""
     if file.size or file.stamp is None:  # A pipe has no size, and opening it could block.
-        with _opened(file) as (stream, _):
+        with _opened(file) as (stream, _, _):
             head = stream.read(len(_PCAPNG))
     if head != _PCAPNG and head not in _PCAP:
-        found = head.hex(" ") or "an empty file"
+        known = (kind for start, kind in _OTHER_KINDS.items() if head.startswith(start))
+        found = next(known, head.hex(" ") or "an empty file")
         raise DataError(f"{file.name}, byte 0: expected a pcap or pcapng capture, found {found}")
 
 
@@ -96,8 +111,9 @@ class _Pcap:
     def __init__(self, head: bytes) -> None:
         if len(head) < _PCAP_HEADER_BYTES:
             raise CutShort
-        order, tick_ns = _PCAP[head[:4]]
-        self._layout = order == ">", tick_ns, struct.unpack_from(order + "I", head, 20)[0] & 0xFFFF
+        order, tick_ns, header_bytes = _PCAP[head[:4]]
+        link = struct.unpack_from(order + "I", head, 20)[0] & 0xFFFF
+        self._layout = order == ">", tick_ns, link, header_bytes
         self._skip, self._second, self._oddities = _PCAP_HEADER_BYTES, -1, 0
 
     def scan(self, data: NDArray[Any], packets: NDArray[Any]) -> tuple[int, int, int, int]:
@@ -137,12 +153,14 @@ class _Pcapng:
 
 
 def _fill(stream: Any, view: memoryview) -> tuple[int, Exception | None]:
-    """The bytes read, and why a gzip broke off. `readinto` would lose what came before that."""
+    """The bytes read, and why unpacking broke off. `readinto` would lose what came before that."""
     size = 0
     try:
         while size < len(view) and (more := stream.readinto1(view[size:])):
             size += more
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (EOFError, OSError, *DAMAGE) as error:
+        if getattr(error, "errno", None):  # The disk is at fault, and not the data.
+            raise
         return size, error
     return size, None
 
@@ -167,7 +185,7 @@ def read_batches(file: Member, buffers: Buffers) -> Iterator[Batch]:
     from prepare.kernels.packets.records import NOT_WHOLE
 
     require_capture(file)
-    with _opened(file) as (stream, stored):
+    with _opened(file) as (stream, stored, compression):
         layout: _Pcap | _Pcapng | None = None
         offset, rest = 0, buffers[0][0][:0]  # What is read but not scanned, and from where.
         read, broke_off = _READ_BYTES, None
@@ -183,16 +201,16 @@ def read_batches(file: Member, buffers: Buffers) -> Iterator[Batch]:
             if count:
                 buffers.rotate()
                 yield Batch(data, packets[:count], stored.tell())
-            place = f"{file.name}, byte {offset:,}{'' if stream is stored else ' once unzipped'}"
+            place = f"{file.name}, byte {offset:,}{' once unpacked' if compression else ''}"
             if fault != NOT_WHOLE:
                 raise DataError(f"{place}: {_fault_text(fault, value)}")
             if expands_too_far(stored.tell(), offset):
                 raise DataError(
                     f"{place}: it expands more than {MAX_EXPANSION} times, which is the limit. "
-                    "If it is real traffic, gunzip it first"
+                    "If it is real traffic, unpack it first"
                 )
         if broke_off and not isinstance(broke_off, EOFError):
-            raise DataError(f"{place}: the gzip is damaged ({broke_off})")
+            raise DataError(f"{place}: the {compression} is damaged ({broke_off})")
         if layout and layout.is_damaged(rest.tobytes()):
             raise DataError(f"{place}: a record's length runs past the end of the file")
         if len(rest) or broke_off:

@@ -13,28 +13,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.errors import DataError
-from prepare.formats.packets.label_rules import whole_number
 from prepare.formats.source import Member
+from prepare.formats.tables import (
+    LABEL_TITLES,
+    MAX_HEADING_LINES,
+    cells_of,
+    heading_length,
+    whole_number,
+)
 
 MAX_LABELS = 2**12
 _MAX_LINE_CHARACTERS = 2**16
 _CHUNK_CHARACTERS = 2**18
-_MAX_HEADING_LINES = 20
 _BLANK, _NO_LABEL = 2**31, 2**32  # No label is this large.
-_SEPARATOR = re.compile(r"[,;\t|]")
 _STARTS_AS_NUMBER = re.compile(r"\W*\d+\b(?![-/:]\d| [^\W\d])")
 _TITLE = re.compile(r"\d{3,} +[^\W\d]")  # "2017 attacks", where "1 DoS" is a label.
-_LABEL_TITLES = {"label", "labels", "class", "anomaly", "ground_truth", "target"}
 _COUNTER_ROWS = 6
-
-
-def _cells(line: str) -> list[str]:
-    return [cell.strip().strip("\"'").strip() for cell in _SEPARATOR.split(line)]
 
 
 @lru_cache(maxsize=MAX_LABELS)
 def _label(line: str) -> int:
-    cells = _cells(line)
+    cells = cells_of(line)
     label = whole_number(cells[0].partition(" ")[0])
     if label is not None and not _TITLE.match(cells[0]):
         return label
@@ -50,23 +49,27 @@ def _chunks(file: Member) -> Iterator[list[str]]:
             yield (chunk + rest).removesuffix("\n").split("\n")
 
 
+def _is_heading(line: str) -> bool:
+    return _label(line) >= _BLANK and not _STARTS_AS_NUMBER.match(cells_of(line)[0])
+
+
 def _heading_lines(lines: list[str]) -> int:
-    """How many lines are a title or a header: those before the first that starts with a number."""
-    for count, line in enumerate(lines[:_MAX_HEADING_LINES]):
-        if _label(line) < _BLANK or _STARTS_AS_NUMBER.match(_cells(line)[0]):
-            return count
-    return 0  # There is no number to be seen, so the first row is at fault.
+    """If no line starts with a number there is no heading, and the first row is at fault."""
+    count = heading_length(lines, _is_heading)
+    return count if count < min(len(lines), MAX_HEADING_LINES) else 0
 
 
 def _require_labels_first(name: str, lines: list[str]) -> None:
     """A header, or a first column that counts up beside others, tells if they are not."""
     count = _heading_lines(lines)
-    headers = [_cells(line.lower()) for line in lines[: max(1, count)] if _label(line) == _NO_LABEL]
-    rows = [line for line in lines[count : count + _MAX_HEADING_LINES] if _label(line) != _BLANK]
+    headers = [
+        cells_of(line.lower()) for line in lines[: max(1, count)] if _label(line) == _NO_LABEL
+    ]
+    rows = [line for line in lines[count : count + MAX_HEADING_LINES] if _label(line) != _BLANK]
     first = [_label(row) for row in rows[:_COUNTER_ROWS]]
     counts_up = len(first) == _COUNTER_ROWS and all(a < b < _BLANK for a, b in pairwise(first))
-    if (counts_up and len(" ".join(_cells(rows[0])).split()) > 1) or any(
-        cells[0] not in _LABEL_TITLES and _LABEL_TITLES.intersection(cells) for cells in headers
+    if (counts_up and len(" ".join(cells_of(rows[0])).split()) > 1) or any(
+        cells[0] not in LABEL_TITLES and set(cells).intersection(LABEL_TITLES) for cells in headers
     ):
         raise DataError(
             f"{name}: the labels must be the first column, which here seems to hold row numbers "

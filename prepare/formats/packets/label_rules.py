@@ -3,25 +3,21 @@
 An empty cell matches anything. So whatever could shift or drop a cell is refused, never guessed.
 """
 
-import csv
-import io
 import ipaddress
-import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from prepare.errors import DataError
-from prepare.formats.lists import read_text
 from prepare.formats.source import Member
+from prepare.formats.tables import SEPARATORS, Row, TextTable
 
-MAX_RULES = 2**12  # Each packet is tried against each.
+MAX_RULES = 2**12  # Their index takes memory by the square of this: 25 MB here.
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
-_SEPARATORS = ",;\t|"
 _PROTOCOLS = {"icmp": 1, "igmp": 2, "tcp": 6, "udp": 17, "gre": 47, "icmpv6": 58, "sctp": 132}
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 # Not 09.20 or 20170704, which are a time of day and a date.
@@ -35,7 +31,6 @@ _ISO_TIME = re.compile(
     r" ?(?:Z|UTC|([+-])(\d\d)(?::?(\d\d))?)",
     re.IGNORECASE,
 )
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _WHOLE = r"(\d{1,5})(?:[.,]0*)?"  # pandas saves 80 as 80.0 in a column with gaps.
 
 
@@ -50,12 +45,6 @@ class Rule(NamedTuple):
     port: tuple[int, int] | None
     protocol: int | None
     label: str
-
-
-def whole_number(cell: str) -> int | None:
-    """A label as tools save it: pandas may write 1 as 1.0, and NumPy as 1.000e+00."""
-    value = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
-    return int(value) if value.is_integer() and abs(value) < 2**31 else None
 
 
 def _time(cell: str) -> int:
@@ -111,34 +100,29 @@ _COLUMNS: dict[str, tuple[Callable[[str], Any], str]] = {
 _HEADER = ",".join(_COLUMNS)
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells) and not cells[0].startswith("#"):
-            yield reader.line_num, cells
+def _known(titles: list[str]) -> list[str]:
+    return [title for title in titles if title in _COLUMNS]
 
 
-def _table(name: str, text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The columns' titles, and the rows under them. The header tells the separator."""
-    tables = [list(_rows(text, separator)) for separator in _SEPARATORS]
-    for rows in tables:
-        for index, (line, cells) in enumerate(rows):
-            titles = [re.sub(r"[ -]", "_", cell.lower()) for cell in cells]
-            known = [title for title in titles if title in _COLUMNS]
-            if "label" not in known or len(known) < 2:
-                continue
-            misspelt = len(known) < min(len(_COLUMNS), sum(map(bool, titles)))
-            extra = any(_CONDITION.search(title) for title in titles if title not in _COLUMNS)
-            if misspelt or extra or len(set(known)) < len(known):
-                raise DataError(
-                    f"{name}, line {line}: expected the columns {_HEADER}, found {','.join(cells)}."
-                )
-            for above, row in rows[:index]:
-                if len(row) >= len(known) and sum(map(bool, row[1:])):
-                    raise DataError(f"{name}, line {above}: a rule must come after the header.")
-            return titles, rows[index + 1 :]
-    return list(_COLUMNS), max(tables, key=lambda rows: sum(len(cells) for _, cells in rows))
+def _is_header(titles: list[str]) -> bool:
+    return "label" in titles and len(_known(titles)) > 1
+
+
+def _titles_and_rows(table: TextTable) -> tuple[list[str], list[Row]]:
+    """Without a header, the separator is the one that gives the most cells."""
+    if not (header := table.header(_is_header)):
+        readings = (list(table.rows(separator)) for separator in SEPARATORS)
+        return list(_COLUMNS), max(readings, key=lambda rows: sum(len(r.cells) for r in rows))
+    titles, known = header.titles, _known(header.titles)
+    misspelt = len(known) < min(len(_COLUMNS), len(list(filter(None, titles))))
+    extra = any(_CONDITION.search(title) for title in titles if title not in _COLUMNS)
+    if misspelt or extra or len(set(known)) < len(known):
+        raise table.wrong(header.line, f"the columns {_HEADER}", ",".join(titles))
+    rows = list(table.rows(header.separator))
+    for line, cells in rows:
+        if line < header.line and len(cells) >= len(known) and any(cells[1:]):
+            raise DataError(f"{table.name}, line {line}: a rule must come after the header.")
+    return titles, [row for row in rows if row.line > header.line]
 
 
 def _rule(place: str, line: int, titles: list[str], cells: list[str]) -> Rule:
@@ -163,15 +147,10 @@ def _rule(place: str, line: int, titles: list[str], cells: list[str]) -> Rule:
 
 
 def read_rules(file: Member) -> list[Rule]:
-    text = read_text(file)
-    if "\0" in text:
-        raise DataError(f"{file.name}: expected lines of text. Save it as CSV in UTF-8.")
-    if text.count("\n") > 16 * MAX_RULES:
+    table = TextTable.read(file)
+    if table.text.count("\n") > 16 * MAX_RULES:
         raise DataError(f"{file.name} is over the limit of {MAX_RULES:,} rules.")
-    try:
-        titles, rows = _table(file.name, text)
-    except csv.Error as error:
-        raise DataError(f"{file.name}: expected a CSV of {_HEADER} ({error}).") from None
+    titles, rows = _titles_and_rows(table)
     if not 0 < len(rows) <= MAX_RULES:
         raise DataError(
             f"{file.name} has {len(rows):,} rules; expected 1 to {MAX_RULES:,} rows of {_HEADER}."

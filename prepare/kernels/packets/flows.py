@@ -16,9 +16,18 @@ Integers = NDArray[np.int64]
 NO_FLOW = -1
 NEVER = 2**64 - 1  # As a timeout.
 
+# Captures that continue each other are no further apart than this, and overlap by no more.
+CONTINUATION_SECONDS, _OVERLAP_SECONDS = 3600, 1
+
 # A conversation is a key, and the latest of the flows that timeouts cut it into.
 _CONVERSATION = np.dtype(
-    [*((f"key{word}", "u8") for word in range(5)), ("flow", "i8"), ("time", "i8")]
+    [
+        *((f"key{word}", "u8") for word in range(5)),
+        ("flow", "i8"),
+        ("time", "i8"),
+        ("capture", "i4"),  # Of its latest packet.
+        ("is_joined", "i4"),  # Whether a flow of it has joined unrelated captures.
+    ]
 )
 _MIXER = 0x9E3779B97F4A7C15
 
@@ -57,18 +66,28 @@ def _index(salt: np.uint64, table: NDArray[np.uint32], conversations: NDArray[np
         table[_slot(_key_of(conversations[i]), salt, table, conversations)] = i + 1
 
 
+@bare_step
+def _is_apart(earlier: int, later: int, limit: Any) -> bool:
+    return bool(NO_TIME < earlier < later and u64(later - earlier) > u64(limit))
+
+
 @kernel
 def _number(
     packets: NDArray[np.void],
     headers: NDArray[np.void],
     group: int,
+    capture: int,
     timeout: np.uint64,
     salt: np.uint64,
     table: NDArray[np.uint32],
     conversations: NDArray[np.void],
+    owners: NDArray[np.uint32],
     counts: tuple[int, int],
 ) -> tuple[Integers, tuple[int, int]]:
-    """`counts` is the conversations and the flows so far. There must be room for all to be new."""
+    """`counts` is the conversations and the flows so far. There must be room for all to be new.
+
+    owners: each flow's conversation. Without a timeout they are the same, and it is empty.
+    """
     known, opened = counts
     flows = np.full(len(packets), NO_FLOW)
     for i in range(len(packets)):
@@ -80,12 +99,22 @@ def _number(
         if is_new:
             new = conversations[known]
             new["key0"], new["key1"], new["key2"], new["key3"], new["key4"] = key
-            new["time"] = time
+            new["time"], new["capture"] = time, capture
             known = table[slot] = known + 1
         conversation = conversations[table[slot] - u64(1)]
         last = conversation["time"]
-        if is_new or (NO_TIME < last < time and u64(time - last) > timeout):
+        is_new = is_new or _is_apart(last, time, timeout)
+        if conversation["capture"] != capture:
+            conversation["capture"] = capture
+            if _is_apart(time, last, timeout):  # The captures are not in order of time.
+                is_new, last = True, time
+            is_later = _is_apart(last, time, CONTINUATION_SECONDS * 10**9)
+            if not is_new and (is_later or _is_apart(time, last, _OVERLAP_SECONDS * 10**9)):
+                conversation["is_joined"] = 1
+        if is_new:
             conversation["flow"] = opened
+            if len(owners):
+                owners[opened] = table[slot] - u64(1)
             opened += 1
         conversation["time"] = max(last, time)
         flows[i] = conversation["flow"]
@@ -96,7 +125,7 @@ def grown(array: NDArray[Any], length: int) -> NDArray[Any]:
     """`array` if it is that long, or else a copy with zeros added, and room to spare."""
     if length <= len(array):
         return array
-    larger = np.zeros(length + length // 2, array.dtype)
+    larger = np.zeros((length + length // 2, *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger
 
@@ -110,12 +139,23 @@ class FlowTable:
         self._salt = np.uint64(secrets.randbits(64))
         self._table = np.zeros(0, np.uint32)
         self._conversations = np.zeros(0, _CONVERSATION)
+        self._owners = np.zeros(0, np.uint32)
         self._counts = 0, 0
 
     def __len__(self) -> int:
         return self._counts[1]
 
-    def number(self, packets: NDArray[np.void], headers: NDArray[np.void], group: int) -> Integers:
+    def conversations(self, flows: Integers) -> Integers:
+        """What each of these flows was cut from by a timeout. They too count from 0."""
+        return self._owners[flows].astype(np.int64) if len(self._owners) else flows
+
+    def count_joined(self) -> int:
+        """The conversations with a flow in two captures that do not continue each other."""
+        return int(np.count_nonzero(self._conversations["is_joined"][: self._counts[0]]))
+
+    def number(
+        self, packets: NDArray[np.void], headers: NDArray[np.void], group: int, capture: int
+    ) -> Integers:
         """Each packet's flow, or NO_FLOW. Packets of different groups never share one."""
         known = self._counts[0]
         room = known + len(packets)
@@ -123,8 +163,10 @@ class FlowTable:
         if 2 * room > len(self._table):
             self._table = np.zeros(2 << room.bit_length(), np.uint32)
             _index(self._salt, self._table, self._conversations[:known])
-        table = self._salt, self._table, self._conversations, self._counts
-        flows, self._counts = _number(packets, headers, group, self._timeout, *table)
+        if self._timeout != NEVER:
+            self._owners = grown(self._owners, len(self) + len(packets))
+        table = self._salt, self._table, self._conversations, self._owners, self._counts
+        flows, self._counts = _number(packets, headers, group, capture, self._timeout, *table)
         return flows
 
 
@@ -137,3 +179,15 @@ def queue(flows: Integers, sizes: Integers, totals: Integers) -> Integers:
             before[i] = totals[flows[i]]
             totals[flows[i]] += sizes[i]
     return before
+
+
+@kernel
+def raise_labels(flows: Integers, labels: NDArray[np.int32], spans: Integers, highest: Any) -> None:
+    """highest: uint32 (flows, 2), of each flow's packets that were left out, and of those kept.
+
+    A label is stored less the lowest that int32 has, and without a sign, so that 0 is none yet.
+    """
+    for i in range(len(flows)):
+        if 0 <= flows[i] < len(highest):
+            column = 1 if spans[i] else 0
+            highest[flows[i], column] = max(highest[flows[i], column], np.int64(labels[i]) + 2**31)

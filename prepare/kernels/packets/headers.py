@@ -52,7 +52,7 @@ _EXTENSIONS = (0, 43, _FRAGMENT, _AUTHENTICATION, 60, 135, 139, 140)
 
 
 @bare_step
-def _number(data: Any, at: int, size: int) -> int:
+def number_at(data: Any, at: int, size: int) -> int:
     value = 0
     for i in range(size):
         value = value << 8 | i64(data[u64(at + i)])
@@ -62,21 +62,21 @@ def _number(data: Any, at: int, size: int) -> int:
 @bare_step
 def _by_version(data: Any, at: int, end: int) -> int:
     """The EtherType of an IP packet that nothing announces."""
-    version = _number(data, at, 1) >> 4 if at < end else 0
+    version = number_at(data, at, 1) >> 4 if at < end else 0
     return IPV4 if version == 4 else IPV6 if version == 6 else 0
 
 
 @bare_step
 def _past_tags(data: Any, ether_type: int, at: int, end: int) -> tuple[int, int]:
     while ether_type in _VLAN_TAGS and at + 4 <= end:
-        ether_type, at = _number(data, at + 2, 2), at + 4
+        ether_type, at = number_at(data, at + 2, 2), at + 4
     if ether_type in _MPLS:
         while at + 4 <= end:
             at += 4
-            if _number(data, at - 2, 1) & 1:  # The bottom of the stack.
+            if number_at(data, at - 2, 1) & 1:  # The bottom of the stack.
                 return _by_version(data, at, end), at
     elif ether_type == _PPPOE and at + 8 <= end:
-        protocol = _number(data, at + 6, 2)
+        protocol = number_at(data, at + 6, 2)
         return IPV4 if protocol == 0x21 else IPV6 if protocol == 0x57 else 0, at + 8
     return ether_type, at
 
@@ -88,32 +88,32 @@ def _link(data: Any, link: int, at: int, end: int) -> tuple[int, int]:
         type_at, size = (12, 14) if link == ETHERNET else (14, 16) if link == COOKED else (0, 20)
         if at + size > end:
             return 0, end
-        return _past_tags(data, _number(data, at + type_at, 2), at + size, end)
+        return _past_tags(data, number_at(data, at + type_at, 2), at + size, end)
     if link in _RAW_LINKS:
         return _by_version(data, at, end), at
     if link not in _LOOPBACK_LINKS:
         return -1, end
     if at + 4 > end:
         return 0, end
-    word = _number(data, at, 4)
+    word = number_at(data, at, 4)
     family = word if word & 0xFFFFFF else word >> 24  # In either byte order.
     return IPV4 if family == 2 else IPV6 if family in (24, 28, 30) else 0, at + 4
 
 
 @bare_step
 def _ipv4(data: Any, at: int, end: int, header: Any) -> int:
-    if at + 20 > end or _number(data, at, 1) >> 4 != 4:
+    if at + 20 > end or number_at(data, at, 1) >> 4 != 4:
         return LINK
-    size, total = 4 * (_number(data, at, 1) & 15), _number(data, at + 2, 2)
+    size, total = 4 * (number_at(data, at, 1) & 15), number_at(data, at + 2, 2)
     if total:  # Segmentation offload leaves it 0.
         header["end"] = end = min(end, at + max(total, 20))
-    header["protocol"] = _number(data, at + 9, 1)
-    header["source_low"] = _number(data, at + 12, 4)
-    header["target_low"] = _number(data, at + 16, 4)
+    header["protocol"] = number_at(data, at + 9, 1)
+    header["source_low"] = number_at(data, at + 12, 4)
+    header["target_low"] = number_at(data, at + 16, 4)
     if size < 20 or at + size > end:
         return BROKEN_IP
     header["transport"] = at + size
-    return LATER_FRAGMENT if _number(data, at + 6, 2) & 0x1FFF else OTHER_PROTOCOL
+    return LATER_FRAGMENT if number_at(data, at + 6, 2) & 0x1FFF else OTHER_PROTOCOL
 
 
 @bare_step
@@ -121,9 +121,9 @@ def _past_extensions(data: Any, at: int, end: int, header: Any) -> int:
     while i64(header["protocol"]) in _EXTENSIONS:
         if at + 8 > end:
             return BROKEN_IP
-        kind, words = i64(header["protocol"]), _number(data, at + 1, 1)
-        header["protocol"] = _number(data, at, 1)
-        if kind == _FRAGMENT and _number(data, at + 2, 2) >> 3:
+        kind, words = i64(header["protocol"]), number_at(data, at + 1, 1)
+        header["protocol"] = number_at(data, at, 1)
+        if kind == _FRAGMENT and number_at(data, at + 2, 2) >> 3:
             return LATER_FRAGMENT
         word_bytes = 4 if kind == _AUTHENTICATION else 8
         at += 8 + word_bytes * words * (kind != _FRAGMENT)
@@ -133,16 +133,16 @@ def _past_extensions(data: Any, at: int, end: int, header: Any) -> int:
 
 @bare_step
 def _ipv6(data: Any, at: int, end: int, header: Any) -> int:
-    if at + 40 > end or _number(data, at, 1) >> 4 != 6:
+    if at + 40 > end or number_at(data, at, 1) >> 4 != 6:
         return LINK
-    total = _number(data, at + 4, 2)
+    total = number_at(data, at + 4, 2)
     if total:
         header["end"] = min(end, at + 40 + total)
-    header["source_high"] = _number(data, at + 8, 8)
-    header["source_low"] = _number(data, at + 16, 8)
-    header["target_high"] = _number(data, at + 24, 8)
-    header["target_low"] = _number(data, at + 32, 8)
-    header["protocol"] = _number(data, at + 6, 1)
+    header["source_high"] = number_at(data, at + 8, 8)
+    header["source_low"] = number_at(data, at + 16, 8)
+    header["target_high"] = number_at(data, at + 24, 8)
+    header["target_low"] = number_at(data, at + 32, 8)
+    header["protocol"] = number_at(data, at + 6, 1)
     return _past_extensions(data, at + 40, i64(header["end"]), header)
 
 
@@ -151,8 +151,11 @@ def _segment(data: Any, header: Any) -> int:
     at, is_tcp = i64(header["transport"]), header["protocol"] == TCP
     if at + (20 if is_tcp else 8) > header["end"]:
         return SHORT_SEGMENT
-    header["source_port"], header["target_port"] = _number(data, at, 2), _number(data, at + 2, 2)
-    size = max(20, 4 * (_number(data, at + 12, 1) >> 4)) if is_tcp else 8
+    header["source_port"], header["target_port"] = (
+        number_at(data, at, 2),
+        number_at(data, at + 2, 2),
+    )
+    size = max(20, 4 * (number_at(data, at + 12, 1) >> 4)) if is_tcp else 8
     header["payload"] = min(at + size, header["end"])
     return SEGMENT
 

@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets import headers as h
+from prepare.kernels.packets.tunnels import GRE, ICMP, ICMPV6, NONE, UNKNOWN, packet_within
 
-_ICMP, _DCCP, _ICMPV6, _SCTP, _UDP_LITE = 1, 33, 58, 132, 136
+_DCCP, _SCTP, _UDP_LITE = 33, 132, 136
 _WITH_PORTS = (h.TCP, h.UDP, _DCCP, _SCTP, _UDP_LITE)
-# The ICMP messages that quote the packet which caused them, from their eighth byte on.
-_ERRORS = (3, 4, 5, 11, 12)
-_ERRORS_V6 = (1, 2, 3, 4)
+_MAX_NESTING = 8  # Of packets within packets.
 _CRC_TABLE = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)])
 _CRC_RESIDUE = 0xDEBB20E3  # What the register holds after a frame and its own checksum.
 
@@ -51,8 +50,10 @@ def _mask_arp(data: Any, at: int, end: int, mac: bool, ip: bool) -> None:
     if at + 8 <= end:
         mac_size, ip_size = int(data[at + 4]), int(data[at + 5])
         for party in (at + 8, at + 8 + mac_size + ip_size):
-            _zero(data, party, mac_size * mac, end)
-            _zero(data, party + mac_size, ip_size * ip, end)
+            if mac:
+                _zero(data, party, mac_size, end)
+            if ip:
+                _zero(data, party + mac_size, ip_size, end)
 
 
 @bare_step
@@ -61,32 +62,38 @@ def _mask_transport(data: Any, header: Any, ip: bool, port: bool) -> None:
     if port and protocol in _WITH_PORTS:
         _zero(data, at, 4, end)
     if protocol == _SCTP:  # Its checksum leaves the addresses out.
-        _zero(data, at + 8, 4 * port, end)
+        _zero(data, at + 8, 4 if port else 0, end)
     elif protocol in _WITH_PORTS and (ip or port):
         _zero(data, at + (16 if protocol == h.TCP else 6), 2, end)
-    elif protocol == _ICMPV6 and ip:
+    elif protocol == ICMPV6 and ip:
         _zero(data, at + 2, 2, end)
 
 
 @bare_step
-def _is_icmp_error(data: Any, header: Any) -> bool:
-    if header["transport"] + 8 >= header["end"]:
-        return False
-    kind = np.int64(data[header["transport"]])
-    if header["protocol"] == _ICMP:
-        return kind in _ERRORS
-    return bool(header["protocol"] == _ICMPV6 and kind in _ERRORS_V6)
+def _zero_outer_checksum(data: Any, header: Any) -> None:
+    """That of a header which covers the packet within."""
+    at, end, protocol = header["transport"], header["end"], header["protocol"]
+    if protocol in (ICMP, ICMPV6):
+        _zero(data, at + 2, 2, end)
+    elif protocol == GRE and data[at] & 0x80:
+        _zero(data, at + 4, 2, end)
+    elif protocol == h.UDP:
+        _zero(data, at + 6, 2, end)
 
 
 @kernel
 def _mask(
     data: NDArray[np.uint8], packets: Any, headers: Any, mac: bool, ip: bool, port: bool
-) -> NDArray[np.bool_]:
-    """Returns which packets quote another that needs masking too."""
-    quoting = np.zeros(len(packets), np.bool_)
+) -> NDArray[np.int32]:
+    """Returns the link type and the start of each one's packet within, as (2, packets)."""
+    within = np.empty((2, len(packets)), np.int32)
     for i in range(len(packets)):
         packet, header = packets[i], headers[i]
         at, end = header["network"], packet["start"] + packet["length"]
+        link, start = packet_within(data, header)
+        if link == h.RAW_IP and not (ip or port) and header["protocol"] in (ICMP, ICMPV6):
+            link = NONE
+        within[0, i], within[1, i] = link, min(start, header["end"])
         _mask_link(data, packet, header, end, mac)
         if header["ether_type"] == h.ARP or header["ether_type"] == h.REVERSE_ARP:
             _mask_arp(data, at, end, mac, ip)
@@ -96,10 +103,9 @@ def _mask(
             _zero(data, at + 8, 32, end)
         if header["depth"] >= h.OTHER_PROTOCOL:
             _mask_transport(data, header, ip, port)
-            if (ip or port) and _is_icmp_error(data, header):
-                _zero(data, header["transport"] + 2, 2, end)
-                quoting[i] = True
-    return quoting
+        if link >= 0:
+            _zero_outer_checksum(data, header)
+    return within
 
 
 def mask(
@@ -107,12 +113,19 @@ def mask(
     packets: NDArray[np.void],
     headers: NDArray[np.void],
     fields: Collection[str],
-) -> None:
-    """`fields` are some of "mac", "ip" and "port"."""
+) -> NDArray[np.bool_]:
+    """`fields` are some of "mac", "ip" and "port". Returns which packets keep some in a tunnel."""
     chosen = "mac" in fields, "ip" in fields, "port" in fields
-    quoting = _mask(data, packets, headers, *chosen)
-    if quoting.any():
-        quotes, outer = packets[quoting], headers[quoting]
-        quotes["start"], quotes["link"] = outer["transport"] + 8, h.RAW_IP
-        quotes["length"] = outer["end"] - quotes["start"]
-        _mask(data, quotes, h.dissect(data, quotes), *chosen)
+    is_left, owners = np.zeros(len(packets), np.bool_), np.arange(len(packets))
+    for _ in range(_MAX_NESTING):
+        links, starts = _mask(data, packets, headers, *chosen)
+        is_left[owners[links == UNKNOWN]] = True
+        nested = np.flatnonzero(links >= 0)
+        if not len(nested):
+            return is_left
+        owners, packets, ends = owners[nested], packets[nested], headers["end"][nested]
+        packets["link"], packets["start"] = links[nested], starts[nested]
+        packets["length"] = ends - starts[nested]
+        headers = h.dissect(data, packets)
+    is_left[owners] = True
+    return is_left

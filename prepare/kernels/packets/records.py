@@ -61,19 +61,20 @@ def _is_zeros(data: Any, at: int) -> bool:
 
 @kernel
 def scan_pcap(
-    data: Bytes, at: int, layout: tuple[bool, int, int], before: int, packets: Records
+    data: Bytes, at: int, layout: tuple[bool, int, int, int], before: int, packets: Records
 ) -> tuple[int, int, int, int]:
     """Returns the packets found, where the scan stopped, why, and the value at fault.
 
-    `layout` is whether it is big-endian, a tick's nanoseconds, and the link type. `before` is the
-    last packet's second, or -1. `packets` has room for one in every MIN_RECORD_BYTES of `data`.
+    `layout` is whether it is big-endian, a tick's nanoseconds, the link type, and the bytes of a
+    record's header. `before` is the last packet's second, or -1. `packets` has room for one in
+    every MIN_RECORD_BYTES of `data`.
 
     Records have no marker, so a wrong length shows only in the nonsense that follows. Real
     recorders commit each oddity alone, so it takes two. For a record that is not whole, the value
     is their number.
     """
-    (big_endian, tick_ns, link), count = layout, 0
-    while at + 16 <= len(data):
+    (big_endian, tick_ns, link, head), count = layout, 0
+    while at + head <= len(data):
         seconds, ticks = _number(data, at, 4, big_endian), _number(data, at + 4, 4, big_endian)
         length, wire = _number(data, at + 8, 4, big_endian), _number(data, at + 12, 4, big_endian)
         if length > MAX_PACKET_BYTES:
@@ -84,12 +85,12 @@ def scan_pcap(
         oddities += int(before >= 0 and abs(seconds - before) > _LONGEST_GAP_SECONDS)
         if oddities > 1:
             return count, at, NONSENSE, 0
-        if at + 16 + length > len(data):
+        if at + head + length > len(data):
             return count, at, NOT_WHOLE, oddities
         packet = packets[u64(count)]
         packet["time"] = seconds * _NANO + ticks * tick_ns
-        packet["start"], packet["length"], packet["link"] = at + 16, length, link
-        count, at, before = count + 1, at + 16 + length, seconds
+        packet["start"], packet["length"], packet["link"] = at + head, length, link
+        count, at, before = count + 1, at + head + length, seconds
     return count, at, NOT_WHOLE, 0
 
 

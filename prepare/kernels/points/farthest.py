@@ -10,52 +10,19 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numba import uint32 as u32
 from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
 from prepare.kernels.jit import bare_step, flat_view, kernel, step
+from prepare.kernels.points.curve import along_the_curve
+from prepare.kernels.points.precision import as_float32
+from prepare.kernels.sorting import shell_sort
 from prepare.kernels.vectors import LANES, below, boxes_within, highest, lower_distances, lowest_bit
 
-_CURVE_BITS = 10  # For each axis; also the width of one pass of the sort.
 _DISTANCE, _LARGEST = 3, 6  # The last rows of a leaf (x, y, z) and of boxes (lows, highs).
 _LEAF_ROWS, _BOX_ROWS = _DISTANCE + 1, _LARGEST + 1
 _EMPTY = np.float32(-1)  # The distance of padding, which is thus never updated or chosen.
 _ALL_LANES = 2**LANES - 1
-
-
-@step
-def _spaced(cell: Any) -> Any:
-    """Ten bits, with two zeros after each."""
-    for shift, mask in ((16, 0x030000FF), (8, 0x0300F00F), (4, 0x030C30C3), (2, 0x09249249)):
-        cell = (cell | cell << shift) & mask
-    return cell
-
-
-@step
-def _along_the_curve(xyz: Any, low: Any, scale: float) -> Any:
-    """The points' indices in Morton order, by a radix sort of codes that carry their index."""
-    count, top = len(xyz) // 3, 2**_CURVE_BITS - 1
-    keys, spare = np.empty(count, np.int64), np.empty(count, np.int64)
-    for i in range(count):
-        code = 0
-        for axis in range(3):
-            code |= _spaced(min(top, int((xyz[3 * i + axis] - low[axis]) * scale))) << axis
-        keys[i] = code << 32 | i
-    for shift in range(32, 32 + 3 * _CURVE_BITS, _CURVE_BITS):
-        starts = np.zeros(top + 2, np.uint32)
-        for key in keys:
-            starts[u32((key >> shift & top) + 1)] += 1
-        for digit in range(top):
-            starts[digit + 1] += starts[digit]
-        for key in keys:
-            digit = u32(key >> shift & top)
-            spare[starts[digit]] = key
-            starts[digit] += 1
-        keys, spare = spare, keys
-    for i in range(count):
-        keys[i] &= 0xFFFFFFFF
-    return keys
 
 
 @step
@@ -112,8 +79,9 @@ def _reaching(blocks: Any, block: Any, rows: int, distance: Any) -> Any:
 
 
 @bare_step
-def _first_at(tops: Any, groups: Any, leaves: Any, order: Any, distance: Any) -> int:
-    first = len(order)
+def _list_at(tops: Any, groups: Any, leaves: Any, order: Any, distance: Any, tied: Any) -> int:
+    """List the points at `distance`, each as its index above its place. Returns how many."""
+    count = 0
     for top in range(len(tops)):
         far_groups = _reaching(tops, top, _BOX_ROWS, distance)
         while far_groups:
@@ -125,28 +93,41 @@ def _first_at(tops: Any, groups: Any, leaves: Any, order: Any, distance: Any) ->
                 far_leaves &= far_leaves - u64(1)
                 far = _reaching(leaves, leaf, _LEAF_ROWS, distance)
                 while far:
-                    first = min(first, order[u64(leaf * LANES) + lowest_bit(far)])
-                    far &= far - u64(1)
-    return first
+                    place = leaf * LANES + np.int64(lowest_bit(far))
+                    tied[u64(count)] = order[u64(place)] << 32 | place
+                    far, count = far & (far - u64(1)), count + 1
+    return count
+
+
+@bare_step
+def _distance_of(leaves: Any, listed: int) -> Any:
+    place = u64(listed & 0xFFFFFFFF)
+    return leaves[place // u64(LANES), _DISTANCE, place % u64(LANES)]
 
 
 @kernel
-def _sample(xyz: NDArray[np.float32], low: Any, scale: float, chosen: NDArray[np.int64]) -> int:
+def _sample(xyz: NDArray[np.float32], order: NDArray[np.int64], chosen: NDArray[np.int64]) -> int:
     """Fill `chosen` until every point left repeats a chosen one. Returns how many it filled.
 
-    xyz: flat (3 * n). low, scale: map the points to the curve's cells.
+    xyz: flat (3 * n). On a lattice thousands of points tie. Distances only fall, so they are listed
+    once for each largest distance, and those that have fallen since are passed over.
     """
-    order = _along_the_curve(xyz, low, scale)
     leaves = _leaves(xyz, order)
     groups = _boxes(leaves, 0)
     tops = _boxes(groups, 3)
+    tied, listed_distance, first = np.empty(len(order), np.int64), _EMPTY, 0
     chosen[0] = 0
     for turn in range(1, len(chosen)):
         at = 3 * chosen[turn - 1]
         distance = _update(tops, groups, leaves, (xyz[at], xyz[at + 1], xyz[at + 2]))
         if distance == 0:
             return turn
-        chosen[turn] = _first_at(tops, groups, leaves, order, distance)
+        if distance != listed_distance:
+            shell_sort(tied[: _list_at(tops, groups, leaves, order, distance, tied)])
+            listed_distance, first = distance, 0
+        while _distance_of(leaves, tied[first]) != distance:
+            first += 1
+        chosen[turn] = tied[first] >> 32
     return len(chosen)
 
 
@@ -162,17 +143,16 @@ def farthest_point_sample(points: ArrayLike, n: int) -> NDArray[np.int64]:
     Returns:
         Their indices as int64, in the order chosen.
     """
-    cloud = np.asarray(points, np.float32)
+    cloud = as_float32(points)
     if cloud.ndim != 2 or cloud.shape[1] != 3 or len(cloud) >= 2**31:
         raise ValueError(f"points must have shape (rows, 3), below 2**31 rows, got {cloud.shape}")
     if not isinstance(n, Integral) or not 0 <= int(n) <= len(cloud):
         raise ValueError(f"n must be a whole number from 0 to {len(cloud)}, got {n!r}")
     chosen = np.empty(int(n), np.int64)
     if n:
-        low, high = np.array([(axis.min(), axis.max()) for axis in cloud.T], np.float64).T
-        if not np.isfinite([low, high]).all():
+        if not np.isfinite(cloud).all():
             raise ValueError("points must be finite, found NaN or infinity")
-        scale = 2**_CURVE_BITS / float((high - low).max() or 1)
-        if (found := _sample(flat_view(cloud), tuple(low.tolist()), scale, chosen)) < n:
+        xyz = flat_view(cloud)
+        if (found := _sample(xyz, along_the_curve(xyz), chosen)) < n:
             chosen[found:] = np.delete(np.arange(len(cloud)), chosen[:found])[: n - found]
     return chosen

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from prepare.kernels.jit import flat_view, kernel, step
 from prepare.kernels.points.bounds import bounds
+from prepare.kernels.points.precision import as_float32
 
 Floats = NDArray[np.float32]
 Labels = NDArray[np.integer[Any]]
@@ -201,7 +202,7 @@ def grid_subsample(
     """
     if dl != 0 and not _DL_RANGE[0] <= dl <= _DL_RANGE[1]:
         raise ValueError(f"dl must be 0 or a positive float32, got {dl!r}")
-    cloud = np.asarray(points, np.float32)
+    cloud = as_float32(points)
     if cloud.ndim != 2 or cloud.shape[1] != 3 or len(cloud) > MAX_POINTS:
         raise ValueError(f"points must have shape (n, 3) with n below 2**31, got {cloud.shape}")
     values = _per_point("features", features, np.float32, len(cloud))

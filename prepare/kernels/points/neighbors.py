@@ -1,7 +1,8 @@
 """Finds the points within a radius, nearest first.
 
 Both sets are sorted by cell. The queries of a cell share its candidates (`candidates.py`), of which
-each picks and orders its own (`neighbor_order.py`).
+each picks and orders its own (`neighbor_order.py`). Where a crowd of points lies around a query
+that keeps only a few, a tree finds those (`tree.py`).
 
 Squared distances are float32, `(dx * dx + dy * dy) + dz * dz`, as in KPConv.
 """
@@ -17,6 +18,9 @@ from numpy.typing import ArrayLike, NDArray
 from prepare.kernels.jit import bare_step, flat_view, kernel
 from prepare.kernels.points.candidates import SPARE_BLOCKS, by_cell, gather, make_grid, point_at
 from prepare.kernels.points.neighbor_order import GROUP, make_ruler, measure, pack, sort, write_rows
+from prepare.kernels.points.precision import as_float32
+from prepare.kernels.points.tree import search_tree
+from prepare.kernels.sorting import shell_sort
 from prepare.kernels.vectors import BLOCK, lowest_bit, prefetch
 
 Floats = NDArray[np.float32]
@@ -24,19 +28,8 @@ Integers = NDArray[np.int64]
 
 _RADIUS_RANGE = 1e-18, 1e18  # Its square must be an ordinary float32.
 _MAX_POINTS = 2**31 - 1
-
-
-@bare_step
-def _shell_sort(values: Any) -> None:
-    """Quick on short rows, fair on long ones, and far less to compile than numba's own sort."""
-    gap = len(values)
-    while gap > 1:
-        gap = max(1, gap * 5 // 11)
-        for i in range(gap, len(values)):
-            value, at = values[i], i
-            while at >= gap and values[at - gap] > value:
-                values[at], at = values[at - gap], at - gap
-            values[at] = value
+# With more candidates than this, measuring and sorting them all costs more than walking a tree.
+_CROWD, _CROWD_A_COLUMN = 1024, 32
 
 
 @bare_step
@@ -50,7 +43,7 @@ def _break_ties(point: Any, supports: Any, keys: Any, width: int, mask: Any, exa
         x, y, z = x - point[0], y - point[1], z - point[2]
         bits = np.float32((x * x + y * y) + z * z).view(np.int32)  # They sort as it does.
         exact[i] = np.int64(bits) << 32 | np.int64(keys[i] & mask)
-    _shell_sort(exact[:count])
+    shell_sort(exact[:count])
     for i in range(count):
         keys[i] = exact[i] & mask
 
@@ -61,6 +54,7 @@ def _search(
 ) -> NDArray[np.int32]:
     """Fill one cloud's `rows`, counting its supports from `first`. Returns each query's count.
 
+    That is -1 for a query with a crowd of candidates, whose row is left to the tree.
     queries, supports: flat (3 * n), and not empty. rows: flat (queries * width).
     """
     asked, held = len(queries) // 3, len(supports) // 3
@@ -76,6 +70,10 @@ def _search(
     layers, places = np.empty(len(keys), np.uint32), np.empty(len(near), np.int64)
     lanes, ends = np.empty(GROUP, np.int64), np.zeros(GROUP + 1, np.int64)
     exact, cell, found = np.empty(held, np.int64), -1, 0
+    crowd, is_crowded = (
+        _CROWD + _CROWD_A_COLUMN * width if width else held,
+        np.zeros(GROUP, np.bool_),
+    )
     for group in range(0, asked, GROUP):
         for lane in range(GROUP):
             at = u64(min(group + lane, asked - 1))  # Spare lanes repeat the last query.
@@ -85,10 +83,12 @@ def _search(
                 found = gather(cell, grid, starts, planes, blocks, candidates)
             for column in range(0, width + BLOCK - 1, BLOCK):
                 prefetch(rows, order[at] * width + column)
-            ends[lane + 1] = measure(point, candidates, found, ruler, keys, near, ends[lane])
+            is_crowded[lane] = found > crowd
+            measured = 0 if is_crowded[lane] else found
+            ends[lane + 1] = measure(point, candidates, measured, ruler, keys, near, ends[lane])
         pack(keys, near, ends, places)
         for lane in range(GROUP):
-            counts[u64(lanes[lane])] = ends[lane + 1] - ends[lane]
+            counts[u64(lanes[lane])] = -1 if is_crowded[lane] else ends[lane + 1] - ends[lane]
         if width:
             tied = sort(keys, ends, width, mask, layers)
             while tied:
@@ -108,7 +108,10 @@ def search(
     width: int,
     empty: Callable[[tuple[int, int]], Integers] = lambda shape: np.empty(shape, np.int64),
 ) -> tuple[Integers, NDArray[np.int32]]:
-    """Each query's nearest `width` neighbours within its own cloud, and how many it has in all."""
+    """Each query's nearest `width` neighbours within its own cloud, and a count for each query.
+
+    With a `width` of 0, that is of all its neighbours. Otherwise it may stop at the width.
+    """
     if 0 < width < BLOCK:  # Rows are written a block at a time.
         rows, counts = search(queries, supports, query_lengths, support_lengths, radius, BLOCK)
         return rows[:, :width].copy(), counts
@@ -119,6 +122,8 @@ def search(
         if asked and held:
             clouds = asking[3 * query : 3 * own.stop], holding[3 * support : 3 * (support + held)]
             counts[own] = _search(*clouds, radius, support, len(supports), rows[own].ravel())
+            if counts[own].min() < 0:
+                search_tree(*clouds, radius, support, rows[own], counts[own])
         else:
             rows[own] = len(supports)
         query, support = query + asked, support + held
@@ -126,7 +131,7 @@ def search(
 
 
 def _stack(name: str, points: ArrayLike, lengths: ArrayLike | None) -> tuple[Floats, Integers]:
-    stack = np.require(points, np.float32, ["C", "A"])
+    stack = np.require(as_float32(points), np.float32, ["C", "A"])
     if stack.ndim != 2 or stack.shape[1] != 3 or len(stack) > _MAX_POINTS:
         raise ValueError(f"{name} must have shape (n, 3) with n below 2**31, got {stack.shape}")
     if not np.isfinite(stack).all():

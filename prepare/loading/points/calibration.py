@@ -1,6 +1,5 @@
 """Works out the point and neighbour limits. No seed enters, so every rank finds the same."""
 
-import os
 from bisect import bisect_left
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.cache.reader import Cache
+from prepare.engine.disk import write_whole
 from prepare.errors import SettingsError
 from prepare.formats import kpconv_limits
 from prepare.kernels.points.neighbors import search
@@ -87,12 +87,11 @@ class Calibration:
 
     def merge_into(self, folder: Path) -> list[Path]:
         """Add the limits to KPConv's files. Neither changes unless both can be read."""
-        from prepare.engine.workspace import open_workspace
+        from prepare.engine.locks import locked
 
         entries = {folder / name: own for name, own in self._kpconv_entries().items()}
-        with open_workspace(folder, "limits") as workspace:
+        with locked(folder / ".dsprep-limits.lock"):
             merged = {path: kpconv_limits.read(path) | own for path, own in entries.items()}
             for path, limits in merged.items():
-                kpconv_limits.write(draft := workspace.folder / path.name, limits)
-                os.replace(draft, path)
+                write_whole(path, kpconv_limits.encode(limits))
         return list(merged)

@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +19,14 @@ from prepare.checks import some_of
 from prepare.engine.options import Options
 from prepare.engine.recipe import Block, Part, Recipe, Split
 from prepare.errors import DataError
-from prepare.formats.images.cityscapes import FRAMES, SPLITS, TRAIN_CLASSES
-from prepare.formats.source import reading_ahead
+from prepare.formats.images.cityscapes import (
+    FRAMES,
+    SPLITS,
+    TRAIN_CLASSES,
+    SetScheme,
+    scheme_by_name,
+)
+from prepare.formats.source import Member, reading_ahead
 from prepare.messages import count_text, log, size_text
 from prepare.recipes.cityscapes.find import Frame, Tree, find_tree
 from prepare.recipes.cityscapes.listed import list_file, listed_frames
@@ -44,19 +50,25 @@ _PROBED_FRAMES = 5  # Enough that an odd file or two cannot decide the split's s
 class FrameSplit(Split):
     frames: Sequence[Frame]
     unused_labels: int
+    unnamed_labels: Sequence[Member] = ()  # Of all splits: those whose names tell no scheme.
 
 
 @dataclass(frozen=True)
 class Frames(Part):
     frames: Sequence[Frame]
     size: Size
+    scheme: SetScheme | None
 
 
 @dataclass(frozen=True)
 class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
     name = "cityscapes"
-    version = 1
     bulk = ("image",)
+
+    @property
+    def version(self) -> int:
+        """Version 2 differs only for lists, whose labels it reads by one scheme."""
+        return 2 if self.lists else 1
 
     def settings(self, split: FrameSplit) -> dict[str, Any]:
         return {
@@ -78,7 +90,10 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             for split in USUAL_SPLITS
             if (list_file(self.lists, split) if self.lists else tree.has(FRAMES, split))
         ]
-        return tree.home, [self._split(tree, name) for name in self.splits or present or ["train"]]
+        splits = [self._split(tree, name) for name in self.splits or present or ["train"]]
+        labels = (frame.label for split in splits for frame in split.frames if frame.label)
+        unnamed = [label for label in labels if not scheme_by_name(label.name)]
+        return tree.home, [replace(split, unnamed_labels=unnamed) for split in splits]
 
     def _split(self, tree: Tree, name: str) -> FrameSplit:
         if not self.lists:
@@ -91,10 +106,14 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
         return FrameSplit(name, files, [kind.name for kind in self.classes], frames, unused)
 
     def plan(self, splits: Sequence[FrameSplit]) -> Sequence[Frames]:
-        warn_of_repeats((frame.image for split in splits for frame in split.frames), "frame")
-        return [part for split in splits for part in self._plan(split)]
+        from prepare.recipes.cityscapes.frames import scheme_of_set
 
-    def _plan(self, split: FrameSplit) -> Sequence[Frames]:
+        if scheme := scheme_of_set(splits[0].unnamed_labels):
+            log.info("Labels are read as %s, as the values of %s show.", *scheme)
+        warn_of_repeats((frame.image for split in splits for frame in split.frames), "frame")
+        return [part for split in splits for part in self._plan(split, scheme)]
+
+    def _plan(self, split: FrameSplit, scheme: SetScheme | None) -> Sequence[Frames]:
         size, parts = _usual_size(split.frames), []
         pixels, kept = math.prod(size), math.prod(self.scaled(size))
         step = min(_PART_FRAMES, max(1, _PART_PIXELS // pixels))
@@ -103,7 +122,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             source = sum(map(_source_bytes, frames))
             raw = len(frames) * kept * (6 if self.instances else 4)
             output = raw if self.store == "raw" else source * kept // pixels
-            parts.append(Frames((split.name,), source, output, frames, size))
+            parts.append(Frames((split.name,), source, output, frames, size, scheme))
         name, total = self.file_name(split, HDF5), sum(part.output_bytes for part in parts)
         about = "" if self.store == "raw" else "about "
         frames_text = count_text(len(split.frames), "frame")
@@ -120,7 +139,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
         (split,), bad = part.splits, []
         for frame in reading_ahead(part.frames, lambda frame: frame[1:]):
             try:
-                layers = read_frame(frame, part.size, self)
+                layers = read_frame(frame, part.size, self, part.scheme)
             except DataError as error:
                 bad.append((frame.name, str(error)))
                 continue

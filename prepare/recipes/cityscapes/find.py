@@ -62,13 +62,13 @@ def _branches(source: Source) -> list[Branch]:
     """All in the source, under wrapper folders, or in the official zips that it holds."""
     found, zips = list[Branch](), list[Path]()
     source.names(folders=True)  # Here a damaged zip is an error.
-    if not source.zipped:
+    if not source.is_archive:
         found += _branches_in(Source.at(source.path.parent), [source.path.name])
     for level in levels(source, is_end=lambda folder: folder.lower() in SPLITS):
         for folder in level:
             with suppress(DataError):  # A folder that is closed to us.
                 found += _branches_in(folder, folder.names(folders=True))
-                names = () if folder.zipped else folder.names(folders=False)
+                names = () if folder.is_archive else folder.names(folders=False)
                 zips += [folder.path / name for name in names if _ZIP_NAME.fullmatch(name)]
     return found + [branch for path in zips for branch in _branches(Source.at(path))]
 
@@ -86,7 +86,7 @@ class Tree:
         self.sources = [Source.at(source) for source in sources]
         found = [branch for source in self.sources for branch in _branches(source)]
         # Where a zip lies beside its unpacked files, those are faster, and it fills their gaps.
-        self.branches = sorted(dict.fromkeys(found), key=lambda branch: branch.root.zipped)
+        self.branches = sorted(dict.fromkeys(found), key=lambda branch: branch.root.is_archive)
 
     @property
     def home(self) -> Path:
@@ -106,7 +106,7 @@ class Tree:
                 for ending in filter(path.lower().endswith, found):
                     file = branch.root.member(f"{branch.path}/{path}")
                     first = found[ending].setdefault(path.rpartition("/")[2][: -len(ending)], file)
-                    if not file.source.zipped and first[2:] != file[2:]:
+                    if not file.source.is_archive and first[2:] != file[2:]:
                         raise DataError(
                             f"{first.path} and {file.path} are the same frame. Name one copy of "
                             "the dataset."

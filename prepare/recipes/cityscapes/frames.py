@@ -1,6 +1,8 @@
 """Decodes and checks one frame, and gives its columns as they are stored."""
 
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cv2
@@ -10,7 +12,17 @@ from numpy.typing import NDArray
 from prepare.cache.table import Table, files, text
 from prepare.errors import DataError
 from prepare.formats.images import png
-from prepare.formats.images.cityscapes import CLASSES, INSTANCES_AN_ID, TRAIN_CLASSES, VOID
+from prepare.formats.images.cityscapes import (
+    CLASSES,
+    IDS,
+    INSTANCES_AN_ID,
+    TRAIN_CLASSES,
+    TRAIN_IDS,
+    VOID,
+    Scheme,
+    SetScheme,
+    scheme_by_name,
+)
 from prepare.formats.images.png import Png
 from prepare.formats.source import Member
 from prepare.recipes.cityscapes.find import Frame
@@ -18,6 +30,8 @@ from prepare.recipes.cityscapes.settings import Settings, Size
 
 Pixels = NDArray[Any]
 
+_DECIDING_LABELS = 5
+_SCHEME_WORDS = {IDS: "raw ids", TRAIN_IDS: "train ids"}
 _CHANNELS = ("red", "green", "blue")
 _TO_TRAIN_ID = np.array([kind.train_id for kind in CLASSES] + [VOID] * (256 - len(CLASSES)), "u1")
 _IDS, _TRAIN_IDS = frozenset(range(len(CLASSES))), frozenset([*range(len(TRAIN_CLASSES)), VOID])
@@ -59,25 +73,48 @@ def _unknown(file: Png, pixels: Pixels, value: int, expected: str) -> DataError:
     return DataError(f"{file.name}, row {row}, column {column}: unknown id {value}; {expected}")
 
 
-def _holds_train_ids(file: Png, pixels: Pixels, values: set[int]) -> bool:
-    """The file's name tells. Failing that its values may, but 0 to 18 are valid in both.
+def _scheme_by_values(values: set[int]) -> Scheme | None:
+    """0 to 18 are valid in both. So is 19, which many use for void."""
+    if VOID in values:
+        return TRAIN_IDS
+    return IDS if max(values) > len(TRAIN_CLASSES) else None
 
-    So is 19, which many use for void.
-    """
-    name = file.name.rpartition("/")[2].lower()
-    if "trainid" in name or ("labelid" not in name and VOID in values):
+
+def scheme_of_set(labels: Sequence[Member]) -> SetScheme | None:
+    """What the labels hold whose names do not tell: the same in all, so a few of them decide."""
+    votes: list[SetScheme] = []
+    step = max(1, len(labels) // _DECIDING_LABELS)
+    for file in dict.fromkeys([*labels[::step], *labels]):
+        with suppress(DataError):  # Converting it will report it.
+            if scheme := _scheme_by_values(set(count_values(open_png(file).numbers()))):
+                votes.append(SetScheme(scheme, file.name))
+        if len(votes) == _DECIDING_LABELS:
+            break
+    counts = Counter(vote.scheme for vote in votes)
+    return max(votes, key=lambda vote: counts[vote.scheme], default=None)
+
+
+def _holds_train_ids(
+    file: Png, pixels: Pixels, values: set[int], decided: SetScheme | None
+) -> bool:
+    scheme = scheme_by_name(file.name)
+    if not scheme:
+        remedy = f"Name each label *_{IDS}.png or *_{TRAIN_IDS}.png"
+        if not decided:
+            raise DataError(f"{file.name}: its values could be ids or train ids. {remedy}")
+        scheme = decided.scheme
+        if (own := _scheme_by_values(values) or scheme) != scheme:
+            raise DataError(
+                f"{file.name}: its values are {_SCHEME_WORDS[own]}, and those of "
+                f"{decided.witness} are {_SCHEME_WORDS[scheme]}. {remedy}"
+            )
+    if scheme == TRAIN_IDS:
         if unknown := values - _TRAIN_IDS:
             raise _unknown(file, pixels, min(unknown), "train ids are 0 to 18, and 255")
-        return True
-    if unknown := values - _IDS:
-        hint = ". If it holds train ids, name it *_labelTrainIds.png" * (values <= _TRAIN_IDS)
+    elif unknown := values - _IDS:
+        hint = f". If it holds train ids, name it *_{TRAIN_IDS}.png" if values <= _TRAIN_IDS else ""
         raise _unknown(file, pixels, min(unknown), f"ids are 0 to 33{hint}")
-    if "labelid" not in name and max(values) <= len(TRAIN_CLASSES):
-        raise DataError(
-            f"{file.name}: its values could be ids or train ids. Name it *_labelIds.png or "
-            "*_labelTrainIds.png"
-        )
-    return False
+    return scheme == TRAIN_IDS
 
 
 def _require_plain_palette(file: Png, indices: set[int]) -> None:
@@ -93,12 +130,12 @@ def _require_plain_palette(file: Png, indices: set[int]) -> None:
         )
 
 
-def _label(file: Png, wanted: str) -> Layer:
+def _label(file: Png, wanted: str, decided: SetScheme | None) -> Layer:
     pixels = file.numbers()
     values = set(counts := count_values(pixels))
     if file.mode == "P":
         _require_plain_palette(file, values)
-    is_mapped = _holds_train_ids(file, pixels, values)
+    is_mapped = _holds_train_ids(file, pixels, values, decided)
     pixels = pixels.astype(np.uint8, copy=False)
     if is_mapped and wanted == "ids":
         raise DataError(
@@ -131,12 +168,14 @@ def _nearest(pixels: Pixels, size: Size) -> Pixels:
     return np.asarray(pixels.take(rows, axis=0).take(columns, axis=1))
 
 
-def read_frame(frame: Frame, size: Size, settings: Settings) -> dict[str, Layer]:
+def read_frame(
+    frame: Frame, size: Size, settings: Settings, scheme: SetScheme | None
+) -> dict[str, Layer]:
     image = open_png(frame.image, size)
     unlabelled = VOID if settings.labels == "train" else 0
     layers = {
         "image": Layer(image.picture(), image.data if image.mode == "RGB" else None),
-        "label": _label(open_png(frame.label, size), settings.labels)
+        "label": _label(open_png(frame.label, size), settings.labels, scheme)
         if frame.label
         else Layer(np.full(size, unlabelled, np.uint8), None),
     }

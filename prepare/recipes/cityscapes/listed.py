@@ -6,13 +6,17 @@ from pathlib import Path, PurePosixPath
 
 from prepare.errors import DataError
 from prepare.formats.images.cityscapes import FINE, FRAMES, IDS, INSTANCES, TRAIN_IDS
-from prepare.formats.lists import read_list
 from prepare.formats.source import Member, Source
+from prepare.formats.tables import BLANKS, SEPARATORS, TextTable, paths_of
 from prepare.recipes.cityscapes.find import Frame, Tree
 from prepare.recipes.cityscapes.settings import Settings
 from prepare.recipes.image_folder import ImageFolder
 
-_GAP = re.compile(r"(?<=\.png)[\"']?[\s,;|]+[\"']?", re.IGNORECASE)  # A path may hold spaces.
+_LIKE_A_PATH = re.compile(r"\.png|_\d{6}|\w[/\\]\w+[/\\]\w*[^\W\d]", re.IGNORECASE)
+_LABEL_TITLE = re.compile("label|mask|gt|truth|annotation|target|seg")
+_TITLE = re.compile(
+    rf"\w{{0,20}}({_LABEL_TITLE.pattern}|image|img|frame|input|path|file)\w{{0,20}}"
+)
 _FRAME_NAME = re.compile(r"[^_]+_\d{6}_\d{6}(?=_)")
 _LABEL_SUFFIX = re.compile(rf"({IDS}|{TRAIN_IDS})(?=\.png$)", re.IGNORECASE)
 
@@ -29,17 +33,19 @@ class _Paths:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         roots = [*tree.sources, *(branch.root for branch in tree.branches)]
-        self._roots = [*map(ImageFolder, sorted(dict.fromkeys(roots), key=lambda r: r.zipped))]
+        self._roots = [*map(ImageFolder, sorted(dict.fromkeys(roots), key=lambda r: r.is_archive))]
 
     def file(self, entry: str) -> Member:
         """DeepLab's lists put a slash before paths that start from the root."""
         if os.path.isabs(entry) and os.path.isfile(entry):
             return Member.at(Path(entry))
         name = str(PurePosixPath(entry.replace("\\", "/").lstrip("/")))
+        for root in self._roots:
+            if (file := root.file(name)).stamp is not None:
+                return file
         if ".." in name.split("/"):
             raise DataError(f"{entry} leads out of the dataset's folder; write its whole path")
-        found = (file for root in self._roots if (file := root.file(name)).stamp is not None)
-        return next(found, None) or self._tree.missing(name)
+        return self._tree.missing(name)
 
 
 def _frame(entries: list[str], paths: _Paths, settings: Settings, split: str) -> Frame:
@@ -66,13 +72,29 @@ def _frame(entries: list[str], paths: _Paths, settings: Settings, split: str) ->
     return Frame(name, image, label, instance)
 
 
+def _is_label_first(table: TextTable) -> bool:
+    """Whether a header says so."""
+
+    def is_header(titles: list[str]) -> bool:
+        titles = list(filter(None, titles))
+        return len(titles) == 2 and all(map(_TITLE.fullmatch, titles))
+
+    header = table.header(is_header, SEPARATORS + BLANKS)
+    if not header:
+        return False
+    first, second = (_LABEL_TITLE.search(title) for title in header.titles if title)
+    return bool(first and not second)
+
+
 def listed_frames(file: Member, tree: Tree, settings: Settings, split: str) -> list[Frame]:
-    paths, frames = _Paths(tree), list[Frame]()
-    for line, entry in read_list(file):
-        if not frames and not re.search(r"\.png|_\d{6}|\w[/\\]\w+[/\\]\w*[^\W\d]", entry, re.I):
-            continue  # A title or a header.
+    table, paths, frames = TextTable.read(file), _Paths(tree), list[Frame]()
+    is_label_first = _is_label_first(table)
+    for line, entry in table.entries(lambda entry: not _LIKE_A_PATH.search(entry)):
+        entries = paths_of(entry, (".png",))
         try:
-            frames.append(_frame(_GAP.split(entry), paths, settings, split))
+            frames.append(
+                _frame(entries[::-1] if is_label_first else entries, paths, settings, split)
+            )
         except DataError as error:
             raise DataError(f"{file.name}, line {line}: {error}.") from None
     if not frames:

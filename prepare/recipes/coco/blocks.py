@@ -65,8 +65,7 @@ def _box_columns(part: Images, rows: list[int], sizes: NDArray[Any], counts: Cou
     boxes, is_kept, mended = _fit_boxes(annotations.boxes[read], sizes[owners])
     kept, per_image = read[is_kept], np.bincount(owners[is_kept], minlength=len(rows))
     classes, crowd = annotations.classes[kept], annotations.crowd[kept]
-    counts["classes"].update(part.class_names[label] for label in classes.tolist())
-    counts["labels"].update(map(str, classes.tolist()))
+    counts["classes"].update(map(str, classes.tolist()))
     counts["images"].update(without_boxes=int((per_image == 0).sum()))
     tiny = int((annotations.boxes[kept] <= 1).all(axis=1).sum())
     counts["boxes"].update(
@@ -91,10 +90,13 @@ def make_block(part: Images, settings: Settings) -> Block:
             bad.append((file.name, str(error)))
     notes = [(kind, part.files[row].name) for row in stored for kind in stored[row].notes]
     counts: Counts = {
-        group: Counter() for group in ("classes", "labels", "images", "boxes", "repairs")
+        group: Counter() for group in ("classes", "unconverted", "images", "boxes", "repairs")
     }
     counts["boxes"].update(read=part.annotations.orphans)
-    counts["repairs"] += Counter({repairs.ORPHANS: part.annotations.orphans})
+    counts["unconverted"].update(part.annotations.unconverted)
+    counts["repairs"] += Counter(
+        {repairs.ORPHANS: part.annotations.orphans, repairs.ROTATED: part.annotations.rotated}
+    )
     counts["repairs"].update(kind for kind, _ in notes)
     if stored:
         arrays = _image_columns(part, stored)

@@ -6,9 +6,9 @@ of the images.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from prepare.engine.recipe import Block, Recipe, Split, cut
 from prepare.errors import DataError
 from prepare.formats.images import coco as annotation_file
 from prepare.formats.images.coco import Category, Image, Loose, key
+from prepare.formats.source import Member
 from prepare.messages import log, some_of_them
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.classes import ClassMap
@@ -54,7 +55,7 @@ def _is_number(id: Loose) -> bool:
 @dataclass(frozen=True)
 class Coco(Settings, Recipe[ImageSplit, Images]):
     name = "coco"
-    version = 1
+    version = 2
     bulk = ("image",)
 
     def settings(self, split: ImageSplit) -> dict[str, Any]:
@@ -91,13 +92,14 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         return home, splits
 
     def plan(self, splits: Sequence[ImageSplit]) -> Sequence[Images]:
-        for one, other in combinations(splits, 2):
-            if shared := sorted(
-                file.name for file in set(one.files) & set(other.files) if file.stamp
-            ):
-                log.warning(
-                    "%s and %s share images: %s.", one.name, other.name, some_of_them(shared)
-                )
+        owners: dict[Member, str] = {}
+        shared = defaultdict[tuple[str, str], list[str]](list)
+        for split in splits:
+            for file in split.files:
+                if file.stamp and (owner := owners.setdefault(file, split.name)) != split.name:
+                    shared[owner, split.name].append(file.name)
+        for (one, other), names in shared.items():
+            log.warning("%s and %s share images: %s.", one, other, some_of_them(sorted(names)))
         return [part for split in splits for part in self._plan(split)]
 
     def _plan(self, split: ImageSplit) -> Iterator[Images]:
@@ -107,9 +109,7 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         numbers = all(_is_number(image.id) for image in split.images)
         for rows, size in cut([file.size for file in files], _PART_IMAGES, _PART_BYTES):
             about = split.images[rows], files[rows], annotations.of(rows), numbers
-            yield Images(
-                (split.name,), size, 0 if self.max_side else size, *about, split.class_names
-            )
+            yield Images((split.name,), size, 0 if self.max_side else size, *about)
 
     def convert(self, part: Images, scratch: Path) -> Generator[Block, None, None]:
         from prepare.recipes.coco.blocks import make_block
@@ -121,9 +121,15 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
 
     def details(self, split: ImageSplit, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
         own = [split.categories.get(label) for label in range(len(split.class_names))]
-        used, some = counts.pop("labels"), split.categories.items()
-        parents = [str(c.supercategory) for label, c in some if str(label) in used]
+        used, some = counts["classes"], split.categories.items()
+        parents = {str(c.supercategory) for label, c in some if str(label) in used}
+        by_name: dict[str, int] = {}
+        counts["classes"] = by_name  # The parts count them by number.
+        for label, count in used.items():
+            name = split.class_names[int(label)]
+            by_name[name] = by_name.get(name, 0) + count
         return {
+            "unconverted": list(counts.pop("unconverted")),
             "category_ids": [category and category.id for category in own],
             "image_ids_are_text": all(isinstance(image.id, str) for image in split.images),
             "unused_parents": [

@@ -1,11 +1,13 @@
 """Finds each split's annotation file and its folder of images. No image is opened."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
 from prepare.errors import DataError
+from prepare.formats import archives
 from prepare.formats.images.coco import Image
 from prepare.formats.source import Member, Source, Spellings
 from prepare.recipes.image_folder import best_folder
@@ -13,6 +15,7 @@ from prepare.recipes.locate import levels, places_text, unwrap, usual_places
 
 _USUAL_NAMES = ("coco", "COCO", "coco2017")
 _OFFICIAL = re.compile(r"instances_(.+)\.json", re.IGNORECASE)  # CVAT's too.
+_LVIS = re.compile(r"lvis_v[\d.]+_(train|val|minival)\.json", re.IGNORECASE)
 _OFFICIAL_ZIP = re.compile(r"annotations.*\.zip", re.IGNORECASE)
 _ROBOFLOW, _LABEL_STUDIO = "_annotations.coco.json", "result.json"
 _UNNAMED = "default"  # CVAT's word for the split of a set that has only one.
@@ -33,21 +36,30 @@ def split_of(file: Member) -> str:
     if official := _OFFICIAL.fullmatch(name):
         return official[1]
     if name.lower() == _ROBOFLOW:
-        return file.path.parent.name.removesuffix(".zip")
+        return archives.SUFFIX.sub("", file.path.parent.name)
     if file.path.parent.name.lower() in _SPLIT_FOLDERS:
         return file.path.parent.name
     return _UNNAMED if name.lower() == _LABEL_STUDIO else file.path.stem
 
 
+def _in_annotations(root: Source, pattern: re.Pattern[str]) -> list[str]:
+    folder = Spellings(root.names(folders=True)).get("annotations")
+    names = root.inside(folder).names(folders=False) if folder else []
+    return [f"{folder}/{name}" for name in names if pattern.fullmatch(name)]
+
+
+def _lvis_files(root: Source) -> list[Member]:
+    names = [*filter(_LVIS.fullmatch, root.names(folders=False)), *_in_annotations(root, _LVIS)]
+    return list(map(root.member, names))
+
+
 def _annotation_files(root: Source) -> list[Member]:
     files, folders = root.names(folders=False), root.names(folders=True)
     names = [n for n in files if _OFFICIAL.fullmatch(n) or n.lower() in (_ROBOFLOW, _LABEL_STUDIO)]
-    if official := Spellings(folders).get("annotations"):
-        inside = filter(_OFFICIAL.fullmatch, root.inside(official).names(folders=False))
-        names += [f"{official}/{name}" for name in inside]
+    names += _in_annotations(root, _OFFICIAL)
     names += [f"{folder}/{_ROBOFLOW}" for folder in folders]
     found = [file for file in map(root.member, names) if file.stamp is not None]
-    zips = () if found or root.zipped else filter(_OFFICIAL_ZIP.fullmatch, files)
+    zips = () if found or root.is_archive else filter(_OFFICIAL_ZIP.fullmatch, files)
     return found + [
         file for name in zips for file in _annotation_files(Source.at(root.path / name))
     ]
@@ -76,6 +88,9 @@ def find_files(sources: Sequence[Path], given: Path | None) -> tuple[Path, dict[
         elif root := unwrap(Source.at(place), _holds_annotations):
             found += _annotation_files(root)
             homes.append(root.home)
+        elif root := unwrap(Source.at(place), lambda folder: bool(_lvis_files(folder))):
+            found += _lvis_files(root)
+            homes.append(root.home)
     if not found:
         raise DataError(
             f"Found no {_LAYOUTS} in:{places_text(places or usual_places(_USUAL_NAMES))}\n"
@@ -103,7 +118,7 @@ def _usual_folders(file: Member, split: str, sources: Sequence[Path]) -> Iterato
     bases = [root, *(Source.at(path) for path in sources if path.suffix.lower() != ".json")]
     if file.path.name.lower() == _ROBOFLOW:
         yield root.inside(folder) if folder else root
-    if root.zipped:
+    if root.is_archive:
         bases.append(Source.at(root.home))
     elif root.path.name.lower() == "annotations":
         bases.append(Source.at(root.path.parent))
@@ -111,7 +126,7 @@ def _usual_folders(file: Member, split: str, sources: Sequence[Path]) -> Iterato
         images = base.inside(Spellings(base.names(folders=True)).get("images") or "images")
         for parent in (base, images):
             yield from (parent.inside(split), parent.inside(split).inside(split))
-            if not parent.zipped and (packed := parent.path / f"{split}.zip").is_file():
+            if not parent.is_archive and (packed := parent.path / f"{split}.zip").is_file():
                 yield from (Source.at(packed).inside(split), Source.at(packed))
         yield from (images, base)
 
@@ -121,6 +136,21 @@ def _given_folders(given: Source, split: str, splits: Iterable[str]) -> Iterator
     others = {name.lower() for name in splits} - {split.lower()}
     yield from ([given], [given.inside(split)])
     yield from islice(levels(given, lambda name: name.lower() in others), 1, None)
+
+
+def _spellings(file: Member, images: Sequence[Image]) -> Iterator[list[str]]:
+    """The ways in which the images' paths may be meant, the likeliest first."""
+    yield (names := [image.file_name for image in images])
+    names = [name.replace("\\", "/") for name in names]
+    if names[0].startswith("../"):  # labelme's start from the annotations' folder.
+        yield [posixpath.normpath(f"{file.path.parent.as_posix()}/{name}") for name in names]
+    has_urls = all(image.coco_url for image in images)
+    if has_urls:  # LVIS takes its images from two of COCO's folders.
+        yield (names := [image.url_path for image in images])
+    if has_urls or file.path.name.lower() == _LABEL_STUDIO:  # That writes paths on its server.
+        bare = [name.rpartition("/")[2] for name in names]
+        if len(set(bare)) == len(set(names)):
+            yield bare
 
 
 def image_files(
@@ -133,11 +163,7 @@ def image_files(
     file, names = files[split], [image.file_name for image in images]
     if not names:
         raise NoImages(f"{file.name} lists no images.")
-    spellings = [names]
-    if file.path.name.lower() == _LABEL_STUDIO:  # It writes paths on its server, to unique names.
-        bare = [name.replace("\\", "/").rpartition("/")[2] for name in names]
-        spellings += [bare] * (len(set(bare)) == len(set(names)))
-    for entries in spellings:
+    for entries in _spellings(file, images):
         usual = ([folder] for folder in _usual_folders(file, split, sources))
         ranks = _given_folders(Source.at(given), split, files) if given else usual
         if folder := best_folder(ranks, entries):

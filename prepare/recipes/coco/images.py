@@ -58,8 +58,7 @@ def store(image: Image, member: Member, settings: Settings) -> Stored:
             )
         notes.append(repairs.SIZE_DIFFERS)
         size = stated if settings.size_from == "json" else size
-    if not file.check():
-        notes.append(repairs.ODD_JPEG)
+    notes += file.check()
     if settings.max_side and max(file.size) > settings.max_side:
         data = _scaled_down(file, orientation, settings.max_side)
         return Stored(data, size, UPRIGHT, [*notes, repairs.SCALED])

@@ -14,4 +14,3 @@ class Images(Part):
     files: Sequence[Member]
     annotations: Annotations
     ids_are_numbers: bool
-    class_names: Sequence[str]

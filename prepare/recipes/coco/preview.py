@@ -10,7 +10,7 @@ import numpy as np
 
 from prepare.cache.reader import Cache
 from prepare.formats.images.photo import Picture
-from prepare.messages import count_text
+from prepare.messages import count_text, one_line
 from prepare.recipes.sheet import Sheet, fitted, place_in, spread
 
 _IMAGES = 12
@@ -27,8 +27,8 @@ def _tile(cache: Cache, image: Picture, boxes: Iterable[tuple[Any, int, bool]]) 
             np.rint(corners * np.tile(sides, 2) + corner * 2).astype(int).tolist()
         )
         colour = [255 * value for value in colorsys.hsv_to_rgb(label * _GOLDEN_TURN % 1, 0.7, 1)]
-        cv2.rectangle(tile, (left, top), (right - 1, bottom - 1), colour, 2 - crowd)
-        name = cache.manifest["class_names"][label] + " (crowd)" * crowd
+        cv2.rectangle(tile, (left, top), (right - 1, bottom - 1), colour, 1 if crowd else 2)
+        name = one_line(cache.manifest["class_names"][label]) + (" (crowd)" if crowd else "")
         width, height = cv2.getTextSize(name, _FONT, _FONT_SCALE, 1)[0]
         left, base = max(0, min(left, tile.shape[1] - width)), max(top, height + 3)
         cv2.rectangle(tile, (left, base - height - 3), (left + width, base), colour, -1)

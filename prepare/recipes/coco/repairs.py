@@ -7,28 +7,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prepare.cache.manifest import examples_text
-from prepare.cache.reader import caches_beside
-from prepare.messages import count_text
+from prepare.formats.images import photo_notes
+from prepare.formats.images.coco import ANGLES, KEYPOINTS, MASKS
+from prepare.messages import count_text, some_of_them
+from prepare.recipes.classes import renumbered_beside
 
 if TYPE_CHECKING:
     from prepare.cache.manifest import Manifest
 
 CLIPPED, NO_SIZE, OUTSIDE = "boxes_clipped", "boxes_without_size", "boxes_outside"
-ORPHANS = "boxes_of_unlisted_images"
+ORPHANS, ROTATED = "boxes_of_unlisted_images", "boxes_rotated"
 SIZE_TAKEN, SIZE_DIFFERS, SCALED = "sizes_from_image", "sizes_differ", "images_scaled"
-EXIF_APPLIED, EXIF_IGNORED, ODD_JPEG = "exif_applied", "exif_ignored", "odd_jpeg"
+EXIF_APPLIED, EXIF_IGNORED = "exif_applied", "exif_ignored"
 
 _TEXTS = {
     CLIPPED: "boxes clipped to their image",
     NO_SIZE: "boxes dropped, with a side that is negative or under 0.1 pixel",
     OUTSIDE: "boxes dropped, outside their image",
     ORPHANS: "boxes dropped, of images that the file does not list",
+    ROTATED: "rotated boxes replaced by the upright ones around them",
     SIZE_TAKEN: "sizes taken from the image",
     SIZE_DIFFERS: "images of another size than stated",
     SCALED: "images scaled down",
     EXIF_APPLIED: "EXIF rotations applied",
     EXIF_IGNORED: "EXIF rotations ignored",
-    ODD_JPEG: "JPEG files that decode with a remark, such as stray bytes",
+    photo_notes.ODD_JPEG: "JPEG files that decode with a remark, such as stray bytes",
 }
 _MOST_LOST = 0.05  # The official set loses a few boxes in a million.
 _MOST_CLIPPED = 0.5
@@ -44,6 +47,8 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
             f"({count_text(boxes['crowd'], 'crowd')})"
         )
         yield from (f"  {text}: {repairs[n]:,}" for n, text in _TEXTS.items() if n in repairs)
+        if left := [k for k in manifest["details"]["unconverted"] if k in (MASKS, KEYPOINTS)]:
+            yield f"  its {' and '.join(left)} were not converted: the cache holds only boxes"
 
 
 def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
@@ -58,8 +63,14 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
                 f"({examples_text(notes[kind])}) {outcome}. Look at `dsprep preview`, and decide "
                 "with --exif apply or --exif ignore."
             )
-    if note := notes.get(ODD_JPEG):
-        yield f"Some {split} images may be slightly damaged ({examples_text(note)})."
+    for kind, problem in photo_notes.WARNINGS.items():
+        if note := notes.get(kind):
+            yield f"Some {split} images ({examples_text(note)}) {problem}."
+    if ANGLES in manifest["details"]["unconverted"]:
+        yield (
+            f"Some {split} annotations have a rotation or an angle, whose unit is not known, so "
+            "their boxes were read as upright. Export upright boxes, or CVAT's form."
+        )
     read, kept = counts["boxes"]["read"], counts["boxes"]["kept"]
     if not read:
         yield f"The {split} split has no annotations."
@@ -76,16 +87,16 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
             "size, which is a float. Their boxes go by the image; otherwise pass --size-from json."
         )
     names = manifest["class_names"]
-    for label in manifest["details"]["unused_parents"]:
+    parents = manifest["details"]["unused_parents"]
+    if parents:
+        some = some_of_them([f"{label}, {names[label]!r}" for label in parents])
         yield (
-            f"Class {label}, {names[label]!r}, is only the parent of other categories, and has no "
-            "boxes. It is kept, so count it among the model's classes."
+            f"Class {some}, is only the parent of other categories, and has no boxes. It is kept, "
+            "so count it among the model's classes."
         )
-    for name, other in caches_beside(path, "coco_"):
-        if any(
-            a.casefold() != b.casefold() for a, b in zip(names, other["class_names"], strict=False)
-        ):
-            yield (
-                f"{name} numbers its classes otherwise than {path.name}. If they are splits of one "
-                "set, convert them in one run, from a layout that dsprep finds by itself."
-            )
+    yield from renumbered_beside(
+        manifest,
+        path,
+        "If they are splits of one set, convert them in one run, from a layout that dsprep finds "
+        "by itself.",
+    )

@@ -44,7 +44,6 @@ class FaceSplit(Split):
 @dataclass(frozen=True)
 class Faces(Settings, Recipe[FaceSplit, "FacePart"]):
     name = "faces"
-    version = 1
     bulk = ("image", "left")
 
     def settings(self, split: FaceSplit) -> dict[str, Any]:

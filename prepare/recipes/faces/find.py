@@ -8,10 +8,12 @@ from itertools import islice
 from pathlib import Path
 
 from prepare.errors import DataError
+from prepare.formats import archives
 from prepare.formats.images import face_lists
 from prepare.formats.images.face_lists import IMAGE_SUFFIXES
 from prepare.formats.source import Member, Source, Spellings
 from prepare.messages import log, some_of_them
+from prepare.recipes.classes import SPLIT_NAME, warn_of_other_splits
 from prepare.recipes.faces.identities import has_identities, identities
 from prepare.recipes.image_folder import best_folder
 from prepare.recipes.locate import levels, places_text, unwrap, usual_places
@@ -21,7 +23,6 @@ _LIST_SUFFIXES = (".txt", ".csv", ".tsv")
 _PACK_SUFFIXES = (".rec", ".bin")
 _MAYBE_A_LIST = re.compile(r"(?!readme|licen[cs]e|synthetic).*\.(txt|csv|tsv|lst)", re.IGNORECASE)
 _SAYS_NOTHING = re.compile(r"(^|[_.-])(train|list|pairs?)$", re.IGNORECASE)
-_SPLIT_NAME = re.compile(r"(train|val|valid|validation|test)\d*", re.IGNORECASE)
 _PROBED_FOLDERS = 20
 _WHERE_FROM = (
     "InsightFace lists the usual sets at https://github.com/deepinsight/insightface. To try "
@@ -60,7 +61,7 @@ class LoosePairs(FaceSet):
 
 
 def _stem(path: Path) -> str:
-    return path.name.removesuffix(".zip").lstrip(".")[:150] or "faces"
+    return archives.SUFFIX.sub("", path.name).lstrip(".")[:150] or "faces"
 
 
 def _file_stem(file: Member) -> str:
@@ -81,8 +82,9 @@ def _is_training_list(file: Member) -> bool:
 
 def _identity_folders(root: Source, strays: list[str]) -> LooseFaces:
     found = dict(identities(root, strays))
-    if splits := list(filter(_SPLIT_NAME.fullmatch, found)):
+    if splits := list(filter(SPLIT_NAME.fullmatch, found)):
         log.warning("Each folder of %s is taken for one person, even %s.", root, splits[0])
+    warn_of_other_splits(root, list(found))
     images = [image for own in found.values() for image in own]
     labels = [label for label, own in enumerate(found.values()) for _ in own]
     return LooseFaces(_stem(Path(str(root))), images, images, labels, list(found))
@@ -109,11 +111,12 @@ def _beside(source: Source, root: Source) -> Iterator[Source]:
 
 def _listed(file: Member, given: Path | None) -> LooseFaces | LoosePairs:
     listing, root = face_lists.read(file), Source.at(given) if given else file.source
-    if not (folder := best_folder(levels(root), listing.paths)):
+    suffixes = listing.suffixes if isinstance(listing, face_lists.Pairs) else ()
+    if not (folder := best_folder(levels(root), listing.paths, suffixes)):
         raise DataError(
             f"{file.name} lists {listing.paths[0]!r} and other images that are not in {root}. "
             + (
-                "Remove the column before the paths."
+                "Remove the column before the paths, or add a header that names the label's."
                 if re.match(r"\d+[\t,;]", listing.paths[0])
                 else "Name the folder that the paths start from with --images."
             )
@@ -163,13 +166,16 @@ def _sets_in(source: Source, root: Source, images: Path | None) -> list[FaceSet]
 
 
 def _sets_at(place: Path, images: Path | None) -> tuple[Path, list[FaceSet]]:
-    if place.is_file() and place.suffix.lower() != ".zip":
+    if place.is_file() and not archives.is_packed(place):
         return (file := Member.at(place)).source.home, [_set_of(file, images)]
     root = unwrap(source := Source.at(place), lambda f: bool(_set_files(f)) or has_identities(f))
     if not root:
+        texts = (n for n in source.names(folders=False) if n.lower().endswith(_LIST_SUFFIXES))
+        if lists := list(filter(face_lists.names_its_columns, map(source.member, texts))):
+            return source.home, [_listed(file, images) for file in lists]
         raise DataError(
             f"{place} holds no .rec or .bin pack, no list of faces or pairs, and no two folders "
-            f"of images. {_WHERE_FROM}"
+            f"of images. A list must be in UTF-8. {_WHERE_FROM}"
         )
     return root.home, _sets_in(source, root, images)
 

@@ -4,17 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from prepare.errors import DataError
-from prepare.formats.images.face_lists import IMAGE_SUFFIXES
+from prepare.formats.images.face_lists import IMAGE_SUFFIXES, is_image
 from prepare.formats.source import Member, Source
 from prepare.recipes import PREVIEW_MARK
 
 _PROBED_FOLDERS = 20
 _MARK_WITHIN_BYTES = 100
 _PLAINLY_OTHER = (".h5", ".txt", ".csv", ".json", ".xml", ".db", ".ini", ".npy", ".md")
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _is_preview(file: Member) -> bool:

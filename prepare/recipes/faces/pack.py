@@ -14,8 +14,8 @@ from prepare.errors import DataError
 from prepare.formats.images import recordio
 from prepare.formats.images.face_lists import MAX_BYTES
 from prepare.formats.images.recordio import Damage, Face, Header
-from prepare.formats.lists import read_text
 from prepare.formats.source import Member
+from prepare.formats.tables import TextTable
 from prepare.progress import progress
 
 _PART_FACES, _PART_BYTES = 4096, 2**24  # A quarter of a second of work.
@@ -59,7 +59,7 @@ def _compare_index(
 
 
 def _compare_property(file: Member, labels: NDArray[Any]) -> Iterator[str]:
-    stated = re.search(r"([0-9]{1,18})\W+[0-9]+\W+[0-9]+", read_text(file))
+    stated = re.search(r"([0-9]{1,18})\W+[0-9]+\W+[0-9]+", TextTable.head_of(file).text)
     if stated and len(labels) and int(stated[1]) != labels.max() + 1:
         yield f"{file.name} gives {int(stated[1]):,} classes, and labels end at {labels.max():,}."
 
@@ -78,7 +78,7 @@ def survey(pack: Member, index: Member, about: Member) -> Survey:
             if isinstance(record, Face):
                 start, first = cuts[-1]
                 is_full = len(labels) - first >= _PART_FACES or record.offset - start >= _PART_BYTES
-                if is_full and not pack.source.zipped:
+                if is_full and not pack.source.is_archive:
                     cuts.append((record.offset, len(labels)))
                 if not len(labels) % _PART_FACES:
                     progress("Reading labels", record.offset, pack.size)

@@ -12,7 +12,7 @@ from prepare.errors import DataError
 from prepare.formats.images import photo
 from prepare.formats.images.photo import Photo
 from prepare.formats.source import Member
-from prepare.recipes.faces.set_warnings import ALIGNED_SIZE, ODD_JPEG, OTHER_SIZE
+from prepare.recipes.faces.set_warnings import ALIGNED_SIZE, OTHER_SIZE
 
 PART_FILES, BLOCK_BYTES = 2048, 2**24
 
@@ -41,18 +41,18 @@ class Gathered:
 
     def add(self, images: Sequence[Image], value: object) -> int:
         """Returns the bytes that it now holds more."""
-        files, oddities = [], []
+        files, notes = [], []
         for name, content in images:
             try:
                 data = content if isinstance(content, bytes) else content.read(photo.MAX_BYTES)
                 files.append(file := Photo(data, name))
-                oddities += [(ODD_JPEG, name)] * (not file.check())
+                notes += [(kind, name) for kind in file.check()]
             except DataError as error:
                 self.bad.append((name, str(error)))
                 return 0
         size = sum(len(file.data) for file in files)
         self._counts[OTHER_SIZE] += sum(file.size != ALIGNED_SIZE for file in files)
-        self._notes += oddities
+        self._notes += notes
         self._bytes += size
         self.images += [file.data for file in files]
         self.values.append(value)

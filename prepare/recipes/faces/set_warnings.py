@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prepare.cache.manifest import examples_text
+from prepare.formats.images import photo_notes
+from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.holdout import TRAIN, stale_splits
 
 if TYPE_CHECKING:
     from prepare.cache.manifest import Manifest
 
 ALIGNED_SIZE = 112, 112
-OTHER_SIZE, ODD_JPEG = "not_112_by_112", "odd_jpeg"
+OTHER_SIZE = "not_112_by_112"
 
 
 def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
@@ -25,8 +27,11 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
             f"In {name}, {images[OTHER_SIZE]:,} of {images['all']:,} images are not 112 x 112. "
             "Batches resize them, but dsprep does not align faces."
         )
-    if note := manifest["notes"].get(ODD_JPEG):
-        yield f"In {name}, some images may be slightly damaged ({examples_text(note)})."
+    for kind, problem in photo_notes.WARNINGS.items():
+        if note := manifest["notes"].get(kind):
+            yield f"In {name}, some images ({examples_text(note)}) {problem}."
+    if "label" in manifest["columns"]:
+        yield from renumbered_beside(manifest, path)
     folds = manifest["counts"].get("folds", {})
     numbers = {key.split()[0] for key in folds}
     if one_sided := 2 * len(numbers) - len(folds):

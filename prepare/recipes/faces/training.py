@@ -133,6 +133,13 @@ def plan(found: FaceSet, settings: Settings) -> list[FacePart]:
                 f"{identities:,}",
                 f"{labels.max() + 1:,}",
             )
+        untrained = np.setdiff1d(labels, labels[sides == 0]) if settings.holdout else labels[:0]
+        if len(untrained) and settings.holdout_by == "image":
+            log.warning(
+                "The holdout took every image of %s, such as label %d, so train lacks them.",
+                count_text(len(untrained), "identity"),
+                untrained[0],
+            )
         known = {s: _identity_counts(labels, labels[sides == n]) for n, s in enumerate(splits)}
         parts[0] = replace(parts[0], details=known)
     return parts

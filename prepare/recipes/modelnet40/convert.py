@@ -24,6 +24,8 @@ from prepare.errors import DataError, SettingsError
 from prepare.formats import kpconv, pointnet
 from prepare.formats.points import point_text
 from prepare.formats.source import reading_ahead
+from prepare.recipes.classes import renumbered_beside
+from prepare.recipes.image_folder import warn_of_repeats
 from prepare.recipes.locate import Place
 from prepare.recipes.modelnet40 import cloud_warnings, layouts
 from prepare.recipes.modelnet40.find import Cloud, CloudSplit, Dataset
@@ -56,7 +58,6 @@ class Clouds(Part):
 @dataclass(frozen=True)
 class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
     name = "modelnet40"
-    version = 1
     bulk = ("points",)
 
     def settings(self, split: CloudSplit) -> dict[str, Any]:
@@ -87,6 +88,7 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
         return root.home, mesh_splits(root, int(self.classes), self.splits)
 
     def plan(self, splits: Sequence[CloudSplit]) -> Sequence[Clouds]:
+        warn_of_repeats((cloud.file for split in splits for cloud in split.clouds), "cloud")
         parts = []
         for split in splits:
             normals = split.is_meshes or _have_normals(split.clouds)
@@ -141,12 +143,16 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
 
     def _read(self, cloud: Cloud, part: Clouds) -> Any:
         """Its points, and any normals: (1 or 2, rows, 3)."""
+        from prepare.kernels.points.precision import coarse_step, damage_text
+
         if part.is_meshes:
             from prepare.recipes.modelnet40.surface import cloud_of
 
             return cloud_of(cloud, self.mesh_points)
         columns = point_text.parse_cloud(cloud.file.read(point_text.MAX_BYTES), cloud.file.name)
-        if len(columns) != 1 + part.normals:
+        if step := coarse_step(columns[0]):
+            raise DataError(f"{cloud.file.name}: {damage_text(step)}")
+        if len(columns) != (2 if part.normals else 1):
             raise DataError(
                 f"{cloud.file.name}, every line: expected {6 if part.normals else 3} numbers as "
                 f"in the other clouds, found {3 * len(columns)}"
@@ -190,6 +196,13 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         yield from cloud_warnings.warnings(manifest)
         yield from layouts.warnings(manifest, path)
+        yield from renumbered_beside(manifest, path, names_of=self._own_class_names)
+
+    def _own_class_names(self, manifest: Manifest) -> Sequence[str]:
+        """ModelNet10 is meant to number its classes otherwise than ModelNet40."""
+        return (
+            manifest["class_names"] if manifest["settings"].get("classes") == self.classes else ()
+        )
 
 
 def _have_normals(clouds: Sequence[Cloud]) -> bool:

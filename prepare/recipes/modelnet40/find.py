@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from prepare.engine.recipe import Split
 from prepare.errors import DataError
-from prepare.formats.lists import read_list
 from prepare.formats.points.modelnet import CLASS_NAMES, list_name
 from prepare.formats.source import Member, Source, Spellings, fold
+from prepare.formats.tables import TextTable
 
 _NUMBERED = re.compile(r"[^\s,;]*\d|.*_\d+")
 
@@ -46,9 +46,7 @@ class Dataset:
                 f"{self._root} has no {file.name}. Add it, or choose the lists that are there "
                 "with --split or --classes."
             )
-        entries = read_list(file)
-        while entries and self._is_heading(entries[0][1]):
-            del entries[0]
+        entries = TextTable.read(file).entries(self._is_heading)
         if not entries:
             raise DataError(
                 f"{file.name} names no clouds: expected a name such as chair_0001 on each line. "
@@ -66,7 +64,7 @@ class Dataset:
         official, file = CLASS_NAMES[self._classes], self._names_file
         if file.stamp is None:
             return official
-        entries = read_list(file)
+        entries = TextTable.read(file).entries()
         names = [name for _, name in entries]
         if tuple(name.lower() for name in names[-len(official) :]) == official:
             extra = names[: -len(official)]
@@ -99,6 +97,13 @@ class Dataset:
             raise DataError(
                 f"{list_file}, line {line}: expected <class>_<number> with a known class, found "
                 f"{entry[:60]!r}. For classes of your own, list them in {self._names_file.name}."
+            )
+        stated = entry.replace("\\", "/").rpartition("/")[0].rpartition("/")[2]
+        is_real = self._folders.get(stated) or self._class_spellings.get(stated)
+        if is_real and fold(stated) != fold(kind):
+            raise DataError(
+                f"{list_file}, line {line}: {entry[:60]!r} lies in {stated}, and its name makes it "
+                f"one of {kind}. Rename the file and this line, or move the file."
             )
         # Only names that were listed in the source are opened, so an entry cannot lead out of it.
         if (folder := self._folders.get(kind)) and folder not in self._contents:

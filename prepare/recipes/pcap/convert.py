@@ -46,8 +46,12 @@ class Captures(Part):
 @dataclass(frozen=True)
 class Pcap(Settings, Recipe[CaptureSplit, Captures]):
     name = "pcap"
-    version = 1
     bulk = ("data",)
+
+    @property
+    def version(self) -> int:
+        """Version 2 differs only in that masks reach into tunnels, and in how timeouts cut."""
+        return 2 if self.mask or self.flow_timeout else 1
 
     def settings(self, split: CaptureSplit) -> dict[str, Any]:
         return {
@@ -81,8 +85,8 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         size = sum(file.size for file in splits[0].inputs.captures)
         # Records' headers seldom take half of a capture. Other settings may keep next to nothing.
         keeps_all = (self.mode, self.layer) == ("byte", "link") and len(splits) == len(self.splits)
-        read = size * (1 + self.needs_survey)
-        return [Captures(self.splits, read, size // 2 * keeps_all, splits[0].inputs)]
+        read = 2 * size if self.needs_survey else size
+        return [Captures(self.splits, read, size // 2 if keeps_all else 0, splits[0].inputs)]
 
     def convert(self, part: Captures, scratch: Path) -> Generator[Block, None, None]:
         from prepare.recipes.pcap.stream import Stream
@@ -98,7 +102,7 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         return summary.lines(manifests)
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
-        yield from summary.warnings(self, manifest)
+        yield from summary.warnings(self, manifest, path)
         yield from summary.leftovers(self, manifest, path)
 
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from prepare.errors import DataError
-from prepare.formats.lists import MAX_LIST_BYTES, read_list
+from prepare.formats import archives, tables
 from prepare.formats.packets.capture import is_capture
 from prepare.formats.source import Member, Source
+from prepare.formats.tables import TextTable
 from prepare.recipes.locate import places_text, usual_places
 
 _USUAL_NAMES = ("pcap", "pcaps", "captures")
@@ -63,9 +64,10 @@ def _listed_path(file: Member, line: int, entry: str) -> Path:
 
 
 def _listed(file: Member, strays: list[str]) -> Iterator[Member]:
-    entries = read_list(file)
-    if entries and _LIST_HEADER.fullmatch(header := entries[0][1]):
-        entries = entries if (file.path.parent / header).exists() else entries[1:]
+    def is_header(entry: str) -> bool:
+        return bool(_LIST_HEADER.fullmatch(entry)) and not (file.path.parent / entry).exists()
+
+    entries = TextTable.read(file).entries(is_header)
     if not entries:
         raise DataError(
             f"{file.name}, byte 0: expected a capture or a list of them, found neither."
@@ -82,9 +84,9 @@ def _captures_at(path: Path, strays: list[str], may_be_list: bool = True) -> lis
         return [file]
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
-    if head.startswith(b"PK\3\4"):
+    if head.startswith(b"PK\3\4") or archives.SUFFIX.search(path.name):
         return _in_folder(Source.at(path), strays)
-    is_text = head and b"\0" not in head and file.size <= MAX_LIST_BYTES
+    is_text = head and b"\0" not in head and file.size <= tables.MAX_BYTES
     # Converting anything else reports it as no capture.
     return (
         list(_listed(file, strays))
@@ -113,12 +115,12 @@ def find_captures(sources: Sequence[Path]) -> tuple[list[Member], list[str]]:
     strays: list[str] = []
     files = [file for source in sources for file in _captures_at(source, strays)]
     root = Path(
-        os.path.commonpath([f.source.home if f.source.zipped else f.path.parent for f in files])
+        os.path.commonpath([f.source.home if f.source.is_archive else f.path.parent for f in files])
     )
     folder = Source.at(root)
 
     def renamed(file: Member) -> Member:
-        if file.source.zipped or root == root.parent:
+        if file.source.is_archive or root == root.parent:
             return file
         return file._replace(source=folder, name=file.path.relative_to(root).as_posix())
 

@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prepare.errors import DataError
-from prepare.formats.packets.label_rules import Rule, read_rules, whole_number
-from prepare.formats.source import Member
+from prepare.formats import compression
+from prepare.formats.packets.label_rules import Rule, read_rules
+from prepare.formats.source import Member, Source
+from prepare.formats.tables import whole_number
 from prepare.messages import some_of_them
+from prepare.recipes.classes import warn_of_other_splits
 from prepare.recipes.pcap.find import class_of_each, find_captures
 from prepare.recipes.pcap.settings import ANOMALY, NORMAL, Settings
 
@@ -61,9 +64,12 @@ def _number_rules(file: Member, rules: Sequence[Rule]) -> tuple[list[int], list[
 def _doubts(captures: Sequence[Member], strays: Sequence[str]) -> Iterator[str]:
     if strays:
         yield f"Passed over {some_of_them(strays)}: no capture. Unpack any archive that holds some."
-    uses = Counter(str(file.path).removesuffix(".gz") for file in captures)
-    if repeats := [Path(path).name for path, count in uses.items() if count > 1]:
-        yield f"{some_of_them(repeats)}: given more than once, perhaps gzipped, and read each time."
+    uses = Counter(
+        file.path.with_suffix("") if file.path.suffix in compression.SUFFIXES else file.path
+        for file in captures
+    )
+    if repeats := [path.name for path, count in uses.items() if count > 1]:
+        yield f"{some_of_them(repeats)}: given twice or more, perhaps compressed, and so repeated."
 
 
 def find_inputs(settings: Settings, sources: Sequence[Path]) -> Inputs:
@@ -73,6 +79,8 @@ def find_inputs(settings: Settings, sources: Sequence[Path]) -> Inputs:
     if settings.label_by:
         classes = class_of_each(captures, settings.label_by)
         labels = {name: label for label, name in enumerate(sorted(set(classes)))}
+        if settings.label_by == "folder" and len(sources) == 1 and sources[0].is_dir():
+            warn_of_other_splits(Source.at(sources[0]), [*labels])
         return replace(inputs, capture_labels=[labels[c] for c in classes], class_names=[*labels])
     if settings.rules:
         file = Member.at(settings.rules)

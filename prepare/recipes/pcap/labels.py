@@ -1,34 +1,41 @@
 """Gives each packet its label: from the ground truth, the rules, or its capture."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from prepare.formats.packets.ground_truth import GroundTruth
 from prepare.formats.packets.label_rules import Network, Rule
 from prepare.kernels.packets.records import NO_TIME
-from prepare.kernels.packets.rules import ANY, RULE, first_matches
+from prepare.kernels.packets.rules import PRESENT, TIME_SHIFT, Span, first_matches, index_field
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.settings import NORMAL
 from prepare.recipes.pcap.traffic import Batch
 
 
-def _host(network: Network | None) -> tuple[int, ...]:
+def _between(first: int, last: int, kind: int = PRESENT) -> Span:
+    return (kind, first), (kind, last)
+
+
+def _host(network: Network | None) -> Span:
     if network is None:
-        return 0, 0, 0, 0, 0
-    address, mask = int(network.network_address), int(network.netmask)
-    return network.version, *divmod(address, 2**64), *divmod(mask, 2**64)
+        return None
+    return _between(int(network.network_address), int(network.broadcast_address), network.version)
 
 
-def _record(rule: Rule) -> tuple[Any, ...]:
+def _times(rule: Rule) -> Span:
     """A packet without a time has the lowest, so only a rule without times can match it."""
-    earliest = NO_TIME + (rule.end is not None)
+    if rule.start is None and rule.end is None:
+        return None
+    start = NO_TIME + 1 if rule.start is None else rule.start
+    end = TIME_SHIFT - 1 if rule.end is None else rule.end
+    return _between(start + TIME_SHIFT, end + TIME_SHIFT)
+
+
+def _spans(rule: Rule) -> tuple[Span, ...]:
     return (
-        earliest if rule.start is None else rule.start,
-        2**63 - 1 if rule.end is None else rule.end,
-        *(rule.port or (ANY, ANY)),
-        ANY if rule.protocol is None else rule.protocol,
+        _times(rule),
+        None if rule.protocol is None else _between(rule.protocol, rule.protocol),
+        None if rule.port is None else _between(*rule.port),
         _host(rule.host_a),
         _host(rule.host_b),
     )
@@ -38,7 +45,7 @@ class Labeller:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs, file = inputs, inputs.label_file
         self._ground = GroundTruth(file) if file and not inputs.rules else None
-        self._rules = np.array([_record(rule) for rule in inputs.rules], RULE)
+        self._fields = tuple(map(index_field, zip(*map(_spans, inputs.rules), strict=True)))
         self._rule_labels = np.array([*inputs.rule_labels, NORMAL], np.int32)
         self._matches = np.zeros(len(self._rule_labels), np.int64)
         self._packets = 0
@@ -49,8 +56,8 @@ class Labeller:
         if self._ground:
             labels = self._ground.take(len(batch))
             return labels if len(labels) == len(batch) else None
-        if len(self._rules):
-            rows = first_matches(batch.packets, batch.headers, self._rules)
+        if rules := self._inputs.rules:
+            rows = first_matches(batch.packets, batch.headers, self._fields, len(rules))
             self._matches += np.bincount(rows, minlength=len(self._matches))
             return self._rule_labels[rows]
         return np.full(len(batch), self._inputs.capture_labels[batch.capture], np.int32)

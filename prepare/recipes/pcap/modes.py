@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from prepare.errors import DataError
 from prepare.kernels.packets import headers as h
-from prepare.kernels.packets.flows import NO_FLOW, grown, queue
+from prepare.kernels.packets.flows import NO_FLOW, FlowTable, grown, queue
 from prepare.recipes.pcap.packet_counts import Fate, fate_at
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.traffic import Batch
-from prepare.recipes.sides import Sides, deal, draw, split_sizes
+from prepare.recipes.sides import NO_SIDE, Sides, deal, draw, split_sizes
 
 Integers = NDArray[np.int64]
 Fates = NDArray[np.uint8]
@@ -58,6 +58,7 @@ class Mode(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.chunk = settings, settings.chunk
+        self.flow_table = FlowTable()  # Of the pass that is running, or has just ended.
         self.fragments = 0  # So far.
         self.tail = np.zeros(0, np.int32)  # The labels of packets that wait for a whole fragment.
 
@@ -67,6 +68,16 @@ class Mode(ABC):
 
     def end_survey(self) -> None:
         raise NotImplementedError
+
+    def _deal_flows(self, present: NDArray[np.bool_]) -> Sides:
+        """Each flow's side. The flows that a timeout cut from one conversation stay together."""
+        flows = np.flatnonzero(present)
+        conversations = self.flow_table.conversations(flows)
+        is_used = np.zeros(len(present), np.bool_)
+        is_used[conversations] = True
+        sides = np.full(len(present), NO_SIDE, np.int8)
+        sides[flows] = deal(self.settings.holdout, self.settings.seed, is_used)[conversations]
+        return sides
 
     @abstractmethod
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]: ...
@@ -118,7 +129,7 @@ class _Packets(Mode):
         self._present[flows[flows != NO_FLOW]] = True
 
     def end_survey(self) -> None:
-        self._sides = deal(self.settings.holdout, self.settings.seed, self._present)
+        self._sides = self._deal_flows(self._present)
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
         starts, sizes, fates = _bytes_of(batch, self.settings.layer)
@@ -128,7 +139,7 @@ class _Packets(Mode):
         if self.settings.holdout:
             _require_surveyed(batch, len(self._sides))
             self._flows = np.append(self._flows, batch.flows[used])
-        return Places(numbers * self.chunk, used * self.chunk, starts, sizes), fates
+        return Places(numbers * self.chunk, np.where(used, self.chunk, 0), starts, sizes), fates
 
     def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers | None, Sides]:
         if not self.settings.holdout:
@@ -152,7 +163,8 @@ class _Flows(Mode):
 
     def _units(self, batch: Batch) -> tuple[Integers, Integers, Integers, Fates]:
         starts, sizes, fates = _bytes_of(batch, "transport", h.SEGMENT)
-        spans = ((sizes > 0).astype(np.int64) + (sizes > _UNIT_BYTES // 2)) * (_UNIT_BYTES // 2)
+        spans = np.where(sizes > _UNIT_BYTES // 2, _UNIT_BYTES, _UNIT_BYTES // 2)
+        spans[sizes == 0] = 0
         return starts, sizes, spans, fates
 
     def survey(self, batch: Batch) -> None:
@@ -169,7 +181,7 @@ class _Flows(Mode):
         self._bases = np.empty_like(counts)
         self._bases[self._order] = (self._ends - counts[self._order]) * self.chunk
         self._quotas, self.fragments = counts * self.chunk, int(self._ends[-1])
-        self._sides = deal(self.settings.holdout, self.settings.seed, counts > 0)
+        self._sides = self._deal_flows(counts > 0)
         self._totals[:] = 0
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
@@ -208,7 +220,7 @@ class _Sessions(Mode):
 
     def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers, Sides]:
         if self._sides is None:
-            self._sides = deal(self.settings.holdout, self.settings.seed, self._totals > 0)
+            self._sides = self._deal_flows(self._totals > 0)
         return fragments, self._sides[fragments]
 
 

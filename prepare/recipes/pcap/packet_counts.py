@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.kernels.packets.flows import grown, raise_labels
 from prepare.kernels.packets.headers import UNKNOWN_LINK
 from prepare.recipes.pcap.inputs import Inputs
+from prepare.recipes.pcap.summary import UNMASKED, UNMASKED_TUNNELS
 from prepare.recipes.pcap.traffic import Batch
 
 
@@ -45,12 +47,31 @@ class PacketCounts:
         self._fates = Counter[int]()  # By label and fate, as one number.
         self._links = Counter[int]()
         self._captures = Counter(dict.fromkeys((file.name for file in inputs.captures), 0))
-        self.unmasked = 0
+        self._unmasked = Counter[str]()
+        self._highest_labels = np.zeros((0, 2), np.uint32)
 
     def add(self, batch: Batch, labels: NDArray[np.int32], fates: NDArray[np.uint8]) -> None:
         self._fates.update(count_values(labels.astype(np.int64) * len(Fate) + fates))
         self._links.update(count_values(batch.packets["link"]))
         self._captures[self._inputs.captures[batch.capture].name] += len(batch)
+
+    def add_unmasked(
+        self, batch: Batch, in_tunnels: NDArray[np.bool_], is_kept: NDArray[np.bool_]
+    ) -> None:
+        is_unknown = batch.headers["depth"] == UNKNOWN_LINK
+        self._unmasked[UNMASKED] += int(np.count_nonzero(is_unknown & is_kept))
+        self._unmasked[UNMASKED_TUNNELS] += int(np.count_nonzero(in_tunnels & is_kept))
+
+    def add_flow_labels(
+        self, batch: Batch, labels: NDArray[np.int32], spans: NDArray[np.int64]
+    ) -> None:
+        self._highest_labels = grown(self._highest_labels, batch.flow_count)
+        raise_labels(batch.flows, labels, spans, self._highest_labels)
+
+    def hidden_labels(self) -> int:
+        """The flows with fragments, whose highest label is only on packets that were left out."""
+        left_out, kept = self._highest_labels.T
+        return int(np.count_nonzero((left_out > kept) & (kept > 0)))
 
     def leave_in_tail(self, labels: NDArray[np.int32]) -> None:
         """These packets were added as used, but their fragment was never filled."""
@@ -72,7 +93,7 @@ class PacketCounts:
             "left_out": lost.total(),
         }
         return {
-            "packets": packets | ({"unmasked": self.unmasked} if self.unmasked else {}),
+            "packets": packets | +self._unmasked,
             "left_out_by_reason": reasons,
             "read_by_label": read,
             "left_out_by_label": lost,

@@ -13,7 +13,6 @@ from prepare.engine.ahead import run_ahead
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
 from prepare.kernels.packets.fragments import cut, tabulate
-from prepare.kernels.packets.headers import UNKNOWN_LINK
 from prepare.kernels.packets.masks import mask
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.labels import Labeller
@@ -21,8 +20,8 @@ from prepare.recipes.pcap.modes import MODES
 from prepare.recipes.pcap.packet_counts import PacketCounts, count_values
 from prepare.recipes.pcap.pages import InOrder, OnDisk, Page, Pieces
 from prepare.recipes.pcap.settings import Settings
-from prepare.recipes.pcap.summary import why_no_fragments
-from prepare.recipes.pcap.traffic import AHEAD, Batch, read_traffic
+from prepare.recipes.pcap.summary import HIDDEN_LABEL, JOINED, why_no_fragments
+from prepare.recipes.pcap.traffic import AHEAD, Batch, new_flow_table, read_traffic
 
 PAGE_BYTES = 2**22
 _FRAGMENT_EXTRA_BYTES = 64  # Its other columns, which outweigh a tiny chunk.
@@ -38,7 +37,6 @@ class Stream:
         self._pages = InOrder(size) if self._mode.in_order else OnDisk(size, scratch)
         self._written = Counter[str]()
         self._bad: dict[str, None] = {}
-        self._flow_count = 0
 
     def blocks(self) -> Generator[Block, None, None]:
         return run_ahead(self._blocks(), AHEAD)
@@ -54,19 +52,24 @@ class Stream:
             yield from self._share_out(page)
         self._packet_counts.leave_in_tail(self._mode.tail)
         counts = self._packet_counts.counts()
-        counts |= {"flows": {"found": self._flow_count}} if settings.forms_flows else {}
+        counts |= {"flows": self._flow_counts()} if settings.forms_flows else {}
         counts |= {"rule_matches": matches} if matches else {}
         if len(self._written) < len(settings.splits):
             problems = "".join(f"\n  {why}" for why in self._bad)
             raise DataError(why_no_fragments(settings, counts, self._written) + problems)
         yield from (Block(split, None, counts=counts) for split in settings.splits)
 
+    def _flow_counts(self) -> dict[str, int]:
+        table = self._mode.flow_table
+        doubts = {JOINED: table.count_joined(), HIDDEN_LABEL: self._packet_counts.hidden_labels()}
+        return {"found": len(table)} | {kind: count for kind, count in doubts.items() if count}
+
     def _pass(self, take: Callable[[Batch], Iterable[Block]], report: bool) -> Iterator[Block]:
-        traffic = read_traffic(self._settings, self._inputs, report)
+        self._mode.flow_table = new_flow_table(self._settings)
+        traffic = read_traffic(self._settings, self._inputs, self._mode.flow_table, report)
         with closing(run_ahead(traffic, AHEAD)) as items:
             for item in items:
                 if isinstance(item, Batch):
-                    self._flow_count = item.flow_count
                     yield from take(item)
                 else:
                     self._bad |= {why: None for _, why in item.bad}
@@ -81,10 +84,11 @@ class Stream:
             return
         places, fates = self._mode.place(batch, labels)
         self._packet_counts.add(batch, labels, fates)
+        if not self._mode.in_order and self._inputs.label_file:
+            self._packet_counts.add_flow_labels(batch, labels, places.spans)
         if self._settings.mask:
-            mask(batch.data, batch.packets, batch.headers, self._settings.mask)
-            unknown = (batch.headers["depth"] == UNKNOWN_LINK) & (places.spans > 0)
-            self._packet_counts.unmasked += int(unknown.sum())
+            in_tunnels = mask(batch.data, batch.packets, batch.headers, self._settings.mask)
+            self._packet_counts.add_unmasked(batch, in_tunnels, places.spans > 0)
         found = cut(tuple(places), batch.first, batch.packets, labels, self._page_bytes)
         for page in self._pages.add(Pieces(batch.data, *found)):
             yield from self._share_out(page)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from prepare.cache.manifest import HDF5, examples_text
 from prepare.messages import count_text, some_of_them
+from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.holdout import stale_splits
 from prepare.recipes.pcap.settings import Settings
 
@@ -18,6 +19,17 @@ if TYPE_CHECKING:
 Counts = Mapping[str, Mapping[str, int]]
 
 CUT_SHORT = "cut_short"
+UNMASKED, UNMASKED_TUNNELS = "unmasked", "unmasked_in_tunnels"
+JOINED, HIDDEN_LABEL = "joined_across_captures", "with_a_label_left_out"
+
+_LINES_SHOWN = 15  # Of labels, and of rules.
+
+
+def _first_few(lines: Sequence[str], noun: str) -> Iterator[str]:
+    yield from lines[:_LINES_SHOWN]
+    if len(lines) > _LINES_SHOWN:
+        more = count_text(len(lines) - _LINES_SHOWN, f"more {noun}")
+        yield f"... and {more}, which `dsprep inspect` lists."
 
 
 def _reasons(counts: Counts) -> str:
@@ -36,33 +48,43 @@ def lines(manifests: Sequence[Manifest]) -> Iterator[str]:
     )
     if "flows" in counts:
         yield f"Flows: {counts['flows']['found']:,}"
-    if manifests[0]["settings"]["labels"] == "normal":
+    settings = manifests[0]["settings"]
+    if settings["holdout"] and settings["mode"] == "byte":
+        yield "In byte mode a split is a stretch of the captures, so a flow may lie in several."
+    if settings["labels"] == "normal":
         yield "No labels were given, so everything is marked normal (-1)."
         return
-    for label, read in counts["read_by_label"].items():
-        lost = counts["left_out_by_label"].get(label, 0)
-        yield (
-            f"Label {label}: {count_text(read, 'packet')} read, {lost:,} left out, "
-            f"{count_text(fragments[label], 'fragment')}"
-        )
-    for rule, matches in counts.get("rule_matches", {}).items():
-        yield f"Rule on {rule}: {count_text(matches, 'packet')} matched"
+    labels = [
+        f"Label {label}: {count_text(read, 'packet')} read, "
+        f"{counts['left_out_by_label'].get(label, 0):,} left out, "
+        f"{count_text(fragments[label], 'fragment')}"
+        for label, read in counts["read_by_label"].items()
+    ]
+    yield from _first_few(labels, "label")
+    rules = [
+        f"Rule on {rule}: {count_text(matches, 'packet')} matched"
+        for rule, matches in counts.get("rule_matches", {}).items()
+    ]
+    yield from _first_few(rules, "rule")
 
 
-def warnings(settings: Settings, manifest: Manifest) -> Iterator[str]:
-    counts = manifest["counts"]
-    if note := manifest["notes"].get(CUT_SHORT):
+def _flow_warnings(settings: Settings, counts: Mapping[str, int]) -> Iterator[str]:
+    if joined := counts.get(JOINED):
         yield (
-            f"{examples_text(note)}: cut short in the middle of a record, as by a "
-            "stopped recorder. The whole packets before it were kept."
+            f"{count_text(joined, 'flow')} joined packets of captures that do not continue each "
+            "other in time, and may only share addresses and ports. Pass --flow-timeout, or "
+            "convert such captures apart."
         )
-    if unmasked := counts["packets"].get("unmasked"):
-        yield f"--mask changed nothing in {count_text(unmasked, 'packet')} of an unknown link type."
-    if idle := [rule for rule, matches in counts.get("rule_matches", {}).items() if not matches]:
+    if hidden := counts.get(HIDDEN_LABEL):
+        where = "outside the stored bytes" if settings.mode == "session" else "in the dropped tail"
         yield (
-            f"No packet matched the rules on {some_of_them(idle)}. "
-            "Check the times' offsets, the hosts, and the rows above them."
+            f"In {count_text(hidden, settings.mode)}, the highest label is only on packets "
+            f"{where}, so an attack that starts late is labelled as what came before it. Pass "
+            "another --chunk or a --flow-timeout, or --mode packet."
         )
+
+
+def _losses(settings: Settings, counts: Counts) -> Iterator[str]:
     for label, lost in counts["left_out_by_label"].items():
         read = counts["read_by_label"][label]
         loss = f"Label {label} lost {lost:,} of its {count_text(read, 'packet')}."
@@ -73,10 +95,45 @@ def warnings(settings: Settings, manifest: Manifest) -> Iterator[str]:
             )
         elif lost == read:
             yield f"{loss} --mode packet with --layer link keeps every packet."
-    absent = [name for name in manifest["class_names"] if name not in counts["fragments_by_label"]]
-    if settings.label_by and settings.holdout and absent:
-        hint = " In byte mode a split is one stretch of the captures." * (settings.mode == "byte")
-        yield f"The {manifest['split']} split has nothing of {some_of_them(absent)}.{hint}"
+
+
+def _numbered_names(manifest: Manifest) -> Sequence[str]:
+    """Without the last name under --rules, which stands for -1."""
+    names = manifest["class_names"]
+    return names[:-1] if manifest["settings"].get("labels") == "rules" else names
+
+
+def warnings(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str]:
+    counts = manifest["counts"]
+    if note := manifest["notes"].get(CUT_SHORT):
+        yield (
+            f"{examples_text(note)}: cut short in the middle of a record, as by a "
+            "stopped recorder. The whole packets before it were kept."
+        )
+    if unmasked := counts["packets"].get(UNMASKED):
+        yield f"--mask changed nothing in {count_text(unmasked, 'packet')} of an unknown link type."
+    if unmasked := counts["packets"].get(UNMASKED_TUNNELS):
+        yield (
+            f"{count_text(unmasked, 'packet')} may hold a kind of tunnel that --mask cannot "
+            "follow, such as L2TP or PPTP. The addresses and ports inside those are kept."
+        )
+    if idle := [rule for rule, matches in counts.get("rule_matches", {}).items() if not matches]:
+        yield (
+            f"No packet matched the rules on {some_of_them(idle)}. "
+            "Check the times' offsets, the hosts, and the rows above them."
+        )
+    yield from _flow_warnings(settings, counts.get("flows", {}))
+    yield from _first_few(list(_losses(settings, counts)), "label")
+    absent = [name for name in counts["read_by_label"] if name not in counts["fragments_by_label"]]
+    if settings.holdout and absent:
+        names = some_of_them(absent) if manifest["class_names"] else f"label {some_of_them(absent)}"
+        hint = (
+            " In byte mode a split is one stretch of the captures."
+            if settings.mode == "byte"
+            else ""
+        )
+        yield f"The {manifest['split']} split has nothing of {names}.{hint}"
+    yield from renumbered_beside(manifest, path, names_of=_numbered_names)
 
 
 def leftovers(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str]:

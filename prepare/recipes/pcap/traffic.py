@@ -39,13 +39,16 @@ class Batch:
         return dissect(self.data, self.packets)
 
 
+def new_flow_table(settings: Settings) -> FlowTable:
+    timeout = Decimal(str(settings.flow_timeout or 0)).scaleb(9)
+    return FlowTable(int(timeout) if timeout else NEVER)
+
+
 def read_traffic(
-    settings: Settings, inputs: Inputs, report: bool
+    settings: Settings, inputs: Inputs, flow_table: FlowTable, report: bool
 ) -> Generator[Batch | Block, None, None]:
     """The batches, and between them blocks with the progress and, if `report`, what was amiss."""
     splits = settings.splits
-    timeout = Decimal(str(settings.flow_timeout or 0)).scaleb(9)
-    flow_table = FlowTable(int(timeout) if timeout else NEVER)
     refused = {}
     for capture, file in enumerate(inputs.captures):  # Found now, and not after hours.
         try:
@@ -65,7 +68,7 @@ def read_traffic(
             for data, packets, read in () if capture in refused else read_batches(file, buffers):
                 batch = Batch(data, packets, first, capture)
                 if settings.forms_flows:
-                    batch.flows = flow_table.number(packets, batch.headers, group)
+                    batch.flows = flow_table.number(packets, batch.headers, group, capture)
                     batch.flow_count = len(flow_table)
                 yield batch
                 yield Block(splits[0], None, read - done)

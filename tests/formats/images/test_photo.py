@@ -31,7 +31,7 @@ def test_turns_as_pillow_does(format, orientation):
 )
 def test_every_mode_gives_rgb(format, mode):
     photo = Photo(saved(format, mode), "x")
-    assert photo.check()
+    assert photo.check() == []
     expected = np.asarray(Image.open(io.BytesIO(photo.data)).convert("RGB"), int)
     assert abs(photo.picture() - expected).max() <= 1
 
@@ -53,7 +53,7 @@ def test_damage_is_found(format, damage):
 def test_stray_bytes_are_only_remarked_on():
     data = saved()
     photo = Photo(data[:-2] + bytes(30) + data[-2:], "x")
-    assert not photo.check()
+    assert photo.check() == ["odd_jpeg"]
     np.testing.assert_array_equal(photo.picture(), Photo(data, "x").picture())
     with pytest.raises(DataError):
         Photo(data.replace(b"\xff\xda", b"\0\0\xff\xda", 1)[:-99], "x").check()
@@ -63,3 +63,44 @@ def test_a_huge_picture_is_refused_by_its_header():
     data = saved().replace(b"\x08\x00\x28\x00\x40", b"\x08\xf0\x00\xf0\x00")
     with pytest.raises(DataError, match="61440 x 61440 is over the limit"):
         Photo(data, "x")
+
+
+@pytest.mark.filterwarnings("ignore:::PIL")  # pytest drops the package's own filter.
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_no_damage_to_exif_costs_the_picture(format):
+    (exif := Image.Exif()).update({274: 3, 282: 72.0, 296: 2, 271: "maker"})
+    random, expected = np.random.default_rng(0), Photo(saved(format), "x").picture()
+    for _ in range(60):
+        block = bytearray(exif.tobytes())
+        block[random.integers(6, len(block))] = random.integers(256)
+        photo = Photo(saved(format, exif=bytes(block[: random.integers(8, 150)])), "x")
+        assert photo.check() == []
+        np.testing.assert_array_equal(photo.picture(orientation=1), expected)
+        assert photo.picture().shape[:2] == turned_size(photo.size, photo.orientation)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "WEBP", "TIFF"])
+def test_xmp_turns_nothing(format):
+    xmp = b"<tiff:Orientation>8</tiff:Orientation>"
+    photo = Photo(saved(format, xmp=xmp, tiffinfo={700: xmp}), "x")
+    assert photo.picture().shape[:2] == photo.size == (40, 64)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_but_no_data(progressive):
+    data = saved(progressive=progressive)
+    photo = Photo(data[:-2], "x")
+    assert photo.check() == ["odd_jpeg"]
+    assert abs(photo.picture().astype(int) - Photo(data, "x").picture()).max() <= 8
+    odd = data.replace(b"\xff\xda", b"\0\xff\xda", 1)
+    for short in (data[:-60], data[: data.rindex(b"\xff\xda")], odd[:-300] + odd[-2:]):
+        with pytest.raises(DataError, match="x: not a whole"):
+            Photo(short, "x").check()
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+@pytest.mark.parametrize(("bits", "is_noted"), [(10, True), (12, True), (14, True), (16, False)])
+def test_a_picture_that_would_be_black_is_noted(format, bits, is_noted):
+    grey = PIXELS[..., 0].astype(np.uint16) << bits - 8
+    Image.fromarray(grey).save(file := io.BytesIO(), format)
+    assert (Photo(file.getvalue(), "x").check() == ["few_of_16_bits"]) == is_noted

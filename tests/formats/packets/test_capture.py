@@ -119,7 +119,7 @@ DAMAGE = {
     "byte 0: .* found an empty file": b"",
     "byte 45: a packet's length is 4,294,967,295, over": with_u32(pcap(PACKETS), 53, 2**32 - 1),
     "byte 45: a record's length runs past the end": with_u32(pcap(PACKETS), 53, 9000),
-    "byte 24 once unzipped: a packet's length": gzip.compress(with_u32(pcap(PACKETS), 32, 2**31)),
+    "byte 24 once unpacked: a packet's length": gzip.compress(with_u32(pcap(PACKETS), 32, 2**31)),
     "byte 82: expected a packet's header": with_u32(pcap([b"a" * 50 + bytes(50)]), 32, 42),
     "byte 45: .* a run of zeros": pcap(PACKETS[:1]) + bytes(4096),
     "byte 80: a block's length is 0;": HEAD + with_u32(ONE, 4, 0),
@@ -133,7 +133,7 @@ DAMAGE = {
     "byte 28: an interface's option": with_u32(HEAD, 44, 0x7000_0002),
     "byte 0: expected a section of pcapng version 1": NG.section(version=2),
     "more than 4,096 interfaces": NG.section() + NG.interface() * 4097,
-    "byte 176 once unzipped: the gzip is damaged .CRC": gzip.compress(pcap(PACKETS))[:-8]
+    "byte 176 once unpacked: the gzip is damaged .CRC": gzip.compress(pcap(PACKETS))[:-8]
     + bytes(8),
 }
 
@@ -145,7 +145,7 @@ def test_damage_is_named_with_its_offset(read, message):
 
 
 def test_a_gzip_bomb_is_refused(read, monkeypatch):
-    monkeypatch.setattr("prepare.formats.source._EXPANSION_GRACE_BYTES", 2**20)
+    monkeypatch.setattr("prepare.formats.compression._EXPANSION_GRACE_BYTES", 2**20)
     with pytest.raises(DataError, match="expands more than 500 times"):
         read(gzip.compress(pcap([bytes(2**20)] * 40)))
 

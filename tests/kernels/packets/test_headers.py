@@ -10,7 +10,20 @@ from hypothesis import strategies as st
 from prepare.kernels.packets import headers as h
 from prepare.kernels.packets.masks import mask
 from prepare.kernels.packets.records import PACKET
-from tests.captures import ICMP, LINKS, MACS, TCP, UDP, address, ethernet, ipv4, ipv6, tcp, udp
+from tests.captures import (
+    ICMP,
+    LINKS,
+    MACS,
+    TCP,
+    UDP,
+    address,
+    ether_type,
+    ethernet,
+    ipv4,
+    ipv6,
+    tcp,
+    udp,
+)
 
 ALL = ("mac", "ip", "port")
 SOURCES = {ipv4: ("10.0.0.1", "10.0.0.2"), ipv6: ("2001:db8::1", "2001:db8::2")}
@@ -130,3 +143,28 @@ def test_a_corrupt_packet_is_never_followed_past_its_end(link, ip, changes, size
     assert all(
         new in (old, 0) for old, new in zip(packet, masked(packet, ALL, link[0]), strict=True)
     )
+
+
+TUNNELS = {
+    "ip in ip": lambda ip: ipv4(ip, 41 if ip[0] >> 4 == 6 else 4),
+    "gre": lambda ip: ipv4(b"\0\0" + ether_type(ip) + ip, 47),
+    "gre with a key": lambda ip: ipv6(b"\x20\0\x65\x58key!" + ethernet(ip), 47),
+    "vxlan": lambda ip: ipv4(udp(9, 4789, b"\x08" + bytes(7) + ethernet(ip)), UDP),
+    "geneve": lambda ip: ipv4(udp(9, 6081, b"\1\0\x65\x58" + bytes(8) + ethernet(ip)), UDP),
+    "gtp": lambda ip: ipv4(udp(9, 2152, b"\x32\xff" + bytes(10) + ip), UDP),
+}
+
+
+@pytest.mark.parametrize("outer", TUNNELS)
+@pytest.mark.parametrize("inner", TUNNELS)
+@pytest.mark.parametrize("wrap", [ipv4, ipv6])
+def test_masks_reach_into_tunnels(outer, inner, wrap):
+    ends = ("192.168.77.1", "192.168.77.2") if wrap is ipv4 else ("fd77::1", "fd77::2")
+    packet = wrap(tcp(0x7171, 0x7272, b"kept"), TCP, *ends)
+    packet = ethernet(TUNNELS[outer](TUNNELS[inner](packet)))
+    found = masked(packet, ALL)
+    secrets = [*map(address, [*ends, *SOURCES[ipv4]]), MACS[:6], b"qqrr", b"\xc5\xc5"]
+    assert [secret for secret in secrets if secret in found] == []
+    assert found.endswith(b"kept")
+    for length in range(len(packet)):
+        assert len(masked(packet[:length], ALL)) == length

@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from prepare import farthest_point_sample
+from prepare.kernels.jit import flat_view
+from prepare.kernels.points.curve import along_the_curve
 
 
 def plain(points, n):
@@ -33,7 +35,8 @@ def test_large_clouds_with_many_ties(rows, n, kind):
     points = (
         random.integers(11, size=(rows, 3)) if kind == "lattice" else random.normal(size=(rows, 3))
     )
-    points[7] += 10**6 * (kind == "outlier")
+    if kind == "outlier":
+        points[7] += 10**6
     assert farthest_point_sample(points, n).tolist() == plain(points, n)
 
 
@@ -60,3 +63,19 @@ def test_real_clouds_give_their_own_first_rows(samples):
             gaps = np.linalg.norm(points[[turn, chosen[turn]], None] - points[:turn], axis=2)
             assert np.ptp(gaps.min(axis=1)) < 4e-6, path
     assert np.median(same) > 0.99
+
+
+def test_an_outlier_leaves_neighbours_together_on_the_curve():
+    """The search passes over runs of the curve, so its cost follows how compact they are."""
+    points = np.random.default_rng(0).random((50_000, 3), np.float32)
+    points[:2] = [[1e7, 0, 0], [0, -1e4, 0]]
+    steps = np.diff(points[along_the_curve(flat_view(points))], axis=0)
+    assert np.median(np.linalg.norm(steps, axis=1)) < 0.05
+
+
+def test_survey_coordinates_are_warned_of(caplog):
+    points = np.random.default_rng(0).random((50, 3))
+    farthest_point_sample(points * 1e6, 2)
+    assert not caplog.text
+    farthest_point_sample(points + 4e6, 2)
+    assert "float32 rounds them to steps of 0.25" in caplog.text

@@ -113,3 +113,17 @@ def test_real_clouds_have_the_neighbours_of_kpconv(samples, out):
 def test_refuses(changes, message):
     with pytest.raises(ValueError, match=message):
         radius_neighbors(**{"queries": [[0, 0, 0]], "supports": [[0, 0, 0]], "radius": 1} | changes)
+
+
+@pytest.mark.parametrize("kind", ["blob", "lattice", "one place"])
+@pytest.mark.parametrize("limit", [1, 20])
+def test_a_crowd_gives_the_same_rows(kind, limit):
+    random = np.random.default_rng(0)
+    crowd = {
+        "blob": random.normal(0, 0.1, (4000, 3)),
+        "lattice": random.integers(6, size=(4000, 3)) / 16,
+        "one place": np.zeros((4000, 3)),
+    }[kind]
+    points = random.permutation(np.float32([*crowd, *random.normal(0, 3, (300, 3))]))
+    found = radius_neighbors(points[:400], points, 0.4, limit=limit)
+    assert np.array_equal(found, brute_force(points[:400], points, 0.4)[:, :limit])

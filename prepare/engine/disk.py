@@ -1,0 +1,69 @@
+"""Puts files on the disk for good, and gives them their names in one step."""
+
+import os
+import stat
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from prepare.errors import RunError
+
+_SHARED_BITS = stat.S_IRWXG | stat.S_IRWXO
+
+
+def sync(descriptor: int) -> None:
+    """Put a file on the disk, and let the system reuse the memory that cached it.
+
+    An output then cannot push the source out of the page cache, and its next bytes go into pages
+    that are already mapped. In a virtual machine those cost far less than fresh ones.
+    """
+    os.fsync(descriptor)
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):  # It is only advice.
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def sync_folder(path: Path) -> None:
+    with suppress(OSError):  # Windows and some network filesystems cannot.
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def make_folder(path: Path) -> None:
+    """Whoever may remove files from its parent may remove them from it, whatever the umask."""
+    with suppress(FileExistsError):
+        path.mkdir()
+        parent = path.parent.stat().st_mode
+        if not parent & stat.S_ISVTX:
+            with suppress(OSError):  # Some filesystems have no modes.
+                path.chmod(stat.S_IMODE(path.stat().st_mode) | parent & _SHARED_BITS)
+
+
+def replace(new: Path, path: Path) -> None:
+    """The new file keeps the group and the mode of the old, so a private one stays private."""
+    with suppress(OSError):  # There is no old file, or the filesystem has no modes.
+        old = path.stat()
+        if hasattr(os, "chown"):
+            with suppress(PermissionError):
+                os.chown(new, -1, old.st_gid)
+        new.chmod(stat.S_IMODE(old.st_mode))
+    os.replace(new, path)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Afterwards `path` holds all of the data, or else what it held before."""
+    draft = path.with_name(f".dsprep-{uuid.uuid4().hex}")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            sync(file.fileno())
+        replace(draft, path)
+    except OSError as error:
+        raise RunError(f"Cannot write {path} ({error.strerror}).") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,88 @@
+"""Sorts points along a space-filling curve, so that any run of them lies close together."""
+
+from typing import Any
+
+import numpy as np
+from numba import uint32 as u32
+from numpy.typing import NDArray
+
+from prepare.kernels.jit import kernel, step
+
+_CURVE_BITS = 10  # For each axis; also the width of one pass of the sort.
+_CROWD = 128  # More points than this in one cell of the curve get a finer curve of their own.
+_INDEX_MASK = 0xFFFFFFFF
+
+
+@step
+def _spaced(cell: Any) -> Any:
+    """Ten bits, with two zeros after each."""
+    for shift, mask in ((16, 0x030000FF), (8, 0x0300F00F), (4, 0x030C30C3), (2, 0x09249249)):
+        cell = (cell | cell << shift) & mask
+    return cell
+
+
+@step
+def _give_codes(xyz: Any, keys: Any) -> bool:
+    """Put each point's Morton code within their box above its index. False if all are one point."""
+    low, extent = np.empty(3), 0.0
+    for axis in range(3):
+        least = most = xyz[3 * (keys[0] & _INDEX_MASK) + axis]
+        for key in keys:
+            value = xyz[u32(key) * 3 + axis]
+            least, most = min(least, value), max(most, value)
+        low[axis], extent = least, max(extent, np.float64(most) - np.float64(least))
+    if extent == 0:
+        return False
+    scale, top = 2**_CURVE_BITS / extent, 2**_CURVE_BITS - 1
+    for i in range(len(keys)):
+        point, code = keys[i] & _INDEX_MASK, 0
+        for axis in range(3):
+            code |= _spaced(min(top, int((xyz[3 * point + axis] - low[axis]) * scale))) << axis
+        keys[i] = code << 32 | point
+    return True
+
+
+@step
+def _sort_by_code(keys: Any, spare: Any) -> None:
+    """A radix sort, which keeps the order of equal codes. Its odd passes end in `spare`."""
+    top, source, target = 2**_CURVE_BITS - 1, keys, spare
+    for shift in range(32, 32 + 3 * _CURVE_BITS, _CURVE_BITS):
+        starts = np.zeros(top + 2, np.uint32)
+        for key in source:
+            starts[u32((key >> shift & top) + 1)] += 1
+        for digit in range(top):
+            starts[digit + 1] += starts[digit]
+        for key in source:
+            digit = u32(key >> shift & top)
+            target[starts[digit]] = key
+            starts[digit] += 1
+        source, target = target, source
+    for i in range(len(keys)):
+        keys[i] = spare[i]
+
+
+@kernel
+def along_the_curve(xyz: NDArray[np.float32]) -> NDArray[np.int64]:
+    """The points' indices. Those of one repeated point stay in order. xyz: flat, and not empty.
+
+    One far outlier puts all other points into one cell, so each crowded cell is sorted again.
+    """
+    count = len(xyz) // 3
+    keys, spare = np.arange(count), np.empty(count, np.int64)
+    runs, waiting = np.empty((count // _CROWD + 1, 2), np.int64), 1
+    runs[0, 0], runs[0, 1] = 0, count
+    while waiting:
+        waiting -= 1
+        start, stop = runs[waiting, 0], runs[waiting, 1]
+        if not _give_codes(xyz, keys[start:stop]):
+            continue
+        _sort_by_code(keys[start:stop], spare[start:stop])
+        for at in range(start + 1, stop + 1):
+            if at == stop or keys[at] >> 32 != keys[start] >> 32:
+                if at - start > _CROWD:
+                    runs[waiting, 0], runs[waiting, 1] = start, at
+                    waiting += 1
+                start = at
+    for i in range(count):
+        keys[i] &= _INDEX_MASK
+    return keys

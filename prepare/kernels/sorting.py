@@ -1,0 +1,18 @@
+"""Sorting within a kernel."""
+
+from typing import Any
+
+from prepare.kernels.jit import bare_step
+
+
+@bare_step
+def shell_sort(values: Any) -> None:
+    """Quick on short rows, fair on long ones, and far less to compile than numba's own sort."""
+    gap = len(values)
+    while gap > 1:
+        gap = max(1, gap * 5 // 11)
+        for i in range(gap, len(values)):
+            value, at = values[i], i
+            while at >= gap and values[at - gap] > value:
+                values[at], at = values[at - gap], at - gap
+            values[at] = value

@@ -1,0 +1,65 @@
+"""Class numbers, which must mean the same in every split of a set."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from prepare.cache.manifest import Manifest
+from prepare.cache.reader import caches_beside
+from prepare.errors import DataError
+from prepare.formats.source import Source, fold
+from prepare.messages import log
+
+SPLIT_NAME = re.compile(r"(train|training|val|valid|validation|test|testing)\d*", re.IGNORECASE)
+
+_BY_NAME = "Compare their labels through the manifests' class_names, and not by number."
+
+
+def _difference(names: Sequence[str], others: Sequence[str]) -> str | None:
+    """How two sets of classes disagree on a number. Sets that share no name are unrelated."""
+    numbers = {fold(name): number for number, name in enumerate(others)}
+    if not any(fold(name) in numbers for name in names):
+        return None
+    for number, name in enumerate(names):
+        if numbers.get(fold(name), number) != number:
+            return f"{name!r} is {numbers[fold(name)]} there, and {number} here"
+    for number, (name, other) in enumerate(zip(names, others, strict=False)):
+        if fold(name) != fold(other):
+            return f"{number} is {other!r} there, and {name!r} here"
+    return None
+
+
+def renumbered_beside(
+    manifest: Manifest,
+    path: Path,
+    remedy: str = _BY_NAME,
+    names_of: Callable[[Manifest], Sequence[str]] = lambda manifest: manifest["class_names"],
+) -> Iterator[str]:
+    """A warning if a cache of the same recipe beside this one numbers its classes otherwise."""
+    if not names_of(manifest):
+        return
+    for name, other in caches_beside(path):
+        is_alike = other["recipe"] == manifest["recipe"]
+        if is_alike and (difference := _difference(names_of(manifest), names_of(other))):
+            yield f"{name} numbers its classes otherwise than {path.name}: {difference}. {remedy}"
+            return
+
+
+def warn_of_other_splits(root: Source, names: Sequence[str]) -> None:
+    """For classes that are the sorted folders of `root`, which may be one split of several."""
+    place = Path(str(root))
+    if root.is_archive or not SPLIT_NAME.fullmatch(place.name):
+        return
+    with suppress(DataError):  # A folder that is closed to us.
+        parent = Source.at(place.parent)
+        for split in filter(SPLIT_NAME.fullmatch, parent.names(folders=True)):
+            others = parent.inside(split).names(folders=True)
+            if split != place.name and (difference := _difference(names, others)):
+                log.warning(
+                    "%s has other class folders than %s, so their numbers differ: %s. %s",
+                    parent.inside(split),
+                    place.name,
+                    difference,
+                    _BY_NAME,
+                )
