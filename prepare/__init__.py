@@ -8,27 +8,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from prepare.cache.reader import Cache
+    from prepare.cache.samples import Cache
     from prepare.engine.result import Result
     from prepare.errors import DataError
     from prepare.kernels.points.farthest import farthest_point_sample
     from prepare.kernels.points.grid import grid_subsample
     from prepare.kernels.points.neighbors import radius_neighbors
+    from prepare.layouts.opening import open_cache, verify
     from prepare.loading.images.crops import CropBatch, CropBatches
     from prepare.loading.images.detection import DetectionBatch, DetectionBatches
     from prepare.loading.images.faces import FaceBatch, FaceBatches, PairBatch, PairBatches
     from prepare.loading.loader import Loader
     from prepare.loading.packets.windows import WindowBatch, WindowBatches
     from prepare.loading.points.batch import PointBatch
-    from prepare.loading.points.settings import PointBatches
-    from prepare.loading.preload import open_cache
+    from prepare.loading.points.feed import PointBatches
     from prepare.recipes.cityscapes.convert import cityscapes
     from prepare.recipes.coco.convert import coco
     from prepare.recipes.faces.convert import faces
+    from prepare.recipes.items.convert import convert
     from prepare.recipes.modelnet40.convert import modelnet40
     from prepare.recipes.pcap.convert import pcap
+    from prepare.recipes.previews import preview
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Cache",
     "CropBatch",
@@ -48,42 +50,42 @@ __all__ = [
     "WindowBatches",
     "cityscapes",
     "coco",
+    "convert",
     "faces",
     "farthest_point_sample",
     "grid_subsample",
     "modelnet40",
     "open_cache",
     "pcap",
+    "preview",
     "radius_neighbors",
+    "verify",
 ]
 
-_HOMES = {
-    "Cache": "prepare.cache.reader",
-    "CropBatch": "prepare.loading.images.crops",
-    "CropBatches": "prepare.loading.images.crops",
-    "DataError": "prepare.errors",
-    "DetectionBatch": "prepare.loading.images.detection",
-    "DetectionBatches": "prepare.loading.images.detection",
-    "FaceBatch": "prepare.loading.images.faces",
-    "FaceBatches": "prepare.loading.images.faces",
-    "Loader": "prepare.loading.loader",
-    "PairBatch": "prepare.loading.images.faces",
-    "PairBatches": "prepare.loading.images.faces",
-    "PointBatch": "prepare.loading.points.batch",
-    "PointBatches": "prepare.loading.points.settings",
-    "Result": "prepare.engine.result",
-    "WindowBatch": "prepare.loading.packets.windows",
-    "WindowBatches": "prepare.loading.packets.windows",
-    "cityscapes": "prepare.recipes.cityscapes.convert",
-    "coco": "prepare.recipes.coco.convert",
-    "faces": "prepare.recipes.faces.convert",
-    "farthest_point_sample": "prepare.kernels.points.farthest",
-    "grid_subsample": "prepare.kernels.points.grid",
-    "modelnet40": "prepare.recipes.modelnet40.convert",
-    "open_cache": "prepare.loading.preload",
-    "pcap": "prepare.recipes.pcap.convert",
-    "radius_neighbors": "prepare.kernels.points.neighbors",
+_MODULES = {
+    "cache.samples": "Cache",
+    "engine.result": "Result",
+    "errors": "DataError",
+    "kernels.points.farthest": "farthest_point_sample",
+    "kernels.points.grid": "grid_subsample",
+    "kernels.points.neighbors": "radius_neighbors",
+    "layouts.opening": "open_cache verify",
+    "loading.images.crops": "CropBatch CropBatches",
+    "loading.images.detection": "DetectionBatch DetectionBatches",
+    "loading.images.faces": "FaceBatch FaceBatches PairBatch PairBatches",
+    "loading.loader": "Loader",
+    "loading.packets.windows": "WindowBatch WindowBatches",
+    "loading.points.batch": "PointBatch",
+    "loading.points.feed": "PointBatches",
+    "recipes.cityscapes.convert": "cityscapes",
+    "recipes.coco.convert": "coco",
+    "recipes.faces.convert": "faces",
+    "recipes.items.convert": "convert",
+    "recipes.modelnet40.convert": "modelnet40",
+    "recipes.pcap.convert": "pcap",
+    "recipes.previews": "preview",
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 
 if not TYPE_CHECKING:  # A type checker would accept any misspelt name.
@@ -91,7 +93,7 @@ if not TYPE_CHECKING:  # A type checker would accept any misspelt name.
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

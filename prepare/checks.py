@@ -1,10 +1,12 @@
 """Checks of settings, for conversions and for kinds of batch alike."""
 
+import math
+import operator
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import fields
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, cast
 
 from prepare.errors import SettingsError
 
@@ -21,21 +23,34 @@ def require_count(name: str, value: object, least: int = 1) -> None:
         raise SettingsError(f"{name} must be a whole number, {least} or more, got {value!r}.")
 
 
-def require_stem(stem: str | None, name: str = "name") -> None:
+def as_whole(name: str, value: object, least: int) -> int:
+    """A configuration file may give 2 as 2.0."""
+    if isinstance(value, Real) and value % 1 == 0:
+        value = math.floor(value)
+    require_count(name, value, least)
+    return operator.index(cast(int, value))
+
+
+def require_stem(stem: str, name: str) -> None:
     """A setting that becomes a part of the outputs' names."""
-    if stem is not None and not re.fullmatch(r"[^./\\\0][^/\\\0]{0,149}", stem):
+    if not re.fullmatch(r"[^./\\\0][^/\\\0]{0,149}", stem):
         raise SettingsError(
             f"{name} must be up to 150 characters, with no slash and no leading dot, "
             f"got {stem!r}. --out chooses the folder."
         )
 
 
-def require_flags(settings: Any) -> None:
+def as_flag(name: str, value: object) -> bool:
     """Text such as "no", as a configuration file may give it, would count as true."""
+    if isinstance(value, str) and value.lower() in _NO:
+        raise SettingsError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+def require_flags(settings: Any) -> None:
     for field in fields(settings):
-        value = getattr(settings, field.name)
-        if field.type in (bool, bool | None) and isinstance(value, str) and value.lower() in _NO:
-            raise SettingsError(f"{field.name} must be True or False, got {value!r}.")
+        if field.type in (bool, bool | None):
+            as_flag(field.name, getattr(settings, field.name))
 
 
 def items_of(text: str) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measure import ROWS, arguments
 
-NAMES = ("modelnet40", "meshes", "pcap", "cityscapes", "coco", "faces", "loader")
+NAMES = ("modelnet40", "meshes", "pcap", "cityscapes", "coco", "faces", "convert", "loader")
 
 
 def time_text(seconds: float | None) -> str:
@@ -26,7 +26,8 @@ def main() -> None:
     for name in given.names or NAMES:
         print(f"\n== {name}", flush=True)
         script = Path(__file__).with_name(f"bench_{name}.py")
-        failed += [name] * bool(subprocess.call([sys.executable, script, *options]))
+        if subprocess.call([sys.executable, script, *options]):
+            failed.append(name)
     table = [["Measure", "dsprep", "Peer", "Its time", "Speed", "Floor"], ["---"] * 6]
     for measure, ours, peer, theirs, floor in map(json.loads, rows.read_text().splitlines()):
         speed = f"{theirs / ours:.{2 if theirs < 10 * ours else 1}f}x"

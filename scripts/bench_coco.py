@@ -27,7 +27,7 @@ from prepare.formats.images import coco
 from prepare.formats import source
 file = source.Member.at(pathlib.Path(sys.argv[1]))
 images, categories = coco.read_catalog(file)
-print(len(coco.read_annotations(file, images, {c.id: n for n, c in enumerate(categories)}).boxes))
+print(len(read_annotations(file, images, {c.id: n for n, c in enumerate(categories)}).boxes))
 """
 
 

@@ -69,7 +69,7 @@ def in_turns(contenders: Mapping[str, Callable[[], Run]]) -> dict[str, Run]:
         medians[name] = Run(statistics.median(seconds), peak, runs[0].stdout)
         print(
             f"{name}: {medians[name].seconds:.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
-            + f", {peak / 1e6:,.0f} MB" * bool(peak)
+            + (f", {peak / 1e6:,.0f} MB" if peak else "")
         )
     return medians
 

@@ -61,7 +61,7 @@ def stop_once(command: list[object], seconds: float, how: str) -> tuple[float, l
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             return PATIENCE_SECONDS, ["a process did not end"]
-    faults = [f"a traceback:\n{stderr}"] * ("Traceback" in stderr)
+    faults = [f"a traceback:\n{stderr}"] if "Traceback" in stderr else []
     if process.returncode == 1 and "A worker process died" not in stderr:
         faults.append(f"a failure:\n{stderr}")
     return (time.perf_counter() - started, faults) if process.returncode or faults else None
@@ -92,7 +92,7 @@ def soak(recipe: str, count: int, options: tuple[str, ...], stops: int, tally: C
                 f"{how}: {n} is not whole" for n in new if found.get(n) not in (old[n], new[n])
             ]
         subprocess.run(list(map(str, [*command, out])), capture_output=True)  # Judged by its bytes.
-        faults += ["the rerun gave other bytes"] * (digests(out) != new)
+        faults += ["the rerun gave other bytes"] if digests(out) != new else []
         tally["faults"] += len(faults)
         for fault in faults:
             print(f"{recipe}: {fault}", flush=True)

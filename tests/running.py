@@ -10,8 +10,14 @@ DSPREP = str(Path(sys.executable).with_name("dsprep"))
 ROOT = Path(__file__).parents[1]
 
 
+def _command(arguments):
+    is_own_data = arguments[:1] == ("convert",)
+    program = [sys.executable, ROOT / "tests/engine/own_data.py"] if is_own_data else [DSPREP]
+    return [*program, *map(str, arguments)]
+
+
 def dsprep(*arguments, code=0, **options):
-    command = [DSPREP, *map(str, arguments)]
+    command = _command(arguments)
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stderr
@@ -19,7 +25,7 @@ def dsprep(*arguments, code=0, **options):
 
 
 def start(*arguments):
-    command, pipe = [DSPREP, *map(str, arguments)], subprocess.PIPE
+    command, pipe = _command(arguments), subprocess.PIPE
     options = {"stdout": pipe, "stderr": pipe, "text": True, "start_new_session": True}
     # A shell's background job, as the tests may be, would pass on that it ignores Ctrl-C.
     return subprocess.Popen(

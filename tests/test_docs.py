@@ -4,9 +4,11 @@ import os
 import re
 import runpy
 import subprocess
+import wave
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import prepare
 from prepare.recipes import recipe_module
@@ -35,6 +37,14 @@ def data(tmp_path_factory):
     for split in ("train", "test"):
         (data / "ModelNet40/tent" / split).mkdir(parents=True)
         (data / "ModelNet40/tent" / split / "tent_0001.off").write_text(PYRAMID)
+    for name in ("train/owl", "train/tit", "val/owl", "val/tit"):
+        (data / "birds" / name).mkdir(parents=True)
+        for shade in range(8):
+            Image.new("L", (60 + shade, 50), 30 * shade).save(data / f"birds/{name}/{shade}.jpg")
+    (data / "clips").mkdir()
+    with wave.open(str(data / "clips/hum.wav"), "w") as clip:
+        clip.setparams((1, 2, 8000, 0, "NONE", ""))
+        clip.writeframes(bytes(range(250)) * 99)
     return data
 
 

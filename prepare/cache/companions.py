@@ -1,14 +1,15 @@
-"""The files that another tool needs beside an output: further shards, and lists.
+"""The files that another tool needs beside an output: further shards, lists, or a folder.
 
 The output's manifest names each with its checksum. They take their names first, so an output
 whose companions all match is whole.
 """
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from prepare.cache.manifest import Companion, Manifest, stream_checksum
+from prepare.cache.manifest import Companion, Manifest, checksum, stream_checksum
 
 
 def of(manifest: Manifest | None) -> dict[str, Companion]:
@@ -27,8 +28,14 @@ def staged(output: Path, name: str) -> Path:
 
 
 def checksum_of(path: Path) -> str | None:
-    with suppress(OSError), path.open("rb") as file:
-        return stream_checksum(file)
+    """A folder's covers only its files' names and sizes, since every rerun works it out."""
+    with suppress(OSError):
+        if path.is_dir():
+            files = (file for file in path.rglob("[!.]*") if file.is_file())
+            listing = sorted((f.relative_to(path).as_posix(), f.stat().st_size) for f in files)
+            return checksum(json.dumps(listing).encode())
+        with path.open("rb") as file:
+            return stream_checksum(file)
     return None
 
 

@@ -13,18 +13,20 @@ import msgspec
 import xxhash
 
 from prepare.errors import DataError
-from prepare.messages import some_of_them
+from prepare.messages import count_text, one_line, some_of_them
 
 FORMAT_VERSION = 1
 FOREIGN = 0  # The format version shown for a file that another tool wrote.
 OFFSETS = "_offsets"
-PHOTO, ORIENTATION = "photo", "orientation"  # A kind of encoded column, and a column that turns it.
+PICTURE, NUMBERS, PHOTO = "picture", "numbers", "photo"  # Kinds of encoded column.
+ORIENTATION = "orientation"  # The column that turns photos.
 HDF5 = "hdf5"  # Our own format. The others are other tools' layouts.
-KPCONV, PCAPAE, POINTNET2, POINTNET_H5 = "kpconv", "pcapae", "pointnet2", "pointnet-h5"
-PICKLES = (KPCONV, POINTNET2)
 
 _SEAL = b',"checksum":"%s"}'
 _CHUNK_BYTES = 2**20
+
+
+Counts = dict[str, dict[str, int]]  # By group, and then by name.
 
 
 class Column(TypedDict):
@@ -39,11 +41,15 @@ class Stretch(TypedDict):
     checksums: dict[str, str]
 
 
-class Fingerprint(TypedDict):
+class _OfFiles(TypedDict):
     method: str
     files: int
     bytes: int
     digest: str
+
+
+class Fingerprint(_OfFiles, total=False):
+    others: dict[str, str]  # Digests of what is no file, such as a user's function.
 
 
 class Skipped(TypedDict):
@@ -81,21 +87,20 @@ class Manifest(Origin):
     format: str
     class_names: list[str]
     samples: int
-    counts: dict[str, dict[str, int]]
+    counts: Counts
     details: dict[str, Any]  # What only this recipe has to tell.
     notes: dict[str, Note]
     skipped: list[Skipped]
     columns: dict[str, Column]
-    # The columns of image files: PNGs of one size as "picture" or "numbers", or any as "photo".
+    # The columns of image files: PNG files as a PICTURE or a map of NUMBERS, or any as a PHOTO.
     encoded: dict[str, str]
     blocks: list[Stretch]
 
 
-def in_layout(manifest: Manifest, format: str, columns: Sequence[str]) -> Manifest:
+def with_only(manifest: Manifest, columns: Sequence[str]) -> Manifest:
     """The manifest of another tool's file, which holds only these columns."""
     return {
         **manifest,
-        "format": format,
         "columns": {name: manifest["columns"][name] for name in columns},
         "blocks": [
             {**block, "checksums": {name: block["checksums"][name] for name in columns}}
@@ -148,6 +153,16 @@ def decode(text: bytes, path: Path) -> Manifest:
 
 def damaged(path: Path, problem: str) -> DataError:
     return DataError(f"{path}: {problem}. Convert again with --force.")
+
+
+def headline(manifest: Manifest) -> str:
+    settings = [
+        f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+        for name, value in manifest["settings"].items()
+        if value not in (None, []) and value is not False
+    ]
+    samples = count_text(manifest["samples"], "sample")
+    return one_line(", ".join([f"{manifest['recipe']} {manifest['split']}: {samples}", *settings]))
 
 
 def examples_text(note: Note) -> str:

@@ -1,35 +1,15 @@
-"""Opens a cache of any format. Its first bytes tell where the manifest is, and that the rest."""
+"""Finds the manifest of a cache of any layout. A file's first bytes tell where it is."""
 
-from __future__ import annotations
-
-import operator
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import accumulate, pairwise, starmap
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO
 
-from prepare.cache import record
-from prepare.cache.manifest import (
-    OFFSETS,
-    ORIENTATION,
-    PCAPAE,
-    PHOTO,
-    PICKLES,
-    POINTNET_H5,
-    Manifest,
-    checksum,
-    damaged,
-)
+from prepare.cache import trailer
+from prepare.cache.manifest import Manifest, decode
 from prepare.errors import DataError
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from prepare.cache.table import Table
-    from prepare.formats.images.photo import Photo
-
-_HDF5_SIGNATURE, _PICKLE_SIGNATURE = b"\x89HDF\r\n\x1a\n", b"\x80"
+_HDF5_SIGNATURE, _PICKLE_SIGNATURE, _BARE_MANIFEST = b"\x89HDF\r\n\x1a\n", b"\x80", b'{"format'
 
 
 @contextmanager
@@ -42,13 +22,15 @@ def opened(path: Path) -> Iterator[tuple[IO[bytes], Manifest | None]]:
         with path.open("rb") as file:
             head = file.read(len(_HDF5_SIGNATURE))
             if head.startswith(_PICKLE_SIGNATURE):
-                yield file, record.read_manifest(file)
+                yield file, trailer.read_manifest(file)
             elif head == _HDF5_SIGNATURE:
                 from prepare.cache import hdf5
 
                 yield file, hdf5.read_manifest(file)
+            elif head == _BARE_MANIFEST:
+                yield file, decode(head + file.read(), path)
             else:
-                raise DataError(f"{path}: not a cache; expected an HDF5 file or a KPConv pickle.")
+                raise DataError(f"{path}: not a cache; expected an HDF5 file or a pickle.")
     except OSError as error:
         raise DataError(f"{path}: cannot be read ({error.strerror}).") from None
 
@@ -65,125 +47,3 @@ def caches_beside(path: Path, prefix: str = "") -> Iterator[tuple[str, Manifest]
             with suppress(DataError):
                 if other.is_file() and (manifest := read_manifest(other)):
                     yield other.name, manifest
-
-
-def _read(file: IO[bytes], manifest: Manifest | None) -> tuple[Manifest, Table]:
-    from prepare.cache import groups, hdf5, shards
-
-    if manifest is None or manifest["format"] in PICKLES:
-        return record.read(file, manifest)
-    if manifest["format"] == PCAPAE:
-        (table,) = groups.read_range(file, manifest, [manifest["samples"]])
-        return manifest, table
-    if manifest["format"] == POINTNET_H5:
-        return manifest, shards.read(file, manifest)
-    return manifest, hdf5.read(file, manifest["columns"])
-
-
-def read(path: Path) -> tuple[Manifest, Table]:
-    with opened(path) as (file, manifest):
-        return _read(file, manifest)
-
-
-def read_blocks(file: IO[bytes], manifest: Manifest) -> Iterator[Table]:
-    """The samples of each of the manifest's blocks, in as little memory as the format allows."""
-    from prepare.cache import groups
-
-    stops = list(accumulate(block["samples"] for block in manifest["blocks"]))
-    if manifest["format"] == PCAPAE:
-        return groups.read_range(file, manifest, stops)
-    return starmap(_read(file, manifest)[1].slice, pairwise([0, *stops]))
-
-
-def _require_sound_offsets(path: Path, manifest: Manifest, table: Table) -> None:
-    """One wrong offset would give a sample the rows of others, and they are quick to check."""
-    for name in filter(table.is_ragged, table.names):
-        offsets, start = table.arrays[name + OFFSETS], 0
-        for block in manifest["blocks"]:
-            own = offsets[start : start + block["samples"] + 1]
-            found = checksum((own - own[0]).data) if len(own) and offsets[0] == 0 else None
-            if found != block["checksums"].get(name + OFFSETS):
-                raise damaged(path, f"column {name + OFFSETS!r} is damaged, from sample {start} on")
-            start += block["samples"]
-
-
-class Cache:
-    """The samples of one cache file. Get one from `open_cache`.
-
-    Members with an underscore are for the package's own loaders, and not public.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._path = path.absolute()
-        self._manifest, self._table = read(path)
-        self._encoded = self._manifest["encoded"]
-        _require_sound_offsets(path, self._manifest, self._table)
-
-    @property
-    def manifest(self) -> Manifest:
-        """A dict of the settings, class names and counts."""
-        return self._manifest
-
-    def __len__(self) -> int:
-        return self._manifest["samples"]
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        """One sample's columns, with images decoded. The arrays are copies, free to be changed."""
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"sample {index} is out of range: the cache has {len(self)}")
-        values = {n: self._view(n, operator.index(index) % len(self)) for n in self._table.names}
-        return {
-            name: value.decode(errors="replace") if isinstance(value, bytes) else value.copy()
-            for name, value in values.items()
-        }
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(self.__getitem__, range(len(self)))
-
-    def flat(self, column: str = "data") -> NDArray[Any]:
-        """A whole fixed column, read-only and not copied: (samples, values), or (samples,)."""
-        fixed = [name for name in self._table.names if not self._table.is_ragged(name)]
-        if column not in fixed:
-            raise ValueError(f"column must be one of {', '.join(fixed)}, got {column!r}")
-        array = self._table.arrays[column]
-        flat = array.reshape(len(array), -1) if array.ndim > 1 else array.view()
-        flat.flags.writeable = False
-        return flat
-
-    def _view(self, column: str, index: int) -> Any:
-        """One sample's value, read-only, and not copied unless it must be decoded."""
-        if column not in self._encoded:
-            return self._table.value(column, index)
-        if self._encoded[column] == PHOTO:
-            photo, orientation = self._photo(column, index)
-            value = photo.picture(orientation)
-        else:
-            from prepare.formats.images.png import Png
-
-            file = Png(*self._file(column, index))
-            value = file.picture() if self._encoded[column] == "picture" else file.numbers()
-        value.flags.writeable = False
-        return value
-
-    def _file(self, column: str, index: int) -> tuple[bytes, str]:
-        name = f"{self._path}, sample {index}, column {column!r}"
-        return self._table.value(column, index).tobytes(), name
-
-    def _photo(self, column: str, index: int) -> tuple[Photo, int]:
-        from prepare.formats.images.photo import Photo
-
-        photo, turns = Photo(*self._file(column, index)), self._table.arrays.get(ORIENTATION)
-        return photo, photo.orientation if turns is None else int(turns[index])
-
-    def __repr__(self) -> str:
-        return f"<dsprep cache {str(self._path)!r}, {len(self):,} samples>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return reopen, (self._path, self._manifest["blocks"])
-
-
-def reopen(path: Path, blocks: object) -> Cache:
-    cache = Cache(path)
-    if cache.manifest["blocks"] != blocks:
-        raise DataError(f"{path}: the cache was rebuilt with other data after it was opened.")
-    return cache

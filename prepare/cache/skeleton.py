@@ -73,7 +73,9 @@ def _allocate(hdf5: Any, name: str, column: Column) -> int:
     return dataset.id.get_offset() or 0
 
 
-def lay_out(columns: dict[str, Column], bulk: str, manifest: Manifest | None = None) -> Skeleton:
+def lay_out(
+    columns: dict[str, Column], bulk: str | None, manifest: Manifest | None = None
+) -> Skeleton:
     sketch = _Sketch()
     # The oldest file format with checksums on its metadata, and with attributes over 64 KB.
     with create_file(sketch, h5f.LIBVER_V18, _ALIGNMENT_BYTES) as hdf5:

@@ -16,11 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.cache.manifest import OFFSETS, Column, checksum
+from prepare.errors import DataError
 
-Arrays = dict[str, NDArray[Any]]
+Array = NDArray[Any]  # A column may hold any type.
+Arrays = dict[str, Array]
 
 
-def ragged(name: str, samples: Sequence[NDArray[Any]]) -> Arrays:
+def ragged(name: str, samples: Sequence[Array]) -> Arrays:
     """The two arrays of a ragged column, from each sample's rows."""
     offsets = np.cumsum([0, *map(len, samples)], dtype=np.int64)
     return {name: np.concatenate(samples), name + OFFSETS: offsets}
@@ -40,11 +42,36 @@ def column_bytes(column: Column) -> int:
     return np.dtype(column["dtype"]).itemsize * math.prod(column["shape"])
 
 
+def _form(column: Column) -> tuple[str, list[int]]:
+    return "text" if "S" in column["dtype"] else column["dtype"], column["shape"][1:]
+
+
+def joined_columns(tables: Sequence[dict[str, Column]]) -> dict[str, Column]:
+    """The columns of these tables end to end. Text takes the widest width.
+
+    A piece without rows says nothing of its column's type or shape.
+    """
+    columns: dict[str, Column] = {}
+    for name in tables[0]:
+        pieces = [table[name] for table in tables]
+        filled = [piece for piece in pieces if piece["shape"][0]] or pieces[:1]
+        if other := next((p for p in filled if _form(p) != _form(filled[0])), None):
+            raise DataError(f"Column {name!r} is both {_form(filled[0])} and {_form(other)}.")
+        rows = sum(piece["shape"][0] for piece in pieces)
+        if name.endswith(OFFSETS):  # A piece's last offset is the next one's first.
+            rows -= len(pieces) - 1
+        widest = max((piece["dtype"] for piece in filled), key=lambda d: np.dtype(d).itemsize)
+        columns[name] = {"dtype": widest, "shape": [rows, *filled[0]["shape"][1:]]}
+    return columns
+
+
 @dataclass(frozen=True)
 class Table:
     arrays: Arrays
 
     def __len__(self) -> int:
+        if not self.arrays:
+            return 0
         name = self.names[0]
         if self.is_ragged(name):
             return len(self.arrays[name + OFFSETS]) - 1
@@ -57,7 +84,7 @@ class Table:
     def is_ragged(self, name: str) -> bool:
         return name + OFFSETS in self.arrays
 
-    def rows(self, name: str) -> list[NDArray[Any]]:
+    def rows(self, name: str) -> list[Array]:
         """A ragged column as one view a sample."""
         offsets = self.arrays[name + OFFSETS].tolist()
         return [self.arrays[name][start:stop] for start, stop in pairwise(offsets)]

@@ -1,34 +1,17 @@
 """`dsprep inspect`, `verify` and `preview`, which work on any recipe's cache."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from prepare.cache.manifest import FOREIGN, Manifest, headline
 from prepare.commands.console import Console, say
 from prepare.commands.options import PATH, json_option, quiet_option
 from prepare.engine.disk import write_whole
 from prepare.errors import DataError
 from prepare.messages import count_text, one_line, size_text
-from prepare.progress import progress
-from prepare.recipes import recipe_module, usual_kind
-
-if TYPE_CHECKING:
-    from prepare.cache.manifest import Manifest
-
-
-def _headline(manifest: Manifest) -> str:
-    settings = [
-        f"{name}={','.join(value) if isinstance(value, list) else value}"
-        for name, value in manifest["settings"].items()
-        if value not in (None, []) and value is not False
-    ]
-    samples = count_text(manifest["samples"], "sample")
-    return ", ".join([f"{manifest['recipe']} {manifest['split']}: {samples}", *settings])
 
 
 def _section(title: str, rows: dict[str, str]) -> Iterator[str]:
@@ -41,11 +24,10 @@ def _section(title: str, rows: dict[str, str]) -> Iterator[str]:
 def _describe(manifest: Manifest) -> Iterator[str]:
     import numpy as np
 
-    from prepare.cache.manifest import FOREIGN
     from prepare.cache.table import column_bytes
 
     source = manifest["source"]
-    yield _headline(manifest)
+    yield headline(manifest)
     if manifest["format_version"] == FOREIGN:
         yield "It has no manifest, so its split and settings are taken from its name."
     else:
@@ -83,7 +65,8 @@ def _describe(manifest: Manifest) -> Iterator[str]:
 @json_option
 def inspect(cache: Path, as_json: bool) -> None:
     """Show a cache's settings, sizes and counts per class."""
-    from prepare.cache.reader import read, read_manifest
+    from prepare.cache.reader import read_manifest
+    from prepare.layouts.opening import read
 
     manifest = read_manifest(cache) or read(cache)[0]
     format, size = manifest["format"], cache.stat().st_size
@@ -94,16 +77,6 @@ def inspect(cache: Path, as_json: bool) -> None:
         say("\n".join(_describe(manifest)))
 
 
-def _verified(cache: Path, quiet: bool) -> Manifest:
-    from prepare.cache.verify import verify
-
-    def advance(share: float) -> None:
-        progress(f"Verifying {cache.name}", round(share * (size := cache.stat().st_size)), size)
-
-    with Console(quiet):
-        return verify(cache, advance=advance)
-
-
 @click.command()
 @click.argument("caches", metavar="CACHE...", nargs=-1, required=True, type=PATH)
 @quiet_option
@@ -112,12 +85,13 @@ def verify(caches: tuple[Path, ...], quiet: bool) -> None:
 
     A folder stands for the caches in it.
     """
-    from prepare.cache.verify import caches_at
+    from prepare.layouts.opening import caches_at, verified
 
     intact = True
     for cache in [cache for place in caches for cache in caches_at(place)]:
         try:
-            samples = count_text(_verified(cache, quiet)["samples"], "sample")
+            with Console(quiet):
+                samples = count_text(verified(cache)["samples"], "sample")
             say(f"ok: {cache} ({samples})")
         except DataError as error:
             say(f"Error: {error}", err=True)
@@ -134,20 +108,10 @@ def preview(cache: Path, out: Path, augment: bool) -> None:
     """Draw a labelled contact sheet of a cache's samples."""
     if out.suffix.lower() != ".png":
         raise click.BadParameter(f"expected a name ending in .png, got {out}", param_hint="--out")
-    from prepare.cache.reader import Cache
-    from prepare.recipes.sheet import draw
+    from prepare.recipes.previews import draw_preview
 
-    opened = Cache(cache)
-    drawing = recipe_module(opened.manifest["recipe"], "preview")
-    if augment:
-        from prepare.loading.try_out import endless, trial_loader
-
-        with Console(quiet=False):
-            loader = trial_loader(usual_kind(opened), opened, {}, workers=0)
-        sheet = drawing.training_sheet(opened, endless(loader))
-    else:
-        sheet = drawing.sheet(opened)
-    picture = draw(_headline(opened.manifest) + ", as training sees it" * augment, sheet)
+    with Console(quiet=False):
+        picture, count = draw_preview(cache, augment)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_whole(out, picture)
-    say(f"written: {out} ({count_text(len(sheet.tiles), 'sample')})")
+    say(f"written: {out} ({count_text(count, 'sample')})")

@@ -1,36 +1,57 @@
-"""How all conversion commands run and report."""
-
-from __future__ import annotations
+"""Makes a recipe's command from its settings."""
 
 import json
-from collections.abc import Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import click
 
+import prepare
 from prepare.commands.console import Console, say
-from prepare.commands.options import given
+from prepare.commands.options import PATH, given, json_option, option_of, quiet_option
+from prepare.engine.result import Result
 from prepare.messages import count_text, size_text
-
-if TYPE_CHECKING:
-    from prepare.engine.result import Result
-
+from prepare.recipes import recipe_module
+from prepare.settings import Declaration, in_order_of_use
 
 _OUT_OF_DATE = 3
 _SKIPPED_SHOWN = 10
 
 
-def convert(function: Callable[..., Result], as_json: bool, quiet: bool, **options: Any) -> None:
-    """A command's options are named as its public function's arguments are."""
-    with Console(quiet):
-        result = function(**given(options))
-    if as_json:
-        say(json.dumps(asdict(result), default=str))
+def conversion_command(recipe: str) -> click.Command:
+    settings = recipe_module(recipe, "settings").Settings
+    source, *others = in_order_of_use(settings)
+    declared: Declaration = source.metadata[Declaration]
+    parameters: list[click.Parameter] = [*map(option_of, others)]
+    if declared.is_repeatable:
+        parameters.append(click.Argument(["source"], metavar="[SOURCE]...", nargs=-1, type=PATH))
     else:
-        _print(result)
-    if any(output.status == "out-of-date" for output in result.outputs):
-        click.get_current_context().exit(_OUT_OF_DATE)
+        parameters.append(click.Argument(["source"], required=False, type=PATH))
+    if declared.spellings:
+        names = ["more_sources", *declared.spellings]
+        parameters.append(click.Option(names, type=PATH, multiple=True, help="Another SOURCE."))
+
+    @click.command(
+        recipe, params=parameters, help=f"{settings.__doc__}\n\nSOURCE is {declared.help}"
+    )
+    @json_option
+    @quiet_option
+    def command(
+        as_json: bool, quiet: bool, more_sources: tuple[Path, ...] = (), **options: Any
+    ) -> None:
+        if more_sources:
+            options["source"] += more_sources
+        with Console(quiet):
+            result = getattr(prepare, recipe)(**given(options))
+        if as_json:
+            say(json.dumps(asdict(result), default=str))
+        else:
+            _print(result)
+        if any(output.status == "out-of-date" for output in result.outputs):
+            click.get_current_context().exit(_OUT_OF_DATE)
+
+    return command
 
 
 def _print(result: Result) -> None:

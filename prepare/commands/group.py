@@ -6,16 +6,13 @@ import click
 
 from prepare import __version__
 from prepare.commands.caches import inspect, preview, verify
-from prepare.commands.cityscapes import cityscapes
-from prepare.commands.coco import coco
 from prepare.commands.console import say
-from prepare.commands.faces import faces
-from prepare.commands.modelnet40 import modelnet40
-from prepare.commands.pcap import pcap
+from prepare.commands.conversion import conversion_command
 from prepare.commands.sample import sample
 from prepare.commands.training import calibrate, speed
 from prepare.errors import DataError, RunError, SettingsError
 from prepare.messages import printable
+from prepare.recipes import RECIPES
 
 _BAD_USAGE = 2
 
@@ -46,11 +43,7 @@ class _Dsprep(click.Group):
 @click.group(
     cls=_Dsprep,
     commands=[
-        modelnet40,
-        pcap,
-        cityscapes,
-        coco,
-        faces,
+        *map(conversion_command, RECIPES),
         inspect,
         verify,
         preview,

@@ -1,17 +1,15 @@
-"""The options that several commands have, each declared once."""
+"""The kinds of option that commands share, and the option that a declared setting gives."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import Field
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from prepare.cache.manifest import HDF5
 from prepare.checks import items_of
-from prepare.engine.options import FINGERPRINTS, ON_ERROR, Options
-
-F = TypeVar("F", bound=Callable[..., Any])
+from prepare.settings import Declaration
 
 
 class _Path(click.Path):
@@ -21,7 +19,12 @@ class _Path(click.Path):
         return super().convert(value, param, ctx)
 
 
-class _Several(click.Choice[str]):
+PATH, FOLDER = _Path(path_type=Path), _Path(file_okay=False, path_type=Path)
+
+
+class _Several(click.Choice[object]):
+    """It takes several values between commas."""
+
     may_be_empty = False
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -29,89 +32,41 @@ class _Several(click.Choice[str]):
         return [click.Choice.convert(self, item, param, ctx) for item in items]
 
 
-PATH, FOLDER = _Path(path_type=Path), _Path(file_okay=False, path_type=Path)
-
-
-def one_of(choices: tuple[str, ...]) -> click.Choice[str]:
+def one_of(choices: Sequence[object]) -> click.Choice[object]:
     return click.Choice(choices, case_sensitive=False)
 
 
-def several_option(
-    name: str, choices: tuple[str, ...], may_be_empty: bool = False, **more: Any
-) -> Callable[[F], F]:
-    """It may be repeated, and take several values between commas."""
-    kind = _Several(choices, case_sensitive=False)
-    kind.may_be_empty = may_be_empty
-    return click.option(
-        name,
-        type=kind,
-        multiple=True,
-        callback=lambda context, option, lists: tuple(chain(*lists)),
-        **more,
-    )
-
-
-hdf5_option = several_option("--format", (HDF5,), default=[HDF5], help="dsprep's HDF5 cache.")
-
-
-def holdout_option(help: str) -> Callable[[F], F]:
-    return click.option("--holdout", multiple=True, metavar="val=0.1,test=0.1", help=help)
-
-
-sources_argument = click.argument("source", metavar="[SOURCE]...", nargs=-1, type=PATH)
-name_option = click.option(
-    "-n", "--name", metavar="NAME", help="Begins the outputs' names.  [default: the source's]"
-)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 
-_SHARED = (
-    click.option(
-        "-o",
-        "--out",
-        type=FOLDER,
-        metavar="DIR",
-        help="Output folder.  [default: the dataset's folder, or the one that holds its file]",
-    ),
-    click.option(
-        "-j",
-        "--workers",
-        type=int,
-        metavar="N",
-        help="Worker processes; 1 runs inline.  [default: the CPUs available]",
-    ),
-    click.option(
-        "--on-error",
-        type=one_of(ON_ERROR),
-        default=Options.on_error,
-        show_default=True,
-        help="On bad samples: write nothing, or leave them out and list them.",
-    ),
-    click.option(
-        "--force", is_flag=True, help="Rebuild even if up to date, or over another tool's file."
-    ),
-    click.option("--check", is_flag=True, help="Write nothing; exit 0 if up to date, else 3."),
-    click.option(
-        "--fingerprint",
-        type=one_of(FINGERPRINTS),
-        default=Options.fingerprint,
-        show_default=True,
-        help="Notice a changed source by sizes and times, or by its bytes.",
-    ),
-    click.option(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="Run the parts on a Dask cluster, given its address or its scheduler file.",
-    ),
-    json_option,
-    quiet_option,
-)
 
-
-def shared_options(command: F) -> F:
-    for option in reversed(_SHARED):
-        command = option(command)
-    return command
+def option_of(setting: Field[object]) -> click.Option:
+    declared: Declaration = setting.metadata[Declaration]
+    help = declared.help + (" Repeatable." if declared.is_repeatable else "")
+    if declared.usual:
+        help += f"  [default: {declared.usual}]"
+    kind: Any = declared.kind
+    more: dict[str, Any] = {}
+    if declared.choices and declared.is_repeatable:
+        kind = _Several(declared.choices, case_sensitive=False)
+        kind.may_be_empty = setting.default == ()
+        more["callback"] = lambda context, option, lists: tuple(chain(*lists))
+    elif declared.choices:
+        kind = one_of(declared.choices)
+    elif declared.kind is Path:
+        kind = FOLDER if setting.name == "out" else PATH
+    elif declared.kind is bool:
+        more["is_flag"] = True
+    return click.Option(
+        [setting.name, f"--{setting.name.replace('_', '-')}", *declared.spellings],
+        type=kind,
+        default=setting.default,
+        show_default=True,
+        multiple=declared.is_repeatable,
+        metavar=declared.metavar,
+        help=help,
+        **more,
+    )
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import socket
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -20,7 +20,8 @@ from pathlib import Path
 from typing import Any
 
 from prepare import __version__
-from prepare.engine.parts import Receipt, SavedBlock, Task, stream_task
+from prepare.engine.parts import Advance, Arrivals, SavedPart, Task, load_part, save_part
+from prepare.engine.pool import pickle_job
 from prepare.engine.targets import Target
 from prepare.errors import RunError, SettingsError
 from prepare.messages import log
@@ -42,10 +43,14 @@ def _require_visible(witnesses: Witnesses) -> None:
             )
 
 
-def _run_checked(task: Task, witnesses: Witnesses) -> Receipt:
+def _run_checked(task: Task, witnesses: Witnesses) -> SavedPart:
     """The last witness goes when the run ends, which stops a part that nobody waits for."""
     _require_visible(witnesses)
-    return list(stream_task(task, lambda source_bytes: _require_visible(witnesses[-1:])))
+    return save_part(task, lambda source_bytes: _require_visible(witnesses[-1:]))
+
+
+def _run_pickled(job: bytes) -> object:
+    return pickle.loads(job)()
 
 
 def _source_witnesses(targets: Sequence[Target]) -> Witnesses:
@@ -81,9 +86,7 @@ class Cluster:
     def __init__(self, executor: Any, witnesses: Witnesses) -> None:
         self._executor, self._witnesses = executor, witnesses
 
-    def run(
-        self, tasks: Sequence[Task], advance: Callable[[int], None]
-    ) -> Generator[Iterable[SavedBlock], None, None]:
+    def run(self, tasks: Sequence[Task], advance: Advance) -> Generator[Arrivals, None, None]:
         futures: deque[Any] = deque()
         token = tasks[0].folder / f"running-{uuid.uuid4().hex}"
         witnesses = [*self._witnesses, (str(token), 0)]
@@ -92,12 +95,13 @@ class Cluster:
             with self._explaining():
                 self._check(witnesses)
                 for number, task in enumerate(tasks):
-                    futures.append(self._submit(partial(_run_checked, task, witnesses), number))
-                while futures:
-                    receipt = self._result(futures[0])
+                    job = pickle_job(partial(_run_checked, task, witnesses))
+                    futures.append(self._submit(job, number))
+                for task in tasks:
+                    saved = self._result(futures[0])
                     # Dask would do a part again if the worker that holds its result were lost.
                     self._cancel([futures.popleft()])
-                    yield receipt
+                    yield load_part(task, saved)
         finally:
             token.unlink(missing_ok=True)
             self._cancel(futures)
@@ -105,8 +109,8 @@ class Cluster:
     def _check(self, witnesses: Witnesses) -> None:
         """Ask all workers at once, where that is possible."""
 
-    def _submit(self, job: Callable[[], Receipt], number: int) -> Any:
-        return self._executor.submit(job)
+    def _submit(self, job: bytes, number: int) -> Any:
+        return self._executor.submit(partial(_run_pickled, job))
 
     def _result(self, future: Any) -> Any:
         return future.result()
@@ -144,10 +148,10 @@ class _Dask(Cluster):
         finally:
             self._cancel(checks)
 
-    def _submit(self, job: Callable[[], Receipt], number: int) -> Any:
-        """Earlier parts go first, since the output is joined in order."""
+    def _submit(self, job: bytes, number: int) -> Any:
+        """Earlier parts go first, since the outputs are written in order."""
         key = f"dsprep-{uuid.uuid4().hex}"
-        return self._executor.submit(self._call, pickle.dumps(job), key=key, priority=-number)
+        return self._executor.submit(self._call, job, key=key, priority=-number)
 
     def _result(self, future: Any) -> Any:
         import distributed
@@ -176,7 +180,7 @@ class _Dask(Cluster):
         except (CancelledError, CommClosedError, ClosedClientError):
             raise RunError(_GONE) from None
         except ImportError as error:
-            raise RunError(f"{error} Install the same dsprep on every worker.") from None
+            raise RunError(f"{error} Install the same packages on every worker.") from None
         except KilledWorker:
             raise RunError(
                 "Several workers died on one part, most likely for lack of memory. Give them "

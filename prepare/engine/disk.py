@@ -1,14 +1,17 @@
 """Puts files on the disk for good, and gives them their names in one step."""
 
 import os
+import shutil
 import stat
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from prepare.errors import RunError
 
 _SHARED_BITS = stat.S_IRWXG | stat.S_IRWXO
+_SYNCS_AT_ONCE = 16
 
 
 def sync(descriptor: int) -> None:
@@ -30,6 +33,27 @@ def sync_folder(path: Path) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _sync_one(path: Path) -> None:
+    if path.is_dir():
+        sync_folder(path)
+    else:
+        with path.open("ab") as file:
+            sync(file.fileno())
+
+
+def sync_all(path: Path) -> None:
+    """A file, or a folder with all that it holds. Syncs that wait together share their cost."""
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+        list(threads.map(_sync_one, [*path.rglob("*"), path] if path.is_dir() else [path]))
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def make_folder(path: Path) -> None:

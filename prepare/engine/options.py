@@ -2,54 +2,79 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any
 
-from prepare.checks import require_choice, require_flags
+from prepare.cache.manifest import HDF5
 from prepare.errors import SettingsError
+from prepare.settings import (
+    Declared,
+    OptionalPath,
+    Several,
+    choice,
+    declare,
+    flag,
+    path,
+    several,
+    whole,
+)
 
-ON_ERROR = ("fail", "skip")
-FINGERPRINTS = ("stat", "content")
 
-
-class Keywords(TypedDict, total=False):
-    """`Options`, as the conversion functions take them."""
-
-    out: str | os.PathLike[str] | None
-    workers: int | None
-    on_error: str
-    force: bool
-    check: bool
-    fingerprint: str
-    scheduler: Any
+def _parse_scheduler(name: str, value: object) -> object:
+    if not (isinstance(value, str | os.PathLike) or hasattr(value, "submit")):
+        raise SettingsError(
+            f"{name} must be an address, a file, a Dask client or an executor, got {value!r}."
+        )
+    return value
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(Declared):
     """How a conversion runs, as opposed to what it makes."""
 
-    out: str | os.PathLike[str] | None = None
-    workers: int | None = None
-    on_error: str = "fail"
-    force: bool = False
-    check: bool = False
-    fingerprint: str = "stat"
-    scheduler: Any = None  # An address, a scheduler file, a Dask client, or any executor.
+    format: Several = several((HDF5,), (HDF5,), "dsprep's HDF5 cache.")
+    out: OptionalPath = path(
+        "Output folder.",
+        usual="the dataset's folder, or the one that holds its file",
+        metavar="DIR",
+        spellings=("-o",),
+    )
+    workers: int | None = whole(
+        None,
+        "Worker processes; 1 runs inline.",
+        usual="the CPUs available",
+        spellings=("-j",),
+        is_recorded=False,
+    )
+    on_error: str = choice(
+        "fail",
+        ("fail", "skip"),
+        "On bad samples: write nothing, or leave them out and list them.",
+        is_recorded=False,
+    )
+    force: bool = flag(
+        "Rebuild even if up to date, or over another tool's file.", is_recorded=False
+    )
+    check: bool = flag(
+        "Write nothing. The command exits 0 if up to date, else 3.", is_recorded=False
+    )
+    fingerprint: str = choice(
+        "stat",
+        ("stat", "content"),
+        "Notice a changed source by sizes and times, or by its bytes.",
+        is_recorded=False,
+    )
+    scheduler: Any = declare(
+        None,
+        "Run the parts on a Dask cluster, given its address or its scheduler file.",
+        _parse_scheduler,
+        metavar="ADDRESS",
+        is_recorded=False,
+        is_sent=False,
+    )
 
     def __post_init__(self) -> None:
-        require_flags(self)
-        require_choice("on_error", self.on_error, ON_ERROR)
-        require_choice("fingerprint", self.fingerprint, FINGERPRINTS)
-        if self.workers is not None and (isinstance(self.workers, str) or self.workers < 1):
-            raise SettingsError(f"workers must be 1 or more, got {self.workers!r}.")
-        if self.scheduler is not None:
-            if self.workers is not None:
-                raise SettingsError("--workers counts local processes, so it takes no --scheduler.")
-            if not (
-                isinstance(self.scheduler, str | os.PathLike) or hasattr(self.scheduler, "submit")
-            ):
-                raise SettingsError(
-                    "scheduler must be an address, a file, a Dask client or an executor, "
-                    f"got {self.scheduler!r}."
-                )
+        super().__post_init__()
+        if self.scheduler is not None and self.workers is not None:
+            raise SettingsError("--workers counts local processes, so it takes no --scheduler.")
         if self.force and self.check:
             raise SettingsError("--check writes nothing, so it cannot be combined with --force.")

@@ -1,86 +1,94 @@
-"""Runs one part: saves each block as a file, and last a receipt that describes them all.
+"""Runs one part, and brings its blocks to the process that writes the outputs.
 
-Bulk data never goes through a pipe. Nothing here is synced to disk, because a resumed run checks
-every block against its receipt before it trusts it.
+Inline, a block goes there as it is. A worker saves each column as a file, and last the receipts of
+all its blocks, so bulk data never goes through a pipe. Nothing here is synced to disk, because a
+resumed run checks every block against its receipt before it trusts it.
 """
-
-from __future__ import annotations
 
 import mmap
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from prepare.cache.manifest import Column, Skipped, Stretch, seal, unseal
-from prepare.cache.table import Table, column_bytes
-from prepare.engine.recipe import Block, Part, Recipe
+from prepare.cache.manifest import Column, Counts, Skipped, Stretch, seal, unseal
+from prepare.cache.table import Array, Table, column_bytes
+from prepare.engine.failures import Failure
+from prepare.engine.recipe import AnyRecipe, Block, Part
+
+Advance = Callable[[int], None]  # It hears of source bytes as they are done.
 
 
-class SavedBlock(Stretch):
-    """A block's file is its arrays end to end, in the order of `columns` but `bulk` last."""
+class Receipt(Stretch):
+    """All that is known of a block, apart from its data."""
 
-    file: str
     split: str
-    bulk: str
     columns: dict[str, Column]
-    counts: dict[str, dict[str, int]]
+    counts: Counts
     notes: list[tuple[str, str]]
     bad: list[Skipped]
-
-
-Receipt = list[SavedBlock]
+    claims: dict[str, tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Task:
-    recipe: Recipe[Any, Any]
+    recipe: AnyRecipe
     part: Part
     splits: tuple[str, ...]  # Those of the part's splits that this run needs.
     folder: Path
     key: str  # Begins its files' names. It changes with anything that could change them.
-    stop_at_bad: bool  # A bad sample fails the run, so going on past its block is pointless.
 
     @property
-    def receipt_path(self) -> Path:
+    def receipts_path(self) -> Path:
         return self.folder / f"{self.key}.receipt"
 
 
-def _write_whole(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
-    """A worker of a killed run may still be writing the same file, so each uses its own name."""
-    draft = path.with_name(f"draft-{uuid.uuid4().hex}")
-    with draft.open("wb") as file:
-        file.writelines(pieces)
-    os.replace(draft, path)
+class Arrival(NamedTuple):
+    """A block as it reaches the writers. Its arrays are valid until the next one is asked for."""
+
+    receipt: Receipt
+    table: Table
+    files: dict[str, Path]  # By column, if a worker saved it.
+    cause: BaseException | None = None
+
+    def keep(self, column: str, path: Path) -> None:
+        """Give a column's bytes a file of their own, without a copy if they have one already."""
+        path.unlink(missing_ok=True)
+        if self.files:
+            with suppress(OSError):  # The filesystem has no hard links.
+                os.link(self.files[column], path)
+                return
+        path.write_bytes(np.ascontiguousarray(self.table.arrays[column]).data)
 
 
-def _in_file_order(names: Iterable[str], bulk: str) -> list[str]:
-    return sorted(names, key=lambda name: name == bulk)
+Arrivals = Generator[Arrival, None, None]
 
 
-def _save(block: Block, bulks: Iterable[str], path: Path) -> SavedBlock:
-    bulk = ""
-    if table := block.table:
-        bulk = next(name for name in bulks if name in table.arrays)
-        names = _in_file_order(table.arrays, bulk)
-        _write_whole(path, (np.ascontiguousarray(table.arrays[name]).data for name in names))
-    return {
-        "file": path.name,
+class SavedPart(NamedTuple):
+    attempt: str  # A part may run twice at once, so each attempt has files of its own.
+    receipts: list[Receipt]
+    failure: Failure | None = None  # The cause of its first bad sample.
+
+
+def _arrival(block: Block) -> Arrival:
+    table = block.table or Table({})
+    receipt: Receipt = {
         "split": block.split,
-        "bulk": bulk,
-        "samples": len(table) if table else 0,
-        "columns": table.columns() if table else {},
-        "checksums": table.checksums() if table else {},
+        "samples": len(table),
+        "columns": table.columns(),
+        "checksums": table.checksums(),
         "counts": {group: dict(counts) for group, counts in block.counts.items()},
         "notes": list(block.notes),
         "bad": [{"split": block.split, "name": name, "reason": why} for name, why in block.bad],
+        "claims": dict(block.claims),
     }
+    return Arrival(receipt, table, {}, block.cause)
 
 
 @contextmanager
@@ -93,8 +101,7 @@ def _scratch(folder: Path) -> Iterator[Path]:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def stream_task(task: Task, advance: Callable[[int], None]) -> Generator[SavedBlock, None, None]:
-    receipt: Receipt = []
+def convert_part(task: Task, advance: Advance) -> Arrivals:
     with (
         _scratch(task.folder) as scratch,
         closing(task.recipe.convert(task.part, scratch)) as blocks,
@@ -102,45 +109,68 @@ def stream_task(task: Task, advance: Callable[[int], None]) -> Generator[SavedBl
         for block in blocks:
             has_news = block.table or block.counts or block.notes or block.bad
             if has_news and block.split in task.splits:
-                path = task.folder / f"{task.key}.{len(receipt)}.block"
-                receipt.append(_save(block, task.recipe.bulk, path))
-                yield receipt[-1]
+                yield _arrival(block)
+                if block.bad and task.recipe.on_error == "fail":
+                    return  # The run will fail, so going on is pointless.
             advance(block.source_bytes)
-            if block.bad and task.stop_at_bad:
-                return  # Perhaps unfinished, so no receipt is saved.
-    _write_whole(task.receipt_path, [seal({"blocks": receipt})])
 
 
-def run_task(task: Task) -> Receipt:
-    return list(stream_task(task, lambda source_bytes: None))
+def _files(task: Task, attempt: str, number: int, receipt: Receipt) -> dict[str, Path]:
+    stem = f"{task.key}.{attempt}.{number}"
+    return {name: task.folder / f"{stem}.{n}.block" for n, name in enumerate(receipt["columns"])}
 
 
-def read_receipt(task: Task) -> Receipt | None:
-    try:
-        return cast(Receipt, unseal(task.receipt_path.read_bytes())["blocks"])
-    except (OSError, ValueError):
-        return None
+def save_part(task: Task, advance: Advance = lambda source_bytes: None) -> SavedPart:
+    attempt, receipts, failure = uuid.uuid4().hex[:12], list[Receipt](), None
+    with closing(convert_part(task, advance)) as blocks:
+        for block in blocks:
+            for name, path in _files(task, attempt, len(receipts), block.receipt).items():
+                block.keep(name, path)
+            receipts.append(block.receipt)
+            if block.cause and not failure:
+                failure = Failure.of(block.cause)
+    # A part that stopped at a bad sample is unfinished.
+    if task.recipe.on_error == "skip" or not any(receipt["bad"] for receipt in receipts):
+        task.receipts_path.write_bytes(seal({"attempt": attempt, "receipts": receipts}))
+    return SavedPart(attempt, receipts, failure)
 
 
-def block_bytes(block: SavedBlock) -> int:
-    return sum(map(column_bytes, block["columns"].values()))
-
-
-def load_block(folder: Path, block: SavedBlock, with_bulk: bool = True) -> Table:
-    with (folder / block["file"]).open("rb") as file:
+def map_column(path: Path, column: Column) -> Array:
+    if not column_bytes(column):
+        return np.empty(column["shape"], column["dtype"])
+    with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    arrays, position = {}, 0
-    for name in _in_file_order(block["columns"], block["bulk"])[: None if with_bulk else -1]:
-        column = block["columns"][name]
-        arrays[name] = np.ndarray(column["shape"], column["dtype"], data, position)
-        position += column_bytes(column)
-    return Table(arrays)
+    return np.ndarray(column["shape"], column["dtype"], data)
 
 
-def block_is_intact(folder: Path, block: SavedBlock, with_bulk: bool = True) -> bool:
+def is_intact(files: dict[str, Path], receipt: Receipt) -> bool:
+    """Whether these columns' files match their checksums."""
     try:
-        return (
-            load_block(folder, block, with_bulk).checksums().items() <= block["checksums"].items()
-        )
+        arrays = {name: map_column(path, receipt["columns"][name]) for name, path in files.items()}
     except (OSError, ValueError, TypeError):  # Missing, empty, or too short.
         return False
+    return Table(arrays).checksums().items() <= receipt["checksums"].items()
+
+
+def find_saved_part(task: Task) -> SavedPart | None:
+    """What a stopped run's worker saved, if all of it is still there."""
+    try:
+        saved = SavedPart(**unseal(task.receipts_path.read_bytes()))
+    except (OSError, ValueError):
+        return None
+    for number, receipt in enumerate(saved.receipts):
+        if not is_intact(_files(task, saved.attempt, number, receipt), receipt):
+            return None
+    return saved
+
+
+def load_part(task: Task, saved: SavedPart) -> Arrivals:
+    """Each block's files are deleted once it has been used."""
+    cause = saved.failure.error() if saved.failure else None
+    for number, receipt in enumerate(saved.receipts):
+        files = _files(task, saved.attempt, number, receipt)
+        arrays = {name: map_column(path, receipt["columns"][name]) for name, path in files.items()}
+        yield Arrival(receipt, Table(arrays), files, cause)
+        arrays.clear()  # Windows cannot delete a file that is still mapped.
+        for path in files.values():
+            path.unlink()

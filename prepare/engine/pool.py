@@ -9,20 +9,20 @@ import os
 import pickle
 import signal
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from typing import NamedTuple, TypeVar, cast
+from typing import TypeVar, cast
 
 import cloudpickle
 import psutil
 from loky.backend.process import LokyProcess
 
+from prepare.engine.failures import Failure
 from prepare.engine.gc_threshold import collect_seldom
-from prepare.errors import RunError
+from prepare.errors import RunError, SettingsError
 
 T = TypeVar("T")
 
@@ -36,13 +36,15 @@ _WORKER_ENVIRONMENT = {
 }
 
 
-class WorkerTraceback(Exception):
-    """Stands as the cause of a worker's error, since pickling drops the traceback."""
-
-
-class _Failure(NamedTuple):
-    error: Exception
-    traceback: str
+def pickle_job(job: Callable[[], object]) -> bytes:
+    """Functions that cannot be imported, such as a notebook's, travel with their code."""
+    try:
+        return cast(bytes, cloudpickle.dumps(job))
+    except (pickle.PicklingError, TypeError, RuntimeError) as error:
+        raise SettingsError(
+            f"The work cannot be sent to another process ({error}). Make that object inside the "
+            "function, or pass workers=1."
+        ) from error
 
 
 def _exit_with_the_parent(lifeline: Connection) -> None:
@@ -63,7 +65,7 @@ def _serve(jobs: Connection, lifeline: Connection, setup: Callable[[], None] | N
             try:
                 answer = pickle.loads(job)()
             except Exception as error:
-                answer = _Failure(error, traceback.format_exc())
+                answer = Failure.of(error)
             jobs.send_bytes(cloudpickle.dumps(answer))
 
 
@@ -79,7 +81,7 @@ class Pool:
         return self._threads.submit(self._run, job)
 
     def _run(self, job: Callable[[], T]) -> T:
-        question, pipe = cloudpickle.dumps(job), self._idle.get()
+        question, pipe = pickle_job(job), self._idle.get()
         try:
             pipe.send_bytes(question)
             reply = pipe.recv_bytes()
@@ -91,8 +93,8 @@ class Pool:
         finally:
             self._idle.put(pipe)
         answer = pickle.loads(reply)
-        if isinstance(answer, _Failure):
-            raise answer.error from WorkerTraceback(f"\n{answer.traceback}")
+        if isinstance(answer, Failure):
+            raise answer.error()
         return cast(T, answer)
 
 

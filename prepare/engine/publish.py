@@ -1,12 +1,13 @@
 """Gives ready outputs their final names, each after its companions."""
 
+import uuid
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 from prepare.cache import companions
-from prepare.cache.manifest import HDF5, Companion
+from prepare.cache.manifest import Companion
 from prepare.cache.reader import caches_beside, read_manifest
 from prepare.engine.disk import make_folder, replace, sync_folder
 from prepare.engine.locks import locked
@@ -32,10 +33,12 @@ def _is_cache(path: Path) -> bool:
         return False
 
 
-def _require_free(path: Path, ours: set[str], force: bool) -> None:
-    if path.is_dir():
+def _require_free(path: Path, is_folder: bool, ours: set[str], force: bool) -> None:
+    if not path.exists() or companions.checksum_of(path) in ours or _is_cache(path):
+        return
+    if path.is_dir() and not is_folder:
         raise RunError(f"{path} is a folder. Move it, and run the command again.")
-    if path.exists() and not (force or companions.checksum_of(path) in ours or _is_cache(path)):
+    if not force:
         raise RunError(
             f"{path} is in the way, and no cache here knows it as it is. Move it, or pass --force "
             "to replace it. The converted data is kept for that."
@@ -52,8 +55,10 @@ def _make_way(moves: Sequence[_Move], force: bool) -> None:
         *coming.values(),
         *(about["checksum"] for each in known.values() for about in each.values()),
     }
-    for name in coming:
-        _require_free(moves[0].path.with_name(name), ours, force)
+    for move in moves:
+        for name in move.new:
+            is_folder = companions.staged(move.ready, name).is_dir()
+            _require_free(move.path.with_name(name), is_folder, ours, force)
     for other in sorted(known.keys() - {move.path.name for move in moves}):
         if changed := [
             n for n, about in known[other].items() if coming.get(n) not in (None, about["checksum"])
@@ -63,8 +68,13 @@ def _make_way(moves: Sequence[_Move], force: bool) -> None:
 
 def _rename(ready: Path, path: Path, old: Companions, new: Companions) -> None:
     for name in new:
-        replace(companions.staged(ready, name), path.with_name(name))
-    for name in old.keys() - new.keys():  # DGCNN would read a stale shard along with the rest.
+        staged, place = companions.staged(ready, name), path.with_name(name)
+        if staged.is_dir() and place.exists():
+            # A folder cannot be replaced in one step. Its old manifest must not vouch for the new.
+            path.unlink(missing_ok=True)
+            place.rename(ready.with_name(f"replaced-{uuid.uuid4().hex}"))
+        replace(staged, place)
+    for name in old.keys() - new.keys():  # A tool would read a stale shard along with the rest.
         if old[name]["samples"] and _is_cache(path.with_name(name)):
             path.with_name(name).unlink()
     replace(ready, path)
@@ -74,15 +84,15 @@ def publish(workspace: Workspace, built: Sequence[tuple[Target, State]], force: 
     moves = []
     for target, state in built:
         ready = workspace.ready(target)
-        new = {} if target.format == HDF5 else companions.of(read_manifest(ready))
+        new = companions.of(read_manifest(ready))
         moves.append(_Move(ready, target.path, companions.of(state.manifest), new))
     out = workspace.folder.parent
     workspace.require_lock()
     # Runs with other settings have other workspaces, and must not interleave their shards.
     with locked(out / ".dsprep.lock") if any(move.new for move in moves) else nullcontext():
-        _make_way([move for move in moves if move.new], force)
         for move in moves:
             make_folder(move.path.parent)
+        _make_way([move for move in moves if move.new], force)
         for move in moves:
             _rename(*move)
     for folder in {out, *(move.path.parent for move in moves)}:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from prepare.cache.manifest import Counts, Manifest
+from prepare.engine.options import Options
+from prepare.errors import DataError
+from prepare.formats.source import Member
 
 if TYPE_CHECKING:
-    from prepare.cache.manifest import Manifest
     from prepare.cache.table import Table
-    from prepare.formats.source import Member
 
-# Writes another tool's file. The tables arrive while later parts still run; the manifest is whole
-# only once they all have, so asking for it waits. It may stage companions (`cache/companions.py`).
-Layout = Callable[[Path, Iterable["Table"], Callable[[], "Manifest"]], None]
+Blocks = Generator["Block", None, None]
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,14 @@ class Split:
     """What one split is made from. A recipe adds what its `plan` needs in a subclass."""
 
     name: str
-    files: Sequence[Member]  # Everything it depends on, and all that is fingerprinted.
+    files: Sequence[Member]  # They are fingerprinted.
     class_names: Sequence[str]
+    _: KW_ONLY
+    stem: str  # Its cache's name, without the suffix.
+    settings: Mapping[str, Any]  # Those that decide its data, as JSON values.
+    version: int = 1  # Raise it when the same source and settings should give other data.
+    encoded: Mapping[str, str] = field(default_factory=dict)  # As in the manifest.
+    digests: Mapping[str, str] = field(default_factory=dict)  # Of anything else it depends on.
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,9 @@ class Part:
     splits: tuple[str, ...]  # The splits that its blocks may belong to.
     source_bytes: int  # Its share of the progress.
     output_bytes: int  # A low estimate: a run is refused if even this much does not fit.
+    _: KW_ONLY
+    # Calls that each compile other kernels, side by side, before every worker needs them.
+    warm_ups: Sequence[Callable[[], None]] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,17 @@ class Block:
     counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # Added up by group.
     notes: Sequence[tuple[str, str]] = ()  # (kind of oddity, sample's name)
     bad: Sequence[tuple[str, str]] = ()  # (sample's name, what is wrong and where)
+    cause: BaseException | None = None  # What the user's own code raised for the first bad sample.
+    # What must be the same in all blocks of a run: by subject, its value and who shows that.
+    claims: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+
+
+def disagreement(subject: str, first: tuple[str, str], other: tuple[str, str]) -> DataError:
+    """For two claims that differ."""
+    return DataError(
+        f"{other[1]}: {subject} is {other[0]}, but {first[0]} for {first[1]}. "
+        "It must be the same for every sample, but for the first axis of a ragged column."
+    )
 
 
 def cut(sizes: Sequence[int], most_files: int, most_bytes: int) -> Iterator[tuple[slice, int]]:
@@ -62,55 +83,38 @@ S = TypeVar("S", bound=Split)
 P = TypeVar("P", bound=Part)
 
 
-class Recipe(ABC, Generic[S, P]):
-    """A dataset's settings, as a frozen dataclass, and the three steps that convert it."""
+@dataclass(frozen=True)
+class Found(Generic[S]):
+    home: Path  # The default output folder.
+    job: str  # Runs that may share an output must share this name. They then take turns.
+    splits: Sequence[S]
 
-    name: ClassVar[str]
-    # The largest column, which is written while parts still run: the first that a split has.
-    bulk: ClassVar[tuple[str, ...]]
-    formats: tuple[str, ...]
 
-    @property
-    def version(self) -> int:
-        """Raise it whenever the same source and settings should give other data: caches rebuild."""
-        return 1
+class Recipe(Options, ABC, Generic[S, P]):
+    """A dataset's settings, and the three steps that convert it.
+
+    Its module and `find` must stay light, since an up-to-date run needs nothing else. `plan` and
+    `convert` import the modules that do the work, with NumPy, numba or OpenCV.
+    """
+
+    progress_unit = "B"  # What its parts' `source_bytes` count.
 
     @abstractmethod
-    def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[S]]:
-        """The default output folder and the splits. Cheap: an up-to-date run does only this."""
+    def find(self) -> Found[S]:
+        """List the files of each split."""
 
     @abstractmethod
     def plan(self, splits: Sequence[S]) -> Sequence[P]:
         """Cut these splits into parts, by the source alone and never by the number of workers."""
 
     @abstractmethod
-    def convert(self, part: P, scratch: Path) -> Generator[Block, None, None]:
+    def convert(self, part: P, scratch: Path) -> Blocks:
         """Yield the part's samples in order. Their number need not be known in advance.
 
         For what does not fit in memory, it may create the folder `scratch`, on the output's disk.
         """
 
-    @abstractmethod
-    def settings(self, split: S) -> dict[str, Any]:
-        """The settings that decide a split's data, as JSON values."""
-
-    @abstractmethod
-    def file_name(self, split: S, format: str) -> str:
-        """An output's path within the output folder."""
-
-    def layout(self, split: S, format: str, folder: Path) -> Layout:
-        """The writer of a format other than ours, for an output that will lie in `folder`."""
-        raise KeyError(format)
-
-    def warm_ups(self, part: P) -> Sequence[Callable[[], None]]:
-        """Calls that each compile other kernels, side by side, before every worker needs them."""
-        return ()
-
-    def encoded(self) -> dict[str, str]:
-        """The ragged columns that hold image files, each with its kind (see `Manifest`)."""
-        return {}
-
-    def details(self, split: S, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
+    def details(self, split: S, counts: Counts) -> dict[str, Any]:
         """More for a split's manifest, from its counts. It may take out those that it uses up."""
         return {}
 
@@ -121,3 +125,6 @@ class Recipe(ABC, Generic[S, P]):
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         """What the user should know about an output that was just written."""
         return ()
+
+
+AnyRecipe = Recipe[Any, Any]

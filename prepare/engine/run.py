@@ -2,16 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from prepare.cache import companions
-from prepare.cache.manifest import HDF5
 from prepare.cache.reader import read_manifest
-from prepare.checks import require_flags
-from prepare.engine.options import Options
-from prepare.engine.recipe import Recipe
+from prepare.engine.layout import Layout
+from prepare.engine.recipe import AnyRecipe
 from prepare.engine.result import Output, Result
 from prepare.engine.targets import State, Target, list_targets, state_of
 from prepare.errors import DataError, RunError
@@ -20,18 +16,18 @@ from prepare.messages import log
 from prepare.progress import showing_progress
 
 
-def run(recipe: Recipe[Any, Any], sources: Sequence[Path], options: Options) -> Result:
+def run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
+    """`name` is the recipe's, for the manifests."""
     started = time.perf_counter()
-    require_flags(recipe)
     with warning_of_doubts():
-        home, splits = recipe.find(sources)
-    folder = home if options.out is None else Path(options.out)
-    targets = list_targets(recipe, splits, folder, options.fingerprint)
-    states = [state_of(target, options) for target in targets]
+        found = recipe.find()
+    folder = recipe.out or found.home
+    targets = list_targets(name, recipe, found.splits, layouts, folder)
+    states = list(map(state_of, targets))
     written: dict[Path, str | None] = {}
-    if not options.check and _outdated(targets, states, options):
-        with showing_progress():
-            written = _bring_up_to_date(recipe, folder, targets, options)
+    if not recipe.check and _outdated(targets, states):
+        with showing_progress(recipe.progress_unit):
+            written = _bring_up_to_date(folder, found.job, targets)
         states = [State(read_manifest(target.path)) for target in targets]
 
     outputs, manifests = [], {}
@@ -43,7 +39,8 @@ def run(recipe: Recipe[Any, Any], sources: Sequence[Path], options: Options) -> 
         warning
         for target, state in zip(targets, states, strict=True)
         if state.manifest and target.path in written
-        for warning in recipe.warnings(state.manifest, target.path)
+        for maker in (recipe, target.layout)
+        for warning in maker.warnings(state.manifest, target.path)
     ]
     for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)
@@ -55,7 +52,7 @@ def run(recipe: Recipe[Any, Any], sources: Sequence[Path], options: Options) -> 
 
 def _describe(target: Target, state: State, written: dict[Path, str | None]) -> list[Output]:
     """The output, and any further shards."""
-    named = target.split.name, target.format
+    named = target.split.name, target.layout.name
     if state.outdated or not state.manifest:
         return [Output(target.path, *named, "out-of-date", state.outdated, None, None, None)]
     news = "written" if target.path in written else "up-to-date", written.get(target.path)
@@ -69,15 +66,13 @@ def _describe(target: Target, state: State, written: dict[Path, str | None]) -> 
     ]
 
 
-def _outdated(
-    targets: Sequence[Target], states: Sequence[State], options: Options
-) -> list[tuple[Target, State]]:
+def _outdated(targets: Sequence[Target], states: Sequence[State]) -> list[tuple[Target, State]]:
     """The targets to build. Refuses to replace what dsprep did not write."""
     outdated = [pair for pair in zip(targets, states, strict=True) if pair[1].outdated]
     for target, state in outdated:
         if target.path.is_dir():
             raise RunError(f"{target.path} is a folder. Move it, or choose another --out.")
-        if state.foreign and not options.force:
+        if state.foreign and not target.recipe.force:
             raise RunError(
                 f"{target.path} is in the way: {state.outdated}. "
                 "Pass --force to replace it, or choose another --out."
@@ -85,27 +80,23 @@ def _outdated(
     return outdated
 
 
-def _bring_up_to_date(
-    recipe: Recipe[Any, Any], folder: Path, targets: Sequence[Target], options: Options
-) -> dict[Path, str | None]:
+def _bring_up_to_date(folder: Path, job: str, targets: Sequence[Target]) -> dict[Path, str | None]:
     """Returns the files it wrote, each with the reason."""
     from prepare.engine.build import build, open_runner
     from prepare.engine.publish import publish
     from prepare.engine.workspace import open_workspace
 
-    # Runs that share any output share this name, whichever splits and formats they ask for.
-    job = recipe.file_name(replace(targets[0].split, name="work"), HDF5).removesuffix(".h5")
     try:
-        with open_runner(options, targets) as runner, open_workspace(folder, job) as workspace:
+        with open_runner(targets) as runner, open_workspace(folder, job) as workspace:
             # Another run may have done the work while this one waited.
-            outdated = _outdated(targets, [state_of(t, options) for t in targets], options)
+            outdated = _outdated(targets, list(map(state_of, targets)))
             for target, state in outdated:
                 if state.manifest:
                     log.info("Rebuilding %s: %s.", target.path.name, state.outdated)
             if building := [target for target, _ in outdated]:
-                build(recipe, building, workspace, runner, options)
+                build(building, workspace, runner)
                 _require_unchanged(building)
-                publish(workspace, outdated, options.force)
+                publish(workspace, outdated, targets[0].recipe.force)
     except RunError:
         raise
     except OSError as error:

@@ -1,12 +1,12 @@
-"""Adds up a split's saved blocks into its manifest."""
+"""Adds up the receipts of a split's blocks into its manifest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from prepare.cache.manifest import HDF5, OFFSETS, Column, Manifest, Note, Skipped
-from prepare.engine.parts import SavedBlock
+from prepare.cache.manifest import Manifest, Note, Skipped
+from prepare.cache.table import joined_columns
+from prepare.engine.parts import Receipt
+from prepare.engine.recipe import disagreement
 from prepare.engine.targets import Target
 from prepare.errors import DataError
 
@@ -18,34 +18,22 @@ def list_bad(bad: Sequence[Skipped]) -> str:
     return "".join(f"\n  {sample['reason']}" for sample in bad[:BAD_SAMPLES_SHOWN])
 
 
-def _form(columns: dict[str, Column]) -> dict[str, tuple[str, list[int]]]:
-    """What all blocks must agree on. Text may differ in width."""
-    return {
-        name: ("text" if "S" in column["dtype"] else column["dtype"], column["shape"][1:])
-        for name, column in columns.items()
-    }
+class Claims:
+    """What the blocks of a run have said so far about things that must be the same in all."""
+
+    def __init__(self, receipts: Iterable[Receipt]) -> None:
+        self._first: dict[str, tuple[str, str]] = {}
+        for receipt in receipts:
+            self.check(receipt)
+
+    def check(self, receipt: Receipt) -> None:
+        for subject, (value, witness) in receipt["claims"].items():
+            first = self._first.setdefault(subject, (value, witness))
+            if value != first[0]:
+                raise disagreement(subject, first, (value, witness))
 
 
-def _columns(split: str, blocks: Sequence[SavedBlock]) -> dict[str, Column]:
-    first = blocks[0]["columns"]
-    for block in blocks:
-        if _form(block["columns"]) != _form(first):
-            raise DataError(
-                f"The samples of the {split} split differ in form: "
-                f"{_form(first)} and {_form(block['columns'])}."
-            )
-    columns: dict[str, Column] = {}
-    for name, column in first.items():
-        pieces = [block["columns"][name] for block in blocks]
-        rows = sum(piece["shape"][0] for piece in pieces)
-        if name.endswith(OFFSETS):
-            rows -= len(pieces) - 1
-        widest = max((piece["dtype"] for piece in pieces), key=lambda d: np.dtype(d).itemsize)
-        columns[name] = {"dtype": widest, "shape": [rows, *column["shape"][1:]]}
-    return columns
-
-
-def make_manifest(target: Target, blocks: Sequence[SavedBlock]) -> Manifest:
+def make_manifest(target: Target, blocks: Sequence[Receipt]) -> Manifest:
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     notes: dict[str, Note] = {}
     for block in blocks:
@@ -61,10 +49,10 @@ def make_manifest(target: Target, blocks: Sequence[SavedBlock]) -> Manifest:
         raise DataError(f"The {target.split.name} split has no good samples.{list_bad(skipped)}")
     totals = {group: dict(numbers) for group, numbers in counts.items()}
     details = target.recipe.details(target.split, totals)
-    columns = _columns(target.split.name, filled)
+    columns = joined_columns([block["columns"] for block in filled])
     return {
         **target.origin,
-        "format": HDF5,
+        "format": target.layout.name,
         "class_names": list(target.split.class_names),
         "samples": sum(block["samples"] for block in filled),
         "counts": totals,
@@ -72,8 +60,6 @@ def make_manifest(target: Target, blocks: Sequence[SavedBlock]) -> Manifest:
         "notes": notes,
         "skipped": skipped,
         "columns": columns,
-        "encoded": {
-            name: kind for name, kind in target.recipe.encoded().items() if name in columns
-        },
+        "encoded": {name: kind for name, kind in target.split.encoded.items() if name in columns},
         "blocks": [{"samples": b["samples"], "checksums": b["checksums"]} for b in filled],
     }

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from prepare.cache import companions
 from prepare.cache.manifest import (
@@ -20,20 +19,20 @@ from prepare.cache.manifest import (
     stream_checksum,
 )
 from prepare.cache.reader import read_manifest
-from prepare.engine.options import Options
-from prepare.engine.recipe import Recipe, Split
-from prepare.errors import DataError
+from prepare.engine.layout import Layout
+from prepare.engine.recipe import AnyRecipe, Split
+from prepare.errors import DataError, SettingsError
 from prepare.formats.source import Member, readable_again
-from prepare.messages import count_text
+from prepare.messages import count_text, some_of_them
 
 _HASHING_THREADS = 4  # Reading, inflating and hashing all release the GIL.
 
 
 @dataclass(frozen=True)
 class Target:
-    recipe: Recipe[Any, Any]
+    recipe: AnyRecipe
     path: Path
-    format: str
+    layout: Layout
     split: Split
     origin: Origin
 
@@ -62,35 +61,41 @@ def _content_stamp(file: Member) -> str | None:
     return None
 
 
-def fingerprint(files: Sequence[Member], method: str) -> Fingerprint:
+def _fingerprint(split: Split, method: str) -> Fingerprint:
+    files = split.files
     stamps: list[int | str | None] = [file.stamp for file in files]
     if method == "content":
         with ThreadPoolExecutor(_HASHING_THREADS) as pool:
             stamps = list(pool.map(_content_stamp, files))
-    return {
+    found: Fingerprint = {
         "method": method,
-        "files": sum(file.stamp is not None for file in files),
+        "files": len([file for file in files if file.stamp is not None]),
         "bytes": sum(file.size for file in files),
         "digest": digest([(f.name, f.size, stamp) for f, stamp in zip(files, stamps, strict=True)]),
     }
+    if split.digests:
+        found["others"] = dict(split.digests)
+    return found
 
 
 def list_targets(
-    recipe: Recipe[Any, Any], splits: Sequence[Split], folder: Path, method: str
+    name: str, recipe: AnyRecipe, splits: Sequence[Split], layouts: Sequence[Layout], folder: Path
 ) -> list[Target]:
     targets = []
     for split in splits:
         origin: Origin = {
             "format_version": FORMAT_VERSION,
-            "recipe": recipe.name,
-            "recipe_version": recipe.version,
+            "recipe": name,
+            "recipe_version": split.version,
             "split": split.name,
-            "settings": recipe.settings(split),
-            "source": fingerprint(split.files, method),
+            "settings": json.loads(json.dumps(split.settings)),  # As they will be read back.
+            "source": _fingerprint(split, recipe.fingerprint),
         }
-        for format in recipe.formats:
-            path = folder / recipe.file_name(split, format)
-            targets.append(Target(recipe, path, format, split, origin))
+        for layout in layouts:
+            targets.append(Target(recipe, folder / layout.file_name(split), layout, split, origin))
+    if len({str(target.path).casefold() for target in targets}) < len(targets):
+        names = some_of_them([target.path.name for target in targets])
+        raise SettingsError(f"Two of the outputs would have one name ({names}). Rename a split.")
     return targets
 
 
@@ -100,42 +105,47 @@ def _source_change(old: Fingerprint, new: Fingerprint) -> str | None:
     for measure in ("files", "bytes"):
         if old[measure] != new[measure]:
             return f"the source changed from {old[measure]:,} to {new[measure]:,} {measure}"
+    others = old.get("others", {}), new.get("others", {})
+    for name in {**others[0], **others[1]}:
+        if others[0].get(name) != others[1].get(name):
+            return f"the {name} changed"
     if old["digest"] != new["digest"]:
         what = "contents" if new["method"] == "content" else "modification times"
         return f"the source changed (its files' names or {what})"
     return None
 
 
-def reason_to_retry(skipped: Sequence[Skipped], target: Target, options: Options) -> str | None:
+def reason_to_retry(skipped: Sequence[Skipped], target: Target) -> str | None:
     """Why the samples that an earlier run left out must be tried again, if they must."""
-    if skipped and options.on_error == "fail":
+    if skipped and target.recipe.on_error == "fail":
         return f"it was made with --on-error skip, less {count_text(len(skipped), 'sample')}"
     if file := readable_again((sample["reason"] for sample in skipped), target.split.files):
         return f"{file.name} could not be read then, and now can"
     return None
 
 
-def _change(old: Manifest, target: Target, options: Options) -> str | None:
+def _change(old: Manifest, target: Target) -> str | None:
     new = target.origin
     if (old["recipe"], old["split"]) != (new["recipe"], new["split"]):
         return f"it holds the {old['split']} split of {old['recipe']}"
     if old["recipe_version"] != new["recipe_version"]:
         return f"it was made by version {old['recipe_version']} of the {old['recipe']} recipe"
-    for name, value in new["settings"].items():
-        if old["settings"].get(name) != value:
-            return f"{name} changed from {old['settings'].get(name)} to {value}"
+    for name in {**new["settings"], **old["settings"]}:
+        before, now = old["settings"].get(name), new["settings"].get(name)
+        if json.dumps(before) != json.dumps(now):  # NaN is not equal to itself.
+            return f"{name} changed from {before} to {now}"
     if change := _source_change(old["source"], new["source"]):
         return change
     if old["class_names"] != list(target.split.class_names):
         return "the class names changed"
-    if change := reason_to_retry(old["skipped"], target, options):
+    if change := reason_to_retry(old["skipped"], target):
         return change
     if fault := companions.first_fault(old, target.path.with_name):
         return fault
-    return "--force was given" if options.force else None
+    return "--force was given" if target.recipe.force else None
 
 
-def state_of(target: Target, options: Options) -> State:
+def state_of(target: Target) -> State:
     if not target.path.exists():
         return State(outdated="it does not exist")
     try:
@@ -145,4 +155,4 @@ def state_of(target: Target, options: Options) -> State:
         return State(outdated=problem, foreign=True)
     if manifest is None:
         return State(outdated="dsprep did not write it, or it is cut short", foreign=True)
-    return State(manifest, _change(manifest, target, options))
+    return State(manifest, _change(manifest, target))

@@ -1,13 +1,13 @@
 """Runs tasks in this process or on a pool of workers, and gives their blocks in order."""
 
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 
 import loky
 
-from prepare.engine.parts import SavedBlock, Task, run_task, stream_task
+from prepare.engine.parts import Advance, Arrivals, Task, convert_part, load_part, save_part
 from prepare.engine.pool import open_pool
 from prepare.messages import log
 
@@ -31,8 +31,8 @@ def useful_workers(asked: int | None, tasks: int) -> int:
 
 
 def run_tasks(
-    workers: int | None, tasks: Sequence[Task], advance: Callable[[int], None]
-) -> Generator[Iterable[SavedBlock], None, None]:
+    workers: int | None, tasks: Sequence[Task], advance: Advance
+) -> Generator[Arrivals, None, None]:
     """Each task's blocks. Inline, they come as they are made, and `advance` hears of each.
 
     Closing the generator stops all work.
@@ -41,14 +41,15 @@ def run_tasks(
     if workers > 1:
         with open_pool(workers) as pool:
             with _explaining_the_pause():
-                for warming in list(map(pool.submit, tasks[0].recipe.warm_ups(tasks[0].part))):
+                for warming in list(map(pool.submit, tasks[0].part.warm_ups)):
                     warming.result()
-            for future in [pool.submit(partial(run_task, task)) for task in tasks]:
-                yield future.result()
+            futures = [pool.submit(partial(save_part, task)) for task in tasks]
+            for task, future in zip(tasks, futures, strict=True):
+                yield load_part(task, future.result())
     elif tasks:
         with _explaining_the_pause():
-            for warm_up in tasks[0].recipe.warm_ups(tasks[0].part):
+            for warm_up in tasks[0].part.warm_ups:
                 warm_up()
         for task in tasks:
-            with closing(stream_task(task, advance)) as blocks:
+            with closing(convert_part(task, advance)) as blocks:
                 yield blocks

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prepare.cache import companions
-from prepare.engine.disk import make_folder, sync
+from prepare.engine.disk import make_folder, remove, sync, sync_all
 from prepare.engine.locks import locked
 from prepare.engine.targets import Target
 from prepare.errors import DataError, RunError, SettingsError
@@ -29,7 +29,7 @@ class Workspace:
     require_lock: Callable[[], None]
 
     def key(self, target: Target) -> str:
-        return f"{target.key}-{target.format}"
+        return f"{target.key}-{target.layout.name}"
 
     def partial(self, target: Target) -> Path:
         return self.folder / f"{self.key(target)}.partial"
@@ -37,12 +37,13 @@ class Workspace:
     def ready(self, target: Target) -> Path:
         return self.folder / f"{self.key(target)}.ready"
 
+    def journal(self, target: Target) -> Path:
+        return self.folder / f"{self.key(target)}.journal"
+
     def keep_only(self, keys: Collection[str]) -> None:
         for path in self.folder.iterdir():
-            if path.is_dir():  # A killed part's scratch.
-                shutil.rmtree(path, ignore_errors=True)
-            elif path.name.partition(".")[0] not in keys:
-                path.unlink(missing_ok=True)
+            if path.name.partition(".")[0] not in keys:
+                remove(path)
 
     def require_space(self, needed: int) -> None:
         free = shutil.disk_usage(self.folder).free
@@ -53,32 +54,33 @@ class Workspace:
             )
 
     @contextmanager
-    def writing(self, target: Target) -> Iterator[Path]:
-        """The path to write. It is synced all along, so the disk works while the CPUs do."""
-        path, written = self.partial(target), threading.Event()
-        with path.open("ab") as file, ThreadPoolExecutor(1) as background:
+    def syncing(self, target: Target) -> Iterator[Callable[[], None]]:
+        """Sync the draft all along, so the disk works while the CPUs do. Gives a call to stop."""
+        is_written = threading.Event()
+        with self.partial(target).open("ab") as file, ThreadPoolExecutor(1) as background:
 
             def keep_syncing() -> None:
-                while not written.wait(_SYNC_SECONDS):
+                while not is_written.wait(_SYNC_SECONDS):
                     sync(file.fileno())
 
-            syncing = background.submit(keep_syncing)
-            try:
-                yield path
-            finally:
-                written.set()
-            syncing.result()  # A failed sync is reported only once, so it must not be lost.
-            sync(file.fileno())
-
-    @contextmanager
-    def staging(self, target: Target) -> Iterator[Path]:
-        """As `writing`, after which the target is ready."""
-        with self.writing(target) as path:
-            yield path
-        for companion in self.folder.glob(companions.staged(path, "*").name):
-            with companion.open("ab") as file:
+            def stop() -> None:
+                is_written.set()
+                thread.result()  # A failed sync is reported only once, so it must not be lost.
                 sync(file.fileno())
-        os.replace(path, self.ready(target))
+                file.close()
+
+            thread = background.submit(keep_syncing)
+            try:
+                yield stop
+            finally:
+                is_written.set()
+
+    def make_ready(self, target: Target) -> None:
+        """For a draft that is whole and synced."""
+        draft = self.partial(target)
+        for companion in self.folder.glob(companions.staged(draft, "*").name):
+            sync_all(companion)
+        os.replace(draft, self.ready(target))
 
 
 def _may_change(folder: Path) -> bool:

@@ -4,6 +4,8 @@ The few globals that such a pickle names are replaced by stand-ins that only col
 numeric dtype and bytes. NumPy's own constructors would also build object arrays from raw memory.
 """
 
+from __future__ import annotations
+
 import io
 import math
 import mmap
@@ -11,10 +13,10 @@ import pickle
 import re
 import struct
 from collections.abc import Callable, Collection
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _MAX_AXES = 32
 _NUMERIC_DTYPE = re.compile(r"[<>|=]?[biuf][1248]")
@@ -33,10 +35,12 @@ class _Dtype:
         code = _text(code)
         if not _NUMERIC_DTYPE.fullmatch(code):
             raise ValueError(f"expected an array of numbers, found dtype {code!r}")
-        self.dtype = np.dtype(code)
+        self.code = code
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.dtype = self.dtype.newbyteorder(_text(state[1]))
+        if (order := _text(state[1])) not in ("<", ">", "|", "="):
+            raise ValueError(f"expected a byte order, found {order[:20]!r}")
+        self.code = order + self.code.lstrip("<>|=")
 
 
 class _Array:
@@ -45,13 +49,15 @@ class _Array:
             self.__setstate__((shape, dtype, order == "F", data))
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
+        import numpy as np  # An up-to-date run imports this module, and reads no array.
+
         shape, dtype, fortran, data = state[-4:]
-        flat = np.frombuffer(data, (dtype if isinstance(dtype, _Dtype) else _Dtype(dtype)).dtype)
+        flat = np.frombuffer(data, (dtype if isinstance(dtype, _Dtype) else _Dtype(dtype)).code)
         if len(shape) > _MAX_AXES or not all(isinstance(side, int) for side in shape):
             raise ValueError("an array's shape is not a few whole numbers")
         if math.prod(shape) != len(flat):
             raise ValueError(f"an array of shape {shape} holds {len(flat)} numbers")
-        self.array = flat.reshape(shape, order="F" if fortran else "C")
+        self.array: NDArray[Any] = flat.reshape(shape, order="F" if fortran else "C")
 
 
 _STAND_INS: dict[str, Callable[..., object]] = {
@@ -134,7 +140,6 @@ def load(data: bytes | mmap.mmap, refused: Collection[str] = ()) -> object:
 
 
 def as_array(value: object) -> NDArray[Any]:
-    array = getattr(value, "array", None)
-    if not isinstance(array, np.ndarray):
+    if not (isinstance(value, _Array) and hasattr(value, "array")):
         raise ValueError(f"expected an array, found {type(value).__name__}")
-    return array
+    return value.array

@@ -1,12 +1,11 @@
 """Sorting within a kernel."""
 
-from typing import Any
-
+from prepare.kernels.arrays import Integers
 from prepare.kernels.jit import bare_step
 
 
 @bare_step
-def shell_sort(values: Any) -> None:
+def shell_sort(values: Integers) -> None:
     """Quick on short rows, fair on long ones, and far less to compile than numba's own sort."""
     gap = len(values)
     while gap > 1:

@@ -3,22 +3,29 @@
 They check no bounds, even under NUMBA_BOUNDSCHECK, so a caller touches the last lane itself.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import float32 as f32
 from numba import int64 as i64
 from numba import uint64 as u64
 from numba import void
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
+from numba.types import Type
 
 LANES = 32
 BLOCK = 8  # For work that comes in short runs.
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
-def place(context: Any, builder: Any, array_type: Any, array: Any, at: Any, kind: Any) -> Any:
+def place(
+    context: BaseContext, builder: IRBuilder, array_type: Type, array: Value, at: Value, kind: Type
+) -> Any:
     """A pointer to `array[at]`, as one to `kind`."""
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [at]), kind.as_pointer())
@@ -27,7 +34,9 @@ def place(context: Any, builder: Any, array_type: Any, array: Any, at: Any, kind
 class Operands:
     """Loads and stores vectors in an intrinsic's arguments, which it takes by their position."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def __init__(
+        self, context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> None:
         self._context, self._builder, self._types, self._args = context, builder, signature, args
 
     def _place(self, array: int, at: Any, kind: Any) -> Any:
@@ -44,32 +53,38 @@ class Operands:
         return self._builder.add(value, value.type(number))
 
 
-def spread(builder: Any, value: Any, lanes: int) -> Any:
+def spread(builder: IRBuilder, value: Value, lanes: int) -> Any:
     index = ir.IntType(32)
     first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, index(0))
     return builder.shuffle_vector(first, first, ir.VectorType(index, lanes)(None))
 
 
-def _lowest_bit(typing_context: Any, bits: Any) -> Any:
+def _lowest_bit(typing_context: object, bits: Type) -> Any:
     """The position of the lowest set bit, or 64."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         return builder.cttz(args[0], ir.IntType(1)(0))
 
     return u64(u64), build
 
 
-def _bit_count(typing_context: Any, bits: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _bit_count(typing_context: object, bits: Type) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         return builder.ctpop(args[0])
 
     return i64(u64), build
 
 
-def _below(typing_context: Any, values: Any, at: Any, bound: Any) -> Any:
+def _below(typing_context: object, values: Type, at: Type, bound: Type) -> Any:
     """A bit for each of the LANES float32 from `values[at]`, set where it is below `bound`."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         found = builder.load(place(context, builder, values, args[0], args[1], _FLOATS), align=4)
         flags = builder.fcmp_ordered("<", found, spread(builder, args[2], LANES))
         return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
@@ -77,26 +92,28 @@ def _below(typing_context: Any, values: Any, at: Any, bound: Any) -> Any:
     return u64(values, i64, f32), build
 
 
-def _rows(context: Any, builder: Any, array_type: Any, args: Any, count: int) -> list[Any]:
+def _rows(
+    context: BaseContext, builder: IRBuilder, array_type: Type, args: Sequence[Value], count: int
+) -> list[Any]:
     """Pointers to `count` rows of LANES float32, from `args[0][args[1]]`."""
     first = place(context, builder, array_type, args[0], args[1], _FLOATS)
     return [builder.gep(first, [ir.IntType(64)(row)]) for row in range(count)]
 
 
-def _either(builder: Any, comparison: str, one: Any, other: Any) -> Any:
+def _either(builder: IRBuilder, comparison: str, one: Value, other: Value) -> Any:
     return builder.select(builder.fcmp_ordered(comparison, one, other), one, other)
 
 
-def square_sum(builder: Any, gaps: list[Any]) -> Any:
+def square_sum(builder: IRBuilder, gaps: list[Any]) -> Any:
     x, y, z = (builder.fmul(gap, gap) for gap in gaps)
     return builder.fadd(builder.fadd(x, y), z)
 
 
-def _point(builder: Any, point: Any) -> list[Any]:
+def _point(builder: IRBuilder, point: Value) -> list[Any]:
     return [spread(builder, builder.extract_value(point, axis), LANES) for axis in range(3)]
 
 
-def _highest_lane(builder: Any, values: Any) -> Any:
+def _highest_lane(builder: IRBuilder, values: Value) -> Any:
     while (half := values.type.count // 2) >= 1:
         picks = ir.VectorType(ir.IntType(32), half)
         low, high = (picks([*range(first, first + half)]) for first in (0, half))
@@ -105,20 +122,24 @@ def _highest_lane(builder: Any, values: Any) -> Any:
     return builder.extract_element(values, ir.IntType(32)(0))
 
 
-def _highest(typing_context: Any, values: Any, at: Any) -> Any:
+def _highest(typing_context: object, values: Type, at: Type) -> Any:
     """Of the LANES float32 from `values[at]`."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         (row,) = _rows(context, builder, values, args, 1)
         return _highest_lane(builder, builder.load(row, align=4))
 
     return f32(values, i64), build
 
 
-def _lower_distances(typing_context: Any, rows: Any, at: Any, point: Any) -> Any:
+def _lower_distances(typing_context: object, rows: Type, at: Type, point: Type) -> Any:
     """Rows of x, y, z and a squared distance: lower each to that from `point`. Gives the most."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         *axes, known = _rows(context, builder, rows, args, 4)
         pairs = zip(axes, _point(builder, args[2]), strict=True)
         found = square_sum(builder, [builder.fsub(builder.load(a, align=4), p) for a, p in pairs])
@@ -129,10 +150,12 @@ def _lower_distances(typing_context: Any, rows: Any, at: Any, point: Any) -> Any
     return f32(rows, i64, point), build
 
 
-def _boxes_within(typing_context: Any, rows: Any, at: Any, point: Any) -> Any:
+def _boxes_within(typing_context: object, rows: Type, at: Type, point: Type) -> Any:
     """Rows of 3 lows, 3 highs and a squared reach: a bit for each box nearer to `point` than it."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         loaded = [builder.load(row, align=4) for row in _rows(context, builder, rows, args, 7)]
         gaps = [
             builder.fsub(_either(builder, "<", _either(builder, ">", own, low), high), own)
@@ -146,10 +169,12 @@ def _boxes_within(typing_context: Any, rows: Any, at: Any, point: Any) -> Any:
     return u64(rows, i64, point), build
 
 
-def _copy_block(typing_context: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+def _copy_block(typing_context: object, source: Type, start: Type, target: Type, at: Type) -> Any:
     """BLOCK values of 32 bits."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         arrays = Operands(context, builder, signature, args)
         arrays.store(2, args[3], arrays.load(0, args[1], ir.VectorType(ir.IntType(32), BLOCK)))
 
@@ -157,11 +182,13 @@ def _copy_block(typing_context: Any, source: Any, start: Any, target: Any, at: A
 
 
 def _blend_pixels(
-    typing_context: Any, pixels: Any, start: Any, weight: Any, out: Any, at: Any
+    typing_context: object, pixels: Type, start: Type, weight: Type, out: Type, at: Type
 ) -> Any:
     """Mix the RGB pixel at `pixels[start]` with the next. It reads 8 bytes and writes 4 floats."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         octets, picks = ir.VectorType(ir.IntType(8), 8), ir.VectorType(ir.IntType(32), 4)
         pair = builder.load(place(context, builder, pixels, args[0], args[1], octets), align=1)
         own, following = (
@@ -179,18 +206,20 @@ def _blend_pixels(
 
 
 def _weigh_pixels(
-    typing_context: Any,
-    pixels: Any,
-    start: Any,
-    weights: Any,
-    at: Any,
-    count: Any,
-    out: Any,
-    to: Any,
+    typing_context: object,
+    pixels: Type,
+    start: Type,
+    weights: Type,
+    at: Type,
+    count: Type,
+    out: Type,
+    to: Type,
 ) -> Any:
     """Sum `count` RGB pixels of float32, each by its weight. It reads and writes one float more."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         kind = ir.VectorType(ir.FloatType(), 4)
         total = cgutils.alloca_once_value(builder, kind(None))
         with cgutils.for_range(builder, args[4]) as loop:
@@ -207,10 +236,12 @@ def _weigh_pixels(
     return void(pixels, i64, weights, i64, i64, out, i64), build
 
 
-def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:
+def _prefetch(typing_context: object, array: Type, at: Type) -> Any:
     """Start fetching `array[at]` into the CPU's cache. Any `at` is safe."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         address, flag = (
             place(context, builder, array, args[0], args[1], ir.IntType(8)),
             ir.IntType(32),

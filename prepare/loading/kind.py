@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.errors import SettingsError
 from prepare.loading.batch import B
 from prepare.messages import count_text

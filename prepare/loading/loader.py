@@ -2,37 +2,20 @@
 
 import os
 import sys
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import partial
-from itertools import islice
 from typing import Any, Generic
 
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.checks import require_count, require_flags
 from prepare.errors import SettingsError
 from prepare.loading.batch import B, require_torch
 from prepare.loading.kind import Kind, Plan, generator
 from prepare.messages import log
+from prepare.prefetch import in_order
 
 _BATCHES_AHEAD = 2  # For each worker: one being built, and one waiting to be used.
-
-
-def _in_order(build: Callable[[int], B], steps: range, workers: int) -> Generator[B, None, None]:
-    if not workers:
-        yield from map(build, steps)
-        return
-    threads = ThreadPoolExecutor(workers, "dsprep-loader")
-    try:
-        futures = (threads.submit(build, step) for step in steps)
-        coming = deque(islice(futures, _BATCHES_AHEAD * workers - 1))
-        while coming:
-            coming.extend(islice(futures, 1))
-            yield coming.popleft().result()
-    finally:
-        threads.shutdown(cancel_futures=True)
 
 
 def _place_in_the_job() -> tuple[int, int]:
@@ -138,9 +121,11 @@ class Loader(Generic[B]):
                 f"The epoch has fewer batches ({len(plan)}) than there are ranks ({self._ranks}). "
                 "Make the batches smaller."
             )
-        build = partial(self._build, epoch, plan)
+        jobs = (partial(self._build, epoch, plan, step) for step in steps[self._start :])
         try:
-            with closing(_in_order(build, steps[self._start :], self._workers)) as batches:
+            with closing(
+                in_order(jobs, self._workers, _BATCHES_AHEAD * self._workers - 1)
+            ) as batches:
                 for batch in batches:
                     self._step += self._move == own  # Unless the loop's body went elsewhere.
                     yield batch

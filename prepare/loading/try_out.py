@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.errors import SettingsError
 from prepare.loading.loader import Loader
 from prepare.messages import log

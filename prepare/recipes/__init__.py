@@ -10,7 +10,7 @@ import prepare
 from prepare.errors import DataError
 
 if TYPE_CHECKING:
-    from prepare.cache.reader import Cache
+    from prepare.cache.samples import Cache
 
 PREVIEW_MARK = "dsprep preview"  # In each picture's header, so that it is never taken for a source.
 
@@ -31,7 +31,8 @@ def _known(recipe: str) -> str:
 
 
 def recipe_module(recipe: str, module: str) -> ModuleType:
-    return import_module(f"{__name__}.{_known(recipe)}.{module}")
+    folder = "items" if recipe == "convert" else _known(recipe)
+    return import_module(f"{__name__}.{folder}.{module}")
 
 
 def usual_kind(cache: Cache) -> Any:

@@ -1,6 +1,5 @@
 """Class numbers, which must mean the same in every split of a set."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +9,7 @@ from prepare.cache.reader import caches_beside
 from prepare.errors import DataError
 from prepare.formats.source import Source, fold
 from prepare.messages import log
-
-SPLIT_NAME = re.compile(r"(train|training|val|valid|validation|test|testing)\d*", re.IGNORECASE)
+from prepare.recipes.splits import SPLIT_NAME
 
 _BY_NAME = "Compare their labels through the manifests' class_names, and not by number."
 

@@ -1,76 +1,47 @@
-"""`--holdout val=0.1,test=0.1`: the splits to set aside, and the share of each."""
+"""Shares samples, or groups of them, among a holdout's splits. Train is number 0."""
 
-import glob
-import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, cast
+import numpy as np
+from numpy.typing import NDArray
 
-from prepare.cache.manifest import HDF5, Manifest
-from prepare.cache.reader import read_manifest
-from prepare.checks import items_of
-from prepare.errors import DataError, SettingsError
-from prepare.messages import some_of_them
+from prepare.recipes.splits import Holdout
 
-TRAIN = "train"  # What a holdout leaves.
+SplitNumbers = NDArray[np.int8]
 
-_MAX_HELD_OUT = 16
-_SPLIT_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
-
-Holdout = tuple[tuple[str, float], ...]
-Shares = str | Sequence[str] | Mapping[str, float]  # As a user gives one.
+NO_SPLIT = -1
 
 
-def parse_holdout(shares: Shares | None) -> Holdout:
-    if isinstance(shares, list | tuple) and all(isinstance(item, str) for item in shares):
-        shares = ",".join(shares)
-    try:
-        if isinstance(shares, str):
-            return tuple((n, float(s)) for n, s in (item.split("=") for item in items_of(shares)))
-        return tuple((name, float(share)) for name, share in dict(cast(Any, shares or {})).items())
-    except (ValueError, TypeError):
-        raise SettingsError(f"holdout must be like val=0.1,test=0.1, got {shares!r}.") from None
+def _split_mix(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    mixed = (numbers + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
+    return mixed
 
 
-def split_names(holdout: Holdout) -> tuple[str, ...]:
-    return TRAIN, *(name for name, _ in holdout)
+def _scrambled(numbers: NDArray[np.int64], seed: int) -> NDArray[np.uint64]:
+    """By SplitMix64, since NumPy does not promise the same shuffle in every version."""
+    return _split_mix(_split_mix(np.array([seed], np.uint64)) + numbers.astype(np.uint64))
 
 
-def holdout_text(holdout: Holdout) -> list[str]:
-    return [f"{name}={share}" for name, share in holdout]
+def split_sizes(holdout: Holdout, count: int) -> list[int]:
+    """How many of `count` each split gets: at least one, while there are enough."""
+    held_out, left = [], count
+    for later, (_, share) in zip(range(len(holdout), 0, -1), holdout, strict=True):
+        held_out.append(max(0, min(max(1, round(share * count)), left - later)))
+        left -= held_out[-1]
+    return [left, *held_out]
 
 
-def check_holdout(holdout: Holdout, seed: int) -> None:
-    names, shares = split_names(holdout), [share for _, share in holdout]
-    if isinstance(seed, str) or not 0 <= seed < 2**64:
-        raise SettingsError(f"seed must be from 0 to 2**64 - 1, got {seed!r}.")
-    if len(set(names)) < len(names) or not all(map(_SPLIT_NAME.fullmatch, names)):
-        raise SettingsError(
-            "holdout must have different names, of lower-case letters and digits, and not "
-            f"{TRAIN}, which gets the rest; got {', '.join(names[1:])}."
-        )
-    if len(shares) > _MAX_HELD_OUT or not (all(s > 0 for s in shares) and sum(shares) < 1):
-        raise SettingsError(
-            f"holdout must have up to {_MAX_HELD_OUT} shares above 0 that add up to less "
-            f"than 1, got {', '.join(map(str, shares))}."
-        )
+def deal(holdout: Holdout, seed: int, present: NDArray[np.bool_]) -> SplitNumbers:
+    """The split of each thing, in exact shares, or NO_SPLIT for those not `present`."""
+    things, split_numbers = np.flatnonzero(present), np.full(len(present), NO_SPLIT, np.int8)
+    if holdout:
+        things = things[np.argsort(_scrambled(things, seed))]
+    split_numbers[things] = np.repeat(range(1 + len(holdout)), split_sizes(holdout, len(things)))
+    return split_numbers
 
 
-def stale_splits(manifest: Manifest, path: Path) -> Iterator[str]:
-    """A warning of the splits that an earlier holdout left beside this one. None is deleted."""
-    end = ".h5" if manifest["format"] == HDF5 else os.sep + path.name  # Or a folder a split.
-    start, stale = str(path).removesuffix(manifest["split"] + end), []
-    for name in sorted(glob.glob(f"{glob.escape(start)}*{glob.escape(end)}")):
-        with suppress(DataError):
-            other = read_manifest(Path(name))
-            is_sibling = other and other["settings"] and name == start + other["split"] + end
-            if other and is_sibling and _made_from(other) != _made_from(manifest):
-                stale.append(name)
-    if stale:
-        yield f"{some_of_them(stale)}: from an earlier holdout, so it may overlap these. Delete it."
-
-
-def _made_from(manifest: Manifest) -> object:
-    return manifest["settings"], manifest["source"]
+def draw(holdout: Holdout, seed: int, numbers: NDArray[np.int64]) -> SplitNumbers:
+    """The split of each of these numbers, by chance, where there are too many to deal."""
+    shares = [share for _, share in holdout]
+    bounds = np.cumsum([1 - sum(shares), *shares[:-1]])
+    return np.searchsorted(bounds, _scrambled(numbers, seed) / 2**64).astype(np.int8)

@@ -62,7 +62,7 @@ def best_folder(
     best, most = list[ImageFolder](), 0
     for rank in ranks:
         folders = [ImageFolder(source, suffixes) for source in rank[:_PROBED_FOLDERS]]
-        scores = [sum(f.file(entry).stamp is not None for entry in probes) for f in folders]
+        scores = [len([e for e in probes if f.file(e).stamp is not None]) for f in folders]
         if max(scores, default=0) > most:
             most = max(scores)
             best = [folder for folder, score in zip(folders, scores, strict=True) if score == most]

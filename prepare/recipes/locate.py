@@ -10,18 +10,7 @@ from prepare.errors import DataError
 from prepare.formats.source import Source
 from prepare.messages import some_of_them
 
-Place = str | os.PathLike[str]
-
 _WRAPPER_LEVELS = 2  # `data/name/name`: a parent folder, and a zip unpacked into its own name.
-
-
-def as_path(place: Place | None) -> Path | None:
-    return None if place is None else Path(place)
-
-
-def as_paths(source: Place | Iterable[Place] | None) -> list[Path]:
-    """A function's `source` argument: none, one or several."""
-    return [Path(source)] if isinstance(source, str | os.PathLike) else [*map(Path, source or ())]
 
 
 def usual_places(names: Sequence[str]) -> list[Path]:

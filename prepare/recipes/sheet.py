@@ -71,13 +71,20 @@ def _write(sheet: Picture, text: str, left: int, top: int, width: int, grey: int
 
 def _legend(entries: Sequence[tuple[Sequence[int], str]], width: int) -> Picture:
     columns = width // _KEY_PIXELS
-    height = _LINE_PIXELS * math.ceil(len(entries) / columns) + _MARGIN_PIXELS * bool(entries)
+    height = _LINE_PIXELS * math.ceil(len(entries) / columns)
+    height += _MARGIN_PIXELS if entries else 0
     legend = np.full((height, width, 3), PAPER, np.uint8)
     for index, (colour, name) in enumerate(entries):
         top, left = _LINE_PIXELS * (index // columns), _KEY_PIXELS * (index % columns)
         legend[top + 2 : top + _LINE_PIXELS - 2, left + _MARGIN_PIXELS :][:, :16] = colour
         _write(legend, name, left + _LINE_PIXELS, top, _KEY_PIXELS - _LINE_PIXELS, grey=0)
     return legend
+
+
+def marked_header() -> PngInfo:
+    header = PngInfo()
+    header.add_text("Software", PREVIEW_MARK)
+    return header
 
 
 def draw(title: str, content: Sheet) -> bytes:
@@ -95,7 +102,6 @@ def draw(title: str, content: Sheet) -> bytes:
         _write(sheet, caption, left, top + height, width, grey=0)
         _write(sheet, detail, left, top + height + _LINE_PIXELS, width, grey=110)
     sheet = np.vstack([sheet, _legend(content.legend, shape[1])])
-    header, file = PngInfo(), io.BytesIO()
-    header.add_text("Software", PREVIEW_MARK)
-    Image.fromarray(sheet).save(file, "PNG", pnginfo=header, compress_level=3)
+    file = io.BytesIO()
+    Image.fromarray(sheet).save(file, "PNG", pnginfo=marked_header(), compress_level=3)
     return file.getvalue()

@@ -11,7 +11,7 @@ import pytest
 import xxhash
 
 from prepare import open_cache
-from prepare.cache.verify import verify
+from prepare.layouts.opening import verified as verify
 from prepare.recipes import RECIPES
 
 FOLDER = Path(__file__).with_name("released")

@@ -3,8 +3,8 @@ import pytest
 
 import prepare
 from prepare import DataError
-from prepare.cache.reader import read
-from prepare.cache.verify import verify
+from prepare.layouts.opening import read
+from prepare.layouts.opening import verified as verify
 
 
 def convert(source, format, split="train"):

@@ -11,7 +11,6 @@ import pytest
 
 import prepare
 from prepare.commands import group
-from prepare.engine.options import Keywords
 from prepare.recipes import RECIPES
 from tests.running import ROOT, contents, dsprep
 
@@ -36,9 +35,12 @@ def test_the_checkout_script_and_the_public_names():
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_command_and_its_function_spell_their_options_alike(recipe):
     options = {option.name: option for option in group.dsprep.commands[recipe].params}
-    keywords = {*inspect.signature(getattr(prepare, recipe)).parameters, *Keywords.__annotations__}
-    assert options.keys() - {"as_json", "quiet", "more"} == keywords - {"options"}
-    for name in keywords - {"options", "source"}:
+    function = getattr(prepare, recipe)
+    keywords = inspect.signature(function).parameters
+    assert options.keys() - {"as_json", "quiet", "more_sources"} == keywords.keys()
+    assert pickle.loads(pickle.dumps(function)) is function
+    for name in keywords.keys() - {"source"}:
+        assert f"    {name}: " in function.__doc__
         assert f"--{name.replace('_', '-')}" in options[name].opts
 
 

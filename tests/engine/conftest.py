@@ -11,6 +11,7 @@ import prepare
 from prepare.formats.images.photo import encode_jpeg
 from prepare.formats.images.recordio import encode_face
 from prepare.recipes import RECIPES, recipe_module
+from tests.engine import own_data
 from tests.running import contents
 
 
@@ -20,6 +21,11 @@ def _jpegs(count):
 
 def _write(recipe, folder):
     """Tiny samples, but enough for five parts or blocks. Returns a file that every output needs."""
+    if recipe == "convert":
+        folder.mkdir()
+        for number in range(5):
+            (folder / f"{number}.txt").write_text(str(number))
+        return folder / "0.txt"
     sample = recipe_module(recipe, "sample").write_sample
     if recipe == "modelnet40":
         sample(folder, 300, points=20)
@@ -58,7 +64,8 @@ class Job:
 
     def convert(self, out, **options):
         options = options or {"workers": 1}
-        return getattr(prepare, self.recipe)(self.source, format="hdf5", out=out, **options)
+        function = own_data.convert if self.recipe == "convert" else getattr(prepare, self.recipe)
+        return function(self.source, format="hdf5", out=out, **options)
 
     @property
     def earlier(self):
@@ -69,7 +76,7 @@ class Job:
         return contents(self.source.with_name("undisturbed"))
 
 
-@pytest.fixture(scope="session", params=RECIPES)
+@pytest.fixture(scope="session", params=[*RECIPES, "convert"])
 def job(request, tmp_path_factory):
     source = tmp_path_factory.mktemp(request.param) / "-données à l'eau"
     job = Job(request.param, source, _write(request.param, source))

@@ -13,7 +13,7 @@ from prepare.engine import parts, workers
 def die_on_the_third_part(task):
     if task.key.endswith("-2"):
         os.kill(os.getpid(), signal.SIGKILL)
-    return parts.run_task(task)
+    return parts.save_part(task)
 
 
 def swallow_an_interrupt():
@@ -34,7 +34,7 @@ FAULTS = {
 }
 
 if __name__ == "__main__":
-    from tests.engine import stopping
+    from tests.engine import own_data, stopping  # noqa: F401 - It adds a command.
 
     fault, fatal_stage, fatal_step, *sys.argv[1:] = sys.argv[1:]
     steps = set()
@@ -47,6 +47,6 @@ if __name__ == "__main__":
 
     Console._progress = progress
     if fault == "worker":
-        workers.run_task = stopping.die_on_the_third_part
+        workers.save_part = stopping.die_on_the_third_part
     signal.signal(signal.SIGINT, signal.default_int_handler)
     main()

@@ -83,7 +83,7 @@ def test_a_worker_is_killed_in_mid_run(job, old, home, client):
             from prepare.engine import cluster
 
             if os.getpid() == pid:
-                cluster.stream_task = lambda *_: ((home / "frozen").touch(), time.sleep(60))
+                cluster.save_part = lambda *_: ((home / "frozen").touch(), time.sleep(60))
 
         client.run(freeze_at_a_part, doomed.pid)
         with start(*job.arguments(old), "--scheduler", client.scheduler.address) as run:

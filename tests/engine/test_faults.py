@@ -13,6 +13,7 @@ import pytest
 import prepare
 from prepare import DataError
 from prepare.formats import compression
+from prepare.recipes import RECIPES
 from tests.running import ROOT, contents, dsprep, start
 
 
@@ -136,7 +137,8 @@ def test_the_source_changes_during_a_run(job, old, restored):
 def test_the_source_changes_before_a_resume(job, old, restored, tmp_path, caplog):
     os.utime(job.needed)
     job.convert(old)
-    assert parts_left(caplog) is None or job.recipe == "cityscapes"  # Its val split is the same.
+    # Cityscapes' val split is the same, and may resume. The four parts of train must not.
+    assert parts_left(caplog) in ((None, 4) if job.recipe == "cityscapes" else (None,))
     job.convert(tmp_path / "fresh")
     assert contents(old) == contents(tmp_path / "fresh") != job.undisturbed
 
@@ -151,12 +153,13 @@ def test_relative_paths_with_a_leading_dash(job, tmp_path):
     ("name", "size", "message"),
     [("a/../../b.txt", 1, "'a/../../b.txt' leads out of it"), ("a", 2**22, "more than 500 times")],
 )
-def test_a_zip_that_is_not_what_it_seems(job, tmp_path, monkeypatch, name, size, message):
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_zip_that_is_not_what_it_seems(recipe, tmp_path, monkeypatch, name, size, message):
     monkeypatch.setattr(compression, "_EXPANSION_GRACE_BYTES", 2**20)
     with zipfile.ZipFile(tmp_path / "x.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(name, bytes(size))
     with pytest.raises(DataError, match=message):
-        getattr(prepare, job.recipe)(tmp_path / "x.zip")
+        getattr(prepare, recipe)(tmp_path / "x.zip")
     assert list(contents(tmp_path)) == ["x.zip"]
 
 

@@ -1,5 +1,6 @@
 """The real command with real workers, under signals and side by side."""
 
+import contextvars
 import os
 import resource
 import signal
@@ -9,6 +10,8 @@ import sys
 import psutil
 import pytest
 
+import prepare
+from prepare.progress import listener
 from prepare.recipes.modelnet40.sample import write_sample
 from tests.running import contents, dsprep, start, wait_until
 
@@ -100,3 +103,23 @@ def test_a_script_needs_no_main_guard(many, tmp_path):
 def test_a_run_holds_nothing_that_a_kill_would_leave_in_shared_memory(stuck):
     for process in (psutil.Process(stuck.pid), *workers_of(stuck)):
         assert [found.path for found in process.memory_maps() if "/dev/shm" in found.path] == []
+
+
+@pytest.mark.parametrize("settings", [{}, {"points": 4, "format": ["pointnet2", "pointnet-h5"]}])
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_other_tools_layouts_resume(many, out, tmp_path, caplog, settings, is_damaged):
+    def stop(stage, done, total):
+        if done > total / 2:
+            raise KeyboardInterrupt
+
+    context = contextvars.copy_context()
+    context.run(listener.set, stop)
+    with pytest.raises(KeyboardInterrupt):
+        context.run(prepare.modelnet40, many, out=out, workers=1, **settings)
+    for path in out.glob(".dsprep-*/*.partial") if is_damaged else ():
+        path.write_bytes(path.read_bytes()[:-9] + b"!" * 9)
+    caplog.set_level("INFO")
+    prepare.modelnet40(many, out=out, workers=1, **settings)
+    assert f"with {4 if is_damaged else 3} parts left" in caplog.text
+    prepare.modelnet40(many, out=tmp_path / "undisturbed", workers=1, **settings)
+    assert contents(out) == contents(tmp_path / "undisturbed")

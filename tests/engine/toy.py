@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from prepare.cache.table import Table, ragged, text
-from prepare.engine.options import Options
-from prepare.engine.recipe import Block, Part, Recipe, Split
+from prepare.engine.recipe import Block, Found, Part, Recipe, Split
 from prepare.engine.run import run
 from prepare.formats.source import Member, Source
+from prepare.layouts.hdf5 import Hdf5
 from prepare.progress import listener
+from prepare.settings import path, whole
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,20 @@ class Stream(Part):
 
 @dataclass(frozen=True)
 class Toy(Recipe):
-    name = "toy"
-    version = 1
-    bulk = ("frame",)
+    source: Path = path("")
+    samples: int = whole(5, "In each block.")
+    side: int = whole(4, "")
+    version: int = whole(1, "", is_recorded=False)
 
-    samples: int = 5  # In each block.
-    side: int = 4
-    formats: tuple = ("hdf5",)
-
-    def find(self, sources):
-        source = Source.at(sources[0])
+    def find(self):
+        source = Source.at(self.source)
         files = [source.member(name) for name in source.names(folders=False)]
-        return source.home, [Split(name, files, []) for name in ("even", "odd")]
+        about = {"settings": self.recorded(), "version": self.version}
+        splits = [Split(name, files, [], stem=f"toy_{name}", **about) for name in ("even", "odd")]
+        return Found(source.home, "toy", splits)
+
+    def run(self, layout=None):
+        return run("toy", self, [layout or Hdf5()])
 
     def plan(self, splits):
         return [Stream(("even", "odd"), 100, 0, file) for file in splits[0].files]
@@ -57,12 +60,6 @@ class Toy(Recipe):
             split = ("even", "odd")[number % 2]
             yield Block(split, Table(arrays), 1, {"blocks": {"made": 1}})
 
-    def settings(self, split):
-        return {"samples": self.samples, "side": self.side}
-
-    def file_name(self, split, format):
-        return f"toy_{split.name}.h5"
-
 
 if __name__ == "__main__":
     from tests.engine import toy
@@ -76,4 +73,4 @@ if __name__ == "__main__":
             os.kill(os.getpid(), signal.SIGKILL)
 
     listener.set(progress)
-    run(toy.Toy(), [Path(source)], Options(out=out, workers=int(workers)))
+    toy.Toy(source=source, out=out, workers=int(workers)).run()

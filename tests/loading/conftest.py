@@ -24,7 +24,10 @@ def frames_path(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fragments_path(tmp_path_factory):
-    return _cache(tmp_path_factory, "pcap", 120, {}, chunk=256, bad=True)
+    """Their labels differ from one to the next."""
+    ground = tmp_path_factory.mktemp("labels") / "ground.csv"
+    ground.write_text("".join(f"{packet * 7 % 11}\n" for packet in range(120)))
+    return _cache(tmp_path_factory, "pcap", 120, {}, chunk=256, ground=ground)
 
 
 @pytest.fixture(scope="session")

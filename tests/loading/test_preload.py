@@ -7,8 +7,7 @@ import pytest
 
 import prepare
 from prepare import DataError, open_cache
-from prepare.engine import workers
-from prepare.loading import memory, preload
+from prepare.engine import memory, preload, workers
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from PIL import Image
 
 import prepare
 from prepare import DataError
-from prepare.cache.verify import verify
+from prepare.layouts.opening import verified as verify
 from prepare.recipes.cityscapes.frames import channel_sums
 from prepare.recipes.cityscapes.sample import write_sample
 from tests.running import contents, dsprep

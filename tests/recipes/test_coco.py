@@ -10,6 +10,7 @@ from PIL import Image
 import prepare
 from prepare import DataError, open_cache
 from prepare.formats.images import coco as annotation_file
+from prepare.formats.images.coco_boxes import read_annotations
 from prepare.formats.source import Member
 from prepare.recipes.coco.sample import write_sample
 from tests.running import contents, dsprep
@@ -323,7 +324,7 @@ def test_real_sets_agree_with_pycocotools_and_dali(samples, out):
         file = Member.at(samples / "coco" / name)
         images, categories = annotation_file.read_catalog(file)
         ids = [category.id for category in categories]
-        found = annotation_file.read_annotations(file, images, {id: n for n, id in enumerate(ids)})
+        found = read_annotations(file, images, {id: n for n, id in enumerate(ids)})
         expected = sorted(known["pycocotools"]["images"], key=lambda image: image["id"])
         assert found.boxes.tolist() == [box for image in expected for box in image["bbox_xywh"]]
         assert [ids[n] for n in found.classes] == [c for i in expected for c in i["category_ids"]]

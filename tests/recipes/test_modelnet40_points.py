@@ -10,8 +10,8 @@ import pytest
 
 import prepare
 from prepare import DataError, farthest_point_sample, open_cache
-from prepare.cache.verify import verify
-from prepare.formats import pointnet
+from prepare.layouts import pointnet
+from prepare.layouts.opening import verified as verify
 from tests.running import contents, dsprep
 
 
@@ -23,7 +23,7 @@ def clouds_of(source):
 
 @pytest.fixture
 def shards(source, out, monkeypatch):
-    monkeypatch.setattr(pointnet, "SHARD_CLOUDS", 4)
+    monkeypatch.setattr(pointnet, "_SHARD_CLOUDS", 4)
 
     def convert(points=16, **options):
         return prepare.modelnet40(source, points=points, format="pointnet-h5", out=out, **options)

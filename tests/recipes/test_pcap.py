@@ -11,8 +11,8 @@ import pytest
 
 import prepare
 from prepare import DataError
-from prepare.cache.reader import read
-from prepare.cache.verify import verify
+from prepare.layouts.opening import read
+from prepare.layouts.opening import verified as verify
 from prepare.recipes.pcap.sample import write_sample
 from tests.captures import UDP, Pcapng, ethernet, ipv4, pcap, tcp, udp
 from tests.running import contents, dsprep
@@ -287,7 +287,7 @@ def test_says_why_there_are_no_fragments(folder, options, message):
     ("options", "message"),
     [
         ({"chunk": 1000}, "perfect square"),
-        ({"chunk": -4}, "perfect square"),
+        ({"chunk": -4}, "1 or more"),
         ({"name": "../x"}, "no slash"),
         ({"bad": True, "label_by": "file"}, "only one of"),
         ({"mask": "vlan"}, "mask must be"),

@@ -73,7 +73,7 @@ def _is_row(line: bytes) -> bool:
     words = _WORD.findall(_COMMENT.sub(b"", line))
     if words == b"0 1 2 3 4 5".split():  # The column names that pandas writes by default.
         return False
-    return 2 * sum(bool(_VALUE.fullmatch(word)) for word in words) > len(words)
+    return 2 * len(list(filter(_VALUE.fullmatch, words))) > len(words)
 
 
 def _separator(row: bytes) -> bytes:

@@ -4,13 +4,10 @@ from typing import Any
 
 import numpy as np
 from numba import uint64 as u64
-from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Bytes, Floats, Unsigned32
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.vectors import blend_pixels, prefetch
-
-Bytes = NDArray[np.uint8]
-Floats = NDArray[np.float32]
 
 _LINE_BYTES = 64
 _ROWS_AHEAD = 6
@@ -18,7 +15,7 @@ _ROWS_AHEAD = 6
 
 @bare_step
 def _split(
-    pixels: Any, count: int, red: Any, green: Any, blue: Any, shade: Any, mirror: bool
+    pixels: Bytes, count: int, red: Floats, green: Floats, blue: Floats, shade: Any, mirror: bool
 ) -> None:
     """Interleaved RGB into three normalised rows. Each loop is one that the compiler vectorises."""
     (r0, g0, b0), (r1, g1, b1) = shade
@@ -82,7 +79,7 @@ def copy_window(
 
 
 @bare_step
-def _sample(pixels: Any, offsets: Any, weights: Any, out: Any) -> None:
+def _sample(pixels: Bytes, offsets: Unsigned32, weights: Floats, out: Floats) -> None:
     out[3 * len(offsets)] = pixels[max(offsets[0], offsets[-1]) + 7]  # The last lanes, for checks.
     for x in range(len(offsets)):
         blend_pixels(pixels, offsets[x], weights[x], out, 3 * x)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Bytes, Floats
 from prepare.kernels.jit import bare_step, kernel, step
 from prepare.kernels.vectors import weigh_pixels
 
@@ -50,7 +51,9 @@ def _taps(start: float, stop: float, whole: int, count: int, filter: int) -> tup
 
 
 @bare_step
-def _mix_rows(image: Any, first: int, weights: Any, left: int, count: int, out: Any) -> None:
+def _mix_rows(
+    image: Bytes, first: int, weights: Floats, left: int, count: int, out: Floats
+) -> None:
     """Four rows at a time, which saves most of the traffic through `out`."""
     last = len(image) - 1
     for tap in range(0, len(weights), _TAPS):
@@ -64,7 +67,7 @@ def _mix_rows(image: Any, first: int, weights: Any, left: int, count: int, out: 
 
 
 @bare_step
-def _sample_row(mixed: Any, starts: Any, weights: Any, taps: int, pixels: Any) -> None:
+def _sample_row(mixed: Floats, starts: Any, weights: Floats, taps: int, pixels: Any) -> None:
     pixels[3 * len(starts)] = mixed[
         max(starts[0], starts[-1]) + 3 * taps
     ]  # Last lanes, for checks.
@@ -81,12 +84,12 @@ def _channel(pixel: Any, tone: Any, light: Any) -> Any:
 
 
 @bare_step
-def _tone(colours: Any, shade: Any, c: int) -> Any:
+def _tone(colours: Floats, shade: Any, c: int) -> Any:
     return colours[c, 0], colours[c, 1], colours[c, 2], shade[0, c], shade[1, c]
 
 
 @bare_step
-def _shade_row(pixels: Any, tones: Any, light: Any, out: Any, y: int, left: int) -> None:
+def _shade_row(pixels: Any, tones: Any, light: Any, out: Floats, y: int, left: int) -> None:
     first, second, third = out[0, y, left:], out[1, y, left:], out[2, y, left:]
     for x in range(len(pixels) // 3):
         pixel = pixels[3 * x], pixels[3 * x + 1], pixels[3 * x + 2]

@@ -7,11 +7,10 @@ import numpy as np
 from numba import uint64 as u64
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Integers, Record, Records, Unsigned32
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets.headers import IPV6, SEGMENT, TCP
 from prepare.kernels.packets.records import NO_TIME
-
-Integers = NDArray[np.int64]
 
 NO_FLOW = -1
 NEVER = 2**64 - 1  # As a timeout.
@@ -33,22 +32,23 @@ _MIXER = 0x9E3779B97F4A7C15
 
 
 @bare_step
-def _key(header: Any, group: int) -> Any:
+def _key(header: Record, group: int) -> Any:
     a = header["source_high"], header["source_low"], u64(header["source_port"])
     b = header["target_high"], header["target_low"], u64(header["target_port"])
     if b < a:
         a, b = b, a
-    kind = group << 2 | (header["ether_type"] == IPV6) << 1 | (header["protocol"] == TCP)
+    version = 2 if header["ether_type"] == IPV6 else 0
+    kind = group << 2 | version | (1 if header["protocol"] == TCP else 0)
     return a[0], a[1], b[0], b[1], a[2] | b[2] << u64(16) | u64(kind) << u64(32)
 
 
 @bare_step
-def _key_of(known: Any) -> Any:
+def _key_of(known: Record) -> Any:
     return known["key0"], known["key1"], known["key2"], known["key3"], known["key4"]
 
 
 @bare_step
-def _slot(key: Any, salt: Any, table: Any, conversations: Any) -> Any:
+def _slot(key: Any, salt: np.uint64, table: Any, conversations: Records) -> Any:
     """Where the key is, or would go. A slot holds a conversation's number from 1."""
     mixed, last = salt, u64(len(table) - 1)
     for word in key:
@@ -182,7 +182,9 @@ def queue(flows: Integers, sizes: Integers, totals: Integers) -> Integers:
 
 
 @kernel
-def raise_labels(flows: Integers, labels: NDArray[np.int32], spans: Integers, highest: Any) -> None:
+def raise_labels(
+    flows: Integers, labels: NDArray[np.int32], spans: Integers, highest: Unsigned32
+) -> None:
     """highest: uint32 (flows, 2), of each flow's packets that were left out, and of those kept.
 
     A label is stored less the lowest that int32 has, and without a sign, so that 0 is none yet.

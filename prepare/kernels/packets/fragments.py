@@ -5,16 +5,12 @@ a span, which the packet's bytes fill, followed by zeros. The stream is built a 
 whole number of fragments, small enough to keep in memory. A piece is a span's part in one page.
 """
 
-from typing import Any
-
 import numpy as np
 from numba import uint64 as u64
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Bytes, Integers
 from prepare.kernels.jit import kernel
-
-Integers = NDArray[np.int64]
-Bytes = NDArray[np.uint8]
 
 PIECE = np.dtype(
     [("packet", "i8"), ("time", "i8"), ("label", "i4"), ("offset", "i4"), ("span", "i4")]
@@ -36,7 +32,7 @@ def cut(
     positions, spans, starts, sizes = places
     most = len(spans)
     for span in spans:
-        most += (span > 0) + (span // page_bytes if span > page_bytes else 0)
+        most += min(span, 1) + (span // page_bytes if span > page_bytes else 0)
     pieces, found = np.empty(most, PIECE), np.empty((3, most), np.int64)
     count = page = 0
     for i in range(len(spans)):
@@ -58,7 +54,12 @@ def cut(
 
 @kernel
 def copy_spans(
-    source: Bytes, starts: Integers, sizes: Integers, target: Bytes, offsets: Any, spans: Any
+    source: Bytes,
+    starts: Integers,
+    sizes: Integers,
+    target: Bytes,
+    offsets: Integers,
+    spans: Integers,
 ) -> None:
     """Fill each span of `target` with bytes of `source`, then zeros. All must lie within both."""
     for i in range(len(starts)):

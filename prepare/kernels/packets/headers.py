@@ -3,13 +3,12 @@
 Offsets are into the whole batch's bytes. Nothing is read at or past a packet's captured end.
 """
 
-from typing import Any
-
 import numpy as np
 from numba import int64 as i64
 from numba import uint64 as u64
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Bytes, Record
 from prepare.kernels.jit import bare_step, kernel
 
 HEADERS = np.dtype(
@@ -52,7 +51,7 @@ _EXTENSIONS = (0, 43, _FRAGMENT, _AUTHENTICATION, 60, 135, 139, 140)
 
 
 @bare_step
-def number_at(data: Any, at: int, size: int) -> int:
+def number_at(data: Bytes, at: int, size: int) -> int:
     value = 0
     for i in range(size):
         value = value << 8 | i64(data[u64(at + i)])
@@ -60,14 +59,14 @@ def number_at(data: Any, at: int, size: int) -> int:
 
 
 @bare_step
-def _by_version(data: Any, at: int, end: int) -> int:
+def _by_version(data: Bytes, at: int, end: int) -> int:
     """The EtherType of an IP packet that nothing announces."""
     version = number_at(data, at, 1) >> 4 if at < end else 0
     return IPV4 if version == 4 else IPV6 if version == 6 else 0
 
 
 @bare_step
-def _past_tags(data: Any, ether_type: int, at: int, end: int) -> tuple[int, int]:
+def _past_tags(data: Bytes, ether_type: int, at: int, end: int) -> tuple[int, int]:
     while ether_type in _VLAN_TAGS and at + 4 <= end:
         ether_type, at = number_at(data, at + 2, 2), at + 4
     if ether_type in _MPLS:
@@ -82,7 +81,7 @@ def _past_tags(data: Any, ether_type: int, at: int, end: int) -> tuple[int, int]
 
 
 @bare_step
-def _link(data: Any, link: int, at: int, end: int) -> tuple[int, int]:
+def _link(data: Bytes, link: int, at: int, end: int) -> tuple[int, int]:
     """The EtherType of what the link carries (0 if unknown, -1 if the link is), and its start."""
     if link in (ETHERNET, COOKED, COOKED_V2):
         type_at, size = (12, 14) if link == ETHERNET else (14, 16) if link == COOKED else (0, 20)
@@ -101,7 +100,7 @@ def _link(data: Any, link: int, at: int, end: int) -> tuple[int, int]:
 
 
 @bare_step
-def _ipv4(data: Any, at: int, end: int, header: Any) -> int:
+def _ipv4(data: Bytes, at: int, end: int, header: Record) -> int:
     if at + 20 > end or number_at(data, at, 1) >> 4 != 4:
         return LINK
     size, total = 4 * (number_at(data, at, 1) & 15), number_at(data, at + 2, 2)
@@ -117,7 +116,7 @@ def _ipv4(data: Any, at: int, end: int, header: Any) -> int:
 
 
 @bare_step
-def _past_extensions(data: Any, at: int, end: int, header: Any) -> int:
+def _past_extensions(data: Bytes, at: int, end: int, header: Record) -> int:
     while i64(header["protocol"]) in _EXTENSIONS:
         if at + 8 > end:
             return BROKEN_IP
@@ -126,13 +125,13 @@ def _past_extensions(data: Any, at: int, end: int, header: Any) -> int:
         if kind == _FRAGMENT and number_at(data, at + 2, 2) >> 3:
             return LATER_FRAGMENT
         word_bytes = 4 if kind == _AUTHENTICATION else 8
-        at += 8 + word_bytes * words * (kind != _FRAGMENT)
+        at += 8 if kind == _FRAGMENT else 8 + word_bytes * words
     header["transport"] = min(at, end)
     return BROKEN_IP if at > end else OTHER_PROTOCOL
 
 
 @bare_step
-def _ipv6(data: Any, at: int, end: int, header: Any) -> int:
+def _ipv6(data: Bytes, at: int, end: int, header: Record) -> int:
     if at + 40 > end or number_at(data, at, 1) >> 4 != 6:
         return LINK
     total = number_at(data, at + 4, 2)
@@ -147,7 +146,7 @@ def _ipv6(data: Any, at: int, end: int, header: Any) -> int:
 
 
 @bare_step
-def _segment(data: Any, header: Any) -> int:
+def _segment(data: Bytes, header: Record) -> int:
     at, is_tcp = i64(header["transport"]), header["protocol"] == TCP
     if at + (20 if is_tcp else 8) > header["end"]:
         return SHORT_SEGMENT

@@ -2,11 +2,11 @@
 
 import zlib
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Bytes, Record, Records
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets import headers as h
 from prepare.kernels.packets.tunnels import GRE, ICMP, ICMPV6, NONE, UNKNOWN, packet_within
@@ -19,13 +19,13 @@ _CRC_RESIDUE = 0xDEBB20E3  # What the register holds after a frame and its own c
 
 
 @bare_step
-def _zero(data: Any, at: int, size: int, end: int) -> None:
+def _zero(data: Bytes, at: int, size: int, end: int) -> None:
     for i in range(at, min(at + size, end)):
         data[i] = 0
 
 
 @bare_step
-def _ends_in_checksum(data: Any, start: int, end: int) -> bool:
+def _ends_in_checksum(data: Bytes, start: int, end: int) -> bool:
     """Recorders that keep Ethernet's checksum seldom say so, so it is recognised by its value."""
     register = 0xFFFFFFFF
     for i in range(start, end):
@@ -34,7 +34,7 @@ def _ends_in_checksum(data: Any, start: int, end: int) -> bool:
 
 
 @bare_step
-def _mask_link(data: Any, packet: Any, header: Any, end: int, mac: bool) -> None:
+def _mask_link(data: Bytes, packet: Record, header: Record, end: int, mac: bool) -> None:
     start, link = packet["start"], packet["link"]
     has_room = end - (header["end"] if header["depth"] > h.LINK else header["network"]) >= 4
     if link == h.ETHERNET and has_room and _ends_in_checksum(data, start, end):
@@ -46,7 +46,7 @@ def _mask_link(data: Any, packet: Any, header: Any, end: int, mac: bool) -> None
 
 
 @bare_step
-def _mask_arp(data: Any, at: int, end: int, mac: bool, ip: bool) -> None:
+def _mask_arp(data: Bytes, at: int, end: int, mac: bool, ip: bool) -> None:
     if at + 8 <= end:
         mac_size, ip_size = int(data[at + 4]), int(data[at + 5])
         for party in (at + 8, at + 8 + mac_size + ip_size):
@@ -57,7 +57,7 @@ def _mask_arp(data: Any, at: int, end: int, mac: bool, ip: bool) -> None:
 
 
 @bare_step
-def _mask_transport(data: Any, header: Any, ip: bool, port: bool) -> None:
+def _mask_transport(data: Bytes, header: Record, ip: bool, port: bool) -> None:
     at, end, protocol = header["transport"], header["end"], np.int64(header["protocol"])
     if port and protocol in _WITH_PORTS:
         _zero(data, at, 4, end)
@@ -70,7 +70,7 @@ def _mask_transport(data: Any, header: Any, ip: bool, port: bool) -> None:
 
 
 @bare_step
-def _zero_outer_checksum(data: Any, header: Any) -> None:
+def _zero_outer_checksum(data: Bytes, header: Record) -> None:
     """That of a header which covers the packet within."""
     at, end, protocol = header["transport"], header["end"], header["protocol"]
     if protocol in (ICMP, ICMPV6):
@@ -83,7 +83,7 @@ def _zero_outer_checksum(data: Any, header: Any) -> None:
 
 @kernel
 def _mask(
-    data: NDArray[np.uint8], packets: Any, headers: Any, mac: bool, ip: bool, port: bool
+    data: NDArray[np.uint8], packets: Records, headers: Records, mac: bool, ip: bool, port: bool
 ) -> NDArray[np.int32]:
     """Returns the link type and the start of each one's packet within, as (2, packets)."""
     within = np.empty((2, len(packets)), np.int32)

@@ -9,12 +9,9 @@ from typing import Any
 import numpy as np
 from numba import int64 as i64
 from numba import uint64 as u64
-from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Bytes, Record, Records
 from prepare.kernels.jit import bare_step, kernel
-
-Bytes = NDArray[np.uint8]
-Records = NDArray[np.void]
 
 PACKET = np.dtype([("time", "i8"), ("start", "i4"), ("length", "i4"), ("link", "i4")], align=True)
 INTERFACE = np.dtype([("link", "i8"), ("snap", "i8"), ("resolution", "i8"), ("seconds", "i8")])
@@ -40,7 +37,7 @@ _LAST_SECOND, _LAST_NANO = divmod(2**63 - 1, _NANO)
 
 
 @bare_step
-def _number(data: Any, at: int, size: int, big_endian: Any) -> int:
+def _number(data: Bytes, at: int, size: int, big_endian: bool) -> int:
     value = 0
     if big_endian:
         for i in range(size):
@@ -52,7 +49,7 @@ def _number(data: Any, at: int, size: int, big_endian: Any) -> int:
 
 
 @bare_step
-def _is_zeros(data: Any, at: int) -> bool:
+def _is_zeros(data: Bytes, at: int) -> bool:
     end = at
     while end < min(len(data), at + _ZEROS_BYTES) and data[end] == 0:
         end += 1
@@ -81,12 +78,15 @@ def scan_pcap(
             return count, at, LONG_PACKET, length
         if length == 0 and _is_zeros(data, at):
             return count, at, ZEROS, 0
-        oddities = int(ticks * tick_ns > _NANO) + int(not length <= wire <= MAX_PACKET_BYTES)
-        oddities += int(before >= 0 and abs(seconds - before) > _LONGEST_GAP_SECONDS)
-        if oddities > 1:
+        doubts = 1 if ticks * tick_ns > _NANO else 0
+        if not length <= wire <= MAX_PACKET_BYTES:
+            doubts += 1
+        if before >= 0 and abs(seconds - before) > _LONGEST_GAP_SECONDS:
+            doubts += 1
+        if doubts > 1:
             return count, at, NONSENSE, 0
         if at + head + length > len(data):
-            return count, at, NOT_WHOLE, oddities
+            return count, at, NOT_WHOLE, doubts
         packet = packets[u64(count)]
         packet["time"] = seconds * _NANO + ticks * tick_ns
         packet["start"], packet["length"], packet["link"] = at + head, length, link
@@ -115,7 +115,7 @@ def _binary_ticks(ticks: Any, bits: int) -> tuple[Any, Any]:
 
 
 @bare_step
-def _time(ticks: Any, interface: Any) -> int:
+def _time(ticks: Any, interface: Record) -> int:
     resolution = interface["resolution"]
     if resolution & 128:
         whole, nanos = _binary_ticks(ticks, resolution & 127)
@@ -132,7 +132,7 @@ def _time(ticks: Any, interface: Any) -> int:
 
 
 @bare_step
-def _read_interface(data: Any, at: int, end: int, big_endian: Any, interface: Any) -> bool:
+def _read_interface(data: Bytes, at: int, end: int, big_endian: bool, interface: Record) -> bool:
     """Whether its options are sound."""
     interface["link"] = _number(data, at, 2, big_endian)
     interface["snap"] = _number(data, at + 4, 4, big_endian)
@@ -154,7 +154,7 @@ def _read_interface(data: Any, at: int, end: int, big_endian: Any, interface: An
 
 @bare_step
 def _read_packet(
-    data: Any, at: int, end: int, kind: int, section: Any, interfaces: Any, packet: Any
+    data: Bytes, at: int, end: int, kind: int, section: Record, interfaces: Records, packet: Record
 ) -> tuple[int, int]:
     """The fault and its value, or NOT_WHOLE if there is none."""
     big_endian, simple = section["big_endian"], kind == _SIMPLE_PACKET

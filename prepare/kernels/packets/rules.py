@@ -12,6 +12,7 @@ import numpy as np
 from numba import uint64 as u64
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Record
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets.headers import BROKEN_IP, IPV6, SEGMENT
 from prepare.kernels.vectors import lowest_bit
@@ -64,7 +65,7 @@ def _range_of(field: Any, kind: Any, high: Any, low: Any) -> int:
 
 
 @bare_step
-def _first_match(fields: Any, time: int, header: Any, count: int) -> int:
+def _first_match(fields: Any, time: int, header: Record, count: int) -> int:
     times, protocols, ports, hosts_a, hosts_b = fields
     has_ip = PRESENT if header["depth"] >= BROKEN_IP else 0
     has_ports = PRESENT if header["depth"] == SEGMENT else 0

@@ -1,10 +1,9 @@
 """Finds the packet within a packet: a tunnel's, or the one that an ICMP error quotes."""
 
-from typing import Any
-
 import numpy as np
 from numba import int64 as i64
 
+from prepare.kernels.arrays import Bytes, Record
 from prepare.kernels.jit import bare_step
 from prepare.kernels.packets import headers as h
 from prepare.kernels.packets.headers import number_at
@@ -32,7 +31,7 @@ def _link_of(ether_type: int) -> int:
 
 
 @bare_step
-def _in_gre(data: Any, at: int, end: int) -> tuple[int, int]:
+def _in_gre(data: Bytes, at: int, end: int) -> tuple[int, int]:
     if at + 4 > end:
         return NONE, end
     flags, ether_type = number_at(data, at, 2), number_at(data, at + 2, 2)
@@ -50,7 +49,7 @@ def _in_gre(data: Any, at: int, end: int) -> tuple[int, int]:
 
 
 @bare_step
-def _in_gtp(data: Any, at: int, end: int) -> tuple[int, int]:
+def _in_gtp(data: Bytes, at: int, end: int) -> tuple[int, int]:
     flags = number_at(data, at, 1)
     if flags >> 4 != 3 or number_at(data, at + 1, 1) != _GTP_DATA:
         return NONE, end
@@ -62,7 +61,7 @@ def _in_gtp(data: Any, at: int, end: int) -> tuple[int, int]:
 
 
 @bare_step
-def _in_udp(data: Any, header: Any) -> tuple[int, int]:
+def _in_udp(data: Bytes, header: Record) -> tuple[int, int]:
     at, end = i64(header["payload"]), i64(header["end"])
     source, target = i64(header["source_port"]), i64(header["target_port"])
     if at + 8 >= end:
@@ -81,7 +80,7 @@ def _in_udp(data: Any, header: Any) -> tuple[int, int]:
 
 
 @bare_step
-def packet_within(data: Any, header: Any) -> tuple[int, int]:
+def packet_within(data: Bytes, header: Record) -> tuple[int, int]:
     """Its link type and its start, which may lie past the end of a packet that is cut."""
     at, end, protocol = i64(header["transport"]), i64(header["end"]), i64(header["protocol"])
     if header["depth"] < h.OTHER_PROTOCOL:

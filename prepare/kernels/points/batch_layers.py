@@ -3,15 +3,13 @@
 The products are written out, since BLAS would start threads, and round by the CPU's kind.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Floats
 from prepare.kernels.jit import kernel
 from prepare.kernels.points.grid import cell_keys, cell_means, number_cells
 
-Floats = NDArray[np.float32]
 Lengths = NDArray[np.int32]
 
 
@@ -29,7 +27,7 @@ def _multiply(xyz: Floats, matrix: Floats, out: Floats) -> None:
 
 
 @kernel
-def _coarsen(xyz: Floats, lengths: Lengths, turns: Any, dl: np.float32, out: Floats) -> Lengths:
+def _coarsen(xyz: Floats, lengths: Lengths, turns: Floats, dl: np.float32, out: Floats) -> Lengths:
     """turns: (2, clouds, 3, 3), there and back. `out` has room for all of `xyz`."""
     kept, start, end = np.empty_like(lengths), 0, 0
     for cloud, length in enumerate(lengths):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import uint64 as u64
 
+from prepare.kernels.arrays import Floats
 from prepare.kernels.jit import bare_step, kernel, step
 from prepare.kernels.points.bounds import bounds
 from prepare.kernels.vectors import BLOCK, copy_block
@@ -23,13 +24,13 @@ SPARE_BLOCKS = 10 + _USUAL_BLOCKS  # Nine runs, of which one may wrap, end in pa
 
 
 @bare_step
-def point_at(xyz: Any, index: Any) -> Any:
+def point_at(xyz: Floats, index: Any) -> Any:
     at = u64(3) * u64(index)
     return xyz[at], xyz[at + u64(1)], xyz[at + u64(2)]
 
 
 @step
-def make_grid(queries: Any, supports: Any, radius: float) -> Any:
+def make_grid(queries: Floats, supports: Floats, radius: float) -> Any:
     """Its corner, its cells in a unit of length, its table's size, and the steps in that table.
 
     A cell's place is `(x + y * step_y + z * step_z) & mask`. A grid that is too large for the table
@@ -55,7 +56,7 @@ def make_grid(queries: Any, supports: Any, radius: float) -> Any:
 
 
 @step
-def _cells(xyz: Any, grid: Any) -> Any:
+def _cells(xyz: Floats, grid: Any) -> Any:
     """Each point's place in the table. Counting cells in 32 bits lets the loop vectorise."""
     low, density, _, (step_y, step_z, mask) = grid
     cells = np.empty(len(xyz) // 3, np.uint32)
@@ -68,7 +69,7 @@ def _cells(xyz: Any, grid: Any) -> Any:
 
 
 @kernel
-def by_cell(xyz: Any, grid: Any) -> Any:
+def by_cell(xyz: Floats, grid: Any) -> Any:
     """Where each cell starts, the planes (4, n + BLOCK), and each point's cell by its index.
 
     xyz: flat (3 * n).
@@ -119,7 +120,9 @@ def _list_blocks(cell: int, grid: Any, starts: Any, blocks: Any) -> int:
 
 
 @bare_step
-def gather(cell: int, grid: Any, starts: Any, planes: Any, blocks: Any, candidates: Any) -> int:
+def gather(
+    cell: int, grid: Any, starts: Any, planes: Floats, blocks: Any, candidates: Floats
+) -> int:
     """Copy the points around a cell from `planes` to `candidates`, both flat. Returns how many.
 
     Points that are infinitely far fill up the last block.

@@ -6,6 +6,7 @@ import numpy as np
 from numba import uint32 as u32
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Floats, Integers
 from prepare.kernels.jit import kernel, step
 
 _CURVE_BITS = 10  # For each axis; also the width of one pass of the sort.
@@ -22,7 +23,7 @@ def _spaced(cell: Any) -> Any:
 
 
 @step
-def _give_codes(xyz: Any, keys: Any) -> bool:
+def _give_codes(xyz: Floats, keys: Integers) -> bool:
     """Put each point's Morton code within their box above its index. False if all are one point."""
     low, extent = np.empty(3), 0.0
     for axis in range(3):
@@ -43,7 +44,7 @@ def _give_codes(xyz: Any, keys: Any) -> bool:
 
 
 @step
-def _sort_by_code(keys: Any, spare: Any) -> None:
+def _sort_by_code(keys: Integers, spare: Integers) -> None:
     """A radix sort, which keeps the order of equal codes. Its odd passes end in `spare`."""
     top, source, target = 2**_CURVE_BITS - 1, keys, spare
     for shift in range(32, 32 + 3 * _CURVE_BITS, _CURVE_BITS):

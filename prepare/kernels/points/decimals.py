@@ -1,9 +1,8 @@
 """Steps that read a decimal number from text which ends in a newline."""
 
-from typing import Any
-
 import numpy as np
 
+from prepare.kernels.arrays import Bytes
 from prepare.kernels.jit import bare_step
 
 _FULL_MANTISSA = 10**17  # One more digit still fits int64; later ones cannot matter here.
@@ -12,7 +11,7 @@ _PLUS, _MINUS, _ZERO, _NINE, _E, _CAPITAL_E = b"+-09eE"
 
 
 @bare_step
-def digits(text: Any, at: int, value: int) -> tuple[int, int, int]:
+def digits(text: Bytes, at: int, value: int) -> tuple[int, int, int]:
     """Append a run of digits to `value`. Returns its end, the value and the digits left out."""
     left_out = 0
     while _ZERO <= text[at] <= _NINE:
@@ -25,13 +24,14 @@ def digits(text: Any, at: int, value: int) -> tuple[int, int, int]:
 
 
 @bare_step
-def _sign(text: Any, at: int) -> tuple[int, int]:
+def _sign(text: Bytes, at: int) -> tuple[int, int]:
     negative = text[at] == _MINUS
-    return at + (negative | (text[at] == _PLUS)), 1 - 2 * negative
+    has_sign = negative | (text[at] == _PLUS)
+    return at + 1 if has_sign else at, -1 if negative else 1
 
 
 @bare_step
-def decimal(text: Any, at: int, point: int) -> tuple[int, int, int, int]:
+def decimal(text: Bytes, at: int, point: int) -> tuple[int, int, int, int]:
     """A number's end, sign, mantissa and power of ten. The sign is 0 if there is no number."""
     start, sign = _sign(text, at)
     at, mantissa, exponent = digits(text, start, 0)

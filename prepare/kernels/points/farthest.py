@@ -13,6 +13,7 @@ import numpy as np
 from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
+from prepare.kernels.arrays import Floats, Integers
 from prepare.kernels.jit import bare_step, flat_view, kernel, step
 from prepare.kernels.points.curve import along_the_curve
 from prepare.kernels.points.precision import as_float32
@@ -26,7 +27,7 @@ _ALL_LANES = 2**LANES - 1
 
 
 @step
-def _leaves(xyz: Any, order: Any) -> Any:
+def _leaves(xyz: Floats, order: Integers) -> Any:
     leaves = np.empty((-(-len(order) // LANES), _LEAF_ROWS, LANES), np.float32)
     for at in range(len(leaves) * LANES):
         leaf, lane, point = u64(at // LANES), u64(at % LANES), order[min(at, len(order) - 1)]
@@ -37,7 +38,7 @@ def _leaves(xyz: Any, order: Any) -> Any:
 
 
 @step
-def _boxes(children: Any, high_rows: int) -> Any:
+def _boxes(children: Floats, high_rows: int) -> Any:
     """A lane for each child: a leaf, or a group's boxes, whose highs are in other rows."""
     boxes = np.empty((-(-len(children) // LANES), _BOX_ROWS, LANES), np.float32)
     for at in range(len(boxes) * LANES):
@@ -52,7 +53,7 @@ def _boxes(children: Any, high_rows: int) -> Any:
 
 
 @bare_step
-def _update(tops: Any, groups: Any, leaves: Any, point: Any) -> Any:
+def _update(tops: Floats, groups: Floats, leaves: Floats, point: Any) -> Any:
     """Lower the distances that `point` lowers. Returns the largest that is left."""
     largest = _EMPTY
     for top in range(len(tops)):
@@ -73,13 +74,20 @@ def _update(tops: Any, groups: Any, leaves: Any, point: Any) -> Any:
 
 
 @bare_step
-def _reaching(blocks: Any, block: Any, rows: int, distance: Any) -> Any:
+def _reaching(blocks: Floats, block: Any, rows: int, distance: np.float32) -> Any:
     """A bit for each lane whose last row is at `distance`, which none is above."""
     return below(blocks, ((block + 1) * rows - 1) * LANES, distance) ^ u64(_ALL_LANES)
 
 
 @bare_step
-def _list_at(tops: Any, groups: Any, leaves: Any, order: Any, distance: Any, tied: Any) -> int:
+def _list_at(
+    tops: Floats,
+    groups: Floats,
+    leaves: Floats,
+    order: Integers,
+    distance: np.float32,
+    tied: Integers,
+) -> int:
     """List the points at `distance`, each as its index above its place. Returns how many."""
     count = 0
     for top in range(len(tops)):
@@ -100,7 +108,7 @@ def _list_at(tops: Any, groups: Any, leaves: Any, order: Any, distance: Any, tie
 
 
 @bare_step
-def _distance_of(leaves: Any, listed: int) -> Any:
+def _distance_of(leaves: Floats, listed: int) -> Any:
     place = u64(listed & 0xFFFFFFFF)
     return leaves[place // u64(LANES), _DISTANCE, place % u64(LANES)]
 

@@ -10,16 +10,22 @@ the same bits as parsing to float64 first. A test checks all ten million values.
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import uint8 as u8
 from numba import uint32 as u32
 from numba import uint64 as u64
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
+from numba.types import Type
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Bytes
 from prepare.kernels.jit import kernel, step
 from prepare.kernels.vectors import bit_count, lowest_bit, place, spread
 
@@ -29,23 +35,33 @@ _BATCH_NUMBERS = 768  # Of each triple; the collected words stay in the L1 cache
 _MINUS, _NEWLINE = b"-\n"
 
 
-def _load(context: Any, builder: Any, signature: Any, args: Any, kind: Any) -> Any:
+def _load(
+    context: BaseContext,
+    builder: IRBuilder,
+    signature: Signature,
+    args: Sequence[Value],
+    kind: Type,
+) -> Any:
     return builder.load(place(context, builder, signature.args[0], args[0], args[1], kind), align=1)
 
 
-def _word_at(typing_context: Any, text: Any, at: Any) -> Any:
+def _word_at(typing_context: object, text: Type, at: Type) -> Any:
     """The eight bytes from `text[at]` as one word."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         return _load(context, builder, signature, args, ir.IntType(64))
 
     return u64(text, at), build
 
 
-def _matches(typing_context: Any, text: Any, at: Any, byte: Any) -> Any:
+def _matches(typing_context: object, text: Type, at: Type, byte: Type) -> Any:
     """A bit for each of the 64 bytes from `text[at]`, set where it equals `byte`."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         wanted = spread(builder, args[2], _WINDOW_BYTES)
         found = _load(context, builder, signature, args, wanted.type)
         return builder.bitcast(builder.icmp_unsigned("==", found, wanted), ir.IntType(64))
@@ -57,7 +73,7 @@ word_at, matches = intrinsic(_word_at), intrinsic(_matches)
 
 
 @step
-def _row_shape(text: Any, row: int, separator: int, columns: int) -> tuple[int, int, int]:
+def _row_shape(text: Bytes, row: int, separator: int, columns: int) -> tuple[int, int, int]:
     """The row's length, or 0 if it has another shape; and as bits, its numbers' ends and signs."""
     newlines = matches(text, row, u8(_NEWLINE))
     within = newlines ^ (newlines - u64(1))
@@ -73,7 +89,7 @@ def _row_shape(text: Any, row: int, separator: int, columns: int) -> tuple[int, 
 
 @step
 def _collect_triple(
-    text: Any, row: int, ends: int, signs: int, words: Any, negative: Any, slot: int
+    text: Bytes, row: int, ends: int, signs: int, words: Any, negative: Any, slot: int
 ) -> Any:
     """Store the words and signs before the first three `ends`. Returns the other ends."""
     for axis in range(3):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Bytes
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.points.decimals import POWERS, decimal, estimate
 
@@ -18,7 +19,7 @@ _TAB, _NEWLINE, _SPACE = b"\t\n "
 
 
 @bare_step
-def _skip(text: Any, at: int, also: int) -> int:
+def _skip(text: Bytes, at: int, also: int) -> int:
     """Pass over blanks, and over the byte `also`."""
     while text[at] == _SPACE or text[at] == _TAB or text[at] == also:
         at += 1
@@ -26,7 +27,7 @@ def _skip(text: Any, at: int, also: int) -> int:
 
 
 @bare_step
-def _number(text: Any, at: int, point: int) -> tuple[int, np.float32]:
+def _number(text: Bytes, at: int, point: int) -> tuple[int, np.float32]:
     """Returns the number's end and its value, which is NaN unless it is certain."""
     at, sign, mantissa, exponent = decimal(text, at, point)
     unsure = np.float32(np.nan)

@@ -12,11 +12,11 @@ from numba import uint32 as u32
 from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
+from prepare.kernels.arrays import Floats
 from prepare.kernels.jit import flat_view, kernel, step
 from prepare.kernels.points.bounds import bounds
 from prepare.kernels.points.precision import as_float32
 
-Floats = NDArray[np.float32]
 Labels = NDArray[np.integer[Any]]
 
 MAX_POINTS = 2**31 - 1  # Cells are numbered and counted in 32 bits.
@@ -28,7 +28,7 @@ _DL_RANGE = float(_FLOAT32.tiny), float(_FLOAT32.max)
 
 
 @step
-def _axis(low: Any, high: Any, dl: Any) -> tuple[Any, int]:
+def _axis(low: Any, high: Any, dl: np.float32) -> tuple[Any, int]:
     """The grid's origin on one axis, and its width in cells."""
     origin = np.floor(low * (np.float32(1) / dl)) * dl
     # Rounding can put the origin just above the lowest point, whose cell is then -1.
@@ -76,10 +76,10 @@ def number_cells(keys: NDArray[np.int64]) -> tuple[NDArray[np.uint32], NDArray[n
         slot = (u64(key) * u64(_GOLDEN_RATIO)) >> u64(64 - bits)
         while known[table[slot]] != key:
             slot = (slot + u64(1)) & u64(len(table) - 1)
-        is_new = u32(table[slot] == 0)
-        number = table[slot] = u32(table[slot] | (fresh & u32(-is_new)))
+        added = u32(1) if table[slot] == 0 else u32(0)  # A branch here could not be predicted.
+        number = table[slot] = u32(table[slot] | (fresh & u32(-added)))
         known[fresh] = key
-        fresh = u32(fresh + is_new)
+        fresh = u32(fresh + added)
         cells[i] = number - 1
     counts = np.zeros(fresh - 1, np.int32)
     for cell in cells:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Bytes
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.points.decimals import decimal, digits, estimate
 
@@ -12,24 +13,24 @@ _TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _POINT = b"\t\n\r #."
 
 
 @bare_step
-def _past_blanks(text: Any, at: int) -> int:
+def _past_blanks(text: Bytes, at: int) -> int:
     while text[at] == _SPACE or text[at] == _TAB:
         at += 1
     return at
 
 
 @bare_step
-def _ends_line(byte: Any) -> Any:
+def _ends_line(byte: int) -> Any:
     return (byte == _NEWLINE) | (byte == _RETURN)
 
 
 @bare_step
-def _ends_word(byte: Any) -> Any:
+def _ends_word(byte: int) -> Any:
     return _ends_line(byte) | (byte == _SPACE) | (byte == _TAB) | (byte == _HASH)
 
 
 @bare_step
-def _next_line(text: Any, at: int) -> int:
+def _next_line(text: Bytes, at: int) -> int:
     """The first word after this line, or the text's end. What is left here may be a colour."""
     while True:
         while not _ends_line(text[at]):
@@ -42,7 +43,7 @@ def _next_line(text: Any, at: int) -> int:
 
 
 @bare_step
-def _whole_number(text: Any, at: int) -> tuple[int, int]:
+def _whole_number(text: Bytes, at: int) -> tuple[int, int]:
     """Its end and its value, or -1."""
     start = _past_blanks(text, at)
     end, value, _ = digits(text, start, 0)

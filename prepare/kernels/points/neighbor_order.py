@@ -9,17 +9,22 @@ As in `vectors.py`, these operations check no bounds, so each step touches its l
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import int64 as i64
 from numba import uint8 as u8
 from numba import uint32 as u32
 from numba import uint64 as u64
 from numba import void
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
+from numba.types import Type
 
 from prepare.kernels.jit import bare_step
 from prepare.kernels.vectors import BLOCK, Operands, bit_count, spread, square_sum
@@ -36,7 +41,7 @@ _IS_OUT = ~np.arange(2**BLOCK)[:, None] >> np.arange(BLOCK) & 1
 _PACKINGS = _IS_OUT.argsort(kind="stable").astype(np.int32).ravel()
 
 
-def _permuted(context: Any, builder: Any, keys: Any, picks: Any) -> Any:
+def _permuted(context: BaseContext, builder: IRBuilder, keys: Value, picks: Value) -> Any:
     """LLVM does not find x86's one instruction for this by itself."""
     if "+avx2" in context.codegen().magic_tuple()[2]:
         kind = ir.FunctionType(_KEYS, [_KEYS, _KEYS])
@@ -49,7 +54,7 @@ def _permuted(context: Any, builder: Any, keys: Any, picks: Any) -> Any:
     return permuted
 
 
-def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+def _transposed(builder: IRBuilder, rows: list[Any]) -> list[Any]:
     for bit in (1, 2, 4):  # Swap the corners of ever larger squares.
         low = _KEYS([(n ^ bit) + BLOCK if n & bit else n for n in range(BLOCK)])
         high = _KEYS([n + BLOCK if n & bit else n ^ bit for n in range(BLOCK)])
@@ -61,9 +66,18 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 def _measure(
-    typing_context: Any, points: Any, at: Any, stride: Any, own: Any, ruler: Any, keys: Any, to: Any
+    typing_context: object,
+    points: Type,
+    at: Type,
+    stride: Type,
+    own: Type,
+    ruler: Type,
+    keys: Type,
+    to: Type,
 ) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         arrays = Operands(context, builder, signature, args)
         point, (bound, offset, mask) = (
             [spread(builder, builder.extract_value(triple, n), BLOCK) for n in range(3)]
@@ -82,8 +96,12 @@ def _measure(
     return u8(points, i64, i64, own, ruler, keys, i64), build
 
 
-def _move(typing_context: Any, keys: Any, start: Any, to: Any, packings: Any, row: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _move(
+    typing_context: object, keys: Type, start: Type, to: Type, packings: Type, row: Type
+) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         arrays = Operands(context, builder, signature, args)
         block, picks = arrays.load(0, args[1], _KEYS), arrays.load(3, args[4], _KEYS)
         arrays.store(0, args[2], _permuted(context, builder, block, picks))
@@ -91,10 +109,14 @@ def _move(typing_context: Any, keys: Any, start: Any, to: Any, packings: Any, ro
     return void(keys, i64, i64, packings, i64), build
 
 
-def _turn(typing_context: Any, keys: Any, starts: Any, lane: Any, depth: Any, layers: Any) -> Any:
+def _turn(
+    typing_context: object, keys: Type, starts: Type, lane: Type, depth: Type, layers: Type
+) -> Any:
     """BLOCK layers of BLOCK lanes, from the keys between each lane's start and the next's."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         arrays, (lane, depth) = Operands(context, builder, signature, args), args[2:4]
         starts = [arrays.load(1, arrays.plus(lane, n), _WORD) for n in range(BLOCK)]
         rows = _transposed(
@@ -110,10 +132,12 @@ def _turn(typing_context: Any, keys: Any, starts: Any, lane: Any, depth: Any, la
     return void(keys, starts, i64, i64, layers), build
 
 
-def _exchange(typing_context: Any, layers: Any, one: Any, other: Any) -> Any:
+def _exchange(typing_context: object, layers: Type, one: Type, other: Type) -> Any:
     """In each lane, the lower key to the layer at `one`."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         arrays = Operands(context, builder, signature, args)
         a, b = (arrays.load(0, at, _LAYER) for at in args[1:])
         for at, comparison in zip(args[1:], "<>", strict=True):
@@ -122,10 +146,12 @@ def _exchange(typing_context: Any, layers: Any, one: Any, other: Any) -> Any:
     return void(layers, i64, i64), build
 
 
-def _ties(typing_context: Any, layers: Any, at: Any, mask: Any) -> Any:
+def _ties(typing_context: object, layers: Type, at: Type, mask: Type) -> Any:
     """A bit for each lane whose keys in this layer and the next differ, but only within `mask`."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         arrays = Operands(context, builder, signature, args)
         change = builder.xor(*(arrays.load(0, arrays.plus(args[1], n), _LAYER) for n in (0, GROUP)))
         flags = builder.icmp_unsigned(
@@ -137,18 +163,20 @@ def _ties(typing_context: Any, layers: Any, at: Any, mask: Any) -> Any:
 
 
 def _emit(
-    typing_context: Any,
-    layers: Any,
-    lane: Any,
-    depth: Any,
-    naming: Any,
-    rows: Any,
-    lanes: Any,
-    width: Any,
+    typing_context: object,
+    layers: Type,
+    lane: Type,
+    depth: Type,
+    naming: Type,
+    rows: Type,
+    lanes: Type,
+    width: Type,
 ) -> Any:
     """BLOCK layers of BLOCK lanes, as indices, to the lanes' rows from column `depth` on."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         arrays, (lane, depth) = Operands(context, builder, signature, args), args[1:3]
         mask, base, padding = (
             spread(builder, builder.extract_value(args[3], n), BLOCK) for n in range(3)

@@ -15,6 +15,7 @@ import numpy as np
 from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
+from prepare.kernels.arrays import Floats, Integers, Unsigned32
 from prepare.kernels.jit import bare_step, flat_view, kernel
 from prepare.kernels.points.candidates import SPARE_BLOCKS, by_cell, gather, make_grid, point_at
 from prepare.kernels.points.neighbor_order import GROUP, make_ruler, measure, pack, sort, write_rows
@@ -23,9 +24,6 @@ from prepare.kernels.points.tree import search_tree
 from prepare.kernels.sorting import shell_sort
 from prepare.kernels.vectors import BLOCK, lowest_bit, prefetch
 
-Floats = NDArray[np.float32]
-Integers = NDArray[np.int64]
-
 _RADIUS_RANGE = 1e-18, 1e18  # Its square must be an ordinary float32.
 _MAX_POINTS = 2**31 - 1
 # With more candidates than this, measuring and sorting them all costs more than walking a tree.
@@ -33,7 +31,9 @@ _CROWD, _CROWD_A_COLUMN = 1024, 32
 
 
 @bare_step
-def _break_ties(point: Any, supports: Any, keys: Any, width: int, mask: Any, exact: Any) -> None:
+def _break_ties(
+    point: Any, supports: Floats, keys: Unsigned32, width: int, mask: Any, exact: Integers
+) -> None:
     """Order the first `width` keys, and those that tie with them, by exact distance and index."""
     count = min(width, len(keys))
     while count < len(keys) and keys[count - 1] ^ keys[count] <= mask:
@@ -50,7 +50,7 @@ def _break_ties(point: Any, supports: Any, keys: Any, width: int, mask: Any, exa
 
 @kernel
 def _search(
-    queries: Floats, supports: Floats, radius: float, first: int, padding: int, rows: Any
+    queries: Floats, supports: Floats, radius: float, first: int, padding: int, rows: Integers
 ) -> NDArray[np.int32]:
     """Fill one cloud's `rows`, counting its supports from `first`. Returns each query's count.
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Doubles
 from prepare.kernels.jit import kernel, step
 
 _SLACK = 1e-9  # A corner on an ear's edge must count as inside, however it is rounded.
@@ -22,7 +23,7 @@ def _is_at(p: Any, q: Any) -> Any:
 
 
 @step
-def _flattened(vertices: Any, ring: Any) -> Any:
+def _flattened(vertices: Doubles, ring: Any) -> Any:
     """The corners in the plane of two axes that shows most of the area, running anticlockwise."""
     flat, most, axes = np.empty((len(ring), 2)), -1.0, (0, 1)
     first = vertices[ring[0]]
@@ -39,7 +40,7 @@ def _flattened(vertices: Any, ring: Any) -> Any:
 
 
 @step
-def _is_ear(flat: Any, following: Any, before: int) -> bool:
+def _is_ear(flat: Doubles, following: Any, before: int) -> bool:
     """Whether the corner after `before` bends left, with no other corner in its triangle."""
     a, b, c = flat[before], flat[following[before]], flat[following[following[before]]]
     other, area = following[following[following[before]]], _turn(a, b, c)

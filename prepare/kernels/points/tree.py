@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Floats, Integers
 from prepare.kernels.jit import bare_step, kernel, step
 from prepare.kernels.points.candidates import point_at
-
-Floats = NDArray[np.float32]
 
 _LEAF_POINTS = 16
 _INDEX_MASK = 0xFFFFFFFF
@@ -22,13 +21,13 @@ _MAX_DEPTH = 32
 
 
 @bare_step
-def _is_before(xyz: Any, axis: int, one: int, other: int) -> bool:
+def _is_before(xyz: Floats, axis: int, one: int, other: int) -> bool:
     a, b = xyz[3 * one + axis], xyz[3 * other + axis]
     return bool(a < b or (a == b and one < other))
 
 
 @bare_step
-def _split(xyz: Any, axis: int, order: Any, first: int, last: int, middle: int) -> None:
+def _split(xyz: Floats, axis: int, order: Integers, first: int, last: int, middle: int) -> None:
     """Hoare's selection. The pivots are scattered, so that sorted points are no slow case."""
     draw = last
     while first < last:
@@ -51,7 +50,7 @@ def _split(xyz: Any, axis: int, order: Any, first: int, last: int, middle: int) 
 
 
 @step
-def _build(xyz: Any) -> Any:
+def _build(xyz: Floats) -> Any:
     """The points' order, and each node's box (lows, highs) and its start, stop and lowest index."""
     count, leaves = len(xyz) // 3, 1
     while leaves * _LEAF_POINTS < count:
@@ -79,12 +78,12 @@ def _build(xyz: Any) -> Any:
 
 
 @bare_step
-def _key(x: Any, y: Any, z: Any, index: int) -> Any:
+def _key(x: np.float32, y: np.float32, z: np.float32, index: int) -> Any:
     return np.int64(np.float32((x * x + y * y) + z * z).view(np.int32)) << 32 | index
 
 
 @bare_step
-def _node_key(point: Any, boxes: Any, nodes: Any, node: int) -> Any:
+def _node_key(point: Any, boxes: Floats, nodes: Integers, node: int) -> Any:
     x = min(max(point[0], boxes[node, 0]), boxes[node, 3]) - point[0]
     y = min(max(point[1], boxes[node, 1]), boxes[node, 4]) - point[1]
     z = min(max(point[2], boxes[node, 2]), boxes[node, 5]) - point[2]
@@ -92,7 +91,7 @@ def _node_key(point: Any, boxes: Any, nodes: Any, node: int) -> Any:
 
 
 @bare_step
-def _replace_worst(best: Any, count: int, key: int) -> None:
+def _replace_worst(best: Integers, count: int, key: int) -> None:
     """In a heap of `count` keys, whose highest is first."""
     at = 0
     while 2 * at + 1 < count:
@@ -106,7 +105,7 @@ def _replace_worst(best: Any, count: int, key: int) -> None:
 
 
 @bare_step
-def _find_best(point: Any, xyz: Any, tree: Any, waiting: Any, best: Any) -> None:
+def _find_best(point: Any, xyz: Floats, tree: Any, waiting: Integers, best: Integers) -> None:
     order, boxes, nodes = tree
     waiting[0, 0], waiting[0, 1], depth = 1, 0, 1
     while depth:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.checks import require_choice, require_count
 from prepare.errors import DataError, SettingsError
 from prepare.formats.images.cityscapes import VOID

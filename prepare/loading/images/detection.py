@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.checks import require_count
 from prepare.errors import SettingsError
 from prepare.formats.images.coco import key
@@ -193,7 +193,7 @@ class _Detections(ShuffledFeed[DetectionBatch]):
     def _place(self, random: np.random.Generator) -> tuple[int, int, int, int]:
         """Where the image lands once its canvas is resized. Whole pixels keep its edges sharp."""
         growth, across, down = random.random(3).tolist()
-        factor = 1 + growth * (self._settings.expand - 1) * self._settings.train
+        factor = 1 + growth * (self._settings.expand - 1) if self._settings.train else 1
         height, width = (max(1, round(side / factor)) for side in self._size)
         left = int(across * (self._size[1] - width + 1))
         top = int(down * (self._size[0] - height + 1))

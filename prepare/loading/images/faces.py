@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.checks import require_choice, require_count
 from prepare.errors import SettingsError
 from prepare.kernels.images.faces import copy_face

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from prepare.cache.manifest import OFFSETS
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.checks import require_count
 from prepare.errors import SettingsError
 from prepare.kernels.jit import flat_view

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.reader import Cache
-from prepare.engine.disk import write_whole
+from prepare.cache.samples import Cache
+from prepare.engine.locks import locked
 from prepare.errors import SettingsError
-from prepare.formats import kpconv_limits
 from prepare.kernels.points.neighbors import search
+from prepare.layouts import kpconv
 from prepare.loading.kind import generator
 from prepare.loading.points.pyramid import Pyramids
 from prepare.loading.points.sampler import Sampler, pack
-from prepare.loading.points.settings import PointBatches
+from prepare.loading.points.settings import PointSettings
 
 WHOLE_SHARE = 0.9  # Of a layer's neighbourhoods, which its limit does not cut.
 _PACKED_BATCHES = 2000  # Their mean size then errs by under 0.5%.
@@ -27,7 +27,7 @@ _CLOUDS_AT_ONCE = 10
 class Calibration:
     """Each limit is worked out when it is first asked for."""
 
-    def __init__(self, settings: PointBatches, cache: Cache) -> None:
+    def __init__(self, settings: PointSettings, cache: Cache) -> None:
         self._settings, self._pyramids = settings, Pyramids(settings, cache)
         self._chances = Sampler(settings, self._pyramids.labels).chances().cumsum()
 
@@ -76,22 +76,18 @@ class Calibration:
             )
         deformable = [*settings.deformable, *settings.deformable_pools]
         keys = [
-            kpconv_limits.neighbors_key(pyramids.dl * 2**layer, pyramids.radius(layer, deformable))
+            kpconv.neighbors_key(pyramids.dl * 2**layer, pyramids.radius(layer, deformable))
             for layer in range(settings.layers)
         ]
-        batch_key = kpconv_limits.batch_key(pyramids.dl, settings.batch_size)
+        batch_key = kpconv.batch_key(pyramids.dl, settings.batch_size)
         return {
-            kpconv_limits.BATCH_FILE: {batch_key: self.point_limit},
-            kpconv_limits.NEIGHBORS_FILE: dict(zip(keys, self.neighbor_limits, strict=True)),
+            kpconv.BATCH_FILE: {batch_key: self.point_limit},
+            kpconv.NEIGHBORS_FILE: dict(zip(keys, self.neighbor_limits, strict=True)),
         }
 
     def merge_into(self, folder: Path) -> list[Path]:
-        """Add the limits to KPConv's files. Neither changes unless both can be read."""
-        from prepare.engine.locks import locked
-
+        """Add the limits to KPConv's files."""
         entries = {folder / name: own for name, own in self._kpconv_entries().items()}
         with locked(folder / ".dsprep-limits.lock"):
-            merged = {path: kpconv_limits.read(path) | own for path, own in entries.items()}
-            for path, limits in merged.items():
-                write_whole(path, kpconv_limits.encode(limits))
-        return list(merged)
+            kpconv.merge_limits(entries)
+        return list(entries)

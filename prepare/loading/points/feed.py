@@ -1,18 +1,20 @@
 """Point batches from one cache."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
+from prepare.formats.points.modelnet import USUAL_DL
 from prepare.kernels.points.neighbors import search
 from prepare.loading.kind import Feed, Plan, Rows
 from prepare.loading.points.batch import PointBatch
 from prepare.loading.points.calibration import Calibration
 from prepare.loading.points.pyramid import Layer, Pyramids
 from prepare.loading.points.sampler import Sampler, pack
-from prepare.loading.points.settings import PointBatches
+from prepare.loading.points.settings import PointSettings
 from prepare.loading.recycler import Recycler
 
 
@@ -34,7 +36,7 @@ class PointDataset:
 class PointFeed(Feed[PointBatch]):
     dataset: PointDataset
 
-    def __init__(self, settings: PointBatches, cache: Cache) -> None:
+    def __init__(self, settings: PointSettings, cache: Cache) -> None:
         self._settings, self._pyramids = settings, Pyramids(settings, cache)
         labels, calibration = self._pyramids.labels, Calibration(settings, cache)
         given = settings.neighbor_limits
@@ -45,7 +47,8 @@ class PointFeed(Feed[PointBatch]):
             len(labels), classes, np.arange(classes), labels.copy(), points, tuple(map(int, limits))
         )
         self._sampler = Sampler(settings, labels)
-        self._memories = [(Recycler(np.int64), Recycler(np.int64)) for _ in range(settings.layers)]
+        self._own_memory = [Recycler(np.int64) for _ in range(settings.layers)]
+        self._pool_memory = [Recycler(np.int64) for _ in range(settings.layers)]
 
     def plan(self, seed: int, epoch: int) -> Plan:
         sizes = self._pyramids.sizes
@@ -59,7 +62,9 @@ class PointFeed(Feed[PointBatch]):
 
         def find(queries: Layer, layer: int, radius: float) -> NDArray[np.int64]:
             (points, lengths), limit = layers[layer], self.dataset.neighbor_limits[layer]
-            empty = self._memories[layer][queries is not layers[layer]].empty
+            empty = (self._own_memory if queries is layers[layer] else self._pool_memory)[
+                layer
+            ].empty
             return search(queries.points, points, queries.lengths, lengths, radius, limit, empty)[0]
 
         neighbors = [
@@ -82,3 +87,40 @@ class PointFeed(Feed[PointBatch]):
             rots=rots,
             model_inds=rows.astype(np.int32),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointBatches(PointSettings):
+    """Stacked clouds of a modelnet40 cache, with the pyramid that KPConv's network reads.
+
+    Args:
+        batch_size: The mean number of clouds in a batch.
+        point_limit: The most points in a batch of several clouds. By default it is calibrated.
+        neighbor_limits: The most neighbours, for each layer. By default they are calibrated.
+        dl: The first layer's cell. By default the cache's.
+        layers: Each has twice the cell of the one before.
+        radius: Of a neighbourhood, in cells.
+        deformable_radius: The same, where it is deformable.
+        deformable: The layers, from 0, whose convolutions are deformable.
+        deformable_pools: The layers whose pooling into the next is.
+        features: 1 for a column of ones, or 4 for ones and normals.
+        orient: Swap Y and Z, so that Z is up.
+        augment: By default, only for training.
+        rotation: "none", "vertical" (about Z) or "all".
+        scale: The range of the random scale.
+        anisotropic: Draw a scale for each axis.
+        symmetries: For each axis, whether to mirror half of the clouds.
+        noise: The deviation of the noise on each coordinate.
+        epoch_size: Clouds in a training epoch, at most all. By default 300 batches' worth.
+        potentials: Draw every cloud before any repeats.
+        balanced: Draw equally many of each class.
+    """
+
+    _recipe = "modelnet40"
+
+    @classmethod
+    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
+        return {} if cache.manifest["settings"].get("dl") else {"dl": USUAL_DL}
+
+    def _feed(self, cache: Cache) -> Feed[PointBatch]:
+        return PointFeed(self, cache)

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.cache.manifest import OFFSETS
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.errors import DataError, SettingsError
 from prepare.kernels.points.batch_layers import coarser, transformed
 from prepare.loading.kind import Rows, generator
-from prepare.loading.points.settings import PointBatches
+from prepare.loading.points.settings import PointSettings
 
 Floats = NDArray[np.float32]
 
@@ -48,7 +48,7 @@ def _any_turns(draws: NDArray[Any]) -> Floats:
 
 
 class Pyramids:
-    def __init__(self, settings: PointBatches, cache: Cache) -> None:
+    def __init__(self, settings: PointSettings, cache: Cache) -> None:
         settings._require_suitable(cache)
         self.settings, self._cache = settings, cache
         self.dl = settings.dl or cache.manifest["settings"].get("dl")
@@ -103,7 +103,9 @@ class Pyramids:
     def _rotations(self, count: int, random: np.random.Generator) -> Floats:
         if self.settings.rotation == "all":
             return _any_turns(random.random((count, 3)))
-        angles = random.uniform(0, 2 * np.pi, count) * (self.settings.rotation == "vertical")
+        angles = random.uniform(0, 2 * np.pi, count)  # Drawn in any case, so later draws stay.
+        if self.settings.rotation == "none":
+            angles[:] = 0
         return _turns(np.tile([0.0, 0, 1], (count, 1)), angles)
 
     def _scales(self, count: int, random: np.random.Generator) -> Floats:

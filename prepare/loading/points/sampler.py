@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.loading.kind import Rows, generator
-from prepare.loading.points.settings import PointBatches
+from prepare.loading.points.settings import PointSettings
 
 _EPOCH_BATCHES = 300
 _POTENTIAL = 0.1, 0.2  # A random part, which orders the clouds that were drawn equally often.
@@ -22,7 +22,7 @@ def pack(sizes: NDArray[np.int64], limit: int) -> Rows:
 class Sampler:
     """An epoch's potentials come from all the epochs before it, which are replayed if need be."""
 
-    def __init__(self, settings: PointBatches, labels: NDArray[np.int64]) -> None:
+    def __init__(self, settings: PointSettings, labels: NDArray[np.int64]) -> None:
         self._settings, self._count = settings, len(labels)
         size = min(len(labels), settings.epoch_size or _EPOCH_BATCHES * settings.batch_size)
         self._groups, self._quota = [np.arange(len(labels))], size

@@ -3,48 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from prepare.cache.reader import Cache
 from prepare.checks import require_choice, require_count
 from prepare.errors import SettingsError
-from prepare.formats.kpconv import USUAL_DL
-from prepare.loading.kind import Feed, Kind
+from prepare.loading.kind import Kind
 from prepare.loading.points.batch import PointBatch
 
 _MAX_LAYERS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class PointBatches(Kind[PointBatch]):
-    """Stacked clouds of a modelnet40 cache, with the pyramid that KPConv's network reads.
-
-    Args:
-        batch_size: The mean number of clouds in a batch.
-        point_limit: The most points in a batch of several clouds. By default it is calibrated.
-        neighbor_limits: The most neighbours, for each layer. By default they are calibrated.
-        dl: The first layer's cell. By default the cache's.
-        layers: Each has twice the cell of the one before.
-        radius: Of a neighbourhood, in cells.
-        deformable_radius: The same, where it is deformable.
-        deformable: The layers, from 0, whose convolutions are deformable.
-        deformable_pools: The layers whose pooling into the next is.
-        features: 1 for a column of ones, or 4 for ones and normals.
-        orient: Swap Y and Z, so that Z is up.
-        augment: By default, only for training.
-        rotation: "none", "vertical" (about Z) or "all".
-        scale: The range of the random scale.
-        anisotropic: Draw a scale for each axis.
-        symmetries: For each axis, whether to mirror half of the clouds.
-        noise: The deviation of the noise on each coordinate.
-        epoch_size: Clouds in a training epoch, at most all. By default 300 batches' worth.
-        potentials: Draw every cloud before any repeats.
-        balanced: Draw equally many of each class.
-    """
-
-    _recipe = "modelnet40"
+class PointSettings(Kind[PointBatch]):
+    """The fields of `PointBatches`, which describes them."""
 
     batch_size: int = 10
     point_limit: int | None = None
@@ -107,12 +79,3 @@ class PointBatches(Kind[PointBatch]):
             raise SettingsError(f"symmetries must be three flags, got {self.symmetries!r}.")
         if not 0 <= self.noise < math.inf:
             raise SettingsError(f"noise must be 0 or more, got {self.noise!r}.")
-
-    @classmethod
-    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
-        return {} if cache.manifest["settings"].get("dl") else {"dl": USUAL_DL}
-
-    def _feed(self, cache: Cache) -> Feed[PointBatch]:
-        from prepare.loading.points.feed import PointFeed
-
-        return PointFeed(self, cache)

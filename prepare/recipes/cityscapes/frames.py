@@ -30,6 +30,7 @@ from prepare.recipes.cityscapes.settings import Settings, Size
 
 Pixels = NDArray[Any]
 
+_PROBED_FRAMES = 5  # Enough that an odd file or two cannot decide the split's size.
 _DECIDING_LABELS = 5
 _SCHEME_WORDS = {IDS: "raw ids", TRAIN_IDS: "train ids"}
 _CHANNELS = ("red", "green", "blue")
@@ -50,6 +51,17 @@ def open_png(file: Member, size: Size | None = None) -> Png:
             f"{file.name}: its size is {opened}, and the split's frames are {png.sides_text(size)}"
         )
     return opened
+
+
+def usual_size(frames: Sequence[Frame]) -> Size:
+    """What most of a few frames, spread over the split, say."""
+    sizes, step = Counter[Size](), max(1, len(frames) // _PROBED_FRAMES)
+    for frame in [*frames[::step], *frames]:
+        with suppress(DataError):  # Converting it will report it.
+            sizes[open_png(frame.image).size] += 1
+        if sizes.total() == min(_PROBED_FRAMES, len(frames)):
+            break
+    return max(sizes, key=sizes.__getitem__, default=(1, 1))
 
 
 def count_values(pixels: Pixels) -> Counter[int]:

@@ -63,7 +63,7 @@ def write_sample(
     size: Size = (1024, 2048),
 ) -> None:
     """`count` frames. One is of the test split, whose labels are void, as the real ones are."""
-    val, test = max(1, round(count * _VAL_SHARE)), int(count > 2)
+    val, test = max(1, round(count * _VAL_SHARE)), 1 if count > 2 else 0
     for index, split in enumerate(
         ["train"] * (count - val - test) + ["val"] * val + ["test"] * test
     ):
@@ -74,7 +74,7 @@ def write_sample(
         for kind, suffix, pixels in (
             (FRAMES, "", photo),
             (FINE, f"_{IDS}", ids.astype(np.uint8) * known),
-            (FINE, f"_{INSTANCES}", instances * known),
+            (FINE, f"_{INSTANCES}", np.where(known, instances, 0).astype(instances.dtype)),
         ):
             path = folder / kind / split / city / f"{city}_{index:06d}_000019_{kind}{suffix}.png"
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,37 +3,57 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 
-from prepare.cache.manifest import HDF5
-from prepare.checks import require_choice
+from prepare.engine.options import Options
 from prepare.errors import SettingsError
-from prepare.formats.images.cityscapes import CLASSES, COARSE, FINE, TRAIN_CLASSES, Class
+from prepare.formats.images.cityscapes import CLASSES, COARSE, FINE, SPLITS, TRAIN_CLASSES, Class
+from prepare.settings import (
+    OptionalPath,
+    Paths,
+    Several,
+    choice,
+    flag,
+    number,
+    path,
+    several,
+    sources,
+)
 
-LABELS = ("train", "ids")
-STORES = ("raw", "encoded")
 USUAL_SPLITS = ("train", "val")
 
 Size = tuple[int, int]  # Height and width.
 
 
 @dataclass(frozen=True)
-class Settings:
-    splits: tuple[str, ...] = ()  # If none, those of USUAL_SPLITS that are there.
-    lists: Path | None = None
-    coarse: bool = False
-    labels: str = "train"
-    instances: bool = False
-    scale: float = 1.0
-    store: str = "raw"
-    formats: tuple[str, ...] = (HDF5,)
+class Settings(Options):
+    """Decode Cityscapes' frames and labels, once."""
+
+    source: Paths = sources(
+        "the dataset's folder, which may hold just its zips, or the zips themselves. By default it "
+        "is $CITYSCAPES_DATASET, or is looked for under $DSPREP_DATA, ./data and the current "
+        "folder."
+    )
+    split: Several = several(
+        None, SPLITS, "The splits to convert.", usual="train and val, where present"
+    )
+    lists: OptionalPath = path(
+        "Take the frames from train.txt and the like in this folder.", metavar="DIR"
+    )
+    coarse: bool = flag("Read gtCoarse, not gtFine.")
+    labels: str = choice("train", ("train", "ids"), "The 19 train ids and 255, or the 34 raw ids.")
+    instances: bool = flag("Add the instance maps.")
+    scale: float = number(1.0, "Scale frames and labels down by this.")
+    store: str = choice(
+        "raw",
+        ("raw", "encoded"),
+        "Pixels that can be memory-mapped, or PNG files at a quarter of the size.",
+    )
 
     def __post_init__(self) -> None:
-        require_choice("labels", self.labels, LABELS)
-        require_choice("store", self.store, STORES)
+        super().__post_init__()
         if not 0 < self.scale <= 1:
             raise SettingsError(f"scale must be above 0 and at most 1, got {self.scale!r}.")
-        if "train_extra" in self.splits and not (self.coarse or self.lists):
+        if "train_extra" in self.split and not (self.coarse or self.lists):
             raise SettingsError("train_extra has only coarse labels. Add --coarse.")
 
     @property

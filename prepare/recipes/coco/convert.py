@@ -4,18 +4,14 @@ The raw data is a JSON file for each split, which lists images, categories and b
 of the images.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from prepare.cache.manifest import PHOTO
-from prepare.checks import some_of
-from prepare.engine.options import Options
-from prepare.engine.recipe import Block, Recipe, Split, cut
+from prepare.cache.manifest import PHOTO, Counts, Manifest
+from prepare.engine.recipe import Blocks, Found, Recipe, Split, cut
 from prepare.errors import DataError
 from prepare.formats.images import coco as annotation_file
 from prepare.formats.images.coco import Category, Image, Loose, key
@@ -26,14 +22,7 @@ from prepare.recipes.coco.classes import ClassMap
 from prepare.recipes.coco.find import NoImages, find_files, image_files, spelling_of
 from prepare.recipes.coco.part import Images
 from prepare.recipes.coco.settings import Settings
-from prepare.recipes.locate import Place, as_path, as_paths
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-    from prepare.cache.manifest import Manifest
-    from prepare.engine.options import Keywords
-    from prepare.engine.result import Result
+from prepare.recipes.function import public_function
 
 _PART_IMAGES, _PART_BYTES = 256, 2**24  # Of official images, 0.1 s of work.
 
@@ -52,44 +41,45 @@ def _is_number(id: Loose) -> bool:
     return isinstance(number, int) and abs(number) < 2**63 and id in (number, str(number))
 
 
-@dataclass(frozen=True)
 class Coco(Settings, Recipe[ImageSplit, Images]):
-    name = "coco"
-    version = 2
-    bulk = ("image",)
-
-    def settings(self, split: ImageSplit) -> dict[str, Any]:
-        max_side = self.max_side and int(self.max_side)
-        return {"max_side": max_side, "exif": self.exif, "size_from": self.size_from}
-
-    def file_name(self, split: ImageSplit, format: str) -> str:
-        return f"coco_{split.name}.h5"
-
-    def find(self, sources: Sequence[Path]) -> tuple[Path, Sequence[ImageSplit]]:
-        home, files = find_files(sources, self.annotations)
-        is_named = self.annotations or [source.suffix.lower() for source in sources] == [".json"]
-        if is_named and len(self.splits) == 1:
-            files = dict(zip(self.splits, files.values(), strict=True))
-        wanted = [spelling_of(name, files) for name in self.splits] or list(files)
+    def find(self) -> Found[ImageSplit]:
+        home, files = find_files(self.source, self.annotations)
+        is_named = self.annotations or [source.suffix.lower() for source in self.source] == [
+            ".json"
+        ]
+        if is_named and len(self.split) == 1:
+            files = dict(zip(self.split, files.values(), strict=True))
+        wanted = [spelling_of(name, files) for name in self.split] or list(files)
         catalogs = {name: annotation_file.read_catalog(file) for name, file in files.items()}
         classes = ClassMap({name: categories for name, (_, categories) in catalogs.items()})
         splits, problems = [], []
         for name in dict.fromkeys(wanted):
             images = catalogs[name][0]
             try:
-                members = image_files(files, name, images, sources, self.images)
+                members = image_files(files, name, images, self.source, self.images)
             except NoImages as error:
                 problems.append(str(error))
                 continue
-            about = classes.names, images, classes.of(name)
-            splits.append(ImageSplit(name, [files[name], *members], *about))
-        if problems and (self.splits or not splits):
+            splits.append(
+                ImageSplit(
+                    name,
+                    [files[name], *members],
+                    classes.names,
+                    images,
+                    classes.of(name),
+                    stem=f"coco_{name}",
+                    settings=self.recorded(),
+                    version=2,
+                    encoded={"image": PHOTO},
+                )
+            )
+        if problems and (self.split or not splits):
             raise DataError(problems[0])
         for problem in problems:  # The official annotations come as one zip for train and val.
             log.warning("%s That split is left out.", problem)
         for doubt in (doubt for split in splits for doubt in classes.doubts(split.name)):
             log.warning("%s", doubt)
-        return home, splits
+        return Found(home, "coco_work", splits)
 
     def plan(self, splits: Sequence[ImageSplit]) -> Sequence[Images]:
         owners: dict[Member, str] = {}
@@ -103,23 +93,22 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         return [part for split in splits for part in self._plan(split)]
 
     def _plan(self, split: ImageSplit) -> Iterator[Images]:
+        from prepare.formats.images.coco_boxes import read_annotations
+
         file, *files = split.files
         labels = {key(category.id): label for label, category in split.categories.items()}
-        annotations = annotation_file.read_annotations(file, split.images, labels)
+        annotations = read_annotations(file, split.images, labels)
         numbers = all(_is_number(image.id) for image in split.images)
         for rows, size in cut([file.size for file in files], _PART_IMAGES, _PART_BYTES):
             about = split.images[rows], files[rows], annotations.of(rows), numbers
             yield Images((split.name,), size, 0 if self.max_side else size, *about)
 
-    def convert(self, part: Images, scratch: Path) -> Generator[Block, None, None]:
+    def convert(self, part: Images, scratch: Path) -> Blocks:
         from prepare.recipes.coco.blocks import make_block
 
         yield make_block(part, self)
 
-    def encoded(self) -> dict[str, str]:
-        return {"image": PHOTO}
-
-    def details(self, split: ImageSplit, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
+    def details(self, split: ImageSplit, counts: Counts) -> dict[str, Any]:
         own = [split.categories.get(label) for label in range(len(split.class_names))]
         used, some = counts["classes"], split.categories.items()
         parents = {str(c.supercategory) for label, c in some if str(label) in used}
@@ -144,40 +133,4 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         return repairs.warnings(manifest, path)
 
 
-def coco(
-    source: Place | Iterable[Place] | None = None,
-    *,
-    split: str | Iterable[str] | None = None,
-    annotations: Place | None = None,
-    images: Place | None = None,
-    max_side: int | None = None,
-    exif: str = Settings.exif,
-    size_from: str | None = None,
-    format: str | Iterable[str] = Settings.formats,
-    **options: Unpack[Keywords],
-) -> Result:
-    """Pack a COCO detection set's images and boxes, as `dsprep coco` does.
-
-    Args:
-        source: The dataset's folder or zips. By default it is looked for in the usual places.
-        split: The splits to convert, by default all that have images. With `annotations`, its name.
-        annotations: One split's JSON file, in place of `source`.
-        images: The folder or zip that the file names start from.
-        max_side: Scale down the images whose longer side is above this.
-        exif: "apply" or "ignore" EXIF rotations, or "auto" to go by the annotations' sizes.
-        size_from: "json" or "image": what the boxes go by where the two sizes differ.
-        format: "hdf5".
-        options: As for `modelnet40`, whose result and errors it shares too.
-    """
-    from prepare.engine.run import run
-
-    recipe = Coco(
-        splits=(split,) if isinstance(split, str) else tuple(split or ()),
-        annotations=as_path(annotations),
-        images=as_path(images),
-        max_side=max_side,
-        exif=exif,
-        size_from=size_from,
-        formats=some_of("format", format, Settings.formats),
-    )
-    return run(recipe, as_paths(source), Options(**options))
+coco = public_function("coco", Coco)

@@ -1,19 +1,13 @@
 """What a conversion may mend, and how it tells the user."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from prepare.cache.manifest import examples_text
+from prepare.cache.manifest import Manifest, examples_text
 from prepare.formats.images import photo_notes
 from prepare.formats.images.coco import ANGLES, KEYPOINTS, MASKS
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
-
-if TYPE_CHECKING:
-    from prepare.cache.manifest import Manifest
 
 CLIPPED, NO_SIZE, OUTSIDE = "boxes_clipped", "boxes_without_size", "boxes_outside"
 ORPHANS, ROTATED = "boxes_of_unlisted_images", "boxes_rotated"

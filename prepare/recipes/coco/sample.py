@@ -47,7 +47,7 @@ def describe_objects(image: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {
             "segmentation": [points.ravel().tolist()],
             "area": float(sides.prod()),
-            "iscrowd": int(random.random() < 0.012),
+            "iscrowd": 1 if random.random() < 0.012 else 0,
             "image_id": image["id"],
             "bbox": [*corner.tolist(), *sides.tolist()],
             "category_id": category,

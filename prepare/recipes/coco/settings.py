@@ -1,32 +1,54 @@
 """What `dsprep coco` can be asked for."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
-from prepare.cache.manifest import HDF5
-from prepare.checks import require_choice, require_count, require_stem
+from prepare.checks import require_stem
+from prepare.engine.options import Options
 from prepare.errors import SettingsError
+from prepare.settings import OptionalPath, Paths, Several, choice, declare, path, sources, whole
 
-EXIF = ("auto", "apply", "ignore")
-SIZE_FROM = ("json", "image")
+
+def _parse_splits(name: str, given: str | Iterable[str]) -> tuple[str, ...]:
+    splits = (given,) if isinstance(given, str) else tuple(given)
+    for split in splits:
+        require_stem(split, name)
+    return splits
 
 
 @dataclass(frozen=True)
-class Settings:
-    splits: tuple[str, ...] = ()  # If none, all that have images.
-    annotations: Path | None = None
-    images: Path | None = None
-    max_side: int | None = None
-    exif: str = "auto"
-    size_from: str | None = None  # If none, an image of another size than stated is bad.
-    formats: tuple[str, ...] = (HDF5,)
+class Settings(Options):
+    """Pack a COCO detection set's images and boxes."""
+
+    source: Paths = sources(
+        "the dataset's folder or zips, in the official layout or as CVAT, Roboflow or Label Studio "
+        "export it. By default it is looked for under $DSPREP_DATA, ./data and the current folder."
+    )
+    split: Several = declare(
+        None,
+        "The splits to convert. For a single JSON file, the name of its split.",
+        _parse_splits,
+        is_repeatable=True,
+        is_recorded=False,
+        metavar="NAME",
+        usual="all that have images",
+    )
+    annotations: OptionalPath = path("One split's JSON, in place of a source.", metavar="FILE")
+    images: OptionalPath = path("The folder that the file names start from.", metavar="DIR")
+    max_side: int | None = whole(None, "Scale down images with a longer side.")
+    exif: str = choice(
+        "auto",
+        ("auto", "apply", "ignore"),
+        "Turn images as their EXIF data says. auto does, unless only the stored size matches.",
+    )
+    size_from: str | None = choice(
+        None,
+        ("json", "image"),
+        "What the boxes go by where an image's size is not as stated.",
+        usual="an error",
+    )
 
     def __post_init__(self) -> None:
-        require_choice("exif", self.exif, EXIF)
-        require_choice("size_from", self.size_from, (None, *SIZE_FROM))
-        if self.max_side is not None:
-            require_count("max_side", self.max_side)
-        for split in self.splits:
-            require_stem(split, "split")
-        if self.annotations and len(self.splits) > 1:
+        super().__post_init__()
+        if self.annotations and len(self.split) > 1:
             raise SettingsError("--annotations gives one split, so --split can only name that.")

@@ -13,10 +13,11 @@ from prepare.formats.images import face_lists
 from prepare.formats.images.face_lists import IMAGE_SUFFIXES
 from prepare.formats.source import Member, Source, Spellings
 from prepare.messages import log, some_of_them
-from prepare.recipes.classes import SPLIT_NAME, warn_of_other_splits
+from prepare.recipes.classes import warn_of_other_splits
 from prepare.recipes.faces.identities import has_identities, identities
 from prepare.recipes.image_folder import best_folder
 from prepare.recipes.locate import levels, places_text, unwrap, usual_places
+from prepare.recipes.splits import SPLIT_NAME
 
 _USUAL_NAMES = ("faces", "faces_emore", "faces_webface_112x112", "ms1m-retinaface-t1", "glint360k")
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv")

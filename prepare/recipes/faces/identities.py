@@ -31,7 +31,7 @@ def has_identities(folder: Source) -> bool:
     """One folder of images is more likely a wrapper, or a list's."""
     names = folder.names(folders=True)
     probed = map(folder.inside, names[:: max(1, len(names) // _PROBED_FOLDERS)])
-    return sum(bool(_images(each, each.names(folders=False))) for each in probed) > 1
+    return len([each for each in probed if _images(each, each.names(folders=False))]) > 1
 
 
 def identities(root: Source, strays: list[str]) -> Iterator[tuple[str, list[Member]]]:

@@ -51,7 +51,7 @@ class Gathered:
                 self.bad.append((name, str(error)))
                 return 0
         size = sum(len(file.data) for file in files)
-        self._counts[OTHER_SIZE] += sum(file.size != ALIGNED_SIZE for file in files)
+        self._counts[OTHER_SIZE] += len([file for file in files if file.size != ALIGNED_SIZE])
         self._notes += notes
         self._bytes += size
         self.images += [file.data for file in files]

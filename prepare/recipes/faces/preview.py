@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.formats.images.photo import Picture
 from prepare.recipes.sheet import TILES, Sheet, fitted, spread
 

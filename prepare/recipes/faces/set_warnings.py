@@ -1,18 +1,12 @@
 """Face sets that convert, but may not be what training or verification expects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from prepare.cache.manifest import examples_text
+from prepare.cache.manifest import Manifest, examples_text
 from prepare.formats.images import photo_notes
 from prepare.recipes.classes import renumbered_beside
-from prepare.recipes.holdout import TRAIN, stale_splits
-
-if TYPE_CHECKING:
-    from prepare.cache.manifest import Manifest
+from prepare.recipes.splits import TRAIN, stale_splits
 
 ALIGNED_SIZE = 112, 112
 OTHER_SIZE = "not_112_by_112"

@@ -1,25 +1,26 @@
 """What `dsprep faces` can be asked for."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from prepare.cache.manifest import HDF5
-from prepare.checks import require_choice, require_stem
-from prepare.recipes.holdout import Holdout, check_holdout
-
-HOLDOUT_BY = ("image", "identity")
+from prepare.engine.options import Options
+from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
+from prepare.settings import OptionalPath, Paths, choice, path, sources, stem
 
 
 @dataclass(frozen=True)
-class Settings:
-    images: Path | None = None
-    stem: str | None = None  # Begins the outputs' names.
-    holdout: Holdout = ()
-    holdout_by: str = "image"
-    seed: int = 0
-    formats: tuple[str, ...] = (HDF5,)
+class Settings(Options):
+    """Pack faces for training, and pairs for verification."""
 
-    def __post_init__(self) -> None:
-        require_choice("holdout_by", self.holdout_by, HOLDOUT_BY)
-        require_stem(self.stem)
-        check_holdout(self.holdout, self.seed)
+    source: Paths = sources(
+        "a RecordIO .rec, a list of paths and labels, or a folder for each identity; LFW's "
+        "pairs.txt, a list of pairs, or a .bin pack; or a folder or archive that holds these."
+    )
+    images: OptionalPath = path(
+        "Where a list's paths start.", usual="the list's folder", metavar="DIR"
+    )
+    name: str | None = stem("Begins the outputs' names.", usual="the source's")
+    holdout: HoldoutSetting = holdout_setting("Set shares of the training set aside.")
+    holdout_by: str = choice(
+        "image", ("image", "identity"), "Hold out single images, or whole identities."
+    )
+    seed: int = seed_setting("Decides what is held out.")

@@ -20,27 +20,31 @@ from prepare.recipes.faces.find import FaceSet, LooseFaces
 from prepare.recipes.faces.pack import survey
 from prepare.recipes.faces.part import BLOCK_BYTES, PART_FILES, FacePart, Gathered, Image
 from prepare.recipes.faces.settings import Settings
-from prepare.recipes.holdout import split_names
+from prepare.recipes.holdout import SplitNumbers, deal
 from prepare.recipes.image_folder import warn_of_repeats
-from prepare.recipes.sides import Sides, deal
+from prepare.recipes.splits import split_names
 
 
 @dataclass(frozen=True)
 class _Training(FacePart):
-    sides: Sides  # Of each image.
+    split_numbers: SplitNumbers  # Of each image.
 
     @abstractmethod
     def _images(self) -> Iterator[tuple[Image, int] | tuple[str, str]]:
         """Each image with its label, or the name and the fault of what cannot be one."""
 
     def blocks(self) -> Generator[Block, None, None]:
-        sides, gathered, size = iter(self.sides.tolist()), [Gathered(s) for s in self.splits], 0
+        split_numbers, gathered, size = (
+            iter(self.split_numbers.tolist()),
+            [Gathered(s) for s in self.splits],
+            0,
+        )
         for image, label in self._images():
             if isinstance(image, str):
                 for each in gathered:  # Nothing tells whose it would have been.
                     each.bad.append((image, str(label)))
             else:
-                size += gathered[next(sides, 0)].add([image], label)
+                size += gathered[next(split_numbers, 0)].add([image], label)
             if size >= BLOCK_BYTES:
                 yield from map(_block, gathered)
                 gathered, size = [Gathered(split) for split in self.splits], 0
@@ -84,7 +88,7 @@ class _Files(_Training):
             yield Image(file.name, file), label
 
 
-def _sides(labels: NDArray[Any], settings: Settings, stem: str) -> Sides:
+def _split_numbers(labels: NDArray[Any], settings: Settings, stem: str) -> SplitNumbers:
     owners, count = np.arange(len(labels)), len(labels)
     if settings.holdout and settings.holdout_by == "identity":
         identities, owners = np.unique(labels, return_inverse=True)
@@ -109,18 +113,20 @@ def plan(found: FaceSet, settings: Settings) -> list[FacePart]:
     splits, parts = split_names(settings.holdout), list[FacePart]()
     if isinstance(found, LooseFaces):
         labels = np.array(found.labels, np.int64)
-        sides = _sides(labels, settings, found.stem)
+        split_numbers = _split_numbers(labels, settings, found.stem)
         for rows, size in cut([file.size for file in found.images], PART_FILES, BLOCK_BYTES):
             parts.append(
-                _Files(splits, size, size, sides[rows], found.images[rows], found.labels[rows])
+                _Files(
+                    splits, size, size, split_numbers[rows], found.images[rows], found.labels[rows]
+                )
             )
         warn_of_repeats(found.images, "image")
     else:
         pack = found.files[0]
         labels, cuts, doubts, lost = survey(*found.files)
-        sides = _sides(labels, settings, found.stem)
+        split_numbers = _split_numbers(labels, settings, found.stem)
         for (start, first), (stop, last) in pairwise(cuts):
-            about = sides[first:last], pack, start, lost if stop == pack.size else None
+            about = split_numbers[first:last], pack, start, lost if stop == pack.size else None
             parts.append(_Records(splits, stop - start, (stop - start) * 9 // 10, *about))
         for doubt in doubts:
             log.warning("%s", doubt)
@@ -133,13 +139,17 @@ def plan(found: FaceSet, settings: Settings) -> list[FacePart]:
                 f"{identities:,}",
                 f"{labels.max() + 1:,}",
             )
-        untrained = np.setdiff1d(labels, labels[sides == 0]) if settings.holdout else labels[:0]
+        untrained = (
+            np.setdiff1d(labels, labels[split_numbers == 0]) if settings.holdout else labels[:0]
+        )
         if len(untrained) and settings.holdout_by == "image":
             log.warning(
                 "The holdout took every image of %s, such as label %d, so train lacks them.",
                 count_text(len(untrained), "identity"),
                 untrained[0],
             )
-        known = {s: _identity_counts(labels, labels[sides == n]) for n, s in enumerate(splits)}
+        known = {
+            s: _identity_counts(labels, labels[split_numbers == n]) for n, s in enumerate(splits)
+        }
         parts[0] = replace(parts[0], details=known)
     return parts

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from prepare.engine.recipe import Split
+from prepare.engine.recipe import Part, Split
 from prepare.errors import DataError
 from prepare.formats.points.modelnet import CLASS_NAMES, list_name
 from prepare.formats.source import Member, Source, Spellings, fold
@@ -20,10 +20,24 @@ class Cloud(NamedTuple):
     file: Member
 
 
+class Listing(NamedTuple):
+    files: Sequence[Member]
+    class_names: Sequence[str]
+    clouds: Sequence[Cloud]
+
+
 @dataclass(frozen=True)
 class CloudSplit(Split):
     clouds: Sequence[Cloud]
-    is_meshes: bool = False
+    is_meshes: bool
+
+
+@dataclass(frozen=True)
+class Clouds(Part):
+    clouds: Sequence[Cloud]
+    class_names: Sequence[str]
+    normals: bool
+    is_meshes: bool
 
 
 class Dataset:
@@ -39,7 +53,7 @@ class Dataset:
         self._class_spellings = Spellings(self.class_names)
         self._labels = {name: label for label, name in enumerate(self.class_names)}
 
-    def split(self, name: str) -> CloudSplit:
+    def split(self, name: str) -> Listing:
         file = self._list(name)
         if file.stamp is None:
             raise DataError(
@@ -54,7 +68,7 @@ class Dataset:
             )
         clouds = [self._cloud(entry, file.name, line) for line, entry in entries]
         files = [self._names_file, file, *(cloud.file for cloud in clouds)]
-        return CloudSplit(name, files, self.class_names, clouds)
+        return Listing(files, self.class_names, clouds)
 
     def _list(self, kind: str) -> Member:
         name = list_name(self._classes, kind)

@@ -6,7 +6,7 @@ from prepare.errors import DataError
 from prepare.formats.points.modelnet import CLASS_NAMES, SPLITS
 from prepare.formats.source import Source, Spellings, fold
 from prepare.messages import log
-from prepare.recipes.modelnet40.find import Cloud, CloudSplit
+from prepare.recipes.modelnet40.find import Cloud, Listing
 
 
 def _meshes(root: Source, kind: str, split: str) -> list[str]:
@@ -32,7 +32,7 @@ def _class_names(kinds: Sequence[str], classes: int) -> Sequence[str]:
     return kinds
 
 
-def mesh_splits(root: Source, classes: int, splits: Sequence[str]) -> list[CloudSplit]:
+def mesh_splits(root: Source, classes: int, splits: Sequence[str]) -> list[Listing]:
     paths = {k: {s: _meshes(root, k, s) for s in SPLITS} for k in root.names(folders=True)}
     kinds = [kind for kind in paths if any(paths[kind].values())]
     names, found = _class_names(kinds, classes), []
@@ -47,5 +47,5 @@ def mesh_splits(root: Source, classes: int, splits: Sequence[str]) -> list[Cloud
             raise DataError(
                 f"{root} has no <class>/{split}/*.off. Leave that split out with --split."
             )
-        found.append(CloudSplit(split, [cloud.file for cloud in clouds], names, clouds, True))
+        found.append(Listing([cloud.file for cloud in clouds], names, clouds))
     return found

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.formats.images.photo import Picture
 from prepare.recipes.sheet import PAPER, TILES, Sheet, spread_over_classes
 

@@ -5,31 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from prepare.errors import DataError
-from prepare.formats.points.modelnet import CLASS_NAMES, SPLITS, list_name
+from prepare.formats.points.modelnet import has_clouds, has_lists, list_name
 from prepare.formats.source import Source
 from prepare.recipes.locate import places_text, unwrap, usual_places
 from prepare.recipes.modelnet40.meshes import has_meshes
 
 _USUAL_NAMES = ("modelnet40_normal_resampled", "ModelNet40")
-_LISTS = {list_name(classes, split) for classes in CLASS_NAMES for split in SPLITS}
 _WHERE_FROM = (
     "The dataset is modelnet40_normal_resampled.zip, linked from "
     "https://github.com/charlesq34/pointnet2, or the meshes of https://modelnet.cs.princeton.edu. "
     "To try dsprep without it, run `dsprep sample modelnet40 DIR`."
 )
-
-
-def _has_lists(folder: Source) -> bool:
-    return any(name.lower() in _LISTS for name in folder.names(folders=False))
-
-
-def has_clouds(folder: Source) -> bool:
-    """Lists alone may be those that `--format pointnet2` wrote."""
-    return _has_lists(folder) and any(
-        name.lower().startswith(f"{kind.lower()}_") and name.lower().endswith(".txt")
-        for kind in folder.names(folders=True)
-        for name in folder.inside(kind).names(folders=False)
-    )
 
 
 def find_root(given: Path | None) -> tuple[Source, bool]:
@@ -38,7 +24,7 @@ def find_root(given: Path | None) -> tuple[Source, bool]:
     present = [Source.at(place) for place in places if given or place.exists()]
     # The data folder may be the dataset's own, with no wrapper at all.
     homes = [Source.at(home) for home in dict.fromkeys(p.parent for p in places) if home.is_dir()]
-    tests: list[Callable[[Source], bool]] = [has_clouds, has_meshes, _has_lists]
+    tests: list[Callable[[Source], bool]] = [has_clouds, has_meshes, has_lists]
     for test in tests:
         for source in present:
             if root := unwrap(source, test):

@@ -55,7 +55,7 @@ def _as_text(rows: Vectors) -> bytes:
     """Rows of `%.6f` numbers below 10, many times faster than `numpy.savetxt`."""
     millionths = np.rint(np.abs(rows) * 1e6).astype(np.uint32)
     text = np.empty((*rows.shape, 10), np.uint8)  # "-d.dddddd,", with NUL for an absent sign.
-    text[..., 0] = (rows < 0) * ord("-")
+    text[..., 0] = np.where(rows < 0, ord("-"), 0)
     for position in (8, 7, 6, 5, 4, 3, 1):
         millionths, digit = np.divmod(millionths, np.uint32(10))
         text[..., position] = digit + ord("0")

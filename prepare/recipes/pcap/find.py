@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prepare.errors import DataError
 from prepare.formats import archives, tables
-from prepare.formats.packets.capture import is_capture
+from prepare.formats.packets.capture_files import is_capture
 from prepare.formats.source import Member, Source
 from prepare.formats.tables import TextTable
 from prepare.recipes.locate import places_text, usual_places

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from prepare.errors import DataError
 from prepare.kernels.packets import headers as h
 from prepare.kernels.packets.flows import NO_FLOW, FlowTable, grown, queue
+from prepare.recipes.holdout import NO_SPLIT, SplitNumbers, deal, draw, split_sizes
 from prepare.recipes.pcap.packet_counts import Fate, fate_at
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.traffic import Batch
-from prepare.recipes.sides import NO_SIDE, Sides, deal, draw, split_sizes
 
 Integers = NDArray[np.int64]
 Fates = NDArray[np.uint8]
@@ -69,21 +69,25 @@ class Mode(ABC):
     def end_survey(self) -> None:
         raise NotImplementedError
 
-    def _deal_flows(self, present: NDArray[np.bool_]) -> Sides:
-        """Each flow's side. The flows that a timeout cut from one conversation stay together."""
+    def _deal_flows(self, present: NDArray[np.bool_]) -> SplitNumbers:
+        """Each flow's split. The flows that a timeout cut from one conversation stay together."""
         flows = np.flatnonzero(present)
         conversations = self.flow_table.conversations(flows)
         is_used = np.zeros(len(present), np.bool_)
         is_used[conversations] = True
-        sides = np.full(len(present), NO_SIDE, np.int8)
-        sides[flows] = deal(self.settings.holdout, self.settings.seed, is_used)[conversations]
-        return sides
+        split_numbers = np.full(len(present), NO_SPLIT, np.int8)
+        split_numbers[flows] = deal(self.settings.holdout, self.settings.seed, is_used)[
+            conversations
+        ]
+        return split_numbers
 
     @abstractmethod
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]: ...
 
     @abstractmethod
-    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers | None, Sides]:
+    def assign(
+        self, fragments: Integers, first_packets: Integers
+    ) -> tuple[Integers | None, SplitNumbers]:
         """The flow and the side of consecutive fragments. Each is asked about once, in order."""
 
 
@@ -112,7 +116,7 @@ class _Bytes(Mode):
         self.tail = np.append(self.tail, labels[late][sizes[late] > 0])
         return Places(positions, sizes, starts, sizes), fates
 
-    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[None, Sides]:
+    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[None, SplitNumbers]:
         return None, np.searchsorted(self._stretches, fragments, "right").astype(np.int8)
 
 
@@ -120,7 +124,7 @@ class _Packets(Mode):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._present = np.zeros(0, np.bool_)  # By flow.
-        self._sides = np.zeros(0, np.int8)
+        self._split_numbers = np.zeros(0, np.int8)
         self._flows = np.zeros(0, np.int64)  # Of the fragments not yet assigned.
 
     def survey(self, batch: Batch) -> None:
@@ -129,7 +133,7 @@ class _Packets(Mode):
         self._present[flows[flows != NO_FLOW]] = True
 
     def end_survey(self) -> None:
-        self._sides = self._deal_flows(self._present)
+        self._split_numbers = self._deal_flows(self._present)
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
         starts, sizes, fates = _bytes_of(batch, self.settings.layer)
@@ -137,18 +141,20 @@ class _Packets(Mode):
         numbers = used.cumsum() + (self.fragments - 1)
         self.fragments = int(numbers[-1]) + 1
         if self.settings.holdout:
-            _require_surveyed(batch, len(self._sides))
+            _require_surveyed(batch, len(self._split_numbers))
             self._flows = np.append(self._flows, batch.flows[used])
         return Places(numbers * self.chunk, np.where(used, self.chunk, 0), starts, sizes), fates
 
-    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers | None, Sides]:
+    def assign(
+        self, fragments: Integers, first_packets: Integers
+    ) -> tuple[Integers | None, SplitNumbers]:
         if not self.settings.holdout:
             return None, np.zeros(len(fragments), np.int8)
         flows, self._flows = np.split(self._flows, [len(fragments)])
-        sides = draw(self.settings.holdout, self.settings.seed, first_packets)
+        split_numbers = draw(self.settings.holdout, self.settings.seed, first_packets)
         in_flow = flows != NO_FLOW
-        sides[in_flow] = self._sides[flows[in_flow]]
-        return flows, sides
+        split_numbers[in_flow] = self._split_numbers[flows[in_flow]]
+        return flows, split_numbers
 
 
 class _Flows(Mode):
@@ -181,7 +187,7 @@ class _Flows(Mode):
         self._bases = np.empty_like(counts)
         self._bases[self._order] = (self._ends - counts[self._order]) * self.chunk
         self._quotas, self.fragments = counts * self.chunk, int(self._ends[-1])
-        self._sides = self._deal_flows(counts > 0)
+        self._split_numbers = self._deal_flows(counts > 0)
         self._totals[:] = 0
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
@@ -193,9 +199,9 @@ class _Flows(Mode):
         positions = self._bases[batch.flows] + before
         return Places(positions, np.minimum(spans, room), starts, sizes), fates
 
-    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers, Sides]:
+    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers, SplitNumbers]:
         flows = self._order[np.searchsorted(self._ends, fragments, "right")]
-        return flows, self._sides[flows]
+        return flows, self._split_numbers[flows]
 
 
 class _Sessions(Mode):
@@ -206,7 +212,7 @@ class _Sessions(Mode):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._totals = np.zeros(0, np.int64)
-        self._sides: Sides | None = None
+        self._split_numbers: SplitNumbers | None = None
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
         flows = batch.flows
@@ -218,10 +224,10 @@ class _Sessions(Mode):
         fates[(room == 0) & (sizes > 0)] = Fate.SESSION_FULL
         return Places(flows * self.chunk + before, np.minimum(sizes, room), starts, sizes), fates
 
-    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers, Sides]:
-        if self._sides is None:
-            self._sides = self._deal_flows(self._totals > 0)
-        return fragments, self._sides[fragments]
+    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers, SplitNumbers]:
+        if self._split_numbers is None:
+            self._split_numbers = self._deal_flows(self._totals > 0)
+        return fragments, self._split_numbers[fragments]
 
 
 def _require_surveyed(batch: Batch, flows: int) -> None:

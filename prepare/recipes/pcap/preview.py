@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from prepare.cache.reader import Cache
+from prepare.cache.samples import Cache
 from prepare.formats.images.photo import Picture
 from prepare.messages import count_text
 from prepare.recipes.pcap.settings import ANOMALY, NORMAL

@@ -48,10 +48,14 @@ def _records(numbers: NDArray[np.int64], flows: NDArray[np.int64]) -> NDArray[np
     heads["record"] = columns(_FIRST_SECOND + seconds, microseconds, sizes, sizes)
     heads["macs"][:, ::3], heads["macs"][:, 2::3] = 0x0200, ends(0xFF, flows % _HOSTS)
     heads["ether_type"] = 0x0800
-    heads["ip"] = columns(0x4500, sizes - 14, numbers % 2**16, 0x4000, 0x4006 + 11 * is_udp, 0)
+    heads["ip"] = columns(
+        0x4500, sizes - 14, numbers % 2**16, 0x4000, np.where(is_udp, 0x4011, 0x4006), 0
+    )
     heads["addresses"] = ends(_CLIENTS + flows % _HOSTS, _SERVER)
     heads["ports"] = ends(1024 + flows, service)
-    heads["rest"] = columns(is_udp * (sizes - 34), numbers % 2**16, 0, 1, 0x5018, 0xFFFF, 0, 0)
+    heads["rest"] = columns(
+        np.where(is_udp, sizes - 34, 0), numbers % 2**16, 0, 1, 0x5018, 0xFFFF, 0, 0
+    )
 
     lengths = 16 + sizes
     data = np.frombuffer(bytearray(random.bytes(int(lengths.sum()))), np.uint8)

@@ -9,11 +9,11 @@ import numpy as np
 
 from prepare.cache.manifest import OFFSETS
 from prepare.cache.table import Table
-from prepare.engine.ahead import run_ahead
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
 from prepare.kernels.packets.fragments import cut, tabulate
 from prepare.kernels.packets.masks import mask
+from prepare.prefetch import run_ahead
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.labels import Labeller
 from prepare.recipes.pcap.modes import MODES
@@ -100,7 +100,7 @@ class Stream:
             return
         labels, times, rows, offsets = tabulate(page.records, self._settings.chunk, count)
         first_packets = rows[:, 0].take(offsets[:-1], mode="clip")
-        flows, sides = self._mode.assign(np.arange(first, first + count), first_packets)
+        flows, split_numbers = self._mode.assign(np.arange(first, first + count), first_packets)
         table = Table(
             {
                 "data": page.data.reshape(-1, side, side)[:count],
@@ -112,7 +112,7 @@ class Stream:
             }
         )
         for index, split in enumerate(self._settings.splits):
-            if (chosen := sides == index).any():
+            if (chosen := split_numbers == index).any():
                 self._written[split] += int(chosen.sum())
                 found = count_values(labels[chosen]).items()
                 by_label = {self._inputs.label_name(label): count for label, count in found}

@@ -1,20 +1,13 @@
 """Puts a run's counts into words."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from prepare.cache.manifest import HDF5, examples_text
+from prepare.cache.manifest import Manifest, examples_text
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
-from prepare.recipes.holdout import stale_splits
 from prepare.recipes.pcap.settings import Settings
-
-if TYPE_CHECKING:
-    from prepare.cache.manifest import Manifest
 
 Counts = Mapping[str, Mapping[str, int]]
 
@@ -134,18 +127,6 @@ def warnings(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str
         )
         yield f"The {manifest['split']} split has nothing of {names}.{hint}"
     yield from renumbered_beside(manifest, path, names_of=_numbered_names)
-
-
-def leftovers(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str]:
-    """Earlier outputs that could be taken for this run's. They are the user's to delete."""
-    others = sorted(file.name for file in path.parent.glob("*.hdf5") if file != path)
-    if others and manifest["format"] != HDF5:
-        yield (
-            f"{path.parent} also holds {some_of_them(others)}, and pcapAE reads any one such file "
-            "of a folder. Give each a folder of its own."
-        )
-    if settings.holdout:
-        yield from stale_splits(manifest, path)
 
 
 def why_no_fragments(settings: Settings, counts: Counts, written: Mapping[str, int]) -> str:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
-from prepare.formats.packets.capture import CutShort, make_buffers, read_batches, require_capture
+from prepare.formats.packets.capture import CutShort, make_buffers, read_batches
+from prepare.formats.packets.capture_files import require_capture
 from prepare.kernels.packets.flows import NEVER, FlowTable
 from prepare.kernels.packets.headers import dissect
 from prepare.recipes.pcap.inputs import Inputs

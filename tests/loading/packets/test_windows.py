@@ -20,7 +20,7 @@ def test_a_window_is_consecutive_fragments(fragments, inputs, outputs, normalize
             frames = np.float32([[f["data"]] for f in window]) / np.float32(255 if normalize else 1)
             assert np.array_equal(batch.inputs[i], frames[:inputs])
             assert np.array_equal(batch.targets[i], frames[inputs:] if outputs else frames)
-            assert batch.labels[i].tolist() == [1] * inputs
+            assert batch.labels[i].tolist() == [f["label"] for f in window[:inputs]]
             assert np.array_equal(
                 batch.packets[i], np.vstack([f["packets"] for f in window[:inputs]])
             )

@@ -1,22 +1,22 @@
-"""Opens a cache, and on request brings it into memory with its images decoded."""
+"""Brings a cache into memory, with its images decoded."""
 
-import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import accumulate
 from multiprocessing import current_process
 from multiprocessing.context import get_spawning_popen
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from prepare.cache.manifest import HDF5, OFFSETS, PHOTO, Column
-from prepare.cache.reader import Cache
+from prepare.cache.manifest import OFFSETS, PHOTO, Column
+from prepare.cache.samples import Cache
 from prepare.cache.table import Table, column_bytes
+from prepare.engine.memory import CAN_BE_PASSED, SharedMemory, require_memory
+from prepare.engine.pool import open_pool
+from prepare.engine.workers import useful_workers
 from prepare.errors import DataError
-from prepare.loading.memory import CAN_BE_PASSED, SharedMemory, require_memory
 from prepare.messages import log, size_text
 from prepare.progress import progress, showing_progress
 
@@ -110,9 +110,6 @@ class Preloaded(Cache):
 
     def _fill(self) -> Generator[int, None, None]:
         """Yields the bytes of each step."""
-        from prepare.engine.pool import open_pool
-        from prepare.engine.workers import useful_workers
-
         encoded = self._manifest["encoded"]
         steps = self._steps(list(encoded))
         workers = useful_workers(None, len(steps))
@@ -135,7 +132,7 @@ def _load_in_worker(name: str, rows: range) -> int:
     return _filling._load(name, rows)
 
 
-def _preload(mapped: Cache) -> Cache:
+def preloaded(mapped: Cache) -> Cache:
     sizes = _photo_sizes(mapped)
     size = sum(map(_aligned_bytes, _decoded_columns(mapped, sizes).values()))
     options = [o for name, o in _SHRINKING_OPTIONS.items() if name in mapped.manifest["settings"]]
@@ -147,21 +144,3 @@ def _preload(mapped: Cache) -> Cache:
         for done in accumulate(steps):
             progress("Preloading", done, size)
     return cache
-
-
-def open_cache(path: str | os.PathLike[str], preload: bool = False) -> Cache:
-    """Open an HDF5 cache, which is memory-mapped, or another tool's layout, which is read whole.
-
-    The result has `len()`, `cache[i]` (a dict of columns), `.flat(column)` and `.manifest`. It
-    holds no file lock, can be pickled, and works after fork or spawn. No code from the file runs.
-
-    Args:
-        path: The cache's file.
-        preload: Bring it into memory now, with its images decoded.
-
-    Raises:
-        DataError: The file is missing, damaged, not a cache, or from a newer dsprep.
-        MemoryError: It is to be preloaded, and does not fit.
-    """
-    cache = Cache(Path(path))
-    return _preload(cache) if preload and cache.manifest["format"] == HDF5 else cache

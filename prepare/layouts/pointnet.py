@@ -1,7 +1,7 @@
-"""PointNet's shards as caches. Each has a manifest of its own, and the first names the others."""
+"""The HDF5 shards of PointNet and DGCNN. Each has a manifest, and the first names the others."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import IO
@@ -9,10 +9,23 @@ from typing import IO
 import numpy as np
 
 from prepare.cache import companions, hdf5
-from prepare.cache.manifest import OFFSETS, POINTNET_H5, Column, Manifest, Stretch
+from prepare.cache.manifest import OFFSETS, Column, Manifest, Stretch
+from prepare.cache.reader import caches_beside
 from prepare.cache.skeleton import lay_out
 from prepare.cache.table import Arrays, Table
-from prepare.formats import pointnet
+from prepare.engine.layout import Layout, Writer
+from prepare.engine.recipe import Split
+from prepare.errors import DataError
+from prepare.layouts import POINTNET_H5
+from prepare.layouts.hdf5 import SpoolingWriter
+
+_SHARD_CLOUDS = 2048
+_MAX_CLASSES = 256  # Their labels are uint8.
+_LISTED_FOLDER = "data/modelnet40_ply_hdf5_2048"  # PointNet opens the paths from its checkout.
+
+
+def _shard_name(split: str, number: int | str) -> str:
+    return f"ply_data_{split}{number}.h5"
 
 
 def _datasets(samples: int, points: int) -> dict[str, Column]:
@@ -42,8 +55,8 @@ def _by_shard(tables: Iterable[Table]) -> Iterator[tuple[int, Table]]:
     for table in tables:
         start = 0
         while start < len(table):
-            shard, filled = divmod(done, pointnet.SHARD_CLOUDS)
-            piece = table.slice(start, start + pointnet.SHARD_CLOUDS - filled)
+            shard, filled = divmod(done, _SHARD_CLOUDS)
+            piece = table.slice(start, start + _SHARD_CLOUDS - filled)
             start, done = start + len(piece), done + len(piece)
             yield shard, piece
 
@@ -66,7 +79,6 @@ def _fill(path: Path, tables: Iterable[Table], samples: int, whole: Manifest) ->
     columns["label"]["shape"] = [samples]
     return {
         **whole,
-        "format": POINTNET_H5,
         "samples": samples,
         "counts": {"classes": dict(classes)},
         "details": {"split_samples": whole["samples"]},
@@ -81,25 +93,46 @@ def _finish(path: Path, manifest: Manifest) -> None:
         lay_out(datasets, "data", manifest).write(file)
 
 
-def write(path: Path, tables: Iterable[Table], manifest: Callable[[], Manifest]) -> None:
-    whole, others = manifest(), {}
+def _write(path: Path, tables: Iterable[Table], whole: Manifest) -> None:
+    others = {}
     for number, pieces in groupby(_by_shard(tables), lambda piece: piece[0]):
-        name = pointnet.shard_name(whole["split"], number)
+        name = _shard_name(whole["split"], number)
         own = companions.staged(path, name) if number else path
-        samples = min(pointnet.SHARD_CLOUDS, whole["samples"] - number * pointnet.SHARD_CLOUDS)
+        samples = min(_SHARD_CLOUDS, whole["samples"] - number * _SHARD_CLOUDS)
         filled = _fill(own, (table for _, table in pieces), samples, whole)
         if number:
             _finish(own, filled)
             others[name] = companions.describe(own, samples)
         else:
             first = filled
-    name, lines = pointnet.shard_list(whole["split"], 1 + len(others))
-    others |= companions.write_lists(
-        path, {name: lines, pointnet.SHAPE_NAMES: whole["class_names"]}
-    )
+    name = f"{whole['split']}_files.txt"
+    lines = [f"{_LISTED_FOLDER}/{_shard_name(whole['split'], n)}" for n in range(1 + len(others))]
+    others |= companions.write_lists(path, {name: lines, "shape_names.txt": whole["class_names"]})
     _finish(path, companions.record(first, others))
 
 
-def read(file: IO[bytes], manifest: Manifest) -> Table:
-    datasets = _datasets(manifest["samples"], manifest["settings"]["points"])
-    return _as_table(hdf5.read(file, datasets).arrays)
+class PointNet(Layout):
+    name = POINTNET_H5
+
+    def file_name(self, split: Split) -> str:
+        if len(split.class_names) > _MAX_CLASSES:
+            raise DataError(
+                f"PointNet's files hold up to {_MAX_CLASSES} classes, and the source has "
+                f"{len(split.class_names):,}. Pass --format hdf5."
+            )
+        return _shard_name(split.name, 0)
+
+    def writer(self, draft: Path, final: Path) -> Writer:
+        return SpoolingWriter(draft, final, _write)
+
+    def read(self, file: IO[bytes], manifest: Manifest) -> Table:
+        datasets = _datasets(manifest["samples"], manifest["settings"]["points"])
+        return _as_table(hdf5.read(file, datasets).arrays)
+
+    def warnings(self, manifest: Manifest, path: Path) -> Iterator[str]:
+        found = {file.name for file in path.parent.glob(_shard_name(manifest["split"], "*"))}
+        if others := sorted(found - {path.name, *companions.of(manifest)}):
+            yield f"DGCNN would also read {', '.join(others)}, which this run did not write."
+        for name, other in caches_beside(path, "ply_data_"):
+            if other["settings"] != manifest["settings"]:
+                yield f"{name} was made with other settings than {path.name}. Convert it again."

@@ -1,0 +1,46 @@
+"""A manifest that follows another tool's data in one file, where that tool has stopped reading.
+
+data | manifest | the data's length (u64), its checksum (16 hex digits), "\\ndsprep\\n"
+"""
+
+import os
+import struct
+from pathlib import Path
+from typing import IO
+
+from prepare.cache.manifest import Manifest, decode, seal, stream_checksum
+
+_FOOTER = struct.Struct("<Q16s8s")
+_MAGIC = b"\ndsprep\n"
+
+
+def encode(manifest: Manifest, length: int, checksum: str) -> bytes:
+    return seal(manifest) + _FOOTER.pack(length, checksum.encode(), _MAGIC)
+
+
+def _footer(file: IO[bytes]) -> tuple[int, int, bytes] | None:
+    """Where the manifest starts and ends, and the data's checksum."""
+    end = file.seek(0, os.SEEK_END) - _FOOTER.size
+    if end < 0:
+        return None
+    file.seek(end)
+    start, digest, magic = _FOOTER.unpack(file.read())
+    return (min(start, end), end, digest) if magic == _MAGIC else None
+
+
+def read_manifest(file: IO[bytes]) -> Manifest | None:
+    """None if the file has no manifest."""
+    if not (footer := _footer(file)):
+        return None
+    start, end, _ = footer
+    file.seek(start)
+    return decode(file.read(end - start), Path(file.name))
+
+
+def is_intact(file: IO[bytes]) -> bool:
+    """Whether the data matches its checksum."""
+    if not (footer := _footer(file)):
+        return False
+    length, _, expected = footer
+    file.seek(0)
+    return stream_checksum(file, length).encode() == expected

@@ -1,0 +1,77 @@
+"""What a kind of output must tell the engine: its name, and how it is written and read."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise, starmap
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+
+from prepare.cache.manifest import Manifest
+from prepare.cache.verify import damaged_columns
+from prepare.engine.recipe import Split
+
+if TYPE_CHECKING:
+    from prepare.cache.table import Table
+    from prepare.engine.parts import Arrival, Receipt
+
+
+class Written(NamedTuple):
+    """A block that a writer was given, and the JSON value that it answered with."""
+
+    receipt: Receipt
+    mark: Any
+
+
+class Writer(ABC):
+    """Makes one output. It is given each block once, in order, and then the manifest.
+
+    It writes at `draft`, and the engine later renames that to `final`. Any other file that it needs
+    has a name that starts with the draft's stem and a dot. Nothing need be synced.
+    """
+
+    def __init__(self, draft: Path, final: Path) -> None:
+        self.draft, self.final = draft, final
+
+    @abstractmethod
+    def count_intact(self, written: Sequence[Written]) -> int:
+        """How many of a stopped run's blocks, from the first on, still match their checksums."""
+
+    @abstractmethod
+    def start(self, written: Sequence[Written]) -> None:
+        """Get ready to go on after these intact blocks, which may be none. Drop any others."""
+
+    @abstractmethod
+    def add(self, block: Arrival) -> Any:
+        """Returns its mark: whatever it would need to know of the block after a kill."""
+
+    @abstractmethod
+    def finish(self, manifest: Manifest) -> None: ...
+
+
+class Layout(ABC):
+    name: str  # As `--format` and the manifest spell it.
+
+    @abstractmethod
+    def file_name(self, split: Split) -> str:
+        """An output's path within the output folder."""
+
+    @abstractmethod
+    def writer(self, draft: Path, final: Path) -> Writer: ...
+
+    @abstractmethod
+    def read(self, file: IO[bytes], manifest: Manifest) -> Table: ...
+
+    def read_blocks(self, file: IO[bytes], manifest: Manifest) -> Iterator[Table]:
+        """The samples of each of the manifest's blocks, in as little memory as it allows."""
+        stops = accumulate(block["samples"] for block in manifest["blocks"])
+        return starmap(self.read(file, manifest).slice, pairwise([0, *stops]))
+
+    def damage(self, file: IO[bytes], manifest: Manifest) -> list[str]:
+        """The places that do not match their checksums."""
+        return damaged_columns(Path(file.name), manifest, self.read_blocks(file, manifest))
+
+    def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
+        """What its own tool would trip over in an output that was just written."""
+        return ()

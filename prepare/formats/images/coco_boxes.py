@@ -1,0 +1,159 @@
+"""The boxes of COCO's annotation file, as arrays."""
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
+from prepare.formats.images.coco import ANGLES, KEYPOINTS, MASKS, Image, Key, Loose, decode, key
+from prepare.formats.source import Member
+from prepare.kernels.arrays import Doubles, Flags, Integers, Integers32
+
+_CROWD = {None: 0, 0: 0, "0": 0, "false": 0, "False": 0, 1: 1, "1": 1, "true": 1, "True": 1}
+
+
+_ABSENT = Raw()
+_DIGIT = re.compile(rb"\d")
+_NOT_ZERO = re.compile(rb"[1-9]")
+_ROTATION = re.compile(rb'"rotation"\s*:\s*"?([^\s",}]*)', re.IGNORECASE)
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Loose = None
+    category_id: Loose = None
+    bbox: tuple[float | str | None, ...] | None = None
+    iscrowd: Loose | bool = None
+    id: Any = None
+    # These are only looked into where they say more than a box.
+    attributes: Raw = _ABSENT
+    segmentation: Raw = _ABSENT
+    keypoints: Raw = _ABSENT
+    rotation: Raw = _ABSENT
+    angle: Raw = _ABSENT
+
+
+class _Annotations(msgspec.Struct):
+    annotations: list[_Annotation] | None = None
+
+
+class Annotations(NamedTuple):
+    """Grouped by image, and otherwise in the file's order."""
+
+    offsets: Integers  # (images + 1)
+    boxes: Doubles  # (n, 4): x, y, width and height, in pixels.
+    classes: Integers32  # (n)
+    crowd: Flags  # (n)
+    faults: dict[int, str]  # By image: what is wrong with its first bad annotation.
+    orphans: int  # Of images that the file does not list.
+    rotated: int  # Boxes that were turned, and are now the upright ones around those.
+    unconverted: list[str]  # Some of MASKS, KEYPOINTS and ANGLES.
+
+    def of(self, images: slice) -> "Annotations":
+        """What is known of the whole file goes with the first images."""
+        offsets = self.offsets[images.start : images.stop + 1]
+        rows, own = slice(offsets[0], offsets[-1]), range(images.start, images.stop)
+        faults = {row - own.start: self.faults[row] for row in own if row in self.faults}
+        columns = self.boxes[rows], self.classes[rows], self.crowd[rows]
+        whole = (0, 0, []) if own.start else (self.orphans, self.rotated, self.unconverted)
+        return Annotations(offsets - offsets[0], *columns, faults, *whole)
+
+
+def _look_up(values: Sequence[Any], table: Mapping[Any, int]) -> Integers:
+    """-1 where a value is not in the table."""
+    found = np.array([table.get(value, -1) for value in values], np.int64)
+    for index in np.flatnonzero(found < 0).tolist():
+        found[index] = table.get(key(values[index]), -1)
+    return found
+
+
+def _boxes(annotations: Sequence[_Annotation]) -> Doubles:
+    """NaN where a box is not four numbers."""
+    blank = (np.nan,) * 4
+    rows = [a.bbox if a.bbox and len(a.bbox) == 4 else blank for a in annotations]
+    with suppress(ValueError, TypeError):
+        return np.fromiter(chain.from_iterable(rows), np.float64, 4 * len(rows)).reshape(-1, 4)
+    boxes = np.full((len(rows), 4), np.nan)
+    for box, row in zip(boxes, rows, strict=True):
+        with suppress(ValueError):
+            box[:] = np.array(row, np.float64)
+    return boxes
+
+
+def _enclose_rotated(annotations: Sequence[_Annotation], boxes: Doubles) -> int:
+    """CVAT turns a box about its centre, by degrees. Returns how many boxes that changed."""
+    count = 0
+    for index, annotation in enumerate(annotations):
+        if annotation.attributes is _ABSENT:
+            continue
+        found = _ROTATION.search(memoryview(annotation.attributes))
+        if found and _NOT_ZERO.search(found[1]):
+            x, y, width, height = boxes[index].tolist()
+            try:
+                angle = math.radians(float(found[1]))
+                cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+            except ValueError:  # An attribute of the user's own.
+                continue
+            if width > 0 and height > 0:
+                wide, tall = width * cos + height * sin, width * sin + height * cos
+                boxes[index] = x + (width - wide) / 2, y + (height - tall) / 2, wide, tall
+                count += 1
+    return count
+
+
+def _unconverted(annotations: Sequence[_Annotation]) -> list[str]:
+    def any_of(field: str, pattern: re.Pattern[bytes]) -> bool:
+        values = filter(None, map(attrgetter(field), annotations))
+        return any(pattern.search(memoryview(value)) for value in values)
+
+    found = {
+        MASKS: any_of("segmentation", _DIGIT),
+        KEYPOINTS: any_of("keypoints", _NOT_ZERO),
+        ANGLES: any_of("rotation", _NOT_ZERO) or any_of("angle", _NOT_ZERO),
+    }
+    return [kind for kind, is_there in found.items() if is_there]
+
+
+def _fault(annotation: _Annotation, has_box: bool, has_class: bool) -> str:
+    def shown(value: object) -> str:
+        return "nothing" if value is None else json.dumps(value)[:80]
+
+    if not has_box:
+        return f"expected a bbox of 4 finite numbers, found {shown(annotation.bbox)}"
+    if not has_class:
+        return f"expected a category_id from categories, found {shown(annotation.category_id)}"
+    return f"expected an iscrowd of 0 or 1, found {shown(annotation.iscrowd)}"
+
+
+def read_annotations(
+    file: Member, images: Sequence[Image], classes: Mapping[Key, int]
+) -> Annotations:
+    records = decode(file, _Annotations).annotations or []
+    rows = _look_up([a.image_id for a in records], {key(i.id): n for n, i in enumerate(images)})
+    labels = _look_up([a.category_id for a in records], classes)
+    crowd, boxes = _look_up([a.iscrowd for a in records], _CROWD), _boxes(records)
+    rotated = _enclose_rotated(records, boxes)
+    has_box, faults = np.asarray(np.isfinite(boxes).all(axis=1)), dict[int, str]()
+    is_good = has_box & (labels >= 0) & (crowd >= 0)
+    for index in np.flatnonzero(~is_good & (rows >= 0)).tolist():
+        if (row := int(rows[index])) not in faults:
+            record = records[index]
+            known_as = "" if record.id is None else f"id {str(record.id)[:40]}, "
+            faults[row] = (
+                f"{file.name}, annotations[{index}] ({known_as}of {images[row].file_name}): "
+                f"{_fault(record, has_box[index], labels[index] >= 0)}"
+            )
+    kept = np.flatnonzero(is_good & (rows >= 0))
+    kept = kept[np.argsort(rows[kept], kind="stable")]
+    offsets = np.searchsorted(rows[kept], np.arange(len(images) + 1))
+    columns = boxes[kept], labels[kept].astype(np.int32), crowd[kept] > 0
+    return Annotations(
+        offsets, *columns, faults, int((rows < 0).sum()), rotated, _unconverted(records)
+    )

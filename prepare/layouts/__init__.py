@@ -1,0 +1,30 @@
+"""The kinds of output, a file for each tool: its names, its writer and its reader."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from prepare.cache.manifest import HDF5
+from prepare.errors import DataError
+
+if TYPE_CHECKING:
+    from prepare.engine.layout import Layout
+
+KPCONV, PCAPAE, POINTNET2, POINTNET_H5 = "kpconv", "pcapae", "pointnet2", "pointnet-h5"
+
+_HOMES = {  # Each is imported only when it is asked for.
+    HDF5: ("hdf5", "Hdf5"),
+    KPCONV: ("kpconv", "KPConv"),
+    PCAPAE: ("pcapae", "PcapAE"),
+    POINTNET2: ("pointnet2", "PointNet2"),
+    POINTNET_H5: ("pointnet", "PointNet"),
+}
+
+
+def layout_named(name: str) -> Layout:
+    if name not in _HOMES:
+        raise DataError(f"This dsprep has no format {name!r}. Upgrade dsprep.")
+    module, kind = _HOMES[name]
+    layout: Layout = getattr(import_module(f"{__name__}.{module}"), kind)()
+    return layout

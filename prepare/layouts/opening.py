@@ -1,0 +1,78 @@
+"""Opens and verifies a cache of any layout."""
+
+import os
+from pathlib import Path
+from typing import IO
+
+from prepare.cache import verify as checksums
+from prepare.cache.manifest import HDF5, Manifest
+from prepare.cache.reader import opened
+from prepare.cache.samples import Cache
+from prepare.cache.table import Table
+from prepare.errors import DataError
+from prepare.layouts import kpconv, layout_named
+from prepare.progress import showing_progress
+
+_CACHE_NAMES = ("*.h5", "*.hdf5", "*/*.hdf5", "*_record.pkl", "modelnet*.dat")
+
+
+def read(path: Path) -> tuple[Manifest, Table]:
+    with opened(path) as (file, manifest):
+        if manifest:
+            return manifest, layout_named(manifest["format"]).read(file, manifest)
+        table = kpconv.KPConv().read(file, None)
+        return kpconv.foreign_manifest(path.name, table), table
+
+
+def open_cache(path: str | os.PathLike[str], preload: bool = False) -> Cache:
+    """Open an HDF5 cache, which is memory-mapped, or another tool's layout, which is read whole.
+
+    The result has `len()`, `cache[i]` (a dict of columns), `.flat(column)` and `.manifest`. It
+    holds no file lock, can be pickled, and works after fork or spawn. No code from the file runs.
+
+    Args:
+        path: The cache's file.
+        preload: Bring it into memory now, with its images decoded.
+
+    Raises:
+        DataError: The file is missing, damaged, not a cache, or from a newer dsprep.
+        MemoryError: It is to be preloaded, and does not fit.
+    """
+    cache = Cache(Path(path), read)
+    if preload and cache.manifest["format"] == HDF5:
+        from prepare.engine.preload import preloaded
+
+        return preloaded(cache)
+    return cache
+
+
+def caches_at(place: Path) -> list[Path]:
+    """A file, or what is named like a cache in a folder. Some layouts lie one level down."""
+    if not place.is_dir():
+        return [place]
+    files = (path for pattern in _CACHE_NAMES for path in place.glob(pattern))
+    return sorted(path for path in files if not path.name.startswith(".")) or [place]
+
+
+def _damage(file: IO[bytes], manifest: Manifest) -> list[str]:
+    return layout_named(manifest["format"]).damage(file, manifest)
+
+
+def verified(path: Path) -> Manifest:
+    if path.is_dir():
+        raise DataError(f"{path}: this folder holds no caches.")
+    return checksums.verify(path, _damage)
+
+
+def verify(path: str | os.PathLike[str]) -> None:
+    """Check a cache against its checksums, as `dsprep verify` does. It needs no source.
+
+    Args:
+        path: The cache's file, or a folder of caches.
+
+    Raises:
+        DataError: It is damaged. The message names the columns and the samples.
+    """
+    with showing_progress():
+        for cache in caches_at(Path(path)):
+            verified(cache)

@@ -1,0 +1,76 @@
+"""The cache of PointNet++ and Point-BERT, and the lists that they open beside it.
+
+It is a pickled list of two lists: float32 (points, 6) clouds, and int32 (1,) labels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from prepare.cache import companions
+from prepare.cache.manifest import Manifest
+from prepare.cache.table import Array, Table
+from prepare.engine.layout import Writer
+from prepare.engine.recipe import Split
+from prepare.formats.array_pickle import as_array
+from prepare.formats.points.modelnet import SPLITS, has_clouds, list_name
+from prepare.formats.source import Source
+from prepare.layouts import POINTNET2
+from prepare.layouts.cloud_pickle import END_AS_LIST, PickleLayout, PickleWriter, Pieces
+
+if TYPE_CHECKING:
+    from prepare.layouts.cloud_pickle import Clouds
+
+
+class _Writer(PickleWriter):
+    def lists(self, table: Table) -> tuple[Iterable[Array], Iterable[Array]]:
+        clouds = map(np.hstack, zip(table.rows("points"), table.rows("normals"), strict=True))
+        return clouds, table.arrays["label"].astype(np.int32)[:, None]
+
+    def noted(self, table: Table) -> list[str]:
+        return [name.decode() for name in table.arrays["name"]]
+
+    def end(self, noted: list[str], manifest: Manifest) -> tuple[Pieces, Manifest]:
+        """PointNet++ takes the number of clouds from the split's list, and opens the names' too."""
+        classes, lists = manifest["settings"]["classes"], {}
+        if not has_clouds(Source.at(self.final.parent)):  # A folder of clouds keeps its own.
+            lists[list_name(classes, manifest["split"])] = noted
+            lists[list_name(classes, "shape_names")] = manifest["class_names"]
+        return [END_AS_LIST], companions.record(manifest, companions.write_lists(self.draft, lists))
+
+
+class PointNet2(PickleLayout):
+    name, tool = POINTNET2, "PointNet++"
+
+    def file_name(self, split: Split) -> str:
+        classes, points = split.settings["classes"], split.settings["points"]
+        sampling = "_fps" if split.settings["sampling"] == "fps" else ""
+        return f"modelnet{classes}_{split.name}_{points}pts{sampling}.dat"
+
+    def writer(self, draft: Path, final: Path) -> Writer:
+        return _Writer(draft, final)
+
+    def clouds(self, loaded: object) -> Clouds:
+        match loaded:
+            case ([*clouds], [*labels]) if clouds and len(clouds) == len(labels):
+                arrays = list(map(as_array, clouds))
+                if all(array.shape[1:] == (6,) for array in arrays):
+                    flat = np.concatenate([as_array(label).reshape(1) for label in labels])
+                    return [a[:, :3] for a in arrays], [a[:, 3:] for a in arrays], flat
+        raise ValueError("expected a list of clouds of shape (n, 6), and a list of their labels")
+
+    def warnings(self, manifest: Manifest, path: Path) -> Iterator[str]:
+        classes = manifest["settings"]["classes"]
+        lists = [path.with_name(list_name(classes, kind)) for kind in (*SPLITS, "shape_names")]
+        own = path.with_name(list_name(classes, manifest["split"]))
+        for missing in (each for each in lists if not each.is_file()):
+            yield f"PointNet++ also opens {missing.name}, which is not in {path.parent}."
+        if own.is_file() and (lines := len(own.read_bytes().splitlines())) != manifest["samples"]:
+            yield (
+                f"PointNet++ counts the clouds by {own.name}, which has {lines:,} lines for the "
+                f"{manifest['samples']:,} of {path.name}. Another --out gets lists that match."
+            )

@@ -1,0 +1,1 @@
+"""Any data, through a function that the user writes."""

@@ -1,0 +1,142 @@
+"""Declares a conversion's settings. Each is written once, with its default, check and help.
+
+The public function, its docstring, the command's options and the manifest's `settings` are all
+made from these declarations.
+"""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import Field, dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from prepare.checks import as_flag, as_whole, require_choice, require_stem, some_of
+
+Given = TypeVar("Given")
+Kept = TypeVar("Kept")
+Place = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    help: str
+    parse: Callable[[str, Any], object]  # From its name and a given value, the value to keep.
+    kind: type = str  # Of one value on the command line.
+    choices: tuple[object, ...] = ()
+    is_repeatable: bool = False
+    usual: str | None = None  # The default in words, where it is not one value.
+    metavar: str | None = None
+    spellings: tuple[str, ...] = ()  # Of the option, beside `--its-name`.
+    is_recorded: bool = True  # It decides the data, so it goes into the manifest.
+    is_sent: bool = True  # Workers get it.
+
+
+class Setting(Generic[Given, Kept]):
+    """The annotation of a setting that is given as one type, and kept as another."""
+
+    if TYPE_CHECKING:
+
+        def __get__(self, settings: object, owner: type) -> Kept: ...
+
+        def __set__(self, settings: object, value: Given) -> None: ...
+
+
+OptionalPath = Setting[Place | None, Path | None]
+Paths = Setting[Place | Iterable[Place] | None, tuple[Path, ...]]
+Several = Setting[str | Iterable[str] | None, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A dataclass of settings, which parses each value that it is given."""
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value, declaration = getattr(self, each.name), each.metadata[Declaration]
+            if value is None and each.default is None:
+                value = () if declaration.is_repeatable else None
+            else:
+                value = declaration.parse(each.name, value)
+            object.__setattr__(self, each.name, value)
+
+    def __getstate__(self) -> dict[str, object]:
+        kept_here = [each.name for each in fields(self) if not each.metadata[Declaration].is_sent]
+        return vars(self) | dict.fromkeys(kept_here)
+
+    def recorded(self, *left_out: str) -> dict[str, Any]:
+        """The settings for the manifest, less those that make no difference this time."""
+        names = (each.name for each in fields(self) if each.metadata[Declaration].is_recorded)
+        return {name: getattr(self, name) for name in names if name not in left_out}
+
+
+def in_order_of_use(settings: type) -> list[Field[object]]:
+    """A recipe's own settings come before those that it inherits from all recipes."""
+    names = [name for each in settings.__mro__ for name in inspect.get_annotations(each)]
+    return sorted(fields(settings), key=lambda each: names.index(each.name))
+
+
+def declare(default: object, help: str, parse: Callable[[str, Any], object], **more: Any) -> Any:
+    """`more` has fields of `Declaration`. Only the source may be given without its name."""
+    is_keyword = not more.pop("is_positional", False)
+    metadata = {Declaration: Declaration(help, parse, **more)}
+    return field(default=default, kw_only=is_keyword, metadata=metadata)
+
+
+def flag(help: str, **more: Any) -> Any:
+    return declare(False, help, as_flag, kind=bool, **more)
+
+
+def whole(default: int | None, help: str, least: int = 1, **more: Any) -> Any:
+    def parse(name: str, value: object) -> int:
+        return as_whole(name, value, least)
+
+    return declare(default, help, parse, kind=int, **{"metavar": "N", **more})
+
+
+def number(default: float | None, help: str, **more: Any) -> Any:
+    def parse(name: str, value: float) -> float:
+        return float(value) + 0.0  # The sum turns -0.0 into 0.0.
+
+    return declare(default, help, parse, kind=float, **more)
+
+
+def choice(default: object, choices: tuple[object, ...], help: str, **more: Any) -> Any:
+    def parse(name: str, value: object) -> object:
+        require_choice(name, value, choices)
+        return choices[choices.index(value)]
+
+    return declare(default, help, parse, choices=choices, **more)
+
+
+def several(default: object, choices: tuple[str, ...], help: str, **more: Any) -> Any:
+    """Such settings choose the outputs, and not what each holds."""
+
+    def parse(name: str, values: Iterable[str]) -> tuple[str, ...]:
+        return some_of(name, values, choices)
+
+    more = {"choices": choices, "is_repeatable": True, "is_recorded": False, **more}
+    return declare(default, help, parse, **more)
+
+
+def path(help: str, **more: Any) -> Any:
+    return declare(None, help, lambda _, place: Path(place), kind=Path, is_recorded=False, **more)
+
+
+def sources(help: str, **more: Any) -> Any:
+    def parse(name: str, places: Place | Iterable[Place]) -> tuple[Path, ...]:
+        return tuple(map(Path, [places] if isinstance(places, str | os.PathLike) else places))
+
+    more = {"kind": Path, "is_repeatable": True, "is_recorded": False, **more}
+    return declare(None, help, parse, is_positional=True, **more)
+
+
+def stem(help: str, default: str | None = None, **more: Any) -> Any:
+    """A part of the outputs' names."""
+
+    def parse(name: str, text: str) -> str:
+        require_stem(text, name)
+        return text
+
+    more = {"metavar": "NAME", "spellings": ("-n",), "is_recorded": False, **more}
+    return declare(default, help, parse, **more)
