@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from prepare.loading.images.faces import FaceBatch, FaceBatches, PairBatch, PairBatches
     from prepare.loading.loader import Loader
     from prepare.loading.packets.windows import WindowBatch, WindowBatches
+    from prepare.loading.plain import Batches, ColumnBatch
     from prepare.loading.points.batch import PointBatch
     from prepare.loading.points.feed import PointBatches
     from prepare.recipes.cityscapes.convert import cityscapes
@@ -32,7 +33,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.4.0"
 __all__ = [
+    "Batches",
     "Cache",
+    "ColumnBatch",
     "CropBatch",
     "CropBatches",
     "DataError",
@@ -74,6 +77,7 @@ _MODULES = {
     "loading.images.detection": "DetectionBatch DetectionBatches",
     "loading.images.faces": "FaceBatch FaceBatches PairBatch PairBatches",
     "loading.loader": "Loader",
+    "loading.plain": "Batches ColumnBatch",
     "loading.packets.windows": "WindowBatch WindowBatches",
     "loading.points.batch": "PointBatch",
     "loading.points.feed": "PointBatches",

@@ -7,7 +7,17 @@ from pathlib import Path
 
 from measure import ROWS, arguments
 
-NAMES = ("modelnet40", "meshes", "pcap", "cityscapes", "coco", "faces", "convert", "loader")
+NAMES = (
+    "modelnet40",
+    "meshes",
+    "pcap",
+    "cityscapes",
+    "coco",
+    "faces",
+    "convert",
+    "loader",
+    "batches",
+)
 
 
 def time_text(seconds: float | None) -> str:

@@ -60,6 +60,7 @@ def run(*command):
 def test_the_examples_run(page, data, tmp_path, monkeypatch):
     (tmp_path / "data").symlink_to(data)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     names = {}
     for kind, code in examples(page):
         if kind == "sh":
@@ -68,8 +69,8 @@ def test_the_examples_run(page, data, tmp_path, monkeypatch):
             Path("Makefile").write_text(code)
             assert ["preview" in run("make", "-j2") for _ in range(2)] == [True, False]
         else:
-            if "import torch" in code:
-                pytest.importorskip("torch")
+            for module in re.findall(r"^(?:import|from) (\w+)", code, re.MULTILINE):
+                pytest.importorskip(module)
             exec(code, names)
 
 

@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import json
+import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from prepare.cache.forms import Form, forms_of
 from prepare.cache.manifest import (
     OFFSETS,
     ORIENTATION,
     PHOTO,
     PICTURE,
+    Column,
     Manifest,
     checksum,
     damaged,
 )
 from prepare.cache.table import Array, Table
-from prepare.errors import DataError
+from prepare.errors import DataError, SettingsError
 
 if TYPE_CHECKING:
     from prepare.formats.images.photo import Photo
+    from prepare.formats.images.png import Png
 
+Rows = NDArray[np.int64]
 Read = Callable[[Path], tuple[Manifest, Table]]
 
 
@@ -38,16 +48,12 @@ def _require_sound_offsets(path: Path, manifest: Manifest, table: Table) -> None
 
 
 class Cache:
-    """The samples of one cache file. Get one from `open_cache`.
+    """A sequence of samples. Get one from `open_cache`.
 
     Members with an underscore are for the package's own loaders, and not public.
     """
 
-    def __init__(self, path: Path, read: Read) -> None:
-        self._path, self._read = path.absolute(), read
-        self._manifest, self._table = read(path)
-        self._encoded = self._manifest["encoded"]
-        _require_sound_offsets(path, self._manifest, self._table)
+    _manifest: Manifest
 
     @property
     def manifest(self) -> Manifest:
@@ -61,59 +67,201 @@ class Cache:
         """One sample's columns, with images decoded. The arrays are copies, free to be changed."""
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"sample {index} is out of range: the cache has {len(self)}")
-        values = {n: self._view(n, operator.index(index) % len(self)) for n in self._table.names}
-        return {
-            name: value.decode(errors="replace") if isinstance(value, bytes) else value.copy()
-            for name, value in values.items()
-        }
+        return self._sample(self._forms, operator.index(index) % len(self))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))
 
     def flat(self, column: str = "data") -> Array:
-        """A whole fixed column, read-only and not copied: (samples, values), or (samples,)."""
-        fixed = [name for name in self._table.names if not self._table.is_ragged(name)]
+        """A whole fixed column, read-only: (samples, values), or (samples,).
+
+        It is a copy only for a subset, or for several caches as one.
+        """
+        fixed = [name for name in self._forms if self._is_fixed(name)]
         if column not in fixed:
             raise ValueError(f"column must be one of {', '.join(fixed)}, got {column!r}")
-        array = self._table.arrays[column]
-        flat = array.reshape(len(array), -1) if array.ndim > 1 else array.view()
+        array = self._whole(column)
+        flat = (
+            array.reshape(len(array), math.prod(array.shape[1:]))
+            if array.ndim > 1
+            else array.view()
+        )
         flat.flags.writeable = False
         return flat
 
-    def _view(self, column: str, index: int) -> Any:
+    def subset(self, rows: ArrayLike | slice) -> Cache:
+        """A cache of these rows, given as numbers, a slice or a mask. No data is copied."""
+        return _Subset(self, _chosen_rows(rows, len(self)))
+
+    @cached_property
+    def _forms(self) -> dict[str, Form]:
+        return forms_of(self._manifest)
+
+    def _sample(self, columns: Iterable[str], row: int) -> dict[str, Any]:
+        values = {name: self._view(name, row) for name in columns}
+        return {
+            name: value.decode(errors="replace") if isinstance(value, bytes) else value.copy()
+            for name, value in values.items()
+        }
+
+    def _is_fixed(self, column: str) -> bool:
+        return not self._forms[column].is_ragged
+
+    def _whole(self, column: str) -> Array:
+        """A fixed column."""
+        return self._take(column, np.arange(len(self)))
+
+    def _joined(self, column: str, start: int, stop: int) -> Array:
+        """A copy of these samples' rows of a ragged column, end to end."""
+        return np.concatenate([self._view(column, row) for row in range(start, stop)])
+
+    def _view(self, column: str, row: int) -> Any:
         """One sample's value, read-only, and not copied unless it must be decoded."""
+        file, own = self._locate(row)
+        return file._view(column, own)
+
+    def _locate(self, row: int) -> tuple[CacheFile, int]:
+        """The file that holds a row, and its row there."""
+        raise NotImplementedError
+
+    def _take(self, column: str, rows: Rows, out: Array | None = None) -> Array:
+        """A copy of these rows of a fixed column."""
+        raise NotImplementedError
+
+    def _sizes(self, column: str) -> Rows:
+        """The number of rows that each sample has in a column."""
+        raise NotImplementedError
+
+    @property
+    def _identity(self) -> str:
+        """A checksum that tells its samples from another cache's."""
+        raise NotImplementedError
+
+
+class CacheFile(Cache):
+    def __init__(self, path: Path, read: Read) -> None:
+        self._path, self._read = path.absolute(), read
+        self._manifest, self._table = read(path)
+        self._encoded = self._manifest["encoded"]
+        _require_sound_offsets(path, self._manifest, self._table)
+
+    def _locate(self, row: int) -> tuple[CacheFile, int]:
+        return self, row
+
+    def _is_fixed(self, column: str) -> bool:
+        return not self._table.is_ragged(column)
+
+    def _whole(self, column: str) -> Array:
+        return self._table.arrays[column]
+
+    def _take(self, column: str, rows: Rows, out: Array | None = None) -> Array:
+        # With the default mode, NumPy would fill a copy of `out` first.
+        return self._table.arrays[column].take(rows, axis=0, out=out, mode="clip")
+
+    def _sizes(self, column: str) -> Rows:
+        if not self._table.is_ragged(column):
+            return np.full(len(self), self._table.arrays[column].shape[1])
+        return np.diff(self._table.arrays[column + OFFSETS])
+
+    def _joined(self, column: str, start: int, stop: int) -> Array:
+        offsets = self._table.arrays[column + OFFSETS]
+        return self._table.arrays[column][offsets[start] : offsets[stop]].copy()
+
+    @property
+    def _identity(self) -> str:
+        return checksum(json.dumps([self._manifest[key] for key in ("columns", "blocks")]).encode())
+
+    def _view(self, column: str, row: int) -> Any:
         if column not in self._encoded:
-            return self._table.value(column, index)
+            return self._table.value(column, row)
         if self._encoded[column] == PHOTO:
-            photo, orientation = self._photo(column, index)
+            photo, orientation = self._photo(column, row)
             value = photo.picture(orientation)
         else:
-            from prepare.formats.images.png import Png
-
-            file = Png(*self._file(column, index))
+            file = self._png(column, row)
             value = file.picture() if self._encoded[column] == PICTURE else file.numbers()
         value.flags.writeable = False
         return value
 
-    def _file(self, column: str, index: int) -> tuple[bytes, str]:
-        name = f"{self._path}, sample {index}, column {column!r}"
-        return self._table.value(column, index).tobytes(), name
+    def _numbers(self, column: str, row: int) -> Array:
+        """As `_view`, but an image file gives its grey values or palette indices."""
+        if self._encoded.get(column) == PHOTO:
+            return self._png(column, row).numbers()
+        return np.asarray(self._view(column, row))
 
-    def _photo(self, column: str, index: int) -> tuple[Photo, int]:
+    def _file(self, column: str, row: int) -> tuple[bytes, str]:
+        name = f"{self._path}, sample {row}, column {column!r}"
+        return self._table.value(column, row).tobytes(), name
+
+    def _png(self, column: str, row: int) -> Png:
+        from prepare.formats.images.png import Png
+
+        return Png(*self._file(column, row))
+
+    def _photo(self, column: str, row: int) -> tuple[Photo, int]:
         from prepare.formats.images.photo import Photo
 
-        photo, turns = Photo(*self._file(column, index)), self._table.arrays.get(ORIENTATION)
-        return photo, photo.orientation if turns is None else int(turns[index])
+        photo, turns = Photo(*self._file(column, row)), self._table.arrays.get(ORIENTATION)
+        return photo, photo.orientation if turns is None else int(turns[row])
 
     def __repr__(self) -> str:
         return f"<dsprep cache {str(self._path)!r}, {len(self):,} samples>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reopen, (self._path, self._read, self._manifest["blocks"])
+        return _reopen, (self._path, self._read, self._manifest["blocks"])
 
 
-def reopen(path: Path, read: Read, blocks: object) -> Cache:
-    cache = Cache(path, read)
+def _reopen(path: Path, read: Read, blocks: object) -> Cache:
+    cache = CacheFile(path, read)
     if cache.manifest["blocks"] != blocks:
         raise DataError(f"{path}: the cache was rebuilt with other data after it was opened.")
     return cache
+
+
+def _chosen_rows(rows: ArrayLike | slice, count: int) -> Rows:
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(count))
+    given = np.asarray(rows)
+    if given.dtype == bool and given.shape == (count,):
+        return np.flatnonzero(given)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise SettingsError(
+            f"rows must be whole numbers, a slice, or a mask of {count:,} flags, "
+            f"got {given.dtype} of shape {given.shape}."
+        )
+    if len(outside := given[(given < -count) | (given >= count)]):
+        raise IndexError(f"row {outside[0]} is out of range: the cache has {count}")
+    return given.astype(np.int64) % max(1, count)
+
+
+def manifest_of_selection(cache: Cache, like: Manifest, samples: int) -> Manifest:
+    """Its shapes are its own. Counts and checksums were of whole files, so it has none."""
+    columns = {}
+    for name, column in like["columns"].items():
+        rows = samples + 1 if name.endswith(OFFSETS) else samples
+        if name + OFFSETS in like["columns"]:
+            rows = int(cache._sizes(name).sum())
+        columns[name] = Column(dtype=column["dtype"], shape=[rows, *column["shape"][1:]])
+    return {**like, "samples": samples, "columns": columns, "counts": {}, "blocks": []}
+
+
+class _Subset(Cache):
+    def __init__(self, whole: Cache, rows: Rows) -> None:
+        self._all, self._rows = whole, rows
+        self._manifest = manifest_of_selection(self, whole.manifest, len(rows))
+
+    def _locate(self, row: int) -> tuple[CacheFile, int]:
+        return self._all._locate(int(self._rows[row]))
+
+    def _take(self, column: str, rows: Rows, out: Array | None = None) -> Array:
+        return self._all._take(column, self._rows[rows], out)
+
+    def _sizes(self, column: str) -> Rows:
+        return self._all._sizes(column)[self._rows]
+
+    @property
+    def _identity(self) -> str:
+        return checksum(self._all._identity.encode() + self._rows.tobytes())
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} samples of {self._all!r}>"

@@ -38,6 +38,10 @@ def text(values: Sequence[str]) -> NDArray[np.bytes_]:
     return np.array([value.encode(errors="backslashreplace") for value in values], np.bytes_)
 
 
+def decoded_text(values: Array) -> Array:
+    return np.array([value.decode(errors="replace") for value in values.tolist()], str)
+
+
 def column_bytes(column: Column) -> int:
     return np.dtype(column["dtype"]).itemsize * math.prod(column["shape"])
 

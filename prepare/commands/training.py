@@ -13,7 +13,6 @@ import click
 from prepare.commands.console import Console, say
 from prepare.commands.options import PATH, given, json_option, one_of
 from prepare.errors import SettingsError
-from prepare.recipes import usual_kind
 
 _HISTOGRAM_ROWS = 30
 _CLASSES_SHOWN = 100
@@ -71,8 +70,7 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
     from prepare import PointBatches, open_cache
     from prepare.loading.points.calibration import WHOLE_SHARE, Calibration
 
-    if (recipe := (opened := open_cache(cache)).manifest["recipe"]) != "modelnet40":
-        raise SettingsError(f"calibrate needs a modelnet40 cache, and {cache} is of {recipe}.")
+    opened = open_cache(cache)
     found = Calibration(PointBatches(**given(settings)), opened)
     if opened.manifest["split"] == "test":
         say("Warning: KPConv will train with these limits of the test split too.", err=True)
@@ -116,7 +114,7 @@ def speed(
 ) -> None:
     """Measure how fast a cache feeds training, and which classes it draws."""
     from prepare import open_cache
-    from prepare.loading.try_out import measure, trial_loader
+    from prepare.loading.try_out import measure, trial_loader, usual_kind
 
     if not 0 < seconds <= 3600:
         raise SettingsError(f"seconds must be above 0 and at most 3600, got {seconds!r}.")
@@ -129,8 +127,10 @@ def speed(
         return
     say(
         f"{result['batches_per_second']:,.1f} batches and {result['samples_per_second']:,.1f} "
-        f"samples a second, over {result['batches']:,} batches\n\nClasses drawn"
+        f"samples a second, over {result['batches']:,} batches"
     )
+    if result["classes"]:
+        say("\nClasses drawn")
     shown = dict(islice(result["classes"].items(), _CLASSES_SHOWN))
     for name, share in shown.items():
         say(f"  {name:<{max(map(len, shown))}}  {share:>6.1%}")

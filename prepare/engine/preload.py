@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from prepare.cache.manifest import OFFSETS, PHOTO, Column
-from prepare.cache.samples import Cache
-from prepare.cache.table import Table, column_bytes
+from prepare.cache.samples import CacheFile, Rows
+from prepare.cache.table import Array, Table, column_bytes
 from prepare.engine.memory import CAN_BE_PASSED, SharedMemory, require_memory
 from prepare.engine.pool import open_pool
 from prepare.engine.workers import useful_workers
@@ -29,7 +29,7 @@ Sizes = dict[str, Any]  # By column of photographs: each one's height and width.
 _filling: "Preloaded"  # In a worker.
 
 
-def _photo_sizes(cache: Cache) -> Sizes:
+def _photo_sizes(cache: CacheFile) -> Sizes:
     from prepare.formats.images.photo import turned_size
 
     def sizes(name: str) -> Iterator[tuple[int, int]]:
@@ -41,7 +41,7 @@ def _photo_sizes(cache: Cache) -> Sizes:
     return {name: np.fromiter(sizes(name), (np.int64, 2), len(cache)) for name in photos}
 
 
-def _decoded_columns(cache: Cache, sizes: Sizes) -> dict[str, Column]:
+def _decoded_columns(cache: CacheFile, sizes: Sizes) -> dict[str, Column]:
     """Photographs differ in size, so they stay ragged, with a row for each pixel."""
     columns = dict(cache.manifest["columns"])
     for name in cache.manifest["encoded"]:
@@ -58,11 +58,11 @@ def _aligned_bytes(column: Column) -> int:
     return -(-column_bytes(column) // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
 
 
-class Preloaded(Cache):
+class Preloaded(CacheFile):
     """A process that is forked or spawned with it shares its memory. Elsewhere it maps the file."""
 
-    def __init__(self, mapped: Cache, memory: SharedMemory, sizes: Sizes) -> None:
-        self._mapped, self._memory, self._sizes, self._encoded = mapped, memory, sizes, {}
+    def __init__(self, mapped: CacheFile, memory: SharedMemory, sizes: Sizes) -> None:
+        self._mapped, self._memory, self._sides, self._encoded = mapped, memory, sizes, {}
         self._path, self._manifest = mapped._path, mapped.manifest
         self._writable, position = {}, 0
         for name, column in _decoded_columns(mapped, sizes).items():
@@ -79,17 +79,25 @@ class Preloaded(Cache):
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is None or not CAN_BE_PASSED:
             return self._mapped.__reduce__()
-        return Preloaded, (self._mapped, self._memory, self._sizes)
+        return Preloaded, (self._mapped, self._memory, self._sides)
 
-    def _view(self, column: str, index: int) -> Any:
-        value = self._table.value(column, index)
-        return value.reshape(*self._sizes[column][index], 3) if column in self._sizes else value
+    def _view(self, column: str, row: int) -> Any:
+        value = self._table.value(column, row)
+        return value.reshape(*self._sides[column][row], 3) if column in self._sides else value
+
+    def _numbers(self, column: str, row: int) -> Array:
+        return (
+            self._mapped._numbers(column, row) if column in self._sides else self._view(column, row)
+        )
+
+    def _sizes(self, column: str) -> Rows:
+        return self._mapped._sizes(column)
 
     def _steps(self, names: list[str]) -> list[tuple[str, range]]:
         steps = []
         for name in names:
             array = self._writable[name]
-            rows = range(len(self if name in self._sizes else array))
+            rows = range(len(self if name in self._sides else array))
             step = max(1, _STEP_BYTES * len(rows) // max(1, array.nbytes))
             steps += [(name, rows[start : start + step]) for start in rows[::step]]
         return steps
@@ -102,7 +110,7 @@ class Preloaded(Cache):
         places = [Table(self._writable).value(name, row) for row in rows]
         for row, place in zip(rows, places, strict=True):
             value = self._mapped._view(name, row)
-            value = value.reshape(-1, 3) if name in self._sizes else value
+            value = value.reshape(-1, 3) if name in self._sides else value
             if (value.shape, value.dtype) != (place.shape, place.dtype):
                 raise DataError(f"{self._path}: sample {row} differs in form from the first.")
             place[...] = value
@@ -132,7 +140,7 @@ def _load_in_worker(name: str, rows: range) -> int:
     return _filling._load(name, rows)
 
 
-def preloaded(mapped: Cache) -> Cache:
+def preloaded(mapped: CacheFile) -> CacheFile:
     sizes = _photo_sizes(mapped)
     size = sum(map(_aligned_bytes, _decoded_columns(mapped, sizes).values()))
     options = [o for name, o in _SHRINKING_OPTIONS.items() if name in mapped.manifest["settings"]]

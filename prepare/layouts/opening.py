@@ -1,17 +1,20 @@
 """Opens and verifies a cache of any layout."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
 from prepare.cache import verify as checksums
+from prepare.cache.joined import Joined
 from prepare.cache.manifest import HDF5, Manifest
 from prepare.cache.reader import opened
-from prepare.cache.samples import Cache
+from prepare.cache.samples import Cache, CacheFile
 from prepare.cache.table import Table
 from prepare.errors import DataError
 from prepare.layouts import kpconv, layout_named
 from prepare.progress import showing_progress
+from prepare.settings import Place
 
 _CACHE_NAMES = ("*.h5", "*.hdf5", "*/*.hdf5", "*_record.pkl", "modelnet*.dat")
 
@@ -24,21 +27,26 @@ def read(path: Path) -> tuple[Manifest, Table]:
         return kpconv.foreign_manifest(path.name, table), table
 
 
-def open_cache(path: str | os.PathLike[str], preload: bool = False) -> Cache:
+def open_cache(path: Place | Iterable[Place], preload: bool = False) -> Cache:
     """Open an HDF5 cache, which is memory-mapped, or another tool's layout, which is read whole.
 
-    The result has `len()`, `cache[i]` (a dict of columns), `.flat(column)` and `.manifest`. It
-    holds no file lock, can be pickled, and works after fork or spawn. No code from the file runs.
+    The result has `len()`, `cache[i]` (a dict of columns), `.flat(column)`, `.subset(rows)` and
+    `.manifest`. It holds no file lock, can be pickled, and works after fork or spawn.
+    No code from the file runs.
 
     Args:
-        path: The cache's file.
+        path: The cache's file, or a list of them to open as one.
         preload: Bring it into memory now, with its images decoded.
 
     Raises:
         DataError: The file is missing, damaged, not a cache, or from a newer dsprep.
         MemoryError: It is to be preloaded, and does not fit.
     """
-    cache = Cache(Path(path), read)
+    if not isinstance(path, str | os.PathLike):
+        if not (caches := [open_cache(each, preload) for each in path]):
+            raise DataError("The list of caches is empty.")
+        return Joined(caches) if len(caches) > 1 else caches[0]
+    cache = CacheFile(Path(path), read)
     if preload and cache.manifest["format"] == HDF5:
         from prepare.engine.preload import preloaded
 

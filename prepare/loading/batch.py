@@ -1,10 +1,12 @@
 """What all batches share: NumPy arrays, which become PyTorch's tensors only on request."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+
+from prepare.cache.table import Array
 
 B = TypeVar("B", bound="Batch")
 
@@ -17,8 +19,11 @@ def require_torch() -> Any:
     return torch
 
 
-def as_numpy(array: Any) -> Any:
-    return array.detach().cpu().numpy() if hasattr(array, "detach") else np.asarray(array)
+def as_numpy(array: Any) -> Array:
+    if hasattr(array, "detach"):
+        array = array.detach().cpu()
+        array = array.float() if str(array.dtype) == "torch.bfloat16" else array  # NumPy lacks it.
+    return np.asarray(array)
 
 
 @dataclass(eq=False)
@@ -34,9 +39,21 @@ class Batch:
         """The classes in it, for `dsprep speed` to count."""
         return vars(self)["labels"]
 
-    def to(self: B, device: Any, non_blocking: bool = False) -> B:
-        """Turn the fields into tensors on a device, in place. For the CPU nothing is copied."""
-        return self._change(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+    def to(self: B, device: Any = None, non_blocking: Any = False, *, dtype: Any = None) -> B:
+        """Turn the fields into tensors on a device, in place. For the CPU nothing is copied.
+
+        A `dtype`, which may also stand in place of the device or after it, changes only floats.
+        """
+        torch = require_torch()
+        if isinstance(device, torch.dtype):
+            device, dtype = None, device
+        if isinstance(non_blocking, torch.dtype):
+            non_blocking, dtype = False, non_blocking
+        if dtype is not None and not dtype.is_floating_point:
+            raise TypeError(f"A batch can only be cast to a floating-point type, got {dtype}.")
+        return self._change(
+            lambda t: t.to(device, dtype if t.is_floating_point() else None, non_blocking)
+        )
 
     def pin_memory(self: B) -> B:
         """Turn the fields into tensors in pinned memory, in place. It needs an accelerator."""
@@ -44,10 +61,14 @@ class Batch:
 
     def _change(self: B, change: Callable[[Any], Any]) -> B:
         as_tensor = require_torch().as_tensor
-        for field in fields(self):
-            value = getattr(self, field.name)
+
+        def changed(value: Any) -> Any:
             if isinstance(value, list):
-                setattr(self, field.name, [change(as_tensor(array)) for array in value])
-            elif hasattr(value, "dtype") and getattr(value.dtype, "kind", "") != "U":
-                setattr(self, field.name, change(as_tensor(value)))
+                return list(map(changed, value))
+            is_numeric = hasattr(value, "dtype") and getattr(value.dtype, "kind", "f") in "biufc"
+            return change(as_tensor(value)) if is_numeric else value
+
+        vars(self).update({name: changed(value) for name, value in vars(self).items()})
+        if isinstance(columns := getattr(self, "columns", None), dict):
+            columns.update({name: changed(value) for name, value in columns.items()})
         return self

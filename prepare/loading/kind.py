@@ -1,18 +1,33 @@
 """What a kind of batch must tell the loader."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.samples import Cache
+import prepare
+from prepare.cache.forms import Form, forms_text
+from prepare.cache.samples import Cache, Rows
 from prepare.errors import SettingsError
 from prepare.loading.batch import B
 from prepare.messages import count_text
 
-Rows = NDArray[np.int64]
+T = TypeVar("T")
+Weights = NDArray[np.float64]  # One for each row of the cache.
+
+_KINDS = [
+    "PairBatches",
+    "DetectionBatches",
+    "CropBatches",
+    "PointBatches",
+    "WindowBatches",
+    "FaceBatches",
+    "Batches",
+]
 
 
 def generator(*keys: int) -> np.random.Generator:
@@ -38,13 +53,48 @@ class Plan:
         return self.rows[self.bounds[step] : self.bounds[step + 1]].copy()
 
 
+def draw_weighted(weights: Weights, count: int, random: np.random.Generator) -> Rows:
+    """With replacement."""
+    totals = weights.cumsum()
+    if not totals[-1]:
+        raise SettingsError("weights leaves nothing to draw.")
+    return np.asarray(totals.searchsorted(random.random(count) * totals[-1], "right"))
+
+
+def _renamed(error: Exception, message: str) -> Exception:
+    """Of the same class if that takes a message, so that the user's `except` still catches it."""
+    with suppress(Exception):
+        if message in str((renamed := type(error)(message)).args[0]) and not isinstance(
+            error, StopIteration
+        ):
+            return renamed
+    return RuntimeError(message)
+
+
+def for_each_row(
+    cache: Cache, rows: Rows, work: Callable[..., T], *others: Iterable[Any]
+) -> list[T]:
+    """Like `map`, but an error says which sample it came from."""
+    results = []
+    for row, *more in zip(rows.tolist(), *others, strict=True):
+        try:
+            results.append(work(row, *more))
+        except Exception as error:
+            is_named = cache._forms.get("name") == Form("text", ())
+            name = f", {cache._sample(['name'], row)['name']!r}," if is_named else ""
+            message = f"Row {row}{name} of {cache!r}: {error or type(error).__name__}"
+            raise _renamed(error, message) from error
+    return results
+
+
 class Feed(ABC, Generic[B]):
     """A kind of batch, applied to one cache."""
 
     dataset: object  # What `loader.dataset` gives.
+    batch_size: int  # The usual number of samples in a batch.
 
     @abstractmethod
-    def plan(self, seed: int, epoch: int) -> Plan:
+    def plan(self, seed: int, epoch: int, weights: Weights | None) -> Plan:
         """It may depend on nothing else, so that every rank and every resumed run agree."""
 
     @abstractmethod
@@ -56,22 +106,37 @@ class ShuffledFeed(Feed[B]):
     """Batches of one size. Training shuffles the samples, and drops an incomplete batch."""
 
     def __init__(self, cache: Cache, batch_size: int, train: bool, keeps_all: bool = False) -> None:
-        self._cache, self._batch_size, self._train, self.dataset = cache, batch_size, train, cache
+        self._cache, self.batch_size, self._train, self.dataset = cache, batch_size, train, cache
         self._count = len(cache) - (len(cache) % batch_size if train and not keeps_all else 0)
         if not self._count:
             samples = count_text(len(cache), "sample")
             raise SettingsError(f"batch_size is {batch_size}, and the cache has only {samples}.")
 
-    def plan(self, seed: int, epoch: int) -> Plan:
-        count = len(self._cache)
-        rows = generator(seed, epoch).permutation(count) if self._train else np.arange(count)
-        return Plan.in_batches_of(self._batch_size, rows[: self._count])
+    def plan(self, seed: int, epoch: int, weights: Weights | None) -> Plan:
+        if not self._train:
+            rows = np.arange(self._count)
+        elif weights is None:
+            rows = generator(seed, epoch).permutation(len(self._cache))[: self._count]
+        else:
+            rows = draw_weighted(weights, self._count, generator(seed, epoch))
+        return Plan.in_batches_of(self.batch_size, rows)
+
+
+class Need(NamedTuple):
+    """What a kind of batch asks of a column."""
+
+    text: str
+    is_met_by: Callable[[Form], bool]
+
+
+PICTURES = Need("RGB pictures", lambda form: form.is_picture)
+A_NUMBER = Need("a whole number", lambda form: form.is_whole and not form.shape)
+POINTS = Need("floats (n, 3)", lambda form: "float" in form.dtype and form.shape[1:] == (3,))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Kind(ABC, Generic[B]):
-    _recipe: ClassVar[str]
-    _column: ClassVar[str | None] = None  # Tells its caches from the recipe's others.
+    _needs: ClassVar[Mapping[str, Need]] = {}  # By column.
 
     train: bool = True
 
@@ -81,17 +146,26 @@ class Kind(ABC, Generic[B]):
     @classmethod
     def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
         """Settings that let the commands try out a cache that the defaults do not fit."""
-        return {}
+        usual = getattr(cls, "batch_size", None)
+        return {"batch_size": min(len(cache), usual)} if usual else {}
 
     @classmethod
-    def _suits(cls, cache: Cache) -> bool:
-        manifest = cache.manifest
-        return manifest["recipe"] == cls._recipe and cls._column in (None, *manifest["columns"])
+    def _lacking(cls, cache: Cache) -> str | None:
+        """The first column that it needs and the cache lacks."""
+        for name, need in cls._needs.items():
+            if name not in cache._forms or not need.is_met_by(cache._forms[name]):
+                return name
+        return None
 
     def _require_suitable(self, cache: Cache) -> None:
-        if not self._suits(cache):
-            found = cache.manifest["recipe"]
-            problem = f", got one of {found}."
-            if found == self._recipe:
-                problem = f" with the column {self._column!r}. Use the other kind of batch."
-            raise SettingsError(f"{type(self).__name__} needs a {self._recipe} cache{problem}")
+        if name := self._lacking(cache):
+            raise SettingsError(
+                f"{type(self).__name__} needs a column {name!r} with {self._needs[name].text}. "
+                f"This cache has {forms_text(cache._forms)}. It suits "
+                f"{', '.join(kind.__name__ for kind in kinds_for(cache))}."
+            )
+
+
+def kinds_for(cache: Cache) -> list[type[Kind[Any]]]:
+    """The kinds that take a cache, with the most particular first."""
+    return [kind for name in _KINDS if not (kind := getattr(prepare, name))._lacking(cache)]

@@ -11,16 +11,23 @@ import numpy as np
 
 from prepare.cache.samples import Cache
 from prepare.errors import SettingsError
+from prepare.loading.kind import A_NUMBER, kinds_for
 from prepare.loading.loader import Loader
 from prepare.messages import log
 
 _LABELS_COUNTED = 2**12  # Of a batch. Counting all of a crop's would take longer than making it.
 
 
+def usual_kind(cache: Cache) -> Any:
+    """Any labelled images would do for faces, but only real ones are made to look like them."""
+    is_faces = cache.manifest["recipe"] == "faces"
+    return next(kind for kind in kinds_for(cache) if is_faces or kind.__name__ != "FaceBatches")
+
+
 def trial_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:
     if others := settings.keys() - {field.name for field in fields(kind)}:
         raise SettingsError(
-            f"--{min(others)} does not apply to a {cache.manifest['recipe']} cache."
+            f"--{min(others)} does not apply to {kind.__name__}, which this cache takes."
         )
     fitted = {
         n: v
@@ -50,8 +57,9 @@ def measure(loader: Loader[Any], cache: Cache, seconds: float) -> dict[str, Any]
             drawn.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
             if (elapsed := time.perf_counter() - started) >= seconds:
                 break
-    if (column := cache._table.arrays.get("label")) is not None and column.ndim == 1:
-        drawn.update(dict.fromkeys(np.unique(column).tolist(), 0))  # Some may never be drawn.
+    if drawn and "label" in cache._forms and A_NUMBER.is_met_by(cache._forms["label"]):
+        present = np.unique(cache._whole("label")).tolist()
+        drawn.update(dict.fromkeys(present, 0))  # Some may never be drawn.
     names = dict(enumerate(cache.manifest["class_names"]))
     return {
         "batches": count,

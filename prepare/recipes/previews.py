@@ -3,7 +3,7 @@
 import io
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
@@ -11,30 +11,35 @@ from PIL.PngImagePlugin import PngImageFile
 from prepare.cache.manifest import headline
 from prepare.cache.samples import Cache
 from prepare.layouts.opening import open_cache
-from prepare.recipes import recipe_module, usual_kind
+from prepare.loading.try_out import endless, trial_loader, usual_kind
+from prepare.recipes import recipe_module
 from prepare.recipes.sheet import Sheet, draw, marked_header
 
+_DRAWN_BY = {  # By the kind of batch that a cache's columns suit: the recipe that draws it.
+    "PairBatches": "faces",
+    "DetectionBatches": "coco",
+    "CropBatches": "cityscapes",
+    "PointBatches": "modelnet40",
+    "WindowBatches": "pcap",
+    "FaceBatches": "faces",
+    "Batches": "items",
+}
 
-def sheet_of(cache: Cache) -> Sheet:
-    sheet: Sheet = recipe_module(cache.manifest["recipe"], "preview").sheet(cache)
-    return sheet
+
+def sheet_of(cache: Cache, augment: bool = False) -> Sheet:
+    kind = usual_kind(cache)
+    drawing = recipe_module(_DRAWN_BY[kind.__name__], "preview")
+    if augment and hasattr(drawing, "training_sheet"):  # Plain batches are not augmented.
+        batches = endless(trial_loader(kind, cache, {}, workers=0))
+        return cast(Sheet, drawing.training_sheet(cache, batches))
+    return cast(Sheet, drawing.sheet(cache))
 
 
 def draw_preview(path: Path, augment: bool) -> tuple[bytes, int]:
     """A PNG file, and the number of samples in it."""
     cache = open_cache(path)
-    drawing, title = recipe_module(cache.manifest["recipe"], "preview"), headline(cache.manifest)
-    if augment:
-        from prepare.loading.try_out import endless, trial_loader
-
-        loader = trial_loader(usual_kind(cache), cache, {}, workers=0)
-        sheet, title = (
-            drawing.training_sheet(cache, endless(loader)),
-            f"{title}, as training sees it",
-        )
-    else:
-        sheet = sheet_of(cache)
-    return draw(title, sheet), len(sheet.tiles)
+    title, sheet = headline(cache.manifest), sheet_of(cache, augment)
+    return draw(f"{title}, as training sees it" if augment else title, sheet), len(sheet.tiles)
 
 
 class _Marked(PngImageFile):

@@ -1,5 +1,6 @@
 """A contact sheet: captioned pictures in a grid, under a title."""
 
+import colorsys
 import io
 import math
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from prepare.cache.samples import Cache
 from prepare.formats.images.photo import Picture
 from prepare.messages import one_line
 from prepare.recipes import PREVIEW_MARK
@@ -23,11 +25,27 @@ _LINE_PIXELS = 20
 _MARGIN_PIXELS = 10
 _MIN_WIDTH_PIXELS = 560  # Room for the title.
 _FONT_SCALE = 0.48
+_GOLDEN_TURN = 0.618  # Keeps the hues of neighbouring classes far apart.
 
 
 class Sheet(NamedTuple):
     tiles: Sequence[tuple[Picture, str, str]]  # Equally sized, each with a caption and a detail.
     legend: Sequence[tuple[Sequence[int], str]] = ()  # Colours, and what they stand for.
+
+
+def colour_of(label: int) -> list[int]:
+    """For classes without a palette."""
+    hue, light = label * _GOLDEN_TURN % 1, 1 - 0.25 * (label // 8 % 3)
+    return [round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.7, light)]
+
+
+def name_of(cache: Cache, row: int) -> str:
+    return str(cache._sample(["name"], row)["name"]) if "name" in cache._forms else f"row {row}"
+
+
+def class_name(cache: Cache, label: int) -> str:
+    names = cache.manifest["class_names"]
+    return names[label] if 0 <= label < len(names) else "class"
 
 
 def spread(count: int, most: int) -> list[int]:

@@ -26,7 +26,7 @@ def convert(source, **options):
     return prepare.convert(items, notebook["read"], settings={"rows": 100}, **options)
 
 
-@dsprep.command("convert")
+@click.command("convert")
 @click.argument("source")
 @click.option("--format")
 @click.option("-o", "--out")
@@ -38,4 +38,5 @@ def command(**options):
 
 
 if __name__ == "__main__":
+    dsprep.add_command(command)
     main()

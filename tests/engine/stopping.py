@@ -6,6 +6,7 @@ import sys
 import time
 
 from prepare.commands.console import Console
+from prepare.commands.group import dsprep
 from prepare.commands.main import main
 from prepare.engine import parts, workers
 
@@ -34,7 +35,7 @@ FAULTS = {
 }
 
 if __name__ == "__main__":
-    from tests.engine import own_data, stopping  # noqa: F401 - It adds a command.
+    from tests.engine import own_data, stopping
 
     fault, fatal_stage, fatal_step, *sys.argv[1:] = sys.argv[1:]
     steps = set()
@@ -49,4 +50,5 @@ if __name__ == "__main__":
     if fault == "worker":
         workers.save_part = stopping.die_on_the_third_part
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    dsprep.add_command(own_data.command)
     main()

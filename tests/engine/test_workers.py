@@ -120,6 +120,6 @@ def test_other_tools_layouts_resume(many, out, tmp_path, caplog, settings, is_da
         path.write_bytes(path.read_bytes()[:-9] + b"!" * 9)
     caplog.set_level("INFO")
     prepare.modelnet40(many, out=out, workers=1, **settings)
-    assert f"with {4 if is_damaged else 3} parts left" in caplog.text
+    assert f"with {5 if is_damaged else 4} parts left" in caplog.text
     prepare.modelnet40(many, out=tmp_path / "undisturbed", workers=1, **settings)
     assert contents(out) == contents(tmp_path / "undisturbed")

@@ -33,4 +33,4 @@ def test_speed_in_words(fragments_path):
     assert (
         "--balanced does not apply" in dsprep("speed", fragments_path, "--balanced", code=2).stderr
     )
-    assert "needs a modelnet40 cache" in dsprep("calibrate", fragments_path, code=2).stderr
+    assert "needs a column 'points'" in dsprep("calibrate", fragments_path, code=2).stderr

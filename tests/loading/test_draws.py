@@ -14,7 +14,6 @@ POINTS = {"batch_size": 2, "layers": 2, "rotation": "all"}
 KINDS = {
     "points": ("modelnet40_train_dl0.5.h5", "PointBatches", POINTS),
     "balanced": ("modelnet40_train_dl0.5.h5", "PointBatches", {"layers": 1, "balanced": True}),
-    "windows": ("tiny.hdf5", "WindowBatches", {"batch_size": 2, "inputs": 1, "outputs": 1}),
     "crops": (
         "cityscapes_train.h5",
         "CropBatches",
@@ -24,7 +23,13 @@ KINDS = {
     "faces": ("tiny_train.h5", "FaceBatches", {"batch_size": 2, "resize": 120, "cutout": 30}),
 }
 RELEASED_FIELDS = "points features scales rots inputs images targets labels"
-EXPECTED = {}
+EXPECTED = {
+    "points": ([0, 2, 1], 156.9047),
+    "balanced": ([2, 1, 0], 178.855),
+    "crops": ([1, 0], 3463.3008),
+    "boxes": ([1, 0], 3685.345),
+    "faces": ([1, 0], 39906.6024),
+}
 
 
 def summed_up(name):
@@ -48,3 +53,11 @@ def summed_up(name):
 def test_the_random_draws_stay_the_same(name):
     rows, total = EXPECTED[name]
     assert summed_up(name) == (rows, pytest.approx(total, rel=1e-5))
+
+
+def test_the_order_of_windows_stays_the_same(fragments):
+    loader = prepare.Loader(
+        fragments.subset(slice(9)), prepare.WindowBatches(inputs=1, outputs=1), seed=7
+    )
+    loader.set_epoch(3)
+    assert next(iter(loader)).indices.tolist() == [3, 6, 7, 2, 5, 0, 1, 4]

@@ -1,15 +1,17 @@
+import json
 import pickle
 import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 import pytest
 
-from prepare import CropBatches, Loader, PointBatches, WindowBatches
+from prepare import Batches, CropBatches, Loader, PointBatches, WindowBatches
 from prepare.loading.batch import Batch
 from prepare.loading.kind import Feed, Kind, Plan
 
@@ -51,7 +53,7 @@ def test_resumes_at_every_step(loader):
         batches += epoch([batch])
     following = epoch(running)
     for step, state in enumerate(states, 1):
-        assert state == {"epoch": 2, "step": step}
+        assert (state["epoch"], state["step"]) == (2, step)
         resumed = loader()
         resumed.load_state_dict(state)
         resumed.set_epoch(2)
@@ -108,14 +110,12 @@ def test_evaluation_ranks_give_every_sample_once(frames):
 
 @dataclass(frozen=True)
 class Counting(Kind, Feed):
-    _recipe = "cityscapes"
-
     built: list
 
     def _feed(self, cache):
         return self
 
-    def plan(self, seed, epoch):
+    def plan(self, seed, epoch, weights):
         return Plan.in_batches_of(1, np.arange(100))
 
     def build(self, rows, random):
@@ -142,7 +142,9 @@ def test_an_error_reaches_the_caller_in_its_turn(frames):
 
 
 def test_refuses(frames, frames_path):
-    with pytest.raises(ValueError, match="PointBatches needs a modelnet40 cache, got one of city"):
+    with pytest.raises(
+        ValueError, match=r"needs a column 'points'.* It suits CropBatches, Batches"
+    ):
         Loader(frames, PointBatches())
     with pytest.raises(ValueError, match="rank must be below world_size, 2, got 2"):
         Loader(frames, CropBatches(), rank=2, world_size=2)
@@ -161,3 +163,37 @@ batch.to("cpu")"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "32\n"
     assert done.stderr.endswith("pip install 'dsprep[torch]'.\n")
+
+
+@pytest.mark.parametrize(
+    ("change", "message", "fits_between_epochs"),
+    [
+        ({"seed": 1}, "seed 0, not 1", False),
+        ({"batches": Batches()}, "kind WindowBatches, not Batches", False),
+        ({"rows": slice(1, None)}, "another cache", False),
+        ({"batches": WindowBatches(batch_size=8)}, "batch_size 32, not 8", True),
+        ({"world_size": 2}, "world_size 1, not 2", True),
+        ({"weights": "balanced"}, "another weights", True),
+    ],
+)
+def test_the_state_of_another_run_is_refused(fragments, change, message, fits_between_epochs):
+    def make(rows=slice(None), batches=KINDS["fragments"], **options):
+        return Loader(fragments.subset(rows), batches, **options)
+
+    running = make()
+    states = [json.loads(json.dumps(running.state_dict())) for _ in running]
+    make(workers=0).load_state_dict(states[0])
+    with pytest.raises(ValueError, match=f"saved under {message}"):
+        make(**change).load_state_dict(states[0])
+    for state in (states[-1], running.state_dict()):
+        with nullcontext() if fits_between_epochs else pytest.raises(ValueError, match=message):
+            make(**change).load_state_dict(state)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_weights_decide_what_is_drawn(request, name):
+    cache = request.getfixturevalue(name)
+    drawn = [b.indices for b in Loader(cache, KINDS[name], weights=np.arange(len(cache)) % 2 == 0)]
+    assert set(np.concatenate(drawn) % 2) == {0}
+    with pytest.raises(ValueError, match="weights must be"):
+        Loader(cache, KINDS[name], weights=[1, 2])

@@ -56,3 +56,24 @@ def test_a_cache_is_a_map_style_dataset(frames_path, method, preload):
     loader = torch.utils.data.DataLoader(cache, 4, num_workers=1, multiprocessing_context=method)
     images = torch.cat([batch["image"] for batch in loader])
     assert np.array_equal(images.flatten(1), cache.flat("image"))
+
+
+def test_only_floats_are_cast(fragments):
+    for arguments in ([torch.bfloat16], ["cpu", torch.bfloat16]):
+        batch = next(iter(Loader(fragments, WindowBatches()))).to(*arguments)
+        types = batch.inputs.dtype, batch.indices.dtype, batch.labels.dtype
+        assert types == (torch.bfloat16, torch.int64, torch.int64)
+
+
+def test_text_stays_text(frames):
+    batch = next(iter(Loader(frames, prepare.Batches(train=False), tensors=True)))
+    assert (batch["image"].dtype, batch["name"][0]) == (torch.uint8, frames[0]["name"])
+
+
+def test_a_real_dataloader_has_the_same_batches(clouds):
+    wrapped, plain = Loader(clouds, POINTS).torch(), Loader(clouds, POINTS)
+    assert isinstance(wrapped, torch.utils.data.DataLoader)
+    for _ in range(2):
+        assert len(wrapped) == len(plain)
+        for found, expected in zip(wrapped, plain, strict=True):
+            assert torch.equal(found.points[1], expected.to("cpu").points[1])

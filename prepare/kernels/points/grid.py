@@ -16,6 +16,7 @@ from prepare.kernels.arrays import Floats
 from prepare.kernels.jit import flat_view, kernel, step
 from prepare.kernels.points.bounds import bounds
 from prepare.kernels.points.precision import as_float32
+from prepare.messages import log
 
 Labels = NDArray[np.integer[Any]]
 
@@ -205,6 +206,11 @@ def grid_subsample(
     cloud = as_float32(points)
     if cloud.ndim != 2 or cloud.shape[1] != 3 or len(cloud) > MAX_POINTS:
         raise ValueError(f"points must have shape (n, 3) with n below 2**31, got {cloud.shape}")
+    if labels is None and (given := np.asarray(features)).ndim == 1 and given.dtype.kind in "iub":
+        log.warning(
+            "grid_subsample averages its second argument. If these whole numbers are classes, pass "
+            "them as labels=..., and otherwise as floats."
+        )
     values = _per_point("features", features, np.float32, len(cloud))
     classes = _per_point("labels", labels, None, len(cloud))
     if classes is not None and classes.dtype.kind not in "iub":

@@ -3,27 +3,41 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from prepare.cache.samples import Cache
-from prepare.checks import require_count
-from prepare.errors import SettingsError
+from prepare.cache.forms import Form
+from prepare.cache.samples import Cache, Rows
+from prepare.cache.table import Array, decoded_text
+from prepare.checks import require_choice, require_count
+from prepare.errors import DataError, SettingsError
 from prepare.formats.images.coco import key
 from prepare.kernels.images.boxes import TRIES, try_windows
 from prepare.kernels.images.warp import LINEAR, warp
 from prepare.loading.batch import Batch, as_numpy
-from prepare.loading.images.pixels import require_shade, require_size
-from prepare.loading.kind import Feed, Kind, Rows, ShuffledFeed
-from prepare.loading.recycler import Recycler
+from prepare.loading.images.pixels import (
+    DTYPES,
+    Canvas,
+    colour_matrix,
+    pixel_rows,
+    require_shade,
+    require_size,
+)
+from prepare.loading.kind import (
+    PICTURES,
+    Feed,
+    Kind,
+    Need,
+    ShuffledFeed,
+    for_each_row,
+)
 
 Corners = tuple[float, float, float, float]
 
 _WHOLE = 0.0, 0.0, 1.0, 1.0
 _LEAST_OVERLAPS = None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9  # None leaves the image whole.
-_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
-_FROM_YIQ = np.linalg.inv(_TO_YIQ)
 # The ranges of the hue in degrees, the saturation, the brightness and the contrast.
 _COLOUR_RANGES = (-9, 0.75, 1 - 1 / 16, 0.75), (9, 1.25, 1 + 1 / 16, 1.25)
 _UNCHANGED = np.eye(3, dtype=np.float32), (np.float32(1), np.float32(1))
@@ -38,6 +52,8 @@ class DetectionBatch(Batch):
     image_ids: Any  # int64 (b); or text, which never becomes a tensor.
     sizes: Any  # int32 (b, 2): the height and width that the annotations go by.
     _details: dict[str, Any] | None = field(default=None, repr=False)  # None once augmented.
+    crowd: Any = None  # bool (b, most boxes or 1): which targets are crowds.
+    places: Any = None  # int32 (b, 4): the left, top, width and height of each image's pixels.
 
     def _labels(self) -> Any:
         return self.targets[..., 4][self.targets[..., 4] >= 0].astype(int)
@@ -51,15 +67,20 @@ class DetectionBatch(Batch):
         """
         if self._details is None:
             raise SettingsError("Results need the batches of DetectionBatches(train=False).")
+        if not {"category_ids", "image_ids_are_text"} <= self._details.keys():
+            raise SettingsError("Results need a cache of `dsprep coco`, with one set of ids.")
         categories, results = self._details["category_ids"], []
         if not len(boxes) == len(classes) == len(scores) == len(self):
             raise SettingsError(
                 f"boxes, classes and scores must each have {len(self)} images' values."
             )
-        ids, frame = as_numpy(self.image_ids).tolist(), np.array(self.images.shape[2:])
-        for id, size, *own in zip(ids, as_numpy(self.sizes), boxes, classes, scores, strict=True):
+        ids, sizes, places = (
+            as_numpy(self.image_ids).tolist(),
+            *map(as_numpy, (self.sizes, self.places)),
+        )
+        for id, size, place, *own in zip(ids, sizes, places, boxes, classes, scores, strict=True):
             own_boxes, labels, own_scores = _checked_predictions(own, len(categories))
-            scaled = (own_boxes * (size / frame)[[1, 0, 1, 0]]).tolist()
+            scaled = (own_boxes * np.tile(size[::-1] / place[2:], 2)).tolist()
             image_id = str(id) if self._details["image_ids_are_text"] else _as_listed(id)
             results += [
                 {
@@ -94,11 +115,12 @@ def _checked_predictions(own: Sequence[Any], classes: int) -> tuple[Any, list[in
 
 @dataclass(frozen=True, kw_only=True)
 class DetectionBatches(Kind[DetectionBatch]):
-    """Images of a coco cache with their boxes: augmented for training, or only resized.
+    """Images with their boxes: augmented for training, or only resized.
 
     Args:
         batch_size: Training drops an incomplete batch.
-        size: The output's side, or its height and width. Images are stretched to it.
+        size: The output's side, or its height and width.
+        keep_aspect: Pad images with the mean, on the right and below, and do not stretch them.
         crop: Keep a random window, with the boxes whose centres are in it.
         jitter: Change the hue, the saturation, the brightness and the contrast.
         mirror: Mirror half of the images.
@@ -106,9 +128,16 @@ class DetectionBatches(Kind[DetectionBatch]):
         crowd: Keep the boxes of crowds.
         mean: Subtracted, from 0 to 255: one number, or red's, green's and blue's.
         deviation: Then divided by, likewise.
+        dtype: "float32", or "uint8" for pixels that are not normalised.
     """
 
-    _recipe = "coco"
+    _needs: ClassVar = {
+        "image": PICTURES,
+        "boxes": Need(
+            "floats (n, 4)", lambda form: "float" in form.dtype and form.shape[1:] == (4,)
+        ),
+        "classes": Need("whole numbers (n)", lambda form: form.is_whole and len(form.shape) == 1),
+    }
 
     batch_size: int = 32
     size: int | tuple[int, int] = 300
@@ -119,10 +148,13 @@ class DetectionBatches(Kind[DetectionBatch]):
     crowd: bool = True
     mean: float | Sequence[float] = 0.0
     deviation: float | Sequence[float] = 255.0
+    keep_aspect: bool = False
+    dtype: str = "float32"
 
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
         require_size(self.size)
+        require_choice("dtype", self.dtype, DTYPES)
         require_shade(
             *(
                 np.repeat(v, 3).tolist() if np.ndim(v) == 0 else v
@@ -131,10 +163,6 @@ class DetectionBatches(Kind[DetectionBatch]):
         )
         if self.expand is True or not (self.expand and 1 <= self.expand < math.inf):
             raise SettingsError(f"expand must be a number, 1 or more, got {self.expand!r}.")
-
-    @classmethod
-    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
-        return {"batch_size": min(len(cache), cls.batch_size)}
 
     def _feed(self, cache: Cache) -> Feed[DetectionBatch]:
         return _Detections(self, cache)
@@ -151,14 +179,10 @@ def draw_window(boxes: Any, random: np.random.Generator) -> Corners:
     return _WHOLE
 
 
-def colour_matrix(degrees: float, saturation: float) -> Any:
-    """Turns and scales the two axes of colour, and leaves the one of light."""
-    cos, sin = (saturation * f(math.radians(degrees)) for f in (math.cos, math.sin))
-    return (_FROM_YIQ @ [[1, 0, 0], [0, cos, sin], [0, -sin, cos]] @ _TO_YIQ).astype(np.float32)
-
-
-def _targets(boxes: Any, classes: Any, window: Corners, mirror: bool, place: Sequence[int]) -> Any:
-    """Where the boxes lie once the window fills the place."""
+def _targets(
+    boxes: Array, window: Corners, mirror: bool, place: Sequence[int]
+) -> tuple[Array, Array]:
+    """Where the boxes lie once the window fills the place, and which of them are kept."""
     corners = (boxes.reshape(-1, 2, 2) - window[:2]) / np.subtract(window[2:], window[:2])
     centres = corners.sum(axis=1) / 2
     kept = ((centres > 0) & (centres < 1)).all(axis=1) | (window == _WHOLE)
@@ -166,55 +190,98 @@ def _targets(boxes: Any, classes: Any, window: Corners, mirror: bool, place: Seq
     if mirror:
         corners[..., 0] = 1 - corners[:, ::-1, 0]
     corners = corners * np.subtract(place[2:], place[:2]) + place[:2]
-    return np.hstack([corners[:, 0], corners[:, 1] - corners[:, 0], classes[kept, None]])
+    return np.hstack([corners[:, 0], corners[:, 1] - corners[:, 0]]), kept
+
+
+class _Drawn(NamedTuple):
+    targets: Array
+    crowd: Array
+    place: tuple[int, int, int, int]  # Left, top, width and height.
+    size: tuple[int, ...]
 
 
 class _Detections(ShuffledFeed[DetectionBatch]):
     def __init__(self, settings: DetectionBatches, cache: Cache) -> None:
         super().__init__(cache, settings.batch_size, settings.train)
-        self._settings, self._memory = settings, Recycler(np.float32)
-        self._size = np.broadcast_to(settings.size, 2).tolist()
+        self._settings, self._size = settings, np.broadcast_to(settings.size, 2).tolist()
+        self._canvas = Canvas(settings.dtype, settings.mean, settings.deviation)
         shade = settings.mean, 1 / np.asarray(settings.deviation)
         self._shade = np.array([np.broadcast_to(values, 3) for values in shade], np.float32)
 
     def build(self, rows: Rows, random: np.random.Generator) -> DetectionBatch:
-        images, arrays = self._memory.empty((len(rows), 3, *self._size)), self._cache._table.arrays
-        found = [
-            self._image(row, random, out) for row, out in zip(rows.tolist(), images, strict=True)
-        ]
-        targets = np.full((len(rows), max(1, *map(len, found)), 5), -1, np.float32)
-        for padded, own in zip(targets, found, strict=True):
-            padded[: len(own)] = own
-        ids = arrays["image_id"][rows]
-        ids = np.char.decode(ids, "utf-8") if ids.dtype.kind == "S" else ids
-        details = None if self._settings.train else self._cache.manifest["details"]
-        return DetectionBatch(rows, images, targets, ids, arrays["size"][rows], details)
+        cache, images = self._cache, self._canvas.empty(len(rows), 3, *self._size)
+        drawn = for_each_row(cache, rows, partial(self._draw, random), images)
+        most = max(1, *(len(each.targets) for each in drawn))
+        targets, crowd = (
+            np.full((len(rows), most, 5), -1, np.float32),
+            np.zeros((len(rows), most), bool),
+        )
+        for number, each in enumerate(drawn):
+            targets[number, : len(each.targets)] = each.targets
+            crowd[number, : len(each.crowd)] = each.crowd
+        ids = cache._take("image_id", rows) if "image_id" in cache._forms else rows.copy()
+        sizes = np.array([each.size for each in drawn], np.int32)
+        if cache._forms.get("size") == Form("int32", (2,)):
+            sizes = cache._take("size", rows)
+        return DetectionBatch(
+            indices=rows,
+            images=images,
+            targets=targets,
+            image_ids=decoded_text(ids) if ids.dtype.kind == "S" else ids,
+            sizes=sizes,
+            _details=None if self._settings.train else cache.manifest["details"],
+            crowd=crowd,
+            places=np.array([each.place for each in drawn], np.int32),
+        )
 
-    def _place(self, random: np.random.Generator) -> tuple[int, int, int, int]:
-        """Where the image lands once its canvas is resized. Whole pixels keep its edges sharp."""
-        growth, across, down = random.random(3).tolist()
-        factor = 1 + growth * (self._settings.expand - 1) if self._settings.train else 1
-        height, width = (max(1, round(side / factor)) for side in self._size)
-        left = int(across * (self._size[1] - width + 1))
-        top = int(down * (self._size[0] - height + 1))
+    def _place(
+        self, random: np.random.Generator, shape: Sequence[float]
+    ) -> tuple[int, int, int, int]:
+        """Where a window of this shape lands. Whole pixels keep its edges sharp."""
+        settings, (growth, across, down) = self._settings, random.random(3).tolist()
+        expands, sides = settings.train and settings.expand > 1, self._size
+        factor = 1 + growth * (settings.expand - 1) if expands else 1
+        if settings.keep_aspect:
+            scale = min(side / own for side, own in zip(sides, shape, strict=True))
+            sides = [own * scale for own in shape]
+        height, width = (max(1, round(side / factor)) for side in sides)
+        left = int(across * (self._size[1] - width + 1)) if expands else 0
+        top = int(down * (self._size[0] - height + 1)) if expands else 0
         return left, top, left + width, top + height
 
-    def _image(self, row: int, random: np.random.Generator, out: Any) -> Any:
+    def _boxes(self, row: int) -> tuple[Array, Array, Array]:
+        boxes, classes = self._cache._view("boxes", row), self._cache._view("classes", row)
+        has_crowds = "crowd" in self._cache._forms
+        crowd = self._cache._view("crowd", row) > 0 if has_crowds else np.zeros(len(boxes), bool)
+        if not len(boxes) == len(classes) == crowd.size:
+            raise DataError(f"it has {len(boxes)} boxes and {len(classes)} classes")
+        if len(boxes) and not (
+            boxes.min() >= 0 and boxes.max() <= 1 and (boxes[:, 2:] >= boxes[:, :2]).all()
+        ):
+            raise DataError("boxes must be left, top, right and bottom, in fractions of the image")
+        if not self._settings.crowd:
+            boxes, classes, crowd = boxes[~crowd], classes[~crowd], crowd[~crowd]
+        return boxes.astype(np.float64), classes, crowd
+
+    def _draw(self, random: np.random.Generator, row: int, target: Array) -> _Drawn:
         settings, train = self._settings, self._settings.train
-        boxes, classes, crowd = (self._cache._view(n, row) for n in ("boxes", "classes", "crowd"))
-        if not settings.crowd:
-            boxes, classes = boxes[~crowd], classes[~crowd]
-        boxes, (colours, light) = boxes.astype(np.float64), _UNCHANGED
+        (boxes, classes, crowd), (colours, light) = self._boxes(row), _UNCHANGED
         window = draw_window(boxes, random) if train and settings.crop else _WHOLE
         if train and settings.jitter:
             hue, saturation, brightness, contrast = random.uniform(*_COLOUR_RANGES).tolist()
             colours = colour_matrix(hue, saturation)
             light = np.float32(brightness), np.float32(contrast)
         mirror = bool(train and settings.mirror and random.random() < 0.5)
-        place = self._place(random)
-        if place != (0, 0, *self._size[::-1]):
-            out[...] = 0  # The mean, once it is normalised.
         image = self._cache._view("image", row)
-        pixels = image.reshape(len(image), -1)
-        warp(pixels, window, place, LINEAR, mirror, colours, light, self._shade, out)
-        return _targets(boxes, classes, window, mirror, place)
+        shape = (window[3] - window[1]) * image.shape[0], (window[2] - window[0]) * image.shape[1]
+        left, top, right, bottom = place = self._place(random, shape)
+        with self._canvas.drawing(target) as out:
+            if place != (0, 0, *self._size[::-1]):
+                out[...] = 0  # The mean, once it is normalised.
+            pixels = pixel_rows(image)
+            warp(pixels, window, place, LINEAR, mirror, colours, light, self._shade, out)
+        moved, kept = _targets(boxes, window, mirror, place)
+        targets = np.hstack([moved, classes[kept, None]])
+        return _Drawn(
+            targets, crowd[kept], (left, top, right - left, bottom - top), image.shape[:2]
+        )

@@ -1,18 +1,20 @@
 """Faces to train on, and pairs of faces to verify."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from prepare.cache.samples import Cache
+from prepare.cache.forms import Form
+from prepare.cache.samples import Cache, Rows
+from prepare.cache.table import Array
 from prepare.checks import require_choice, require_count
 from prepare.errors import SettingsError
 from prepare.kernels.images.faces import copy_face
 from prepare.kernels.images.warp import CUBIC, warp
 from prepare.loading.batch import Batch
-from prepare.loading.kind import Feed, Kind, Rows, ShuffledFeed
-from prepare.loading.recycler import Recycler
+from prepare.loading.images.pixels import DTYPES, Canvas, pixel_rows
+from prepare.loading.kind import A_NUMBER, PICTURES, Feed, Kind, Need, ShuffledFeed, for_each_row
 
 _RED_PLANES = {"rgb": 0, "bgr": 2}
 _ORDERS = {
@@ -46,6 +48,7 @@ def _check(settings: "FaceBatches | PairBatches") -> None:
     require_count("batch_size", settings.batch_size)
     require_count("size", settings.size)
     require_choice("channels", settings.channels, _RED_PLANES)
+    require_choice("dtype", settings.dtype, DTYPES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +62,10 @@ class FaceBatches(Kind[FaceBatch]):
         mirror: Mirror half of the faces.
         resize: First enlarge to this side, such as 120, and crop `size` at a random place.
         cutout: The side of one black square at a random place, such as 16.
+        dtype: "float32", or "uint8" for pixels that are not normalised.
     """
 
-    _recipe, _column = "faces", "label"
+    _needs: ClassVar = {"image": PICTURES, "label": A_NUMBER}
 
     batch_size: int = 128
     size: int = 112
@@ -69,6 +73,7 @@ class FaceBatches(Kind[FaceBatch]):
     mirror: bool = True
     resize: int | None = None
     cutout: int = 0
+    dtype: str = "float32"
 
     def __post_init__(self) -> None:
         _check(self)
@@ -76,10 +81,6 @@ class FaceBatches(Kind[FaceBatch]):
         if self.cutout is True:
             raise SettingsError("cutout must be the side of a square, such as 16, got True.")
         require_count("cutout", self.cutout, least=0)
-
-    @classmethod
-    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
-        return {"batch_size": min(len(cache), cls.batch_size)}
 
     def _feed(self, cache: Cache) -> Feed[FaceBatch]:
         return _Faces(self, cache)
@@ -93,14 +94,20 @@ class PairBatches(Kind[PairBatch]):
         batch_size: Pairs in a batch. The last may have fewer.
         size: The side of an image. Faces of another size are resized.
         channels: "rgb" or "bgr".
+        dtype: "float32", or "uint8" for pixels that are not normalised.
     """
 
-    _recipe, _column = "faces", "same"
+    _needs: ClassVar = {
+        "same": Need("a flag", lambda form: form == Form("bool", ())),
+        "left": PICTURES,
+        "right": PICTURES,
+    }
 
     train: bool = False
     batch_size: int = 32
     size: int = 112
     channels: str = "rgb"
+    dtype: str = "float32"
 
     def __post_init__(self) -> None:
         _check(self)
@@ -111,7 +118,7 @@ class PairBatches(Kind[PairBatch]):
 
 def _put(image: Any, side: int, top: int, left: int, mirror: bool, channels: str, out: Any) -> None:
     """Fill `out` from (top, left) of the face, once that is resized to `side`."""
-    pixels, size = image.reshape(len(image), -1), len(out[0])
+    pixels, size = pixel_rows(image), len(out[0])
     if image.shape[:2] == (side, side):
         copy_face(pixels, top, left, mirror, _RED_PLANES[channels], out)
     else:
@@ -123,7 +130,7 @@ def _put(image: Any, side: int, top: int, left: int, mirror: bool, channels: str
 class _Faces(ShuffledFeed[FaceBatch]):
     def __init__(self, settings: FaceBatches, cache: Cache) -> None:
         super().__init__(cache, settings.batch_size, settings.train)
-        self._settings, self._memory = settings, Recycler(np.float32)
+        self._settings, self._canvas = settings, Canvas(settings.dtype, 127.5, 127.5)
 
     def build(self, rows: Rows, random: np.random.Generator) -> FaceBatch:
         settings, size, count = self._settings, self._settings.size, len(rows)
@@ -131,27 +138,38 @@ class _Faces(ShuffledFeed[FaceBatch]):
         mirrors = (random.random(count) < 0.5) & bool(settings.train and settings.mirror)
         corners = random.integers(side - size + 1, size=(count, 2))
         holes = random.integers(size, size=(count, 2)) - cutout // 2
-        images = self._memory.empty((count, 3, size, size))
-        draws = (values.tolist() for values in (rows, mirrors, corners, holes))
-        for out, row, mirror, (top, left), (y, x) in zip(images, *draws, strict=True):
-            _put(self._cache._view("image", row), side, top, left, mirror, settings.channels, out)
-            if cutout:
-                out[:, max(0, y) : y + cutout, max(0, x) : x + cutout] = -1
-        return FaceBatch(rows, images, self._cache._table.arrays["label"][rows])
+        images = self._canvas.empty(count, 3, size, size)
+
+        def draw(row: int, image: Array, mirror: bool, corner: list[int], hole: list[int]) -> None:
+            face, (y, x) = self._cache._view("image", row), hole
+            with self._canvas.drawing(image) as out:
+                _put(face, side, corner[0], corner[1], mirror, settings.channels, out)
+                if cutout:
+                    out[:, max(0, y) : y + cutout, max(0, x) : x + cutout] = -1
+
+        for_each_row(
+            self._cache, rows, draw, images, mirrors.tolist(), corners.tolist(), holes.tolist()
+        )
+        return FaceBatch(rows, images, self._cache._take("label", rows).astype(np.int64))
 
 
 class _Pairs(ShuffledFeed[PairBatch]):
     def __init__(self, settings: PairBatches, cache: Cache) -> None:
         super().__init__(cache, settings.batch_size, settings.train, keeps_all=True)
-        self._settings, self._memory = settings, Recycler(np.float32)
+        self._settings, self._canvas = settings, Canvas(settings.dtype, 127.5, 127.5)
 
     def build(self, rows: Rows, random: np.random.Generator) -> PairBatch:
-        size, channels = self._settings.size, self._settings.channels
-        images = self._memory.empty((len(rows), 4, 3, size, size))
-        arrays = self._cache._table.arrays
-        for row, four in zip(rows.tolist(), images, strict=True):
-            for column, two in (("left", four[:2]), ("right", four[2:])):
-                face = self._cache._view(column, row)
-                for mirror, out in zip((False, True), two, strict=True):
-                    _put(face, size, 0, 0, mirror, channels, out)
-        return PairBatch(rows, images, arrays["same"][rows], arrays["fold"][rows])
+        cache, size = self._cache, self._settings.size
+        images = self._canvas.empty(len(rows), 4, 3, size, size)
+        for_each_row(cache, rows, self._draw, images)
+        folds = (
+            cache._take("fold", rows) if "fold" in cache._forms else np.zeros(len(rows), np.int32)
+        )
+        return PairBatch(rows, images, cache._take("same", rows), folds)
+
+    def _draw(self, row: int, four: Array) -> None:
+        for column, two in (("left", four[:2]), ("right", four[2:])):
+            face = self._cache._view(column, row)
+            for mirror, image in zip((False, True), two, strict=True):
+                with self._canvas.drawing(image) as out:
+                    _put(face, self._settings.size, 0, 0, mirror, self._settings.channels, out)

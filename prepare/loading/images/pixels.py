@@ -1,11 +1,23 @@
-"""Checks the settings that batches of images share."""
+"""What batches of images share: checks of settings, colours, and the memory to draw in."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from prepare.cache.table import Array
 from prepare.checks import require_count
-from prepare.errors import SettingsError
+from prepare.errors import DataError, SettingsError
+from prepare.kernels.arrays import Floats
+from prepare.kernels.images.tones import to_bytes
+from prepare.loading.recycler import Recycler
+
+_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
+_FROM_YIQ = np.linalg.inv(_TO_YIQ)
+DTYPES = ("float32", "uint8")
 
 
 def require_size(size: Any) -> None:
@@ -25,3 +37,36 @@ def require_shade(mean: Any, deviation: Any) -> None:
             )
     if min(deviation) <= 0:
         raise SettingsError(f"deviation must be above 0, got {deviation!r}.")
+
+
+def colour_matrix(degrees: float, saturation: float) -> Floats:
+    """Turns and scales the two axes of colour, and leaves the one of light."""
+    cos, sin = (saturation * f(math.radians(degrees)) for f in (math.cos, math.sin))
+    return np.asarray(_FROM_YIQ @ [[1, 0, 0], [0, cos, sin], [0, -sin, cos]] @ _TO_YIQ, np.float32)
+
+
+def pixel_rows(image: Array) -> Array:
+    """(height, width * 3), as the kernels take it. They trust that it is not empty."""
+    if not image.size:
+        raise DataError("its image is empty")
+    return image.reshape(len(image), -1)
+
+
+class Canvas:
+    """Gives a batch its images. Kernels draw normalised floats, which may then become bytes."""
+
+    def __init__(self, dtype: str, means: ArrayLike, deviations: ArrayLike) -> None:
+        self._memory, self._scratch = Recycler(dtype), Recycler(np.float32)
+        self._shade = [np.broadcast_to(v, 3).astype(np.float32) for v in (means, deviations)]
+
+    def empty(self, *shape: int) -> Array:
+        return self._memory.empty(shape)
+
+    @contextmanager
+    def drawing(self, image: Array) -> Iterator[Floats]:
+        """Where to draw one of its images, (3, height, width)."""
+        if image.dtype == np.float32:
+            yield image
+        else:
+            yield (floats := self._scratch.empty(image.shape))
+            to_bytes(floats.reshape(3, -1), self._shade[0], self._shade[1], image.reshape(3, -1))

@@ -3,20 +3,34 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from prepare.cache.manifest import OFFSETS
-from prepare.cache.samples import Cache
+from prepare.cache.forms import Form
+from prepare.cache.samples import Cache, CacheFile, Rows
+from prepare.cache.table import Array
 from prepare.checks import require_count
 from prepare.errors import SettingsError
 from prepare.kernels.jit import flat_view
 from prepare.kernels.packets.windows import widen_runs
 from prepare.loading.batch import Batch
-from prepare.loading.kind import Feed, Kind, Plan, Rows, generator
+from prepare.loading.kind import (
+    A_NUMBER,
+    Feed,
+    Kind,
+    Need,
+    Plan,
+    Weights,
+    draw_weighted,
+    generator,
+)
 from prepare.loading.recycler import Recycler
 from prepare.messages import count_text
+
+
+def _is_square(form: Form) -> bool:
+    return form.dtype == "uint8" and len(form.shape) == 2 and form.shape[0] == form.shape[1]
 
 
 @dataclass(eq=False)
@@ -31,7 +45,7 @@ class WindowBatch(Batch):
 
 @dataclass(frozen=True, kw_only=True)
 class WindowBatches(Kind[WindowBatch]):
-    """Windows of a pcap cache: shuffled for training, and in order for evaluation.
+    """Windows of fragments: shuffled for training, and in order for evaluation.
 
     Args:
         batch_size: Windows in a batch. The last may have fewer.
@@ -42,7 +56,10 @@ class WindowBatches(Kind[WindowBatch]):
         normalize: Divide the bytes by 255.
     """
 
-    _recipe = "pcap"
+    _needs: ClassVar = {
+        "data": Need("squares of bytes", _is_square),
+        "label": A_NUMBER,
+    }
 
     batch_size: int = 32
     inputs: int = 10
@@ -68,8 +85,8 @@ class WindowBatches(Kind[WindowBatch]):
 
 class _Windows(Feed[WindowBatch]):
     def __init__(self, settings: WindowBatches, cache: Cache) -> None:
-        self._settings, self._arrays, self.dataset = settings, cache._table.arrays, cache
-        self._memory = Recycler(np.float32)
+        self._settings, self._cache, self.dataset = settings, cache, cache
+        self._memory, self.batch_size = Recycler(np.float32), settings.batch_size
         length = settings.inputs + settings.outputs
         whole = len(range(0, len(cache) - length + 1, settings.stride))
         self._count = math.floor(whole * Fraction(str(settings.fraction)))
@@ -79,14 +96,20 @@ class _Windows(Feed[WindowBatch]):
                 f"a window takes {length:,}, and the fraction is {settings.fraction}."
             )
 
-    def plan(self, seed: int, epoch: int) -> Plan:
+    def plan(self, seed: int, epoch: int, weights: Weights | None) -> Plan:
         starts = np.arange(self._count) * self._settings.stride
-        if self._settings.train:
+        if self._settings.train and weights is not None:
+            starts = starts[draw_weighted(weights[starts], len(starts), generator(seed, epoch))]
+        elif self._settings.train:
             generator(seed, epoch).shuffle(starts)
         return Plan.in_batches_of(self._settings.batch_size, starts)
 
-    def _frames(self, starts: Rows, count: int) -> Any:
-        data = self._arrays["data"]
+    def _frames(self, starts: Rows, count: int) -> Array:
+        if isinstance(self._cache, CacheFile):
+            data = self._cache._whole("data")
+        else:  # The rows of a window may lie apart.
+            data = self._cache._take("data", (starts[:, None] + np.arange(count)).ravel())
+            starts = np.arange(len(starts)) * count
         frames = self._memory.empty((len(starts), count, 1, *data.shape[1:]))
         divisor = np.float32(255 if self._settings.normalize else 1)
         widen_runs(flat_view(data), starts * data[0].size, divisor, frames.reshape(len(starts), -1))
@@ -97,9 +120,10 @@ class _Windows(Feed[WindowBatch]):
         inputs = self._frames(rows, settings.inputs)
         ahead = settings.inputs if settings.outputs else 0
         targets = self._frames(rows + ahead, settings.outputs or settings.inputs)
-        if not settings.train:
-            offsets = self._arrays["packets" + OFFSETS]
-            ends = zip(offsets[rows], offsets[rows + settings.inputs], strict=True)
-            packets = [self._arrays["packets"][start:stop].copy() for start, stop in ends]
-        labels = self._arrays["label"][rows[:, None] + np.arange(settings.inputs)].astype(np.int64)
+        if not settings.train and "packets" in self._cache._forms:
+            packets = [
+                self._cache._joined("packets", row, row + settings.inputs) for row in rows.tolist()
+            ]
+        windows = rows[:, None] + np.arange(settings.inputs)
+        labels = self._cache._take("label", windows).astype(np.int64)
         return WindowBatch(rows, inputs, targets, labels, packets)

@@ -1,15 +1,23 @@
 """Point batches from one cache."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.samples import Cache
+from prepare.cache.samples import Cache, Rows
 from prepare.formats.points.modelnet import USUAL_DL
 from prepare.kernels.points.neighbors import search
-from prepare.loading.kind import Feed, Plan, Rows
+from prepare.loading.kind import (
+    A_NUMBER,
+    POINTS,
+    Feed,
+    Plan,
+    Weights,
+    draw_weighted,
+    generator,
+)
 from prepare.loading.points.batch import PointBatch
 from prepare.loading.points.calibration import Calibration
 from prepare.loading.points.pyramid import Layer, Pyramids
@@ -47,12 +55,18 @@ class PointFeed(Feed[PointBatch]):
             len(labels), classes, np.arange(classes), labels.copy(), points, tuple(map(int, limits))
         )
         self._sampler = Sampler(settings, labels)
+        self.batch_size = settings.batch_size
         self._own_memory = [Recycler(np.int64) for _ in range(settings.layers)]
         self._pool_memory = [Recycler(np.int64) for _ in range(settings.layers)]
 
-    def plan(self, seed: int, epoch: int) -> Plan:
+    def plan(self, seed: int, epoch: int, weights: Weights | None) -> Plan:
         sizes = self._pyramids.sizes
-        rows = self._sampler.draw(seed, epoch) if self._settings.train else np.arange(len(sizes))
+        if not self._settings.train:
+            rows = np.arange(len(sizes))
+        elif weights is None:
+            rows = self._sampler.draw(seed, epoch)
+        else:
+            rows = draw_weighted(weights, self._sampler.epoch_size, generator(seed, epoch))
         return Plan(rows, pack(sizes[rows], self.dataset.point_limit))
 
     def build(self, rows: Rows, random: np.random.Generator) -> PointBatch:
@@ -91,7 +105,7 @@ class PointFeed(Feed[PointBatch]):
 
 @dataclass(frozen=True, kw_only=True)
 class PointBatches(PointSettings):
-    """Stacked clouds of a modelnet40 cache, with the pyramid that KPConv's network reads.
+    """Stacked clouds, with the pyramid that KPConv's network reads.
 
     Args:
         batch_size: The mean number of clouds in a batch.
@@ -116,7 +130,7 @@ class PointBatches(PointSettings):
         balanced: Draw equally many of each class.
     """
 
-    _recipe = "modelnet40"
+    _needs: ClassVar = {"points": POINTS, "label": A_NUMBER}
 
     @classmethod
     def _fitted_to(cls, cache: Cache) -> dict[str, Any]:

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.manifest import OFFSETS
-from prepare.cache.samples import Cache
+from prepare.cache.samples import Cache, Rows
 from prepare.errors import DataError, SettingsError
 from prepare.kernels.points.batch_layers import coarser, transformed
-from prepare.loading.kind import Rows, generator
+from prepare.loading.kind import for_each_row, generator
 from prepare.loading.points.settings import PointSettings
 
 Floats = NDArray[np.float32]
@@ -56,10 +55,9 @@ class Pyramids:
             raise SettingsError(
                 "The cache is of no grid, so give the first layer's cell as dl, such as 0.02."
             )
-        arrays = cache._table.arrays
-        if settings.features == 4 and "normals" not in arrays:
+        if settings.features == 4 and "normals" not in cache._forms:
             raise SettingsError("features=4 needs normals, and the cache has none.")
-        self.sizes, self.labels = np.diff(arrays["points" + OFFSETS]), np.array(arrays["label"])
+        self.sizes, self.labels = cache._sizes("points"), cache._whole("label").astype(np.int64)
         if not len(self.sizes) or self.sizes.min() < 1 or self.labels.min() < 0:
             raise DataError(f"{cache!r} has an empty cloud, a negative label, or no clouds at all.")
         self._swap = _IDENTITY[[0, 2, 1]] if settings.orient else _IDENTITY
@@ -95,8 +93,13 @@ class Pyramids:
         return Pyramid(layers, features, scales, rots)
 
     def _load(self, column: str, rows: Rows, rots: Floats, scales: Floats) -> Layer:
-        clouds = [self._cache._view(column, row) for row in rows.tolist()]
-        points = np.concatenate(clouds, dtype=np.float32)
+        def load(row: int) -> Floats:
+            cloud = np.asarray(self._cache._view(column, row), np.float32)
+            if cloud.shape != (self.sizes[row], 3) or not np.isfinite(cloud).all():
+                raise DataError(f"its {column} must be finite, and one for each point")
+            return cloud
+
+        points = np.concatenate(clouds := for_each_row(self._cache, rows, load))
         lengths = np.array([len(cloud) for cloud in clouds], np.int32)
         return Layer(transformed(points, lengths, self._swap @ rots * scales[:, None]), lengths)
 

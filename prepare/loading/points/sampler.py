@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.loading.kind import Rows, generator
+from prepare.cache.samples import Rows
+from prepare.loading.kind import generator
 from prepare.loading.points.settings import PointSettings
 
 _EPOCH_BATCHES = 300
@@ -24,7 +25,9 @@ class Sampler:
 
     def __init__(self, settings: PointSettings, labels: NDArray[np.int64]) -> None:
         self._settings, self._count = settings, len(labels)
-        size = min(len(labels), settings.epoch_size or _EPOCH_BATCHES * settings.batch_size)
+        size = self.epoch_size = min(
+            len(labels), settings.epoch_size or _EPOCH_BATCHES * settings.batch_size
+        )
         self._groups, self._quota = [np.arange(len(labels))], size
         if settings.balanced:
             self._groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]

@@ -10,8 +10,11 @@ from prepare.checks import require_choice, require_count
 from prepare.errors import SettingsError
 from prepare.loading.kind import Kind
 from prepare.loading.points.batch import PointBatch
+from prepare.settings import Setting
 
 _MAX_LAYERS = 16
+
+Layers = Setting[Sequence[int] | None, Sequence[int]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +28,8 @@ class PointSettings(Kind[PointBatch]):
     layers: int = 5
     radius: float = 2.5
     deformable_radius: float = 6.0
-    deformable: Sequence[int] = ()
-    deformable_pools: Sequence[int] = ()
+    deformable: Layers = ()  # type: ignore[assignment]
+    deformable_pools: Layers = ()  # type: ignore[assignment]
     features: int = 1
     orient: bool = True
     augment: bool | None = None
@@ -40,6 +43,9 @@ class PointSettings(Kind[PointBatch]):
     balanced: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("deformable", "deformable_pools"):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, ())
         for name in ("batch_size", "layers", "features"):
             require_count(name, getattr(self, name))
         for name in ("point_limit", "epoch_size"):

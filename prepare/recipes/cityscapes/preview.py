@@ -8,8 +8,10 @@ import cv2
 import numpy as np
 
 from prepare.cache.samples import Cache
+from prepare.formats.images.cityscapes import VOID
 from prepare.formats.images.photo import Picture
-from prepare.recipes.sheet import PAPER, Sheet, spread
+from prepare.loading.images.crops import DEEPLAB_MEAN
+from prepare.recipes.sheet import PAPER, Sheet, class_name, colour_of, name_of, spread
 
 _FRAMES = 12
 _TILE_PIXELS, _CROP_PIXELS = 480, 355  # Their longer sides.
@@ -18,7 +20,7 @@ _OPACITY = 0.5
 
 
 def _sheet(cache: Cache, frames: Sequence[tuple[Picture, Any, str]], side: int) -> Sheet:
-    colours, names = cache.manifest["details"]["palette"], cache.manifest["class_names"]
+    colours = cache.manifest["details"].get("palette") or list(map(colour_of, range(VOID)))
     palette = np.zeros((256, 3), np.uint8)  # Void is black.
     palette[: len(colours)] = colours
     tiles, seen = [], set[int]()
@@ -32,28 +34,36 @@ def _sheet(cache: Cache, frames: Sequence[tuple[Picture, Any, str]], side: int) 
         seen.update(labels)
         detail = f"{width} x {height}, {len(labels)} different labels"
         tiles.append((np.pad(small, margins, constant_values=PAPER), name, detail))
+    tallest = max(len(tile) for tile, _, _ in tiles)
+    for number, (tile, *texts) in enumerate(tiles):
+        above = (tallest - len(tile), 0), (0, 0), (0, 0)
+        tiles[number] = np.pad(tile, above, constant_values=PAPER), texts[0], texts[1]
     legend = [
-        (palette[label].tolist(), f"{label} {names[label] if label < len(names) else 'void'}")
+        (
+            palette[label].tolist(),
+            f"{label} {'void' if label == VOID else class_name(cache, label)}",
+        )
         for label in sorted(seen)
     ]
     return Sheet(tiles, legend)
 
 
 def sheet(cache: Cache) -> Sheet:
-    rows = spread(len(cache), _FRAMES)
-    frames = [(f["image"], f["label"], f["name"]) for f in map(cache.__getitem__, rows)]
+    frames = []
+    for row in spread(len(cache), _FRAMES):
+        file, own = cache._locate(row)
+        label = file._numbers("label", own).astype(np.uint8)
+        frames.append((file._view("image", own), label, name_of(cache, row)))
     return _sheet(cache, frames, _TILE_PIXELS)
 
 
 def training_sheet(cache: Cache, batches: Iterator[Any]) -> Sheet:
-    from prepare.loading.images.crops import DEEPLAB_MEAN
-
     crops = (crop for b in batches for crop in zip(b.images, b.labels, b.indices, strict=True))
     frames = [
         (
             np.rint(np.dstack(planes[::-1]) + DEEPLAB_MEAN).astype(np.uint8),
             label,
-            cache[row]["name"],
+            name_of(cache, row),
         )
         for planes, label, row in islice(crops, _FRAMES)
     ]

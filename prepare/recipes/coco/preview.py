@@ -1,6 +1,5 @@
 """Draws images with their boxes and class names. A crowd's box is thin."""
 
-import colorsys
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -11,12 +10,11 @@ import numpy as np
 from prepare.cache.samples import Cache
 from prepare.formats.images.photo import Picture
 from prepare.messages import count_text, one_line
-from prepare.recipes.sheet import Sheet, fitted, place_in, spread
+from prepare.recipes.sheet import Sheet, class_name, colour_of, fitted, name_of, place_in, spread
 
 _IMAGES = 12
 _TILE_PIXELS = 364
 _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.4
-_GOLDEN_TURN = 0.618  # Keeps the hues of neighbouring classes far apart.
 
 
 def _tile(cache: Cache, image: Picture, boxes: Iterable[tuple[Any, int, bool]]) -> Picture:
@@ -26,9 +24,9 @@ def _tile(cache: Cache, image: Picture, boxes: Iterable[tuple[Any, int, bool]]) 
         left, top, right, bottom = (
             np.rint(corners * np.tile(sides, 2) + corner * 2).astype(int).tolist()
         )
-        colour = [255 * value for value in colorsys.hsv_to_rgb(label * _GOLDEN_TURN % 1, 0.7, 1)]
+        colour = colour_of(label)
         cv2.rectangle(tile, (left, top), (right - 1, bottom - 1), colour, 1 if crowd else 2)
-        name = one_line(cache.manifest["class_names"][label]) + (" (crowd)" if crowd else "")
+        name = one_line(class_name(cache, label)) + (" (crowd)" if crowd else "")
         width, height = cv2.getTextSize(name, _FONT, _FONT_SCALE, 1)[0]
         left, base = max(0, min(left, tile.shape[1] - width)), max(top, height + 3)
         cv2.rectangle(tile, (left, base - height - 3), (left + width, base), colour, -1)
@@ -38,14 +36,16 @@ def _tile(cache: Cache, image: Picture, boxes: Iterable[tuple[Any, int, bool]]) 
 
 def sheet(cache: Cache) -> Sheet:
     tiles = []
-    for sample in map(cache.__getitem__, spread(len(cache), _IMAGES)):
-        boxes = zip(
-            sample["boxes"], sample["classes"].tolist(), sample["crowd"].tolist(), strict=True
+    for row in spread(len(cache), _IMAGES):
+        sample = cache[row]
+        crowd = sample.get("crowd", np.zeros(len(sample["boxes"])))
+        boxes = zip(sample["boxes"], sample["classes"].tolist(), crowd.tolist(), strict=False)
+        height, width = (
+            sample["size"] if np.shape(sample.get("size", 0)) == (2,) else sample["image"].shape[:2]
         )
-        height, width = sample["size"]
         count = count_text(len(sample["boxes"]), "box")
-        detail = f"id {sample['image_id']}, {width} x {height}, {count}"
-        tiles.append((_tile(cache, sample["image"], boxes), sample["name"], detail))
+        detail = f"id {sample.get('image_id', row)}, {width} x {height}, {count}"
+        tiles.append((_tile(cache, sample["image"], boxes), name_of(cache, row), detail))
     return Sheet(tiles)
 
 

@@ -5,12 +5,13 @@ import os
 import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, SimpleNamespace
 
 import xxhash
 
 from prepare.errors import SettingsError
+from prepare.formats.source import fold
 
 _PLAIN = {int, float, complex, bool, bytes, type(None), tuple, list, dict}
 _CHANGES = ("STORE_GLOBAL", "STORE_DEREF")
@@ -21,14 +22,26 @@ class _Hasher(pickle.Pickler):
 
     def __init__(self, places: list[str]) -> None:
         self.digest, self._places = xxhash.xxh3_64(), places
-        self._is_file = lru_cache(2**12)(os.path.isfile)  # Labels and keys come again and again.
         super().__init__(SimpleNamespace(write=self.digest.update), protocol=4)
         self.fast = True  # Otherwise equal values would differ by whether they are one object.
+
+    @cached_property
+    def _names_here(self) -> set[str]:
+        with suppress(OSError):
+            return set(map(fold, os.listdir()))
+        return set()
+
+    def _is_file(self, text: str) -> bool:
+        """Most text is no path, and asking the system about a million would take seconds."""
+        may_be = "/" in text or os.sep in text or fold(text) in self._names_here
+        return may_be and os.path.isfile(text)
 
     def persistent_id(self, value: object) -> bytes | None:
         if type(value) in _PLAIN:
             return None
-        if isinstance(value, os.PathLike) or (isinstance(value, str) and self._is_file(value)):
+        if isinstance(value, str) and not self._is_file(value):
+            return None
+        if isinstance(value, str | os.PathLike):
             self._places.append(os.path.abspath(value))
             return b"file"
         if isinstance(value, set | frozenset):  # Its order differs between runs.

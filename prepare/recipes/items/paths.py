@@ -1,6 +1,7 @@
 """The files that items and settings name."""
 
 import os
+import posixpath
 import reprlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,8 +27,12 @@ def with_paths(value: Any, change: Callable[[Any], object], is_path: Callable[[s
 
 def common_root(places: Sequence[str]) -> str:
     """Names count from here, so that the data can be moved as a whole."""
-    folders = {os.path.dirname(place) for place in places}
-    return os.path.join(os.path.commonpath(list(folders)), "") if folders else ""
+    if not places:
+        return ""
+    ends = [place + os.sep for place in places]
+    folder = os.path.commonpath([min(ends), max(ends)])  # What those two share, all do.
+    is_one_file = folder == places[0] and not os.path.isdir(folder)
+    return os.path.join(os.path.dirname(folder) if is_one_file else folder, "")
 
 
 def members(places: Sequence[str]) -> list[Member]:
@@ -35,12 +40,10 @@ def members(places: Sequence[str]) -> list[Member]:
     root, found = common_root(places), []
     source = Source(Path(root), is_archive=False)
     for place in places:
-        name = place.removeprefix(root).replace(os.sep, "/")
+        name = place[len(root) :].replace(os.sep, "/")
         if os.path.isdir(place):
-            name = "" if len(places) == 1 else f"{name}/"
-            home = source if name else Source(Path(place), is_archive=False)
-            found.append(Member(home, name, 0, None))
-            found += [home.member(name + inner) for inner in Source.at(Path(place)).walk()]
+            found.append(Member(source, name, 0, None))
+            found += [source.member(posixpath.join(name, n)) for n in Source.at(Path(place)).walk()]
         else:
             found.append(source.member(name))
     return found

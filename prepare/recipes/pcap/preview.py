@@ -26,10 +26,13 @@ def _draw(fragment: Picture) -> Picture:
 
 
 def _tile(cache: Cache, row: int, data: Picture | None = None) -> tuple[Picture, str, str]:
-    names = {NORMAL: "normal", ANOMALY: "anomaly", **dict(enumerate(cache.manifest["class_names"]))}
+    names = dict(enumerate(cache.manifest["class_names"]))
     fragment = cache[row]
-    label, packets = int(fragment["label"]), fragment["packets"]
-    detail = f"#{row:,}: {count_text(len(packets), 'packet')} from {packets[0, 0]:,}"
+    label, detail = int(fragment["label"]), f"#{row:,}"
+    if cache.manifest["recipe"] == "pcap":
+        packets = fragment["packets"]
+        detail += f": {count_text(len(packets), 'packet')} from {packets[0, 0]:,}"
+        names = {NORMAL: "normal", ANOMALY: "anomaly"} | names
     picture = _draw(fragment["data"] if data is None else data)
     return picture, f"{names.get(label, 'label')} ({label})", detail
 

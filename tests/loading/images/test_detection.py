@@ -9,9 +9,11 @@ from pycocotools.cocoeval import COCOeval
 import prepare
 from prepare import DetectionBatches, Loader, open_cache
 from prepare.formats.images import coco as annotation_file
+from prepare.formats.images.coco_boxes import read_annotations
 from prepare.formats.source import Member
 from prepare.kernels.images.warp import CUBIC, LINEAR, warp
-from prepare.loading.images.detection import colour_matrix, draw_window
+from prepare.loading.images.detection import draw_window
+from prepare.loading.images.pixels import colour_matrix
 
 RANDOM = np.random.default_rng(0)
 
@@ -74,7 +76,7 @@ def test_windows_follow_the_rules():
 def test_nearly_half_of_real_images_stay_whole(samples):
     file = Member.at(samples / "coco/annotations_only/coco_50_val2017.json")
     images, categories = annotation_file.read_catalog(file)
-    found = annotation_file.read_annotations(file, images, {c.id: 0 for c in categories})
+    found = read_annotations(file, images, {c.id: 0 for c in categories})
     whole = []
     for image, boxes in zip(images, np.split(found.boxes, found.offsets[1:-1]), strict=True):
         corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])

@@ -71,9 +71,9 @@ def test_a_pair_gives_four_images(pairs_path):
 
 
 def test_each_kind_needs_its_own_cache(faces, pairs_path):
-    with pytest.raises(ValueError, match="PairBatches needs a faces cache with the column 'same'"):
+    with pytest.raises(ValueError, match="PairBatches needs a column 'same'"):
         Loader(faces, PairBatches())
-    with pytest.raises(ValueError, match="'label'"):
+    with pytest.raises(ValueError, match=r"'image'.* It suits PairBatches"):
         Loader(open_cache(pairs_path), FaceBatches())
     with pytest.raises(ValueError, match="only 30 samples"):
         Loader(faces, FaceBatches())

@@ -1,0 +1,69 @@
+"""Changes the values of an image that is already in planes, (3, height, width)."""
+
+import numpy as np
+
+from prepare.kernels.arrays import Bytes, Floats, Unsigned32
+from prepare.kernels.jit import bare_step, kernel
+
+_BLACK, _WHITE, _HALF = np.float32(0), np.float32(255), np.float32(0.5)
+
+
+@kernel
+def to_bytes(image: Floats, means: Floats, deviations: Floats, out: Bytes) -> None:
+    """Undo the normalising, and round. image, out: (3, pixels)."""
+    for plane in range(3):
+        source, target, mean, deviation = image[plane], out[plane], means[plane], deviations[plane]
+        for i in range(len(source)):
+            value = min(max(source[i] * deviation + mean, _BLACK), _WHITE)
+            target[i] = np.uint8(np.int32(value + _HALF))
+
+
+@bare_step
+def _clamped(value: np.float32) -> np.float32:
+    return min(max(value, _BLACK), _WHITE)
+
+
+@kernel
+def recolour(
+    image: Floats,
+    window: tuple[int, int, int, int],
+    light: tuple[np.float32, np.float32],
+    colours: Floats,
+    shade: Floats,
+) -> None:
+    """Change a window (top, left, height, width) of values from 0 to 255, and normalise it.
+
+    light: what to add, and then what to multiply by. colours: (3, 3), in the order of the planes.
+    shade: (2, 3), the means and then the factors.
+    """
+    (top, left, height, width), (added, factor) = window, light
+    lit = np.empty((3, width), np.float32)
+    for y in range(top, top + height):
+        for plane in range(3):
+            source, target = image[plane, y, left:], lit[plane]
+            for x in range(width):
+                target[x] = _clamped(factor * _clamped(source[x] + added))
+        first, second, third = lit[0], lit[1], lit[2]
+        for plane in range(3):
+            a, b, c = colours[plane, 0], colours[plane, 1], colours[plane, 2]
+            target, mean, scale = image[plane, y, left:], shade[0, plane], shade[1, plane]
+            for x in range(width):
+                target[x] = (_clamped(a * first[x] + b * second[x] + c * third[x]) - mean) * scale
+
+
+@kernel
+def commonest_share(labels: Bytes, rows: Unsigned32, columns: Unsigned32, ignored: int) -> float:
+    """Among the pixels in these rows and columns that are not `ignored`. It is 1 if all are."""
+    counts = np.zeros(
+        (4, 256), np.int64
+    )  # Neighbours are mostly alike, and would wait on one count.
+    for row in rows:
+        source = labels[row]
+        for i in range(len(columns)):
+            counts[i & 3, source[columns[i]]] += 1
+    most = total = 0
+    for label in range(256):
+        if label != ignored:
+            count = counts[0, label] + counts[1, label] + counts[2, label] + counts[3, label]
+            most, total = max(most, count), total + count
+    return most / total if total else 1.0
