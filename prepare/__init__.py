@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from prepare.errors import DataError
     from prepare.kernels.points.farthest import farthest_point_sample
     from prepare.kernels.points.grid import grid_subsample
+    from prepare.kernels.points.nearest import nearest
     from prepare.kernels.points.neighbors import radius_neighbors
     from prepare.layouts.opening import open_cache, verify
     from prepare.loading.images.crops import CropBatch, CropBatches
@@ -21,9 +22,12 @@ if TYPE_CHECKING:
     from prepare.loading.loader import Loader
     from prepare.loading.packets.windows import WindowBatch, WindowBatches
     from prepare.loading.plain import Batches, ColumnBatch
-    from prepare.loading.points.batch import PointBatch
+    from prepare.loading.points.batch import PointBatch, SphereBatch
+    from prepare.loading.points.dense import DenseBatch, DenseBatches
     from prepare.loading.points.feed import PointBatches
+    from prepare.loading.points.spheres import SphereBatches
     from prepare.recipes.cityscapes.convert import cityscapes
+    from prepare.recipes.clouds.convert import clouds
     from prepare.recipes.coco.convert import coco
     from prepare.recipes.faces.convert import faces
     from prepare.recipes.items.convert import convert
@@ -39,6 +43,8 @@ __all__ = [
     "CropBatch",
     "CropBatches",
     "DataError",
+    "DenseBatch",
+    "DenseBatches",
     "DetectionBatch",
     "DetectionBatches",
     "FaceBatch",
@@ -49,15 +55,19 @@ __all__ = [
     "PointBatch",
     "PointBatches",
     "Result",
+    "SphereBatch",
+    "SphereBatches",
     "WindowBatch",
     "WindowBatches",
     "cityscapes",
+    "clouds",
     "coco",
     "convert",
     "faces",
     "farthest_point_sample",
     "grid_subsample",
     "modelnet40",
+    "nearest",
     "open_cache",
     "pcap",
     "preview",
@@ -71,6 +81,7 @@ _MODULES = {
     "errors": "DataError",
     "kernels.points.farthest": "farthest_point_sample",
     "kernels.points.grid": "grid_subsample",
+    "kernels.points.nearest": "nearest",
     "kernels.points.neighbors": "radius_neighbors",
     "layouts.opening": "open_cache verify",
     "loading.images.crops": "CropBatch CropBatches",
@@ -79,9 +90,12 @@ _MODULES = {
     "loading.loader": "Loader",
     "loading.plain": "Batches ColumnBatch",
     "loading.packets.windows": "WindowBatch WindowBatches",
-    "loading.points.batch": "PointBatch",
+    "loading.points.batch": "PointBatch SphereBatch",
+    "loading.points.dense": "DenseBatch DenseBatches",
+    "loading.points.spheres": "SphereBatches",
     "loading.points.feed": "PointBatches",
     "recipes.cityscapes.convert": "cityscapes",
+    "recipes.clouds.convert": "clouds",
     "recipes.coco.convert": "coco",
     "recipes.faces.convert": "faces",
     "recipes.items.convert": "convert",

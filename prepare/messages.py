@@ -2,9 +2,9 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-_NAMES_SHOWN = 5
+_NAMES_SHOWN, _SHARES_SHOWN = 5, 40
 _PLURALS = {"box": "boxes", "class": "classes", "identity": "identities"}
 # Control codes but for the tab and the line end, marks that turn text around, and the surrogates
 # that stand for the bytes of a file's name where it is not UTF-8.
@@ -48,3 +48,10 @@ def some_of_them(names: Sequence[str], count: int | None = None) -> str:
     if (count or len(names)) > len(shown):
         shown.append("...")
     return ", ".join(shown)
+
+
+def shares_text(counts: Mapping[str, int]) -> str:
+    """Each class's share. Of very many, only the first are shown."""
+    total = max(1, sum(counts.values()))
+    shares = [f"{one_line(name)} {count / total:.1%}" for name, count in counts.items()]
+    return ", ".join(shares if len(shares) <= _SHARES_SHOWN else [*shares[:_SHARES_SHOWN], "..."])

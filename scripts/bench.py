@@ -14,6 +14,7 @@ NAMES = (
     "cityscapes",
     "coco",
     "faces",
+    "clouds",
     "convert",
     "loader",
     "batches",

@@ -25,7 +25,10 @@ Arrays = dict[str, Array]
 def ragged(name: str, samples: Sequence[Array]) -> Arrays:
     """The two arrays of a ragged column, from each sample's rows."""
     offsets = np.cumsum([0, *map(len, samples)], dtype=np.int64)
-    return {name: np.concatenate(samples), name + OFFSETS: offsets}
+    return {
+        name: samples[0] if len(samples) == 1 else np.concatenate(samples),
+        name + OFFSETS: offsets,
+    }
 
 
 def files(name: str, contents: Sequence[bytes]) -> Arrays:

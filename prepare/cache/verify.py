@@ -33,7 +33,9 @@ def damaged_columns(path: Path, manifest: Manifest, blocks: Iterable[Table]) -> 
 
 
 def verify(
-    path: Path, damage: Callable[[IO[bytes], Manifest], list[str]], is_staged: bool = False
+    path: Path,
+    damage: Callable[[IO[bytes], Manifest, Callable[[str], Path]], list[str]],
+    is_staged: bool = False,
 ) -> Manifest:
     """The manifest of an intact cache. Otherwise a DataError says where the damage is."""
     with opened(path) as (file, manifest):
@@ -43,7 +45,7 @@ def verify(
                 "or its end is damaged or cut off."
             )
         place = partial(companions.staged, path) if is_staged else path.with_name
-        places = damage(file, manifest)
+        places = damage(file, manifest, place)
     if len(places) > _PLACES_SHOWN:
         places[_PLACES_SHOWN:] = [f"and {len(places) - _PLACES_SHOWN} more places"]
     if places:

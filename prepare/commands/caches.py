@@ -13,6 +13,12 @@ from prepare.engine.disk import write_whole
 from prepare.errors import DataError
 from prepare.messages import count_text, one_line, size_text
 
+_DETAIL_CHARACTERS = 1000  # `--json` gives the rest.
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _DETAIL_CHARACTERS else f"{text[:_DETAIL_CHARACTERS]}..."
+
 
 def _section(title: str, rows: dict[str, str]) -> Iterator[str]:
     if rows:
@@ -50,7 +56,7 @@ def _describe(manifest: Manifest) -> Iterator[str]:
         yield from _section(
             group.replace("_", " ").capitalize(), {n: f"{c:>{width},}" for n, c in counts.items()}
         )
-    details = {name: json.dumps(value) for name, value in manifest["details"].items()}
+    details = {name: _shortened(json.dumps(value)) for name, value in manifest["details"].items()}
     yield from _section("Details", details)
     notes = {
         kind: f"{count_text(note['count'], 'sample')}, such as {note['examples'][0]}"

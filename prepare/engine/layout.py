@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -68,8 +68,10 @@ class Layout(ABC):
         stops = accumulate(block["samples"] for block in manifest["blocks"])
         return starmap(self.read(file, manifest).slice, pairwise([0, *stops]))
 
-    def damage(self, file: IO[bytes], manifest: Manifest) -> list[str]:
-        """The places that do not match their checksums."""
+    def damage(
+        self, file: IO[bytes], manifest: Manifest, place: Callable[[str], Path]
+    ) -> list[str]:
+        """The places that do not match their checksums. `place` gives a companion's path."""
         return damaged_columns(Path(file.name), manifest, self.read_blocks(file, manifest))
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:

@@ -68,6 +68,10 @@ def _group_allowances() -> Iterator[tuple[int, int]]:
                     yield free, int(use[shared])
 
 
+def free_memory() -> int:
+    return min([int(psutil.virtual_memory().available), *(free for free, _ in _group_allowances())])
+
+
 def require_memory(size: int, remedy: str) -> None:
     """Each of torchrun's ranks on this machine will ask for as much, or already has."""
     ranks, memory = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), psutil.virtual_memory()

@@ -42,6 +42,7 @@ class Part:
     source_bytes: int  # Its share of the progress.
     output_bytes: int  # A low estimate: a run is refused if even this much does not fit.
     _: KW_ONLY
+    memory_bytes: int = 0  # What converting it may take, if that can be much.
     # Calls that each compile other kernels, side by side, before every worker needs them.
     warm_ups: Sequence[Callable[[], None]] = ()
 

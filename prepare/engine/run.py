@@ -60,10 +60,11 @@ def _describe(target: Target, state: State, written: dict[Path, str | None]) -> 
     manifests = {target.path: state.manifest}
     for path in map(target.path.with_name, shards):
         manifests[path] = read_manifest(path) or state.manifest
-    return [
-        Output(path, *named, *news, manifest["samples"], path.stat().st_size, manifest["counts"])
-        for path, manifest in manifests.items()
-    ]
+    outputs = []
+    for path, manifest in manifests.items():
+        size = manifest["details"].get("bytes") or path.stat().st_size  # It may stand for a folder.
+        outputs.append(Output(path, *named, *news, manifest["samples"], size, manifest["counts"]))
+    return outputs
 
 
 def _outdated(targets: Sequence[Target], states: Sequence[State]) -> list[tuple[Target, State]]:

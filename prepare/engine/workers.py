@@ -1,12 +1,15 @@
 """Runs tasks in this process or on a pool of workers, and gives their blocks in order."""
 
 import threading
+from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import accumulate
 
 import loky
 
+from prepare.engine.memory import free_memory
 from prepare.engine.parts import Advance, Arrivals, Task, convert_part, load_part, save_part
 from prepare.engine.pool import open_pool
 from prepare.messages import log
@@ -30,6 +33,12 @@ def useful_workers(asked: int | None, tasks: int) -> int:
     return min(asked or int(loky.cpu_count()), tasks // _TASKS_PER_WORKER)
 
 
+def _fitting_in_memory(tasks: Sequence[Task]) -> int:
+    """How many of the largest tasks may run at once."""
+    totals = list(accumulate(sorted((task.part.memory_bytes for task in tasks), reverse=True)))
+    return bisect_right(totals, free_memory()) if any(totals) else len(tasks)
+
+
 def run_tasks(
     workers: int | None, tasks: Sequence[Task], advance: Advance
 ) -> Generator[Arrivals, None, None]:
@@ -37,7 +46,7 @@ def run_tasks(
 
     Closing the generator stops all work.
     """
-    workers = useful_workers(workers, len(tasks))
+    workers = min(useful_workers(workers, len(tasks)), _fitting_in_memory(tasks))
     if workers > 1:
         with open_pool(workers) as pool:
             with _explaining_the_pause():

@@ -22,12 +22,18 @@ SEPARATORS = ",;\t|"
 BLANKS = " "  # As a separator, it stands for any run of them.
 LABEL_TITLES = ("label", "labels", "class", "anomaly", "ground_truth", "target")
 
+COLOUR = re.compile(r"#[0-9a-f]{6}\b", re.IGNORECASE)
+
 _HEAD_BYTES = 2**13
 _LINE_END = re.compile(r"\r\n?|\n")
 _GAP = r"""["']?[\s,;|]+["']?"""
 _ANY_GAP, _ANY_SEPARATOR = re.compile(_GAP), re.compile(f"[{SEPARATORS}]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _NOT_UTF8 = re.compile("[\0\N{REPLACEMENT CHARACTER}]")
+
+
+def _is_comment(text: str) -> bool:
+    return text.startswith("#") and not COLOUR.match(text)
 
 
 class Line(NamedTuple):
@@ -47,7 +53,7 @@ class Header(NamedTuple):
 
 
 class TextTable:
-    """Empty rows and lines that start with `#` are left out. Only the rows must be UTF-8."""
+    """Empty rows and comments, which start with `#`, are left out. Only the rows must be UTF-8."""
 
     def __init__(self, name: str, data: bytes) -> None:
         self.name, self.text = name, data.decode("utf-8-sig", errors="replace")
@@ -75,7 +81,9 @@ class TextTable:
 
     def lines(self) -> list[Line]:
         entries = (line.strip().strip(' \t,;"') for line in _LINE_END.split(self.text))
-        return [Line(n, entry) for n, entry in enumerate(entries, 1) if entry and entry[0] != "#"]
+        return [
+            Line(n, entry) for n, entry in enumerate(entries, 1) if entry and not _is_comment(entry)
+        ]
 
     def entries(self, is_heading: Callable[[str], object] = lambda entry: False) -> list[Line]:
         """The lines below the heading."""
@@ -95,7 +103,7 @@ class TextTable:
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
-                if any(cells) and not cells[0].startswith("#"):
+                if any(cells) and not _is_comment(cells[0]):
                     yield Row(reader.line_num, cells)
         except csv.Error as error:
             raise DataError(f"{self.name}, line {reader.line_num}: not CSV ({error}).") from None

@@ -12,14 +12,22 @@ if TYPE_CHECKING:
     from prepare.engine.layout import Layout
 
 KPCONV, PCAPAE, POINTNET2, POINTNET_H5 = "kpconv", "pcapae", "pointnet2", "pointnet-h5"
+PLY, POINTCEPT = "ply", "pointcept"
 
 _HOMES = {  # Each is imported only when it is asked for.
     HDF5: ("hdf5", "Hdf5"),
     KPCONV: ("kpconv", "KPConv"),
     PCAPAE: ("pcapae", "PcapAE"),
+    PLY: ("ply", "Ply"),
+    POINTCEPT: ("pointcept", "Pointcept"),
     POINTNET2: ("pointnet2", "PointNet2"),
     POINTNET_H5: ("pointnet", "PointNet"),
 }
+
+
+def grid_suffix(dl: float | None) -> str:
+    """How the names of clouds' outputs spell the grid."""
+    return f"_dl{str(dl).removesuffix('.0')}" if dl else ""
 
 
 def layout_named(name: str) -> Layout:

@@ -10,7 +10,7 @@ import mmap
 import pickle
 import struct
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -153,7 +153,9 @@ class PickleLayout(Layout):
             )
         return table
 
-    def damage(self, file: IO[bytes], manifest: Manifest) -> list[str]:
+    def damage(
+        self, file: IO[bytes], manifest: Manifest, place: Callable[[str], Path]
+    ) -> list[str]:
         if trailer.is_intact(file):
             return []
-        return super().damage(file, manifest) or ["the pickle itself"]
+        return super().damage(file, manifest, place) or ["the pickle itself"]

@@ -1,7 +1,7 @@
 """Opens and verifies a cache of any layout."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +17,7 @@ from prepare.progress import showing_progress
 from prepare.settings import Place
 
 _CACHE_NAMES = ("*.h5", "*.hdf5", "*/*.hdf5", "*_record.pkl", "modelnet*.dat")
+_FOLDER_LAYOUTS = ("_ply", "_pointcept")
 
 
 def read(path: Path) -> tuple[Manifest, Table]:
@@ -58,12 +59,14 @@ def caches_at(place: Path) -> list[Path]:
     """A file, or what is named like a cache in a folder. Some layouts lie one level down."""
     if not place.is_dir():
         return [place]
-    files = (path for pattern in _CACHE_NAMES for path in place.glob(pattern))
+    own = ["*.json"] if place.name.endswith(_FOLDER_LAYOUTS) else []
+    patterns = *_CACHE_NAMES, *own, *(f"*{end}/*.json" for end in _FOLDER_LAYOUTS)
+    files = (path for pattern in patterns for path in place.glob(pattern))
     return sorted(path for path in files if not path.name.startswith(".")) or [place]
 
 
-def _damage(file: IO[bytes], manifest: Manifest) -> list[str]:
-    return layout_named(manifest["format"]).damage(file, manifest)
+def _damage(file: IO[bytes], manifest: Manifest, place: Callable[[str], Path]) -> list[str]:
+    return layout_named(manifest["format"]).damage(file, manifest, place)
 
 
 def verified(path: Path) -> Manifest:

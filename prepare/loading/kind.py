@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import prepare
 from prepare.cache.forms import Form, forms_text
 from prepare.cache.samples import Cache, Rows
+from prepare.cache.table import Array
 from prepare.errors import SettingsError
 from prepare.loading.batch import B
 from prepare.messages import count_text
@@ -19,15 +20,10 @@ from prepare.messages import count_text
 T = TypeVar("T")
 Weights = NDArray[np.float64]  # One for each row of the cache.
 
-_KINDS = [
-    "PairBatches",
-    "DetectionBatches",
-    "CropBatches",
-    "PointBatches",
-    "WindowBatches",
-    "FaceBatches",
-    "Batches",
-]
+_KINDS = (
+    *("PairBatches", "DetectionBatches", "CropBatches", "PointBatches", "SphereBatches"),
+    *("DenseBatches", "WindowBatches", "FaceBatches", "Batches"),
+)
 
 
 def generator(*keys: int) -> np.random.Generator:
@@ -37,19 +33,22 @@ def generator(*keys: int) -> np.random.Generator:
 
 @dataclass(frozen=True)
 class Plan:
-    """An epoch: step `s` takes `rows[bounds[s] : bounds[s + 1]]`."""
+    """An epoch: step `s` takes `rows[bounds[s] : bounds[s + 1]]`.
 
-    rows: Rows
+    A row is the cache's, or for a piece of a scene a record that says where it lies.
+    """
+
+    rows: Array
     bounds: Rows
 
     @classmethod
-    def in_batches_of(cls, size: int, rows: Rows) -> "Plan":
+    def in_batches_of(cls, size: int, rows: Array) -> "Plan":
         return cls(rows, np.append(np.arange(0, len(rows), size), len(rows)))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
-    def __getitem__(self, step: int) -> Rows:
+    def __getitem__(self, step: int) -> Array:
         return self.rows[self.bounds[step] : self.bounds[step + 1]].copy()
 
 
@@ -98,7 +97,7 @@ class Feed(ABC, Generic[B]):
         """It may depend on nothing else, so that every rank and every resumed run agree."""
 
     @abstractmethod
-    def build(self, rows: Rows, random: np.random.Generator) -> B:
+    def build(self, rows: Array, random: np.random.Generator) -> B:
         """Several threads call it at once. The batch shares no memory with anything."""
 
 

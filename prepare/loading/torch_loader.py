@@ -14,6 +14,7 @@ import numpy as np
 from torch import cuda
 from torch.utils.data import DataLoader
 
+from prepare.cache.table import Array
 from prepare.errors import SettingsError
 from prepare.loading.batch import Batch
 from prepare.loading.kind import Feed, Plan, generator
@@ -27,7 +28,7 @@ _PEEK_BATCHES = 2  # Of each rank. Accelerate fetches one more than it gives.
 class _Ticket(NamedTuple):
     epoch: int
     step: int
-    rows: Sequence[int]
+    rows: Array
 
 
 class _Tickets:
@@ -86,11 +87,11 @@ class _Tickets:
         for step in range(start, len(plan)):
             if step - start == peek:
                 self._note(asked, epoch, was_cut_short=True)
-            rows = plan[step].tolist()
+            rows = plan[step]
             if self._loader._train:
                 yield [_Ticket(epoch, step, rows)] * self.batch_size
             else:
-                yield [_Ticket(epoch, step, [row]) for row in rows]
+                yield [_Ticket(epoch, step, rows[n : n + 1]) for n in range(len(rows))]
         self._note(asked, epoch, was_cut_short=False)
 
     def _note(self, asked: int, epoch: int, was_cut_short: bool) -> None:
@@ -113,10 +114,10 @@ class _Samples:
     def __getitems__(self, tickets: Sequence[_Ticket]) -> Batch:
         epoch, step, rows = tickets[0]
         if not self._train:
-            rows = [ticket.rows[0] for ticket in tickets]
+            rows = np.concatenate([ticket.rows for ticket in tickets])
         elif len(tickets) != self._feed.batch_size:
             raise SettingsError("A batch cannot be split among ranks. Pass split_batches=False.")
-        return self._feed.build(np.array(rows), generator(self._seed, epoch, step))
+        return self._feed.build(rows, generator(self._seed, epoch, step))
 
 
 def _as_tensors(batch: Batch) -> Batch:

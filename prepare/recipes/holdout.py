@@ -1,9 +1,13 @@
 """Shares samples, or groups of them, among a holdout's splits. Train is number 0."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.recipes.splits import Holdout
+from prepare.errors import DataError, SettingsError
+from prepare.messages import count_text
+from prepare.recipes.splits import TRAIN, WHOLE, Holdout, split_names
 
 SplitNumbers = NDArray[np.int8]
 
@@ -45,3 +49,21 @@ def draw(holdout: Holdout, seed: int, numbers: NDArray[np.int64]) -> SplitNumber
     shares = [share for _, share in holdout]
     bounds = np.cumsum([1 - sum(shares), *shares[:-1]])
     return np.searchsorted(bounds, _scrambled(numbers, seed) / 2**64).astype(np.int8)
+
+
+def hold_out(splits: Sequence[str], holdout: Holdout, seed: int, noun: str) -> list[str]:
+    """Each sample's split, once shares of train, or of a set without splits, are set aside."""
+    names = split_names(holdout)
+    if taken := sorted(set(splits).intersection(names[1:])):
+        raise SettingsError(
+            f"The source has a {taken[0]} split already, so --holdout cannot make one."
+        )
+    is_training = [split == WHOLE or split.startswith(TRAIN) for split in splits]
+    if (count := is_training.count(True)) < len(names):
+        raise DataError(
+            f"There are too few to hold some out: {count_text(count, noun)} to train on."
+        )
+    numbers = deal(holdout, seed, np.array(is_training)).tolist()
+    return [
+        names[n] if n > 0 or own == WHOLE else own for own, n in zip(splits, numbers, strict=True)
+    ]

@@ -20,6 +20,7 @@ _DRAWN_BY = {  # By the kind of batch that a cache's columns suit: the recipe th
     "DetectionBatches": "coco",
     "CropBatches": "cityscapes",
     "PointBatches": "modelnet40",
+    "SphereBatches": "clouds",
     "WindowBatches": "pcap",
     "FaceBatches": "faces",
     "Batches": "items",

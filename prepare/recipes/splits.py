@@ -76,9 +76,11 @@ def seed_setting(help: str) -> Any:
     return declare(0, help, _checked_seed, kind=int, metavar="N")
 
 
-def stale_splits(manifest: Manifest, path: Path) -> Iterator[str]:
+def stale_splits(manifest: Manifest, path: Path, suffix: str = "") -> Iterator[str]:
     """A warning of the splits that an earlier holdout left beside this one. None is deleted."""
-    end = ".h5" if manifest["format"] == HDF5 else os.sep + path.name  # Or a folder a split.
+    end = (
+        f"{suffix}.h5" if manifest["format"] == HDF5 else os.sep + path.name
+    )  # Or a folder a split.
     start, stale = str(path).removesuffix(manifest["split"] + end), []
     for name in sorted(glob.glob(f"{glob.escape(start)}*{glob.escape(end)}")):
         with suppress(DataError):

@@ -30,6 +30,11 @@ def _write(recipe, folder):
     if recipe == "modelnet40":
         sample(folder, 300, points=20)
         return folder / "modelnet40_shape_names.txt"
+    if recipe == "clouds":
+        folder.mkdir()
+        for number in range(1100):
+            (folder / f"{number}.xyz").write_text(f"{number} 1 2\n" * 4)
+        return folder / "0.xyz"
     if recipe == "pcap":
         sample(folder, 50_000)
         return folder / "synthetic.pcap"

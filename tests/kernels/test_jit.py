@@ -19,6 +19,7 @@ def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
         "loading/images/test_crops.py",
         "loading/images/test_detection.py::test_resizes_as_pillow_does",
         "loading/images/test_faces.py",
+        "loading/points/test_scenes.py",
     ]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", *(ROOT / "tests" / test for test in tests)],

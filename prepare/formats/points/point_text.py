@@ -23,13 +23,13 @@ _ENDING_LINES = 20  # Enough to tell whether all numbers have equally many decim
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
 
 _NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_WORD = re.compile(rb'[^\s,;"]+')
+WORD = re.compile(rb'[^\s,;"]+')
 # What a word of a row may look like, even a damaged row. Headers are mostly other words.
-_VALUE = re.compile(
+VALUE = re.compile(
     rb"[+-]?(\.?\d.*|.*\d\.\d.*|nan|inf|infinity|na|n/a|null|none|#\S+)", re.IGNORECASE
 )
 # A spreadsheet's #N/A or #DIV/0!, and the 1.#INF of old C libraries, are values, not comments.
-_COMMENT = re.compile(rb"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
+COMMENT = re.compile(rb"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
 _DECIMAL_MARK = re.compile(rb"([.,])\d")
 _QUOTED = re.compile(rb'"[^"]*"')
 _DECIMALS = re.compile(rb"[+-]?\d+[.,]([\de+-]+)", re.IGNORECASE)
@@ -52,7 +52,7 @@ class _Rows:
         return _line_at(self.text, at)
 
     def fields(self, line: bytes) -> list[bytes]:
-        line = _COMMENT.sub(b"", line).rstrip(b" \t" + self.separator)
+        line = COMMENT.sub(b"", line).rstrip(b" \t" + self.separator)
         if self.separator == b" " or not line:
             return line.split()
         return [field.strip() for field in line.split(self.separator)]
@@ -70,14 +70,14 @@ def _line_at(text: bytes, at: int) -> bytes:
 
 
 def _is_row(line: bytes) -> bool:
-    words = _WORD.findall(_COMMENT.sub(b"", line))
+    words = WORD.findall(COMMENT.sub(b"", line))
     if words == b"0 1 2 3 4 5".split():  # The column names that pandas writes by default.
         return False
-    return 2 * len(list(filter(_VALUE.fullmatch, words))) > len(words)
+    return 2 * len(list(filter(VALUE.fullmatch, words))) > len(words)
 
 
-def _separator(row: bytes) -> bytes:
-    row = _COMMENT.sub(b"", row)
+def separator_of(row: bytes) -> bytes:
+    row = COMMENT.sub(b"", row)
     if b";" in row:
         return b";"
     words = row.split()
@@ -88,7 +88,7 @@ def _separator(row: bytes) -> bytes:
 
 def _unquote(text: bytes) -> bytes:
     pieces = text.split(b'"')
-    if _separator(_QUOTED.sub(b"0", _line_at(text, 0))) == b",":
+    if separator_of(_QUOTED.sub(b"0", _line_at(text, 0))) == b",":
         # A quoted comma is a decimal mark, so the separating ones must become something else.
         pieces[::2] = [piece.replace(b",", b";") for piece in pieces[::2]]
     return b" ".join(pieces)
@@ -106,12 +106,12 @@ def _find_rows(text: bytes, file: str) -> _Rows:
         header.append(line)
         at += len(line) + 1
         if at >= min(len(text), HEAD_BYTES):
-            found = "only other text" if _WORD.search(text) else "an empty file"
+            found = "only other text" if WORD.search(text) else "an empty file"
             raise DataError(f"{file}, line 1: expected rows of numbers, found {found}")
     text = text[at:]
     if b'"' in text:
         text = _unquote(text)
-    return _Rows(file, header, text, _separator(_line_at(text, 0)))
+    return _Rows(file, header, text, separator_of(_line_at(text, 0)))
 
 
 def _read_line(rows: _Rows, at: int, columns: int, mark: bytes) -> list[float]:
@@ -134,14 +134,19 @@ def _read_line(rows: _Rows, at: int, columns: int, mark: bytes) -> list[float]:
     return values
 
 
-def _check_ending(rows: _Rows) -> None:
+def is_cut_in_a_number(last_rows: list[list[bytes]]) -> bool:
     """A cut inside the last number leaves a valid row. Its fewer decimals give it away."""
-    lines = rows.text.rsplit(b"\n", _ENDING_LINES)[-_ENDING_LINES:]
-    if not rows.fields(lines[-1]):
-        return
-    fields = [field for line in lines for field in rows.fields(line)]
+    if not last_rows[-1]:
+        return False
+    fields = [field for row in last_rows for field in row]
     *earlier, last = (len(m[1]) if (m := _DECIMALS.fullmatch(field)) else 0 for field in fields)
-    if len(set(earlier)) == 1 and last < earlier[0]:
+    return len(set(earlier)) == 1 and last < earlier[0]
+
+
+def _check_ending(rows: _Rows) -> None:
+    last_rows = list(map(rows.fields, rows.text.rsplit(b"\n", _ENDING_LINES)[-_ENDING_LINES:]))
+    if is_cut_in_a_number(last_rows):
+        fields = last_rows[-1]
         raise rows.error(
             len(rows.text),
             f"the file ends in the middle of a number, {fields[-1].decode()!r} "
@@ -179,7 +184,7 @@ def _apply_header(rows: _Rows, triples: NDArray[np.float32]) -> NDArray[np.float
     """Honour what a header states: the number of points, and the order of the columns."""
     groups, count, _ = triples.shape
     for number, line in enumerate(rows.header, 1):
-        words = _WORD.findall(line.lower().lstrip(b"#/"))
+        words = WORD.findall(line.lower().lstrip(b"#/"))
         if line.strip(b" \t,;").isdigit() and words[0].lstrip(b"0") != b"%d" % count:
             raise DataError(
                 f"{rows.file}, line {number}: expected a row or the number of points, {count}, "

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Floats
 from prepare.kernels.jit import kernel
-from prepare.kernels.points.grid import cell_keys, cell_means, number_cells
+from prepare.kernels.points.cells import number_cells
+from prepare.kernels.points.grid import cell_keys, cell_means
 
 Lengths = NDArray[np.int32]
 

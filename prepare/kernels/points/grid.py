@@ -8,22 +8,24 @@ Its point is `sum * float32(1.0 / count)` and its feature is `sum / float32(coun
 from typing import Any, overload
 
 import numpy as np
-from numba import uint32 as u32
 from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
-from prepare.kernels.arrays import Floats
+from prepare.kernels.arrays import Floats, Integers, Integers32, Unsigned32
 from prepare.kernels.jit import flat_view, kernel, step
 from prepare.kernels.points.bounds import bounds
+from prepare.kernels.points.cells import number_cells_in_pieces
 from prepare.kernels.points.precision import as_float32
 from prepare.messages import log
 
 Labels = NDArray[np.integer[Any]]
+Grid = tuple[np.float32, np.float32, np.float32, int, int]  # Its origin, width and depth.
 
 MAX_POINTS = 2**31 - 1  # Cells are numbered and counted in 32 bits.
 _MAX_SIDE_CELLS = 2.0**31  # A cell's index on one axis is an int32,
 _MAX_GRID_CELLS = 2.0**62  # and the three are packed into one int64.
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # Times 2**64. It spreads neighbouring keys over the table.
+_PIECE_POINTS = 2**15  # Their keys stay in the CPU's cache.
+_DENSE_LABELS = 2**16  # Labels within this range are counted without ranking them first.
 _FLOAT32 = np.finfo(np.float32)
 _DL_RANGE = float(_FLOAT32.tiny), float(_FLOAT32.max)
 
@@ -40,14 +42,21 @@ def _axis(low: Any, high: Any, dl: np.float32) -> tuple[Any, int]:
 
 
 @kernel
-def cell_keys(coordinates: Floats, dl: np.float32) -> NDArray[np.int64]:
-    """One integer a point, equal for the points of a cell. coordinates: flat (3 * n)."""
+def _grid_around(coordinates: Floats, dl: np.float32) -> Grid:
     box = bounds(coordinates)
     x0, width = _axis(box[0], box[3], dl)
     y0, depth = _axis(box[1], box[4], dl)
     z0, height = _axis(box[2], box[5], dl)
     if float(width) * depth * height > _MAX_GRID_CELLS:
         raise ValueError("dl is too small for these points: over 2**62 cells in their bounding box")
+    return x0, y0, z0, width, depth
+
+
+@kernel
+def _keys_in(coordinates: Floats, dl: np.float32, grid: Grid) -> Integers:
+    # The grid may have passed through Python, whose floats are float64.
+    x0, y0, z0 = np.float32(grid[0]), np.float32(grid[1]), np.float32(grid[2])
+    width, depth = grid[3:]
     keys = np.empty(len(coordinates) // 3, np.int64)
     for i in range(len(keys)):
         x = np.int32(np.floor((coordinates[3 * i] - x0) / dl))
@@ -57,39 +66,16 @@ def cell_keys(coordinates: Floats, dl: np.float32) -> NDArray[np.int64]:
     return keys
 
 
-@kernel
-def number_cells(keys: NDArray[np.int64]) -> tuple[NDArray[np.uint32], NDArray[np.int32]]:
-    """Number the cells by first appearance. Returns each point's cell and each cell's count.
-
-    An open-addressed table, at most a third full, maps a key to its cell's number from 1.
-    `known[0]` is set to the key being sought, so an empty slot ends the probe as a match does, and
-    the unpredictable choice between a new and a known cell needs no branch.
-    """
-    bits = 2
-    while 1 << bits < 3 * len(keys):
-        bits += 1
-    table = np.zeros(1 << bits, np.uint32)
-    known = np.empty(len(keys) + 1, np.int64)
-    cells = np.empty(len(keys), np.uint32)
-    fresh = u32(1)
-    for i in range(len(keys)):
-        key = known[0] = keys[i]
-        slot = (u64(key) * u64(_GOLDEN_RATIO)) >> u64(64 - bits)
-        while known[table[slot]] != key:
-            slot = (slot + u64(1)) & u64(len(table) - 1)
-        added = u32(1) if table[slot] == 0 else u32(0)  # A branch here could not be predicted.
-        number = table[slot] = u32(table[slot] | (fresh & u32(-added)))
-        known[fresh] = key
-        fresh = u32(fresh + added)
-        cells[i] = number - 1
-    counts = np.zeros(fresh - 1, np.int32)
-    for cell in cells:
-        counts[cell] += 1
-    return cells, counts
+@step
+def cell_keys(coordinates: Floats, dl: np.float32) -> Integers:
+    """One integer a point, equal for the points of a cell. coordinates: flat (3 * n)."""
+    return _keys_in(coordinates, dl, _grid_around(coordinates, dl))
 
 
 @step
-def _average(values: Any, width: int, cells: Any, counts: Any, by_reciprocal: bool) -> Any:
+def _average(
+    values: Any, width: int, cells: Unsigned32, counts: Integers32, by_reciprocal: bool
+) -> Any:
     means = np.zeros(len(counts) * width, np.float32)
     for i in range(len(cells)):
         start = u64(cells[i]) * u64(width)
@@ -109,7 +95,9 @@ def _average(values: Any, width: int, cells: Any, counts: Any, by_reciprocal: bo
 
 
 @kernel
-def cell_means(values: Floats, width: int, cells: Any, counts: Any, by_reciprocal: bool) -> Any:
+def cell_means(
+    values: Floats, width: int, cells: Unsigned32, counts: Integers32, by_reciprocal: bool
+) -> Any:
     """Each cell's mean of `values`, flat (n * width), as flat (cells * width)."""
     if width == 3:  # A constant width unrolls the inner loops.
         return _average(values, 3, cells, counts, by_reciprocal)
@@ -117,39 +105,68 @@ def cell_means(values: Floats, width: int, cells: Any, counts: Any, by_reciproca
 
 
 @kernel
-def _majorities(ranks: NDArray[np.intp], kinds: int, cells: Any, counts: Any) -> NDArray[np.intp]:
-    """Each cell's most frequent rank, the smallest on a tie. ranks: (n), each below `kinds`."""
-    starts = np.cumsum(counts)
-    grouped = np.empty(len(ranks), np.int32)
-    for i in range(len(ranks)):
-        starts[cells[i]] -= 1
-        grouped[starts[cells[i]]] = ranks[i]
-    votes = np.zeros(kinds, np.int32)
-    winners = np.empty(len(counts), np.intp)
+def _majorities(
+    labels: Integers32, low: int, kinds: int, cells: Unsigned32, counts: Integers32
+) -> Integers32:
+    """Each cell's most frequent label, the smallest on a tie. They lie within `kinds` from `low`.
+
+    Most cells have only one label, so only the points of the others are gathered to vote.
+    """
+    winners, ends = np.empty(len(counts), np.int32), np.zeros(len(counts), np.int32)
+    for i in range(len(labels)):
+        winners[cells[i]] = labels[i]
+    for i in range(len(labels)):
+        if winners[cells[i]] != labels[i]:
+            ends[cells[i]] = 1
+    total = 1  # So an end of 0 marks a cell that needs no vote.
     for cell in range(len(counts)):
-        members = grouped[starts[cell] : starts[cell] + counts[cell]]
-        best = members[0]
-        for rank in members:
-            votes[rank] += 1
-            if votes[rank] > votes[best] or (votes[rank] == votes[best] and rank < best):
-                best = rank
-        for rank in members:
-            votes[rank] = 0
-        winners[cell] = best
+        if ends[cell]:
+            ends[cell], total = total, total + counts[cell]
+    grouped, votes = np.empty(total, np.int32), np.zeros(kinds, np.int32)
+    for i in range(len(labels)):
+        if ends[cells[i]]:
+            grouped[ends[cells[i]]] = labels[i] - low
+            ends[cells[i]] += 1
+    for cell in range(len(counts)):
+        if ends[cell]:
+            members = grouped[ends[cell] - counts[cell] : ends[cell]]
+            best = members[0]
+            for rank in members:
+                votes[rank] += 1
+                if votes[rank] > votes[best] or (votes[rank] == votes[best] and rank < best):
+                    best = rank
+            for rank in members:
+                votes[rank] = 0
+            winners[cell] = best + low
     return winners
 
 
-def _mean_rows(values: Floats, cells: Any, counts: Any, *, by_reciprocal: bool) -> Floats:
+def cells_of(points: Floats, dl: float) -> tuple[Unsigned32, Integers32]:
+    """Each point's cell, by first appearance, and each cell's number of points."""
+    xyz, side, step = flat_view(points), np.float32(dl), 3 * _PIECE_POINTS
+    grid = _grid_around(xyz, side)
+    pieces = (_keys_in(xyz[at : at + step], side, grid) for at in range(0, len(xyz), step))
+    return number_cells_in_pieces(pieces, len(points))
+
+
+def mean_rows(
+    values: Floats, cells: Unsigned32, counts: Integers32, *, by_reciprocal: bool
+) -> Floats:
     means: Floats = cell_means(flat_view(values), values[0].size, cells, counts, by_reciprocal)
     return means.reshape(len(counts), *values.shape[1:])
 
 
-def _majority_rows(labels: Labels, cells: Any, counts: Any) -> Labels:
+def majority_rows(labels: Labels, cells: Unsigned32, counts: Integers32) -> Labels:
     winners = np.empty((len(counts), labels[0].size), labels.dtype)
     for index, column in enumerate(labels.reshape(len(labels), -1).T):
-        kinds = np.unique(column)
-        ranks = np.searchsorted(kinds, column)
-        winners[:, index] = kinds[_majorities(ranks, len(kinds), cells, counts)]
+        low, high = int(column.min()), int(column.max())
+        if low > -_DENSE_LABELS and high < _DENSE_LABELS:
+            small = flat_view(column.astype(np.int32, copy=False))
+            winners[:, index] = _majorities(small, low, high - low + 1, cells, counts)
+        else:
+            kinds = np.unique(column)
+            ranks = flat_view(np.searchsorted(kinds, column).astype(np.int32))
+            winners[:, index] = kinds[_majorities(ranks, 0, len(kinds), cells, counts)]
     return winners.reshape(len(counts), *labels.shape[1:])
 
 
@@ -219,10 +236,10 @@ def grid_subsample(
     if dl == 0 or len(cloud) == 0:
         results = [array.copy() for array in (cloud, values, classes) if array is not None]
     else:
-        cells, counts = number_cells(cell_keys(flat_view(cloud), np.float32(dl)))
-        results = [_mean_rows(cloud, cells, counts, by_reciprocal=True)]
+        cells, counts = cells_of(cloud, dl)
+        results = [mean_rows(cloud, cells, counts, by_reciprocal=True)]
         if values is not None:
-            results.append(_mean_rows(values, cells, counts, by_reciprocal=False))
+            results.append(mean_rows(values, cells, counts, by_reciprocal=False))
         if classes is not None:
-            results.append(_majority_rows(classes, cells, counts))
+            results.append(majority_rows(classes, cells, counts))
     return tuple(results) if len(results) > 1 else results[0]

@@ -1,4 +1,4 @@
-"""A batch with the fields that KPConv's network and trainer read."""
+"""Batches with the fields that KPConv's network and trainer read."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,18 +9,17 @@ from prepare.loading.batch import Batch, as_numpy
 
 
 @dataclass(eq=False)
-class PointBatch(Batch):
+class PyramidBatch(Batch):
     """The lists have an entry a layer, in which the clouds lie end to end."""
 
     points: list[Any]  # float32 (n, 3)
     neighbors: list[Any]  # int64 (n, limit): nearest first, and padded with n.
     pools: list[Any]  # The same for the next layer's points, among this one's. The last is (0, 1).
     lengths: list[Any]  # int32 (b)
-    features: Any  # float32 (n, 1 or 4), of the first layer.
-    labels: Any  # int64 (b)
+    features: Any  # float32 (n, features), of the first layer.
+    labels: Any  # int64 (b); for spheres (n), with -1 where there is none.
     scales: Any  # float32 (b, 3)
     rots: Any  # float32 (b, 3, 3)
-    model_inds: Any  # `indices` as int32.
 
     def unstack_points(self, layer: int | None = None) -> list[Any]:
         """NumPy arrays by cloud; without a `layer`, such a list for each."""
@@ -51,3 +50,20 @@ class PointBatch(Batch):
             np.where(rows < lengths.sum(), rows - first, -1)
             for rows, first in zip(clouds, firsts, strict=True)
         ]
+
+
+@dataclass(eq=False)
+class PointBatch(PyramidBatch):
+    """A batch of `PointBatches`."""
+
+    model_inds: Any  # `indices` as int32.
+
+
+@dataclass(eq=False)
+class SphereBatch(PyramidBatch):
+    """A batch of `SphereBatches`. `indices` has each sphere's cloud."""
+
+    upsamples: list[Any]  # int64 (n, limit): a layer's points among the next's. The last is (0, 1).
+    cloud_inds: Any  # `indices` as int32.
+    center_inds: Any  # int32 (b): each sphere's coarse point.
+    input_inds: Any  # int64 (n): each point's row within its own cloud.

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from prepare.cache.samples import Cache, Rows
 from prepare.formats.points.modelnet import USUAL_DL
-from prepare.kernels.points.neighbors import search
 from prepare.loading.kind import (
     A_NUMBER,
     POINTS,
@@ -20,10 +19,9 @@ from prepare.loading.kind import (
 )
 from prepare.loading.points.batch import PointBatch
 from prepare.loading.points.calibration import Calibration
-from prepare.loading.points.pyramid import Layer, Pyramids
 from prepare.loading.points.sampler import Sampler, pack
 from prepare.loading.points.settings import PointSettings
-from prepare.loading.recycler import Recycler
+from prepare.loading.points.shapes import Shapes
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,8 @@ class PointFeed(Feed[PointBatch]):
     dataset: PointDataset
 
     def __init__(self, settings: PointSettings, cache: Cache) -> None:
-        self._settings, self._pyramids = settings, Pyramids(settings, cache)
-        labels, calibration = self._pyramids.labels, Calibration(settings, cache)
+        self._settings, self._shapes = settings, Shapes(settings, cache)
+        labels, calibration = self._shapes.labels, Calibration(settings, cache)
         given = settings.neighbor_limits
         limits = calibration.neighbor_limits if given is None else given
         classes = max(len(cache.manifest["class_names"]), int(labels.max()) + 1)
@@ -56,11 +54,9 @@ class PointFeed(Feed[PointBatch]):
         )
         self._sampler = Sampler(settings, labels)
         self.batch_size = settings.batch_size
-        self._own_memory = [Recycler(np.int64) for _ in range(settings.layers)]
-        self._pool_memory = [Recycler(np.int64) for _ in range(settings.layers)]
 
     def plan(self, seed: int, epoch: int, weights: Weights | None) -> Plan:
-        sizes = self._pyramids.sizes
+        sizes = self._shapes.sizes
         if not self._settings.train:
             rows = np.arange(len(sizes))
         elif weights is None:
@@ -70,35 +66,18 @@ class PointFeed(Feed[PointBatch]):
         return Plan(rows, pack(sizes[rows], self.dataset.point_limit))
 
     def build(self, rows: Rows, random: np.random.Generator) -> PointBatch:
-        settings, pyramids = self._settings, self._pyramids
-        augment = settings.train if settings.augment is None else settings.augment
-        layers, features, scales, rots = pyramids.build(rows, random, augment)
-
-        def find(queries: Layer, layer: int, radius: float) -> NDArray[np.int64]:
-            (points, lengths), limit = layers[layer], self.dataset.neighbor_limits[layer]
-            empty = (self._own_memory if queries is layers[layer] else self._pool_memory)[
-                layer
-            ].empty
-            return search(queries.points, points, queries.lengths, lengths, radius, limit, empty)[0]
-
-        neighbors = [
-            find(own, layer, pyramids.radius(layer, settings.deformable))
-            for layer, own in enumerate(layers)
-        ]
-        pools = [
-            find(coarser, layer, pyramids.radius(layer, settings.deformable_pools))
-            for layer, coarser in enumerate(layers[1:])
-        ]
+        layers, turns = self._shapes.layers(rows, random, self._settings._augments)
+        links = self._shapes.pyramids.links(layers, self.dataset.neighbor_limits)
         return PointBatch(
             indices=rows,
             points=[layer.points for layer in layers],
-            neighbors=neighbors,
-            pools=[*pools, np.zeros((0, 1), np.int64)],
+            neighbors=links.neighbors,
+            pools=links.pools,
             lengths=[layer.lengths for layer in layers],
-            features=features,
-            labels=pyramids.labels[rows],
-            scales=scales,
-            rots=rots,
+            features=self._shapes.features(rows, turns),
+            labels=self._shapes.labels[rows],
+            scales=turns.scales,
+            rots=turns.rots,
             model_inds=rows.astype(np.int32),
         )
 

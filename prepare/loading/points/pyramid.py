@@ -1,6 +1,8 @@
-"""From a cache's rows to layers of augmented, ever coarser clouds."""
+"""KPConv's pyramid: layers of augmented, ever coarser clouds, and the neighbours among them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +10,15 @@ from numpy.typing import NDArray
 
 from prepare.cache.samples import Cache, Rows
 from prepare.errors import DataError, SettingsError
+from prepare.kernels.arrays import Doubles, Floats, Integers
 from prepare.kernels.points.batch_layers import coarser, transformed
-from prepare.loading.kind import for_each_row, generator
-from prepare.loading.points.settings import PointSettings
-
-Floats = NDArray[np.float32]
+from prepare.kernels.points.neighbors import search
+from prepare.loading.kind import generator
+from prepare.loading.points.settings import PyramidSettings
+from prepare.loading.recycler import Recycler
 
 _IDENTITY = np.eye(3, dtype=np.float32)
 _CROSS = np.cross(np.eye(3)[:, None], np.eye(3))  # Of each two axes. `np.cross` is slow to call.
-_LENGTH_FLOOR = np.float32(1e-6)  # Added to a normal's length before dividing by it.
 
 
 class Layer(NamedTuple):
@@ -24,11 +26,17 @@ class Layer(NamedTuple):
     lengths: NDArray[np.int32]
 
 
-class Pyramid(NamedTuple):
-    layers: list[Layer]
-    features: Floats
-    scales: Floats
+class Turns(NamedTuple):
+    """How each cloud of a batch is augmented."""
+
     rots: Floats
+    scales: Floats
+    grids: Doubles  # (clouds, layers - 1, 3) numbers from 0 to 1, which turn each layer's grid.
+
+
+class Links(NamedTuple):
+    neighbors: list[Integers]
+    pools: list[Integers]
 
 
 def _turns(axes: NDArray[Any], angles: NDArray[Any]) -> Floats:
@@ -46,62 +54,87 @@ def _any_turns(draws: NDArray[Any]) -> Floats:
     return _turns(axes, angles)
 
 
+def stacked(clouds: Sequence[Floats], matrices: Floats) -> Layer:
+    lengths = np.array([len(cloud) for cloud in clouds], np.int32)
+    return Layer(transformed(np.concatenate(clouds), lengths, matrices), lengths)
+
+
+def finite_rows(cache: Cache, column: str, row: int, count: int) -> Floats:
+    values = np.asarray(cache._view(column, row), np.float32)
+    if values.shape != (count, 3) or not np.isfinite(values).all():
+        raise DataError(f"its {column} must be finite, and one for each point")
+    return values
+
+
 class Pyramids:
-    def __init__(self, settings: PointSettings, cache: Cache) -> None:
+    """`radius` is that of a neighbourhood, in cells."""
+
+    def __init__(self, settings: PyramidSettings[Any], cache: Cache, radius: float) -> None:
         settings._require_suitable(cache)
-        self.settings, self._cache = settings, cache
+        self.settings, self._cells = settings, radius
         self.dl = settings.dl or cache.manifest["settings"].get("dl")
         if not self.dl:
             raise SettingsError(
                 "The cache is of no grid, so give the first layer's cell as dl, such as 0.02."
             )
-        if settings.features == 4 and "normals" not in cache._forms:
-            raise SettingsError("features=4 needs normals, and the cache has none.")
-        self.sizes, self.labels = cache._sizes("points"), cache._whole("label").astype(np.int64)
-        if not len(self.sizes) or self.sizes.min() < 1 or self.labels.min() < 0:
-            raise DataError(f"{cache!r} has an empty cloud, a negative label, or no clouds at all.")
-        self._swap = _IDENTITY[[0, 2, 1]] if settings.orient else _IDENTITY
+        self._memories = defaultdict[tuple[int, int], Recycler](partial(Recycler, np.int64))
 
-    def radius(self, layer: int, deformable: Sequence[int]) -> float:
-        cells = self.settings.deformable_radius if layer in deformable else self.settings.radius
+    def radius(self, layer: int, deformable: Sequence[int] | None) -> float:
+        is_deformable = deformable is not None and layer in deformable
+        cells = self.settings.deformable_radius if is_deformable else self._cells
         return float(self.dl * 2**layer * cells)
 
-    def build(self, rows: Rows, random: np.random.Generator, augment: bool) -> Pyramid:
-        settings, shape = self.settings, (self.settings.layers - 1, 3)
+    def draw_turns(self, rows: Rows, random: np.random.Generator, augment: bool) -> Turns:
+        count, shape = len(rows), (self.settings.layers - 1, 3)
         if augment:
-            rots, scales = self._rotations(len(rows), random), self._scales(len(rows), random)
-            grids = random.random((len(rows), *shape))
-        else:
-            rots = np.tile(_IDENTITY, (len(rows), 1, 1))
-            scales = np.ones((len(rows), 3), np.float32)
-            # Grids are turned as in training, but always the same way for a cloud.
-            grids = np.array([generator(row).random(shape) for row in rows.tolist()])
-        layers = [self._load("points", rows, rots, scales)]
-        if augment and settings.noise:
-            noise = random.standard_normal(layers[0].points.shape, np.float32)
-            noise *= np.float32(settings.noise)
-            layers[0].points[...] += noise
-        turns = _any_turns(grids.reshape(-1, 3)).reshape(*grids.shape, 3)
-        for layer in range(1, settings.layers):
-            layers.append(Layer(*coarser(*layers[-1], turns[:, layer - 1], self.dl * 2**layer)))
-        features = np.ones((len(layers[0].points), settings.features), np.float32)
-        if settings.features == 4:
-            stretch = scales[:, [1, 2, 0]] * scales[:, [2, 0, 1]]
-            normals = self._load("normals", rows, rots, stretch).points
-            lengths = np.sqrt(np.einsum("na,na->n", normals, normals))
-            features[:, 1:] = normals / (lengths + _LENGTH_FLOOR)[:, None]
-        return Pyramid(layers, features, scales, rots)
+            rots, scales = self._rotations(count, random), self._scales(count, random)
+            return Turns(rots, scales, random.random((count, *shape)))
+        # Grids are turned as in training, but always the same way for a cloud.
+        grids = np.array([generator(row).random(shape) for row in rows.tolist()])
+        return Turns(np.tile(_IDENTITY, (count, 1, 1)), np.ones((count, 3), np.float32), grids)
 
-    def _load(self, column: str, rows: Rows, rots: Floats, scales: Floats) -> Layer:
-        def load(row: int) -> Floats:
-            cloud = np.asarray(self._cache._view(column, row), np.float32)
-            if cloud.shape != (self.sizes[row], 3) or not np.isfinite(cloud).all():
-                raise DataError(f"its {column} must be finite, and one for each point")
-            return cloud
+    def layers(
+        self, first: Layer, turns: Turns, random: np.random.Generator, augment: bool
+    ) -> list[Layer]:
+        if augment and self.settings.noise:
+            noise = random.standard_normal(first.points.shape, np.float32)
+            noise *= np.float32(self.settings.noise)
+            first.points[...] += noise
+        layers, grids = (
+            [first],
+            _any_turns(turns.grids.reshape(-1, 3)).reshape(*turns.grids.shape, 3),
+        )
+        for layer in range(1, self.settings.layers):
+            layers.append(Layer(*coarser(*layers[-1], grids[:, layer - 1], self.dl * 2**layer)))
+        return layers
 
-        points = np.concatenate(clouds := for_each_row(self._cache, rows, load))
-        lengths = np.array([len(cloud) for cloud in clouds], np.int32)
-        return Layer(transformed(points, lengths, self._swap @ rots * scales[:, None]), lengths)
+    def find(
+        self, layers: list[Layer], asking: int, among: int, radius: float, limit: int
+    ) -> Integers:
+        queries, supports = layers[asking], layers[among]
+        clouds = queries.points, supports.points, queries.lengths, supports.lengths
+        return search(*clouds, radius, limit, self._memories[asking, among].empty)[0]
+
+    def links(self, layers: list[Layer], limits: Sequence[int]) -> Links:
+        deformable, pools = self.settings.deformable, self.settings.deformable_pools
+        numbers = range(len(layers))
+        return Links(
+            [self.find(layers, n, n, self.radius(n, deformable), limits[n]) for n in numbers],
+            [self.find(layers, n + 1, n, self.radius(n, pools), limits[n]) for n in numbers[:-1]]
+            + [np.zeros((0, 1), np.int64)],
+        )
+
+    def histograms(self, batches: Iterable[list[Layer]]) -> list[Integers]:
+        """For each layer, how many points have each number of neighbours."""
+        totals = [np.zeros(0, np.int64)] * self.settings.layers
+        for layers in batches:
+            for layer, (points, lengths) in enumerate(layers):
+                radius = self.radius(layer, self.settings.deformable)
+                counts = search(points, points, lengths, lengths, radius, 0)[1]
+                found = np.bincount(counts, minlength=len(totals[layer]))
+                found[: len(totals[layer])] += totals[layer]
+                totals[layer] = found
+        return totals
 
     def _rotations(self, count: int, random: np.random.Generator) -> Floats:
         if self.settings.rotation == "all":

@@ -8,54 +8,49 @@ import numpy as np
 
 from prepare.checks import require_choice, require_count
 from prepare.errors import SettingsError
+from prepare.loading.batch import B
 from prepare.loading.kind import Kind
 from prepare.loading.points.batch import PointBatch
-from prepare.settings import Setting
 
 _MAX_LAYERS = 16
 
-Layers = Setting[Sequence[int] | None, Sequence[int]]
-
 
 @dataclass(frozen=True, kw_only=True)
-class PointSettings(Kind[PointBatch]):
-    """The fields of `PointBatches`, which describes them."""
+class PyramidSettings(Kind[B]):
+    """What point batches and sphere batches share. They describe these fields."""
 
     batch_size: int = 10
     point_limit: int | None = None
     neighbor_limits: Sequence[int] | None = None
     dl: float | None = None
     layers: int = 5
-    radius: float = 2.5
     deformable_radius: float = 6.0
-    deformable: Layers = ()  # type: ignore[assignment]
-    deformable_pools: Layers = ()  # type: ignore[assignment]
-    features: int = 1
-    orient: bool = True
+    deformable: Sequence[int] | None = ()
+    deformable_pools: Sequence[int] | None = ()
     augment: bool | None = None
     rotation: str = "none"
     scale: tuple[float, float] = (0.8, 1.2)
     anisotropic: bool = True
     symmetries: Sequence[bool] = (True, True, True)
     noise: float = 0.001
-    epoch_size: int | None = None
-    potentials: bool = True
-    balanced: bool = False
 
     def __post_init__(self) -> None:
         for name in ("deformable", "deformable_pools"):
-            if getattr(self, name) is None:
-                object.__setattr__(self, name, ())
-        for name in ("batch_size", "layers", "features"):
+            given = getattr(self, name)
+            if given is None or isinstance(given, np.ndarray):
+                object.__setattr__(self, name, () if given is None else given.tolist())
+        for name in ("batch_size", "layers"):
             require_count(name, getattr(self, name))
-        for name in ("point_limit", "epoch_size"):
-            require_count(name, 1 if getattr(self, name) is None else getattr(self, name))
-        for name in ("dl", "radius", "deformable_radius"):
-            if (value := getattr(self, name)) is not None and not 1e-9 < value < 1e6:
+        require_count("point_limit", 1 if self.point_limit is None else self.point_limit)
+        for name in ("dl", "radius", "conv_radius", "deformable_radius"):
+            if (value := getattr(self, name, None)) is not None and not 1e-9 < value < 1e6:
                 raise SettingsError(f"{name} must be between 1e-9 and 1e6, got {value!r}.")
-        require_choice("features", self.features, (1, 4))
         self._check_layers()
         self._check_augmentation()
+
+    @property
+    def _augments(self) -> bool:
+        return self.train if self.augment is None else self.augment
 
     def _check_layers(self) -> None:
         if self.layers > _MAX_LAYERS:
@@ -85,3 +80,21 @@ class PointSettings(Kind[PointBatch]):
             raise SettingsError(f"symmetries must be three flags, got {self.symmetries!r}.")
         if not 0 <= self.noise < math.inf:
             raise SettingsError(f"noise must be 0 or more, got {self.noise!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointSettings(PyramidSettings[PointBatch]):
+    """The other fields of `PointBatches`."""
+
+    radius: float = 2.5
+    features: int = 1
+    orient: bool = True
+    epoch_size: int | None = None
+    potentials: bool = True
+    balanced: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("epoch_size", 1 if self.epoch_size is None else self.epoch_size)
+        require_count("features", self.features)
+        require_choice("features", self.features, (1, 4))

@@ -27,7 +27,7 @@ def _read(cloud: Cloud, part: Clouds, settings: Settings) -> Floats:
         return cloud_of(cloud, settings.mesh_points)
     columns = point_text.parse_cloud(cloud.file.read(point_text.MAX_BYTES), cloud.file.name)
     if step := coarse_step(columns[0]):
-        raise DataError(f"{cloud.file.name}: {damage_text(step)}")
+        raise DataError(f"{cloud.file.name}: {damage_text(step)}, or use `dsprep clouds`")
     if len(columns) != (2 if part.normals else 1):
         raise DataError(
             f"{cloud.file.name}, every line: expected {6 if part.normals else 3} numbers as "

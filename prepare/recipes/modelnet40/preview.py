@@ -49,7 +49,10 @@ def _tile(cache: Cache, row: int, points: NDArray[Any] | None = None) -> tuple[P
     label, shown = int(cloud["label"]), cloud["points"] if points is None else points
     caption = f"{dict(enumerate(cache.manifest['class_names'])).get(label, 'class')} ({label})"
     detail = f"{cloud.get('name', f'row {row}')}: {len(shown):,} points"
-    return _draw(shown, cloud.get("normals") if points is None else None), caption, detail
+    normals = cloud.get("normals") if points is None else None
+    if cache.manifest["recipe"] == "clouds" and points is None:  # Scans have Z up.
+        shown, normals = shown[:, [1, 2, 0]], None if normals is None else normals[:, [1, 2, 0]]
+    return _draw(shown, normals), caption, detail
 
 
 def sheet(cache: Cache) -> Sheet:

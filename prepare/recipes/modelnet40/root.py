@@ -36,5 +36,6 @@ def find_root(given: Path | None) -> tuple[Source, bool]:
     raise DataError(
         f"Found no {list_name(40, 'train')} or {list_name(40, 'test')}, and no "
         f"<class>/train/*.off, in:{places_text(places)}\n"
-        f"Name the dataset's folder or zip, or set DSPREP_DATA to its parent. {_WHERE_FROM}"
+        f"Name the dataset's folder or zip, or set DSPREP_DATA to its parent. For your own clouds, "
+        f"use `dsprep clouds`. {_WHERE_FROM}"
     )

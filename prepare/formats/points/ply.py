@@ -1,0 +1,154 @@
+"""Reads a PLY file's vertices, and stops there."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from prepare.errors import DataError
+from prepare.formats.points.rows import TextRows
+from prepare.formats.points.scan import (
+    PIECE_POINTS,
+    Pieces,
+    Scan,
+    header_lines,
+    packed,
+    record_scan,
+    require_room,
+)
+from prepare.formats.source import Member
+
+_ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
+_TYPES = {  # As `struct` and NumPy spell them.
+    name: code
+    for names in (
+        "char uchar short ushort int uint float double",
+        "int8 uint8 int16 uint16 int32 uint32 float32 float64",
+    )
+    for name, code in zip(names.split(), "bBhHiIfd", strict=True)
+} | {"int64": "q", "uint64": "Q"}
+
+
+class _Property(NamedTuple):
+    name: str
+    code: str
+    count_code: str | None = None  # If it is a list.
+
+
+class _Element(NamedTuple):
+    name: str
+    rows: int
+    properties: list[_Property]
+
+    @property
+    def scalars(self) -> list[_Property]:
+        return [each for each in self.properties if not each.count_code]
+
+
+def _read_header(stream: IO[bytes], file: Member) -> tuple[str, list[_Element], int]:
+    """The byte order, which is empty for text; the elements; and the header's last line."""
+    order, elements = None, list[_Element]()
+    for line, words in header_lines(stream, file, "end_header"):
+        match words:
+            case [magic] if line == 1 and magic.lower() == "ply":
+                pass
+            case _ if line == 1:
+                raise DataError(
+                    f"{file.name}, line 1: expected ply, found {' '.join(words)[:40]!r}"
+                )
+            case [] | ["comment" | "obj_info" | "end_header", *_]:
+                pass
+            case ["format", kind, _] if kind in _ORDERS:
+                order = _ORDERS[kind]
+            case ["element", name, rows] if rows.isdecimal() and len(rows) < 19:
+                elements.append(_Element(name, int(rows), []))
+            case ["property", "list", count, kind, name] if (
+                elements and _TYPES.get(count, "f") not in "fd" and kind in _TYPES
+            ):
+                elements[-1].properties.append(_Property(name, _TYPES[kind], _TYPES[count]))
+            case ["property", kind, *name_words] if elements and kind in _TYPES and name_words:
+                elements[-1].properties.append(_Property(" ".join(name_words), _TYPES[kind]))
+            case _:
+                found = " ".join(words)[:80]
+                raise DataError(f"{file.name}, line {line}: not a line of a PLY header: {found!r}")
+    if order is None:
+        raise DataError(f"{file.name}, line {line}: the header gives no format")
+    return order, elements, line
+
+
+def _walk_binary(
+    stream: IO[bytes], file: Member, element: _Element, order: str
+) -> Iterator[list[float]]:
+    """Each row's values, less its lists."""
+    layouts = [struct.Struct(order + (p.count_code or p.code)) for p in element.properties]
+    require_room(file, stream.tell(), element.rows, sum(layout.size for layout in layouts))
+    try:
+        for _ in range(element.rows):
+            row = []
+            for each, layout in zip(element.properties, layouts, strict=True):
+                (value,) = layout.unpack(stream.read(layout.size))
+                if not each.count_code:
+                    row.append(value)
+                elif 0 <= (size := value * struct.calcsize(order + each.code)) <= file.size:
+                    struct.unpack(f"{size}x", stream.read(size))
+                else:
+                    raise struct.error
+            yield row
+    except struct.error:
+        raise DataError(
+            f"{file.name}, byte {stream.tell():,}: the element {element.name} is cut or damaged"
+        ) from None
+
+
+def _walk_text(
+    stream: IO[bytes], file: Member, element: _Element, first_line: int
+) -> Iterator[list[float]]:
+    for line in range(first_line, first_line + element.rows):
+        words, row = iter(stream.readline().split()), []
+        try:
+            for each in element.properties:
+                if each.count_code:
+                    list(islice(words, int(next(words))))
+                else:
+                    row.append(float(next(words)))
+        except (StopIteration, ValueError):
+            raise DataError(
+                f"{file.name}, line {line:,}: expected a row of {element.name}"
+            ) from None
+        yield row
+
+
+def ply_scan(stream: IO[bytes], file: Member) -> Scan:
+    order, elements, line = _read_header(stream, file)
+    for element in elements:
+        names, types = (
+            [p.name for p in element.scalars],
+            [np.dtype(order + p.code) for p in element.scalars],
+        )
+        has_lists = len(names) < len(element.properties)
+        rows = (
+            _walk_binary(stream, file, element, order)
+            if order
+            else _walk_text(stream, file, element, line + 1)
+        )
+        if element.name.lower() == "vertex":
+            break
+        if order and not has_lists:
+            require_room(file, stream.tell(), element.rows, packed(types).itemsize)
+            stream.seek(stream.tell() + element.rows * packed(types).itemsize)
+        elif element.properties:
+            line += sum(1 for _ in rows)
+    else:
+        raise DataError(f"{file.name}, line {line}: the header has no element vertex")
+    if order and not has_lists:
+        return record_scan(stream, file, names, packed(types), element.rows)
+    require_room(file, stream.tell(), element.rows, len(names))
+
+    def walk(wanted: Sequence[int]) -> Pieces:
+        while piece := list(islice(rows, PIECE_POINTS)):
+            yield list(np.array(piece, np.float64).T[list(wanted)])
+
+    text = TextRows(stream, file, max(1, len(names)), line + 1, count=element.rows)
+    return Scan(names, types, element.rows, walk if has_lists else text.read)

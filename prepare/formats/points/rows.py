@@ -1,0 +1,124 @@
+"""Rows of numbers as text, read in pieces. `_read_line` is the plain definition of a row."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import IO
+
+import numpy as np
+
+from prepare.errors import DataError
+from prepare.formats.points.point_text import COMMENT, HEAD_BYTES, is_cut_in_a_number
+from prepare.formats.points.scan import Pieces
+from prepare.formats.source import Member
+from prepare.kernels.arrays import Doubles
+from prepare.kernels.points.number_rows import SPARE_BYTES, read_rows
+
+STRAY_BYTE = "stray_bytes"
+
+_PIECE_BYTES = 2**19
+_NUMBER = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_CONTROL = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1f\x7f]")
+
+
+def fields_of(line: bytes, separator: bytes) -> list[bytes]:
+    line = COMMENT.sub(b"", line).rstrip(b" \t\r\n" + separator)
+    if separator == b" " or not line:
+        return line.split()
+    return [each.strip() for each in line.split(separator)]
+
+
+@dataclass
+class TextRows:
+    """They start at `line`, where the stream is."""
+
+    stream: IO[bytes]
+    file: Member
+    columns: int
+    line: int = 1
+    separator: bytes = b" "  # A space stands for any run of blanks.
+    line_end: bytes = b"\n"
+    count: int | None = None  # If a header gives it. What follows those rows is not read.
+    mends_stray_bytes: bool = False
+    notes: list[str] = field(default_factory=list)
+    _promise: tuple[int, int, int] | None = None  # A count's line, its value, and the rows before.
+
+    def _texts(self) -> Iterator[bytes]:
+        """Whole lines."""
+        rest = last = b""
+        while data := self.stream.read(_PIECE_BYTES):
+            if self.line_end != b"\n":
+                data = data.replace(self.line_end, b"\n")
+            text, end, rest = (rest + data).rpartition(b"\n")
+            if len(rest) > HEAD_BYTES:
+                raise self._error(self.line, f"a line is over the limit of {HEAD_BYTES:,} bytes")
+            if end:
+                yield (last := text)
+        if rest:
+            rows = [
+                fields_of(line, self.separator) for line in [*last[-2000:].split(b"\n")[1:], rest]
+            ]
+            if is_cut_in_a_number(rows):
+                raise self._error(
+                    self.line, "the file ends within a number (or else, end the line)"
+                )
+            yield rest
+
+    def _error(self, line: int, problem: str) -> DataError:
+        return DataError(f"{self.file.name}, line {line:,}: {problem}")
+
+    def _keep_promise(self, rows: int) -> None:
+        if self._promise and rows - self._promise[2] != self._promise[1]:
+            line, count, before = self._promise
+            raise self._error(line, f"it promises {count:,} rows, and {rows - before:,} follow")
+
+    def _read_line(self, text: bytes, wanted: Sequence[int], rows: int) -> list[float] | None:
+        if self.mends_stray_bytes and _CONTROL.search(text):
+            dropped = _CONTROL.sub(b"", text)
+            words = fields_of(dropped, self.separator)
+            is_sound = len(words) == self.columns and all(map(_NUMBER.fullmatch, words))
+            text = dropped if is_sound else _CONTROL.sub(b" ", text)
+            self.notes.append(STRAY_BYTE)
+        if not (fields := fields_of(text, self.separator)):
+            return None
+        if len(fields) == 1 < self.columns and fields[0].isdigit() and len(fields[0]) < 19:
+            self._keep_promise(rows)
+            self._promise = self.line, int(fields[0]), rows
+            return None
+        if len(fields) != self.columns:
+            raise self._error(self.line, f"expected {self.columns} numbers, found {len(fields)}")
+        for value in (fields[index] for index in wanted):
+            if not _NUMBER.fullmatch(value):
+                found = repr(value[:40].decode(errors="replace")) if value else "an empty field"
+                hint = ". Save it with decimal points, not commas" if b"," in value else ""
+                raise self._error(self.line, f"expected a number, found {found}{hint}")
+        return [float(fields[index]) for index in wanted]
+
+    def _tables(self, wanted: Sequence[int]) -> Iterator[Doubles]:
+        is_wanted, done = np.isin(np.arange(self.columns), wanted), 0
+        memory = np.empty(((_PIECE_BYTES + HEAD_BYTES) // self.columns + 1, self.columns))
+        for lines in self._texts():
+            text = lines.replace(b'"', b" ") + b"\n" + bytes(SPARE_BYTES)
+            out = memory if self.count is None else memory[: self.count - done]
+            at = rows = 0
+            while at <= len(lines) and rows < len(out):
+                before = rows
+                at, rows = read_rows(
+                    np.frombuffer(text, np.uint8), at, ord(self.separator), is_wanted, out, rows
+                )
+                self.line += rows - before
+                if at <= len(lines) and rows < len(out):
+                    end = text.index(b"\n", at)
+                    if values := self._read_line(text[at:end], wanted, done + rows):
+                        out[rows, wanted], rows = values, rows + 1
+                    at, self.line = end + 1, self.line + 1
+            done += rows
+            yield out[:rows]
+            if done == self.count:
+                return
+        self._keep_promise(done)
+        if self.count:
+            raise self._error(self.line, f"the file ends after {done:,} of {self.count:,} rows")
+
+    def read(self, wanted: Sequence[int]) -> Pieces:
+        return ([table[:, index] for index in wanted] for table in self._tables(wanted))

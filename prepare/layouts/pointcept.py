@@ -1,0 +1,31 @@
+"""Pointcept's layout: a folder of `.npy` files for each cloud."""
+
+import io
+
+import numpy as np
+
+from prepare.cache.table import Arrays
+from prepare.layouts import POINTCEPT
+from prepare.layouts.cloud_folder import Files, FolderLayout, colour_bytes
+
+_NAMES = {  # By column. Pointcept passes over `origin.npy`.
+    "points": "coord",
+    "origin": "origin",
+    "colors": "color",
+    "normals": "normal",
+    "intensity": "strength",
+    "labels": "segment",
+}
+
+
+class Pointcept(FolderLayout):
+    name = POINTCEPT
+
+    def files(self, name: str, cloud: Arrays) -> Files:
+        for column, own in _NAMES.items():
+            if (array := cloud.get(column)) is not None:
+                array = colour_bytes(array) if column == "colors" else array
+                array = np.ascontiguousarray(array[:, None] if column == "intensity" else array)
+                about = np.lib.format.header_data_from_array_1_0(array)
+                np.lib.format.write_array_header_1_0(header := io.BytesIO(), about)
+                yield f"{name}/{own}.npy", [header.getvalue(), array.data]

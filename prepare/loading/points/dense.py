@@ -1,0 +1,141 @@
+"""Equally many points of each sample, for PointNet, DGCNN and their heirs."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from prepare.cache.samples import Cache, Rows
+from prepare.cache.table import Array
+from prepare.checks import require_count
+from prepare.kernels.arrays import Floats, Integers
+from prepare.kernels.points.patches import nearest_few
+from prepare.loading.batch import Batch
+from prepare.loading.kind import (
+    A_NUMBER,
+    POINTS,
+    Feed,
+    Kind,
+    Plan,
+    ShuffledFeed,
+    Weights,
+    generator,
+)
+from prepare.loading.points.scenes import Scenes, covering, pieces_of, shares_of
+
+_FEATURES = ("colors", "normals", "intensity")
+
+
+@dataclass(eq=False)
+class DenseBatch(Batch):
+    """A batch of `DenseBatches`. `indices` has each sample's cloud."""
+
+    points: Any  # float32 (b, n, 3). A scene's count from their centre.
+    features: Any  # float32 (b, n, c): the colours, normals and intensity that the cache has.
+    labels: Any  # int64 (b) for shapes. For scenes (b, n), with -1 where there is none.
+    input_inds: Any  # int64 (b, n): each point's row within its own cloud.
+    centers: Any  # float32 (b, 3): what was taken off the points.
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseBatches(Kind[DenseBatch]):
+    """`points` points of each shape, or those nearest to a centre in a scene.
+
+    A cache with one `label` a cloud holds shapes. Training draws their points at random. For
+    scenes, training draws the centres, and evaluation covers every point. Nothing is augmented.
+
+    Args:
+        points: A cloud with fewer repeats some.
+        batch_size: Training drops an incomplete batch.
+    """
+
+    _needs: ClassVar = {"points": POINTS}
+
+    points: int = 1024
+    batch_size: int = 32
+
+    def __post_init__(self) -> None:
+        require_count("points", self.points)
+        require_count("batch_size", self.batch_size)
+
+    def _feed(self, cache: Cache) -> Feed[DenseBatch]:
+        is_shapes = "label" in cache._forms and A_NUMBER.is_met_by(cache._forms["label"])
+        return _Shapes(self, cache) if is_shapes else _Pieces(self, cache)
+
+
+def _batch(
+    scenes: Scenes, clouds: Rows, members: list[Integers], centres: Floats, labels: Integers
+) -> DenseBatch:
+    shape = len(clouds), len(members[0])
+    points = np.array(scenes.gather("points", clouds, members), np.float32) - centres[:, None]
+    names = [name for name in _FEATURES if name in scenes.cache._forms]
+    features = [np.reshape(scenes.gather(name, clouds, members), (*shape, -1)) for name in names]
+    joined = np.concatenate([np.zeros((*shape, 0)), *features], axis=2, dtype=np.float32)
+    return DenseBatch(clouds, points, joined, labels, np.array(members), centres)
+
+
+class _Shapes(ShuffledFeed[DenseBatch]):
+    def __init__(self, settings: DenseBatches, cache: Cache) -> None:
+        super().__init__(cache, settings.batch_size, settings.train)
+        self._points, self._scenes = settings.points, Scenes(cache)
+
+    def _choose(self, size: int, random: np.random.Generator) -> Integers:
+        if self._train:
+            return np.resize(
+                random.choice(size, min(size, self._points), replace=False), self._points
+            )
+        if self._cache.manifest["recipe"] == "modelnet40":  # Its rows are in farthest-point order.
+            return np.arange(self._points) % size
+        return np.arange(self._points) * size // self._points
+
+    def build(self, rows: Rows, random: np.random.Generator) -> DenseBatch:
+        members = [self._choose(size, random) for size in self._scenes.sizes[rows].tolist()]
+        labels = self._cache._take("label", rows).astype(np.int64)
+        return _batch(self._scenes, rows, members, np.zeros((len(rows), 3), np.float32), labels)
+
+
+class _Pieces(Feed[DenseBatch]):
+    """A training epoch has about as many points as the cache."""
+
+    def __init__(self, settings: DenseBatches, cache: Cache) -> None:
+        self._settings, self._scenes = settings, Scenes(cache)
+        self.batch_size, self.dataset = settings.batch_size, cache
+        self._cover: Plan | None = None
+
+    def _around(self, row: int, points: Integers) -> Array:
+        return pieces_of(row, points, self._scenes.cache._view("points", row)[points])
+
+    def _covering(self, row: int) -> Array:
+        patches = self._scenes.patches(row)
+        return self._around(
+            row, covering(patches, partial(nearest_few, patches, count=self._settings.points))
+        )
+
+    def plan(self, seed: int, epoch: int, weights: Weights | None) -> Plan:
+        sizes, random = self._scenes.sizes, generator(seed, epoch)
+        if not self._settings.train:
+            if not self._cover:
+                pieces = np.concatenate(list(map(self._covering, range(len(sizes)))))
+                self._cover = Plan.in_batches_of(self.batch_size, pieces)
+            return self._cover
+        steps = max(1, int(sizes.sum()) // (self._settings.points * self.batch_size))
+        shares = shares_of(steps * self.batch_size, sizes, weights, random).tolist()
+        drawn = [
+            self._around(row, random.integers(sizes[row], size=n)) for row, n in enumerate(shares)
+        ]
+        return Plan.in_batches_of(self.batch_size, random.permutation(np.concatenate(drawn)))
+
+    def _members(self, piece: np.void) -> Integers:
+        count = self._settings.points
+        found = nearest_few(
+            self._scenes.patches(int(piece["cloud"])), piece["centre"].copy(), count
+        )
+        if piece["point"] not in found:  # More points than fit lie at the very centre.
+            found[-1] = piece["point"]
+        return np.resize(found, count)
+
+    def build(self, rows: Array, random: np.random.Generator) -> DenseBatch:
+        members, clouds = list(map(self._members, rows)), rows["cloud"].copy()
+        labels = self._scenes.labels(clouds, members).reshape(len(rows), -1)
+        return _batch(self._scenes, clouds, members, rows["centre"].copy(), labels)

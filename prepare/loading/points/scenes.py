@@ -1,0 +1,93 @@
+"""Large clouds, from which batches cut pieces around centres."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from prepare.cache.samples import Cache, Rows
+from prepare.cache.table import Array
+from prepare.errors import DataError
+from prepare.kernels.arrays import Floats, Integers
+from prepare.kernels.points.patches import Patches, patches_of
+from prepare.loading.kind import Weights, for_each_row
+from prepare.loading.points.pyramid import finite_rows
+
+# A plan's row: a cloud, one of its points or coarse points, and the centre near that.
+PIECE = np.dtype([("cloud", np.int64), ("point", np.int64), ("centre", np.float32, (3,))])
+
+_LOOKED_AT_ONCE = 2**12
+_KEPT_POINTS = 2**28  # So many points' patches are kept, at 4 bytes each.
+
+
+class Kept:
+    """Patches by cloud. Those that were made first are dropped first."""
+
+    def __init__(self, most_points: int = _KEPT_POINTS) -> None:
+        self._found, self._room = OrderedDict[int, Patches](), most_points
+
+    def get(self, row: int, points: Callable[[int], Floats]) -> Patches:
+        if (patches := self._found.get(row)) is None:
+            patches = self._found[row] = patches_of(points(row))
+            self._room -= len(patches.order)
+            while self._room < 0 and len(self._found) > 1:
+                self._room += len(self._found.popitem(last=False)[1].order)
+        return patches
+
+
+class Scenes:
+    def __init__(self, cache: Cache) -> None:
+        self.cache, self.sizes, self._kept = cache, cache._sizes("points"), Kept()
+        if not len(self.sizes) or self.sizes.min() < 1:
+            raise DataError(f"{cache!r} has an empty cloud, or no clouds at all.")
+        for name in ("colors", "normals", "intensity", "labels"):
+            if name in cache._forms and not np.array_equal(cache._sizes(name), self.sizes):
+                raise DataError(f"In {cache!r}, {name} must have a row for each point.")
+
+    def points(self, row: int) -> Floats:
+        def read(row: int) -> Floats:
+            return finite_rows(self.cache, "points", row, self.sizes[row])
+
+        return for_each_row(self.cache, np.array([row]), read)[0]
+
+    def patches(self, row: int) -> Patches:
+        return self._kept.get(row, self.points)
+
+    def gather(self, column: str, clouds: Rows, members: Sequence[Integers]) -> list[Array]:
+        """Each piece's rows of a column."""
+
+        def take(row: int, own: Integers) -> Array:
+            return np.asarray(self.cache._view(column, row).take(own, axis=0))
+
+        return for_each_row(self.cache, clouds, take, members)
+
+    def labels(self, clouds: Rows, members: Sequence[Integers]) -> Integers:
+        if "labels" not in self.cache._forms:
+            return np.full(sum(map(len, members)), -1, np.int64)
+        return np.concatenate(self.gather("labels", clouds, members), dtype=np.int64)
+
+
+def shares_of(
+    count: int, sizes: Array, weights: Weights | None, random: np.random.Generator
+) -> Integers:
+    """How many of `count` pieces each cloud gets: by its size, or else by its weight."""
+    totals = np.cumsum(sizes if weights is None else weights, dtype=np.float64)
+    ends = np.floor(totals / totals[-1] * count + random.random())
+    return np.asarray(np.diff(ends, prepend=0), np.int64)
+
+
+def pieces_of(cloud: int, points: Integers, centres: Floats) -> Array:
+    pieces = np.empty(len(points), PIECE)
+    pieces["cloud"], pieces["point"], pieces["centre"] = cloud, points, centres
+    return pieces
+
+
+def covering(patches: Patches, around: Callable[[Floats], Integers]) -> Integers:
+    """Points whose surroundings, as `around` gives them, hold every point between them."""
+    is_covered, chosen, points = np.zeros(len(patches.order), bool), [], patches.xyz.reshape(-1, 3)
+    for start in range(0, len(points), _LOOKED_AT_ONCE):
+        some = patches.order[start : start + _LOOKED_AT_ONCE]
+        while len(some := some[~is_covered[some]]):
+            chosen.append(some[0])
+            is_covered[around(points[some[0]].copy())] = is_covered[some[0]] = True
+    return np.array(chosen, np.int64)

@@ -1,0 +1,229 @@
+"""Spheres cut from scenes, as KPConv's segmentation network takes them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from prepare.cache.samples import Cache
+from prepare.cache.table import Array
+from prepare.checks import require_choice, require_count
+from prepare.errors import SettingsError
+from prepare.kernels.arrays import Floats, Integers
+from prepare.kernels.points.grid import mean_rows
+from prepare.kernels.points.patches import Patches, spread_centres, within
+from prepare.kernels.points.wide_grid import cells_of_wide
+from prepare.loading.kind import POINTS, Feed, Plan, Weights, generator
+from prepare.loading.points.batch import SphereBatch
+from prepare.loading.points.calibration import limits_of, lowest_point_limit
+from prepare.loading.points.pyramid import Layer, Pyramids, Turns, stacked
+from prepare.loading.points.sampler import pack
+from prepare.loading.points.scenes import Kept, Scenes, covering, pieces_of, shares_of
+from prepare.loading.points.settings import PyramidSettings
+
+_FIRST_POTENTIAL = 0.001
+# KPConv counts the votes within 0.7 of the radius. A point may lie a cell's diagonal from its mean.
+_COVERED_SHARE = 0.7 - 0.1 * 3**0.5
+_CALIBRATED_BATCHES, _COUNTED_BATCHES = 100, 5
+_MOST_SPHERES = 2**22
+_MOST_COARSE_POINTS = 2**26  # Kept at once. A larger cache's clouds are weighed by their points.
+
+
+@dataclass(frozen=True, kw_only=True)
+class SphereBatches(PyramidSettings[SphereBatch]):
+    """Spheres of scenes, with the pyramid that KPConv's segmentation network reads.
+
+    Training spreads them evenly, and evaluation covers every point. The settings that are not
+    listed here are those of `PointBatches`.
+
+    Args:
+        radius: Of a sphere, in the cloud's unit.
+        batch_size: The mean number of spheres in a batch.
+        conv_radius: Of a neighbourhood, in cells.
+        features: 1 for ones, 4 to add colours, or 5 to add the height too. 2 is ones and the
+            height. By default 5, or 1 for a cache without colours.
+        drop_colors: The share of training's spheres whose colours are zeroed.
+        epoch_steps: Batches in a training epoch.
+    """
+
+    _needs: ClassVar = {"points": POINTS}
+
+    radius: float = 1.5
+    batch_size: int = 6
+    conv_radius: float = 2.5
+    features: int | None = None
+    drop_colors: float = 0.2
+    epoch_steps: int = 500
+    rotation: str = "vertical"
+    scale: tuple[float, float] = (0.9, 1.1)
+    symmetries: tuple[bool, bool, bool] = (True, False, False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("features", self.features, (None, 1, 2, 4, 5))
+        require_count("epoch_steps", self.epoch_steps)
+        if not 0 <= self.drop_colors <= 1:
+            raise SettingsError(f"drop_colors must be from 0 to 1, got {self.drop_colors!r}.")
+
+    @classmethod
+    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
+        """KPConv's rule of thumb is a radius of 50 cells."""
+        if dl := cache.manifest["settings"].get("dl"):
+            return {} if 25 <= cls.radius / dl <= 75 else {"radius": float(f"{50 * dl:.3g}")}
+        low, high = np.nanpercentile(cache._view("points", 0), [5, 95], axis=0)
+        radius = float(f"{(high - low).max() / 4 or 1:.2g}")
+        return {"radius": radius, "dl": radius / 50}
+
+    def _feed(self, cache: Cache) -> Feed[SphereBatch]:
+        return _Spheres(self, cache)
+
+
+@dataclass(frozen=True)
+class SphereDataset:
+    """What KPConv's trainer reads from its dataset, and the limits in use."""
+
+    num_classes: int
+    label_values: Integers
+    point_limit: int
+    neighbor_limits: tuple[int, ...]
+
+
+class _Spheres(Feed[SphereBatch]):
+    dataset: SphereDataset
+
+    def __init__(self, settings: SphereBatches, cache: Cache) -> None:
+        self._settings, self.batch_size = settings, settings.batch_size
+        self._pyramids, self._scenes = (
+            Pyramids(settings, cache, settings.conv_radius),
+            Scenes(cache),
+        )
+        self._features = settings.features or (5 if "colors" in cache._forms else 1)
+        if self._features > 2 and "colors" not in cache._forms:
+            raise SettingsError(f"features={self._features} needs colours, and the cache has none.")
+        self._kept_coarse = Kept(_MOST_COARSE_POINTS)
+        self._cover: Plan | None = None
+        self._areas = self._scenes.sizes
+        if self._areas.sum() <= 4 * _MOST_COARSE_POINTS:
+            self._areas = np.array([len(self._coarse(row).order) for row in range(len(cache))])
+        point_limit, limits = settings.point_limit, settings.neighbor_limits
+        if not point_limit or limits is None:
+            spheres, sizes = self._draw(
+                _CALIBRATED_BATCHES * self.batch_size, None, generator(0), 1
+            )
+            point_limit = point_limit or lowest_point_limit(sizes, self.batch_size)
+        if limits is None:
+            batches = np.array_split(
+                spheres[: _COUNTED_BATCHES * self.batch_size], _COUNTED_BATCHES
+            )
+            layers = (self._layers(some, generator(0), True)[0] for some in batches if len(some))
+            limits = limits_of(self._pyramids.histograms(layers))
+        classes = len(cache.manifest["class_names"])
+        self.dataset = SphereDataset(
+            classes, np.arange(classes), point_limit, tuple(map(int, limits))
+        )
+
+    def _coarse(self, row: int) -> Patches:
+        def subsampled(row: int) -> Floats:
+            points = self._scenes.points(row)
+            cells = cells_of_wide(points, self._settings.radius / 10)
+            return mean_rows(points, *cells, by_reciprocal=True)
+
+        return self._kept_coarse.get(row, subsampled)
+
+    def _members(self, sphere: np.void) -> Integers:
+        patches = self._scenes.patches(int(sphere["cloud"]))
+        return within(patches, sphere["centre"].copy(), float(self._settings.radius))
+
+    def _sizes(self, spheres: Array) -> Integers:
+        return np.array([len(self._members(sphere)) for sphere in spheres], np.int64)
+
+    def _draw(
+        self, count: int, weights: Weights | None, random: np.random.Generator, least: int
+    ) -> tuple[Array, Integers]:
+        """Spheres in random order, less those of under `least` points, and their sizes."""
+        radius, drawn, sizes = float(self._settings.radius), [], []
+        for row, share in enumerate(shares_of(count, self._areas, weights, random).tolist()):
+            if share:
+                coarse = self._coarse(row)
+                potentials = _FIRST_POTENTIAL * random.random(len(coarse.order))
+                shifts = random.normal(0, radius / 10, (share, 3)).astype(np.float32)
+                drawn.append(pieces_of(row, *spread_centres(coarse, potentials, shifts, radius)))
+                sizes.append(self._sizes(drawn[-1]))
+        all_sizes = np.concatenate(sizes)
+        order = random.permutation(np.flatnonzero(all_sizes >= least))
+        if not len(order):
+            raise SettingsError(f"No sphere of radius {radius} holds two points. Make it larger.")
+        return np.concatenate(drawn)[order], all_sizes[order]
+
+    def _covering_plan(self) -> Plan:
+        spheres, reach = [], _COVERED_SHARE * self._settings.radius
+        for row in range(len(self._areas)):
+            coarse = self._coarse(row)
+            chosen = covering(coarse, partial(within, coarse, radius=reach))
+            spheres.append(pieces_of(row, chosen, coarse.xyz.reshape(-1, 3)[chosen]))
+        rows = np.concatenate(spheres)
+        return Plan(rows, pack(self._sizes(rows), self.dataset.point_limit))
+
+    def plan(self, seed: int, epoch: int, weights: Weights | None) -> Plan:
+        if not self._settings.train:
+            self._cover = self._cover or self._covering_plan()
+            return self._cover
+        steps, random = self._settings.epoch_steps, generator(seed, epoch)
+        count = round(1.1 * (steps + 1) * self.batch_size)
+        while True:
+            spheres, sizes = self._draw(count, weights, random, least=2)
+            if len(bounds := pack(sizes, self.dataset.point_limit)) > steps + 1:
+                return Plan(spheres[: bounds[steps]], bounds[: steps + 1])
+            if count > _MOST_SPHERES:
+                raise SettingsError("Spheres are too small for this point_limit. Make them larger.")
+            count = round(count * min(8, 1.2 * (steps + 2) / (len(bounds) - 1)))
+
+    def _layers(
+        self, spheres: Array, random: np.random.Generator, augment: bool
+    ) -> tuple[list[Layer], Turns, list[Integers]]:
+        members = list(map(self._members, spheres))
+        clouds = self._scenes.gather("points", spheres["cloud"], members)
+        clouds = [
+            (c - s).astype(np.float32, copy=False)
+            for c, s in zip(clouds, spheres["centre"], strict=True)
+        ]
+        turns = self._pyramids.draw_turns(spheres["point"], random, augment)
+        first = stacked(clouds, turns.rots * turns.scales[:, None])
+        return self._pyramids.layers(first, turns, random, augment), turns, members
+
+    def build(self, rows: Array, random: np.random.Generator) -> SphereBatch:
+        settings, pyramids, limits = self._settings, self._pyramids, self.dataset.neighbor_limits
+        layers, turns, members = self._layers(rows, random, settings._augments)
+        (points, lengths), clouds = layers[0], rows["cloud"].copy()
+        features = np.ones((len(points), self._features), np.float32)
+        if self._features > 2:
+            colours = self._scenes.gather("colors", clouds, members)
+            for own, draw in zip(colours, random.random(len(rows)), strict=True):
+                if settings._augments and draw < settings.drop_colors:
+                    own[...] = 0
+            features[:, 1:4] = np.concatenate(colours)
+        if self._features in (2, 5):
+            features[:, -1] = points[:, 2] + rows["centre"][:, 2].repeat(lengths)
+        links = pyramids.links(layers, limits)
+        upsamples = [
+            pyramids.find(
+                layers, n, n + 1, 2 * pyramids.radius(n, settings.deformable_pools), limits[n + 1]
+            )
+            for n in range(len(layers) - 1)
+        ]
+        return SphereBatch(
+            indices=clouds,
+            points=[layer.points for layer in layers],
+            neighbors=links.neighbors,
+            pools=links.pools,
+            lengths=[layer.lengths for layer in layers],
+            features=features,
+            labels=self._scenes.labels(clouds, members),
+            scales=turns.scales,
+            rots=turns.rots,
+            upsamples=[*upsamples, np.zeros((0, 1), np.int64)],
+            cloud_inds=clouds.astype(np.int32),
+            center_inds=rows["point"].astype(np.int32),
+            input_inds=np.concatenate(members),
+        )

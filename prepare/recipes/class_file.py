@@ -1,0 +1,110 @@
+"""`--classes FILE`, and a layout's own table: which class each value in the files stands for."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from prepare.errors import DataError
+from prepare.formats.source import Member, fold
+from prepare.formats.tables import LABEL_TITLES, TextTable, whole_number
+
+IGNORED, IGNORE = -1, "ignore"
+
+_LIST_TITLES = (
+    *LABEL_TITLES,
+    "classes",
+    "name",
+    "names",
+    "class_name",
+    "class_names",
+    "class name",
+)
+_TABLE_ROW = re.compile(r"(-?\d+|#\w{6})\s*[,;\t|: ]\s*\S")
+
+Value = int | str  # An id, a `#rrggbb` colour, or a label's text.
+
+
+def value_of(text: str) -> Value:
+    number = whole_number(text)
+    return fold(text.strip()) if number is None else number
+
+
+@dataclass(frozen=True)
+class Classes:
+    origin: str  # Where they come from, for messages.
+    names: tuple[str, ...]
+    numbers: Mapping[Value, int]  # Each value's class, or IGNORED.
+    is_list: bool = False
+
+    @classmethod
+    def of(cls, origin: str, rows: Iterable[tuple[Value, str]]) -> "Classes":
+        """Names are numbered as they first appear, and rows with one name merge."""
+        names, numbers = dict[str, tuple[int, str]](), dict[Value, int]()
+        for value, name in rows:
+            is_ignored = fold(name) == IGNORE
+            number = IGNORED if is_ignored else names.setdefault(fold(name), (len(names), name))[0]
+            if numbers.setdefault(value, number) != number:
+                raise DataError(f"{origin} gives the value {value} to two classes. Keep one.")
+        return cls(origin, tuple(name for _, name in names.values()), numbers)
+
+    def over(self, own: "Classes | None") -> "Classes":
+        """A user's list numbers a layout's `own` classes by name. A user's table replaces them."""
+        if not (own and self.is_list):
+            return self
+        places = {fold(name): number for number, name in enumerate(self.names)}
+        by_class = {
+            n: places[fold(name)] for n, name in enumerate(own.names) if fold(name) in places
+        }
+        if not by_class:
+            raise DataError(
+                f"{self.origin} names none of the classes of {own.origin}, such as "
+                f"{own.names[0]!r}. Use those names, or a table with the header value,name."
+            )
+        by_class[IGNORED] = IGNORED
+        numbers = {value: by_class[n] for value, n in own.numbers.items() if n in by_class}
+        return Classes(self.origin, self.names, numbers)
+
+    def unlisted(self, value: object) -> str:
+        return f"{value!r} is no class of {self.origin}. List it in a --classes file"
+
+
+def _read_table(table: TextTable) -> Classes | None:
+    if not (header := table.header(lambda titles: {"value", "name"} <= set(titles), ",;\t| ")):
+        return None
+    value, name = header.titles.index("value"), header.titles.index("name")
+    rows = []
+    for line, cells in table.rows(header.separator):
+        if line > header.line:
+            is_whole = len(cells) > max(value, name) and cells[value] and cells[name]
+            if (
+                not is_whole
+                or any(cells[len(header.titles) :])
+                or "\N{REPLACEMENT CHARACTER}" in "".join(cells)
+            ):
+                raise table.wrong(line, "a value and a name", ",".join(cells))
+            rows.append((value_of(cells[value]), cells[name]))
+    return Classes.of(table.name, rows)
+
+
+def _read_list(table: TextTable) -> Classes:
+    lines, seen = table.entries(), dict[str, int]()
+    if lines and all(_TABLE_ROW.match(entry) for _, entry in lines[-2:]):
+        raise DataError(f"{table.name} looks like a table. Give it the header value,name.")
+    if lines and fold(lines[0].entry) in _LIST_TITLES:
+        raise DataError(
+            f"{table.name}, line {lines[0].number}: {lines[0].entry!r} may be a heading, which "
+            "would shift every class. Delete it, or use a table with the header value,name."
+        )
+    for line, entry in lines:
+        if (first := seen.setdefault(fold(entry), line)) != line:
+            raise DataError(f"{table.name}, line {line}: {entry!r} is on line {first} too.")
+    names = tuple(entry for _, entry in lines)
+    return Classes(table.name, names, {number: number for number in range(len(names))}, True)
+
+
+def read_classes(file: Member) -> Classes:
+    table = TextTable.read(file)
+    classes = _read_table(table) or _read_list(table)
+    if not classes.names:
+        raise DataError(f"{file.name} names no classes.")
+    return classes

@@ -1,0 +1,1 @@
+"""Users' own point clouds, and labelled scenes."""

@@ -1,0 +1,171 @@
+"""Subsamples a part's clouds, and gathers them into blocks."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from prepare.cache.table import Array, Arrays, Table, ragged, text
+from prepare.engine.recipe import Block, Blocks
+from prepare.errors import DataError
+from prepare.formats.points.fields import COLORS, LABELS, POINTS
+from prepare.formats.source import reading_ahead
+from prepare.kernels.points.grid import cells_of, majority_rows, mean_rows
+from prepare.kernels.points.nearest import fill_nearest
+from prepare.kernels.points.wide_grid import cells_of_wide
+from prepare.recipes.class_file import IGNORE, IGNORED, value_of
+from prepare.recipes.clouds import report
+from prepare.recipes.clouds.convert import Clouds, class_folder
+from prepare.recipes.clouds.find import Cloud
+from prepare.recipes.clouds.reading import NEAR, ReadCloud
+from prepare.recipes.clouds.settings import Settings
+from prepare.recipes.clouds.survey import Decisions
+from prepare.recipes.splits import TRAIN
+
+_BLOCK_BYTES = 2**24
+_MAX_LABEL_KINDS = 2**12
+_COUNTED_AT_ONCE = 2**20
+
+
+def _subsampled(read: ReadCloud, dl: float, name: str) -> Arrays:
+    points = read.arrays[POINTS]
+    try:
+        cells, counts = (cells_of if read.is_near else cells_of_wide)(points, dl)
+    except ValueError as error:
+        raise DataError(f"{name}: {error}") from None
+    return {
+        column: majority_rows(values, cells, counts)
+        if column == LABELS
+        else mean_rows(values, cells, counts, by_reciprocal=column == POINTS)
+        for column, values in read.arrays.items()
+    }
+
+
+def _reprojection(read: ReadCloud, points: Array) -> Arrays:
+    """A row for each point of the files. A dropped one has -1."""
+    found = {"nearest": np.arange(read.count, dtype=np.int32)}
+    if points is not read.arrays[POINTS]:
+        fill_nearest(read.arrays[POINTS], points, found["nearest"])
+    if LABELS in read.arrays:
+        found["raw_labels"] = read.arrays[LABELS]
+    if read.count < read.points_read:
+        for name, values in found.items():
+            found[name] = np.full(read.points_read, IGNORED, np.int32)
+            found[name][read.is_kept()] = values
+    return found
+
+
+def _colour_notes(read: ReadCloud, name: str) -> Iterator[str]:
+    low, high, scale = read.arrays[COLORS].min(), read.arrays[COLORS].max(), read.colour_scale
+    if not (low >= 0 and high <= scale):
+        raise DataError(f"{name}: expected colours from 0 to {scale:,}, found {low:g} to {high:g}")
+    if scale > 1 and 0 < high <= (255 if scale > 255 else 1):
+        yield report.DARK
+
+
+def _label_counts(labels: Array, name: str) -> Counter[int]:
+    counts = Counter[int]()
+    for start in range(0, len(labels), _COUNTED_AT_ONCE):
+        some = labels[start : start + _COUNTED_AT_ONCE]
+        changes = np.append(0, np.flatnonzero(some[1:] != some[:-1]) + 1)
+        values, which = np.unique(some[changes], return_inverse=True)
+        sizes = np.bincount(which, np.diff(changes, append=len(some))).astype(np.int64)
+        counts.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
+        if len(counts) > _MAX_LABEL_KINDS:
+            raise DataError(
+                f"{name}: it has over {_MAX_LABEL_KINDS:,} different labels. Choose another field "
+                "with --label, or pass --label none"
+            )
+    return counts
+
+
+class _Gathered:
+    """The clouds on their way into the next block."""
+
+    def __init__(self, split: str, decisions: Decisions, settings: Settings) -> None:
+        self._split, self._decisions, self._settings = split, decisions, settings
+        self._clouds, self._origins, self._arrays = list[Cloud](), list[Array](), list[Arrays]()
+        self._counts = {"points": Counter[str](), "classes": Counter[str]()}
+        self._notes: list[tuple[str, str]] = []
+        self.bad: list[tuple[str, str]] = []
+        self.size = self.source_bytes = 0
+
+    def add(self, cloud: Cloud) -> None:
+        settings, name = self._settings, cloud.files[0].name
+        read = ReadCloud(cloud, self._decisions, settings)
+        notes = read.notes + ([report.FAR] if read.reach > 2 * NEAR else [])
+        if COLORS in read.arrays:
+            notes += _colour_notes(read, name)
+        arrays = _subsampled(read, settings.dl, name) if settings.dl else dict(read.arrays)
+        if COLORS in arrays:
+            arrays[COLORS] /= np.float32(read.colour_scale)
+        labels = _label_counts(arrays[LABELS], name) if LABELS in arrays else Counter()
+        if (
+            name.lower().endswith((".las", ".laz"))
+            and labels
+            and not self._decisions.classes
+            and labels.keys() <= {0, 1}
+        ):
+            notes.append(report.UNCLASSIFIED)
+        if settings.reproject and not self._split.startswith(TRAIN):
+            arrays |= _reprojection(read, arrays[POINTS])
+        names = dict(enumerate(c.names if (c := self._decisions.classes) else ())) | {
+            IGNORED: IGNORE
+        }
+        group = "point_classes" if self._decisions.folder_classes else "classes"
+        for label, count in sorted(labels.items()):
+            self._counts.setdefault(group, Counter())[names.get(label, str(label))] += count
+        dropped = read.points_read - read.count
+        self._counts["points"].update(
+            read=read.points_read, dropped=dropped, kept=len(arrays[POINTS])
+        )
+        self._notes += [(kind, cloud.name) for kind in notes]
+        self._clouds.append(cloud)
+        self._origins.append(read.origin)
+        self._arrays.append(arrays)
+        self.size += sum(array.nbytes for array in arrays.values())
+
+    def _table(self) -> Table:
+        arrays = {
+            "name": text([cloud.name for cloud in self._clouds]),
+            "origin": np.array(self._origins),
+        }
+        if classes := self._decisions.folder_classes:
+            labels = [classes.numbers[value_of(class_folder(cloud))] for cloud in self._clouds]
+            arrays["label"] = np.array(labels, np.int64)
+            self._counts["classes"].update(classes.names[label] for label in labels)
+        for name in self._arrays[0]:
+            arrays |= ragged(name, [own[name] for own in self._arrays])
+        return Table(arrays)
+
+    def block(self) -> Block:
+        table = self._table() if self._clouds else None
+        decided = report.decisions_as_counts(
+            self._decisions.colour_scale, self._decisions.skipped_fields
+        )
+        return Block(
+            self._split,
+            table,
+            self.source_bytes,
+            {**self._counts, **decided},
+            self._notes,
+            self.bad,
+        )
+
+
+def make_blocks(part: Clouds, settings: Settings) -> Blocks:
+    gathered = _Gathered(part.splits[0], part.decisions, settings)
+    for cloud in reading_ahead(
+        part.clouds, lambda cloud: cloud.files if cloud.files[0].size < _BLOCK_BYTES else ()
+    ):
+        size = sum(file.size for file in cloud.files)
+        # A large cloud is a block of its own, and so is not copied.
+        if gathered.size >= _BLOCK_BYTES or (gathered.size and size >= _BLOCK_BYTES):
+            yield gathered.block()
+            gathered = _Gathered(part.splits[0], part.decisions, settings)
+        try:
+            gathered.add(cloud)
+        except DataError as error:
+            gathered.bad.append((cloud.name, str(error)))
+        gathered.source_bytes += size
+    yield gathered.block()

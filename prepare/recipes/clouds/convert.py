@@ -1,0 +1,177 @@
+"""Converts point clouds: any files of points, S3DIS's rooms, or SemanticKITTI's scans."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prepare.cache.manifest import HDF5, Counts, Manifest
+from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split, cut
+from prepare.errors import DataError, SettingsError
+from prepare.formats import archives
+from prepare.formats.points import scenes
+from prepare.formats.source import Member, fold
+from prepare.layouts import PLY, POINTCEPT, grid_suffix
+from prepare.recipes.class_file import IGNORED, Classes, read_classes, value_of
+from prepare.recipes.clouds import report
+from prepare.recipes.clouds.find import KITTI, S3DIS, Cloud, find_clouds
+from prepare.recipes.clouds.settings import Settings
+from prepare.recipes.function import public_function
+from prepare.recipes.splits import SPLIT_NAME, holdout_text, stale_splits
+
+if TYPE_CHECKING:
+    from prepare.recipes.clouds.survey import Decisions
+
+_PART_CLOUDS, _PART_BYTES = 256, 2**25
+# For each byte of a file: the memory that converting it may take. LAZ packs a point into few.
+_MEMORY = {".laz": 12, ".pcd": 5, ".txt": 2}
+_USUAL_MEMORY = 4
+
+
+@dataclass(frozen=True)
+class CloudSet:
+    layout: str
+    clouds: Sequence[Cloud]  # Of all splits.
+    classes: Classes | None  # For the points' labels.
+    folder_classes: Classes | None  # For the clouds' own.
+
+
+@dataclass(frozen=True)
+class CloudSplit(Split):
+    whole: CloudSet
+
+
+@dataclass(frozen=True)
+class Clouds(Part):
+    clouds: Sequence[Cloud]
+    decisions: "Decisions"
+
+
+def class_folder(cloud: Cloud) -> str:
+    folders = [step for step in cloud.name.split("/")[:-1] if not SPLIT_NAME.fullmatch(step)]
+    if not folders:
+        raise DataError(f"{cloud.files[0].name} is in no class folder, which --label-by needs.")
+    return folders[-1]
+
+
+def _layout_classes(layout: str) -> Classes | None:
+    if layout == S3DIS:
+        return Classes.of(layout, scenes.S3DIS_NAMES.items())
+    if layout == KITTI:
+        return Classes.of(
+            layout, ((id, n) for n, ids in scenes.KITTI_CLASSES.items() for id in ids)
+        )
+    return None
+
+
+def _folder_classes(clouds: Sequence[Cloud], given: Classes | None) -> Classes:
+    folders = sorted(set(map(class_folder, clouds)))
+    own = Classes.of("the folders", ((value_of(folder), folder) for folder in folders))
+    classes = given.over(own) if given else own
+    if unlisted := [folder for folder in folders if value_of(folder) not in classes.numbers]:
+        raise DataError(f"The folder {classes.unlisted(unlisted[0])}.")
+    return classes
+
+
+class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
+    def find(self) -> Found[CloudSplit]:
+        if not self.source:
+            raise SettingsError("Name the clouds: a file, a folder or an archive.")
+        first = Path(os.path.abspath(self.source[0]))
+        home = first if first.is_dir() else first.parent
+        own_name = (
+            archives.SUFFIX.sub("", first.name)
+            if first.is_dir() or archives.is_packed(first)
+            else first.stem
+        )
+        name, suffix = self.name or own_name.lstrip(".")[:150] or "clouds", grid_suffix(self.dl)
+        out = Path(os.path.abspath(self.out or home))
+        not_clouds = [
+            out / f"{name}{suffix}_{each}" for each in self.format if each in (PLY, POINTCEPT)
+        ]
+        class_files = [Member.at(self.classes)] if self.classes else []
+        not_clouds += [file.path for file in class_files]
+        layout, clouds, lists = find_clouds(
+            self.source, self.split, not_clouds, bool(self.label_by)
+        )
+        whole = self._cloud_set(layout, clouds, read_classes(*class_files) if class_files else None)
+        # What is decided for the set depends on all its files, and so does each split.
+        files = [file for cloud in clouds for file in (*cloud.files, cloud.label_file) if file]
+        classes = whole.folder_classes or whole.classes
+        settings = self.recorded(*([] if self.holdout else ["seed"]))
+        settings |= {
+            "holdout": holdout_text(self.holdout),
+            "split": list(map("=".join, self.split)),
+        }
+        splits = [
+            CloudSplit(
+                split,
+                [*files, *lists, *class_files],
+                classes.names if classes else (),
+                whole,
+                stem=f"{name}_{split}{suffix}",
+                settings=settings,
+            )
+            for split in sorted({cloud.split for cloud in whole.clouds}, key=_training_first)
+        ]
+        return Found(home, f"{name}_work{suffix}", splits)
+
+    def _cloud_set(self, layout: str, clouds: list[Cloud], given: Classes | None) -> CloudSet:
+        own, folders = _layout_classes(layout), None
+        if self.label_by:
+            folders, given = _folder_classes(clouds, given), None
+            clouds = [c for c in clouds if folders.numbers[value_of(class_folder(c))] != IGNORED]
+        if {PLY, POINTCEPT} & set(self.format):
+            flat: dict[str, str] = {}
+            for cloud in clouds:
+                if (
+                    other := flat.setdefault(fold(cloud.name.replace("/", "-")), cloud.name)
+                ) != cloud.name:
+                    raise DataError(
+                        f"{other} and {cloud.name} would be written to one file. Rename one."
+                    )
+        if self.holdout:
+            from prepare.recipes.holdout import hold_out
+
+            splits = hold_out([cloud.split for cloud in clouds], self.holdout, self.seed, "cloud")
+            clouds = [replace(c, split=split) for c, split in zip(clouds, splits, strict=True)]
+        return CloudSet(layout, clouds, given.over(own) if given else own, folders)
+
+    def plan(self, splits: Sequence[CloudSplit]) -> Sequence[Clouds]:
+        from prepare.recipes.clouds.survey import decide
+
+        by_split, parts = decide(splits[0].whole, self), []
+        for split in splits:
+            clouds = [cloud for cloud in split.whole.clouds if cloud.split == split.name]
+            sizes = [sum(file.size for file in cloud.files) for cloud in clouds]
+            for rows, size in cut(sizes, _PART_CLOUDS, _PART_BYTES):
+                factor = max(
+                    _MEMORY.get(c.files[0].path.suffix.lower(), _USUAL_MEMORY) for c in clouds[rows]
+                )
+                about = 0 if self.dl else size // 8, clouds[rows], by_split[split.name]
+                parts.append(Clouds((split.name,), size, *about, memory_bytes=factor * size))
+        return parts
+
+    def convert(self, part: Clouds, scratch: Path) -> Blocks:
+        from prepare.recipes.clouds.blocks import make_blocks
+
+        return make_blocks(part, self)
+
+    def details(self, split: CloudSplit, counts: Counts) -> dict[str, Any]:
+        return {"layout": split.whole.layout, **report.take_decisions(counts)}
+
+    def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
+        return report.summary(manifests)
+
+    def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
+        yield from report.warnings(manifest, path)
+        if self.holdout and manifest["format"] == HDF5:
+            yield from stale_splits(manifest, path, grid_suffix(self.dl))
+
+
+def _training_first(split: str) -> tuple[bool, bool, str]:
+    return not split.startswith("train"), split.startswith("test"), split
+
+
+clouds = public_function("clouds", CloudsRecipe)

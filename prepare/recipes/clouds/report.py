@@ -1,0 +1,62 @@
+"""Puts what a conversion of clouds decided and met into words."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from prepare.cache.manifest import Counts, Manifest, examples_text
+from prepare.messages import count_text, shares_text
+from prepare.recipes.classes import renumbered_beside
+
+FAR, DARK, UNCLASSIFIED = "far_from_origin", "dark_colours", "unclassified"
+
+_WARNINGS = {
+    FAR: "reach over 16,384 units from their origin, where float32 no longer keeps millimetres",
+    DARK: "have far lower colour values than the others, and may be on a smaller scale",
+    UNCLASSIFIED: "have only the classes 0 and 1, which in LAS mean unclassified",
+    "in_degrees": "seem to be in degrees, which float32 rounds by a metre. Use a projected copy",
+}
+
+
+def decisions_as_counts(colour_scale: int, skipped_fields: Sequence[str]) -> Counts:
+    """Planning decides these, and the blocks carry them to the manifest."""
+    return {
+        "colour_scale": {str(colour_scale): 1},
+        "skipped_fields": dict.fromkeys(skipped_fields, 1),
+    }
+
+
+def take_decisions(counts: Counts) -> dict[str, Any]:
+    (scale,) = counts.pop("colour_scale")
+    return {"colour_scale": int(scale), "skipped_fields": list(counts.pop("skipped_fields"))}
+
+
+def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
+    details, columns = manifests[0]["details"], manifests[0]["columns"]
+    read = [
+        name for name in ("points", "colors", "normals", "intensity", "labels") if name in columns
+    ]
+    scale = f" Colours were divided by {details['colour_scale']:,}." if "colors" in read else ""
+    layout = "" if details["layout"] == "files" else f" of {details['layout']}"
+    yield f"Read the {', '.join(read)}{layout}.{scale}"
+    if details["skipped_fields"]:
+        yield f"Skipped the fields {', '.join(details['skipped_fields'])[:500]}."
+    for manifest in manifests:
+        points = manifest["counts"]["points"]
+        dropped = f" ({points['dropped']:,} not finite)" if points["dropped"] else ""
+        yield (
+            f"{manifest['split']}: {count_text(manifest['samples'], 'cloud')}, "
+            f"{points['read']:,} points read{dropped}, {points['kept']:,} kept"
+        )
+        if classes := manifest["counts"]["classes"]:
+            yield f"  {shares_text(classes)}"
+        if note := manifest["notes"].get("stray_bytes"):
+            rows = count_text(note["count"], "row")
+            yield f"  stray bytes mended in {rows} ({examples_text(note)})"
+
+
+def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
+    for kind, problem in _WARNINGS.items():
+        if note := manifest["notes"].get(kind):
+            yield f"Some clouds ({examples_text(note)}) {problem}."
+    yield from renumbered_beside(manifest, path, "Fix their numbers with --classes.")

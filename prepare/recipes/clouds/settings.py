@@ -1,0 +1,104 @@
+"""What `dsprep clouds` can be asked for."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from prepare.cache.manifest import HDF5
+from prepare.checks import items_of, require_stem
+from prepare.engine.options import Options
+from prepare.errors import SettingsError
+from prepare.formats.points.fields import KNOWN_NAMES, NO_LABEL, SKIP
+from prepare.layouts import PLY, POINTCEPT
+from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
+from prepare.settings import (
+    OptionalPath,
+    Paths,
+    Setting,
+    Several,
+    choice,
+    declare,
+    flag,
+    number,
+    path,
+    several,
+    sources,
+    stem,
+)
+
+Globs = tuple[tuple[str, str], ...]
+
+
+def _parse_columns(name: str, given: str | Iterable[str]) -> tuple[str, ...]:
+    columns = tuple(items_of(given if isinstance(given, str) else ",".join(given)))
+    named = [column for column in columns if column != SKIP]
+    if not ({"x", "y", "z"} <= set(named) <= KNOWN_NAMES and len(set(named)) == len(named)):
+        raise SettingsError(
+            f"{name} must have x, y and z, and may have r, g, b, nx, ny, nz, intensity and label, "
+            f"each once, with {SKIP} for any other; got {','.join(columns)}."
+        )
+    for triple in ({"r", "g", "b"}, {"red", "green", "blue"}, {"nx", "ny", "nz"}):
+        if triple & set(named) and not triple <= set(named):
+            raise SettingsError(f"{name} needs all of {', '.join(sorted(triple))}, or none.")
+    return columns
+
+
+def _parse_splits(name: str, given: str | Iterable[str] | Mapping[str, str]) -> Globs:
+    if isinstance(given, Mapping):
+        given = [f"{split}={glob}" for split, glob in given.items()]
+    globs = []
+    for text in [given] if isinstance(given, str) else given:
+        if not (found := re.fullmatch(r"\s*([^=]+?)\s*=\s*(.+)", text)):
+            raise SettingsError(f"{name} must be like val=Area_5*, got {text!r}.")
+        require_stem(found[1], name)
+        globs.append((found[1].lower(), found[2].replace("\\", "/")))
+    return tuple(globs)
+
+
+@dataclass(frozen=True)
+class Settings(Options):
+    """Convert your own point clouds, S3DIS or SemanticKITTI."""
+
+    source: Paths = sources(
+        "a PLY, PCD, LAS, LAZ, .npy, .bin or text file, or a folder or archive of them."
+    )
+    dl: float | None = number(
+        None, "Side of a grid cell, in the files' unit.", usual="keep every point", metavar="METRES"
+    )
+    columns: Setting[str | Iterable[str] | None, tuple[str, ...] | None] = declare(
+        None,
+        "For files that do not name their columns. Also nx,ny,nz, intensity, and _ to skip one.",
+        _parse_columns,
+        metavar="x,y,z,r,g,b,label",
+    )
+    label: str | None = declare(
+        None,
+        f"The field with each point's label. {NO_LABEL} reads no labels.",
+        lambda name, text: NO_LABEL if text.lower() == NO_LABEL else text,
+        metavar="FIELD",
+    )
+    label_by: str | None = choice(None, ("folder",), "Give each cloud one label, by its folder.")
+    classes: OptionalPath = path("A list of names, or a table of value,name.", metavar="FILE")
+    split: Setting[str | Iterable[str] | Mapping[str, str] | None, Globs] = declare(
+        None,
+        "Files whose path matches go to that split, and the rest to train.",
+        _parse_splits,
+        is_repeatable=True,
+        metavar="NAME=GLOB",
+    )
+    holdout: HoldoutSetting = holdout_setting("Set shares of the clouds aside.")
+    seed: int = seed_setting("Decides which clouds are held out.")
+    reproject: bool = flag("Outside train, add each original point's nearest and its label.")
+    name: str | None = stem("Begins the outputs' names.", usual="the source's")
+    format: Several = several(
+        (HDF5,),
+        (HDF5, POINTCEPT, PLY),
+        "dsprep's HDF5 cache, or a folder or a file for each cloud.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dl == 0:
+            object.__setattr__(self, "dl", None)
+        if self.dl is not None and not 1e-9 <= self.dl <= 1e9:
+            raise SettingsError(f"dl must be 0, or between 1e-9 and 1e9, got {self.dl!r}.")

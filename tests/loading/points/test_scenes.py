@@ -1,0 +1,90 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import prepare
+from prepare import DenseBatches, Loader, SphereBatches
+from prepare.recipes.clouds.sample import write_sample
+
+
+@pytest.fixture(scope="module")
+def rooms(tmp_path_factory):
+    """Two rooms, and a lone point far from the first."""
+    write_sample(folder := tmp_path_factory.mktemp("rooms"), 3, points=6000)
+    (folder / "Area_1/office_1/Annotations/clutter_1.txt").write_text("90 90 9 0 0 0\n")
+    return prepare.open_cache(prepare.clouds(folder, dl=0.1).outputs[0].path)
+
+
+def by_sphere(batch, values):
+    return np.split(values, batch.lengths[0].cumsum()[:-1])
+
+
+def test_evaluation_covers_every_point_unchanged(rooms):
+    seen = [np.zeros(len(cloud["points"]), bool) for cloud in rooms]
+    for batch in Loader(rooms, SphereBatches(train=False, layers=2)):
+        fields = batch.points[0], batch.input_inds, batch.features, batch.labels
+        for row, points, own, features, labels in zip(
+            batch.cloud_inds, *(by_sphere(batch, f) for f in fields), strict=True
+        ):
+            cloud = rooms[row]
+            centre = cloud["points"][own[0]] - points[0]
+            distances = np.linalg.norm(cloud["points"] - centre, axis=1)
+            assert np.isin(np.flatnonzero(distances < 1.499), own).all()
+            np.testing.assert_allclose(points + centre, cloud["points"][own], atol=1e-4)
+            expected = np.c_[np.ones(len(own)), cloud["colors"][own], cloud["points"][own, 2]]
+            np.testing.assert_allclose(features, expected, atol=1e-4)
+            assert np.array_equal(labels, cloud["labels"][own])
+            seen[row] |= distances < 0.7 * 1.5
+    assert all(each.all() for each in seen)
+
+
+def test_training_is_even_and_repeatable(rooms):
+    kind = SphereBatches(layers=2, epoch_steps=40)
+    batches, uses = list(Loader(rooms, kind, workers=0)), np.zeros((2, 9999))
+    assert pickle.dumps(batches) == pickle.dumps(list(Loader(rooms, kind)))
+    assert len(batches) == 40
+    assert 5 < np.mean(list(map(len, batches))) < 7
+    for batch in batches:
+        np.add.at(uses, (batch.cloud_inds.repeat(batch.lengths[0]), batch.input_inds), 1)
+        assert batch.lengths[0].min() > 1
+    counts = np.hstack([uses[row, 1 : len(rooms[row]["points"])] for row in range(2)])
+    assert np.percentile(counts, 2) > 0.4 * counts.mean()
+    dark = [not own[:, 1:4].any() for b in batches for own in by_sphere(b, b.features)]
+    assert 0.1 < np.mean(dark) < 0.3
+
+
+def test_upsamples_lead_to_the_nearest_coarser_point(rooms):
+    batch = next(iter(Loader(rooms, SphereBatches(layers=2, epoch_steps=2))))
+    fine, coarse = (batch.unstack_points(layer)[0] for layer in (0, 1))
+    assert np.array_equal(batch.upsamples[0][: len(fine), 0], prepare.nearest(fine, coarse))
+    assert batch.upsamples[1].shape == (0, 1)
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_dense_pieces_of_scenes(rooms, train):
+    seen = set()
+    for batch in Loader(rooms, DenseBatches(points=300, batch_size=4, train=train)):
+        for row, points, own, centre, labels in zip(
+            batch.indices, batch.points, batch.input_inds, batch.centers, batch.labels, strict=True
+        ):
+            cloud = rooms[row]
+            nearest = np.sort(np.linalg.norm(cloud["points"] - centre, axis=1))[:300]
+            np.testing.assert_allclose(np.linalg.norm(points, axis=1), nearest, atol=1e-4)
+            assert np.array_equal(labels, cloud["labels"][own])
+            seen.update((row, index) for index in own.tolist())
+        assert batch.features.shape[1:] == (300, 3)
+    assert train or len(seen) == rooms.manifest["columns"]["points"]["shape"][0]
+
+
+@pytest.mark.parametrize("points", [50, 400])
+@pytest.mark.parametrize("train", [False, True])
+def test_dense_shapes(clouds, points, train):
+    batch = next(iter(Loader(clouds, DenseBatches(points=points, train=train))))
+    for row, found, normals, own in zip(
+        batch.indices, batch.points, batch.features, batch.input_inds, strict=True
+    ):
+        cloud = clouds[row]
+        np.testing.assert_equal([found, normals], [cloud["points"][own], cloud["normals"][own]])
+        assert len(set(own)) == min(points, len(cloud["points"]))
+    assert np.array_equal(batch.labels, clouds.flat("label")[batch.indices])
