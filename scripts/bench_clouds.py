@@ -36,13 +36,16 @@ def compare(measure: str, ours: Any, peer: str, theirs: Any, rounds: int = 5) ->
 
 def text(table: Any, spelling: str) -> None:
     np.savetxt(file := io.BytesIO(), table, [spelling] * 3 + ["%d"] * 3)
-    data, options = file.getvalue(), pyarrow.csv.ReadOptions(False, autogenerate_column_names=True)
+    data, options = (
+        file.getvalue(),
+        pyarrow.csv.ReadOptions(use_threads=False, autogenerate_column_names=True),
+    )
     compare(
         f"Text, {spelling}",
         lambda: list(text_scan(io.BytesIO(data), Member.at(Path(__file__))).read(range(6))),
         "pyarrow.csv",
         lambda: pyarrow.csv.read_csv(
-            pyarrow.py_buffer(data), options, pyarrow.csv.ParseOptions(" ")
+            pyarrow.py_buffer(data), options, pyarrow.csv.ParseOptions(delimiter=" ")
         ),
     )
 

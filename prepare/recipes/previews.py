@@ -40,7 +40,9 @@ def draw_preview(path: Path, augment: bool) -> tuple[bytes, int]:
     """A PNG file, and the number of samples in it."""
     cache = open_cache(path)
     title, sheet = headline(cache.manifest), sheet_of(cache, augment)
-    return draw(f"{title}, as training sees it" if augment else title, sheet), len(sheet.tiles)
+    return draw(f"{title}, as training sees it" if augment else title, sheet), len(
+        sheet.tiles
+    ) // sheet.views
 
 
 class _Marked(PngImageFile):

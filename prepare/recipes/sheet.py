@@ -25,18 +25,22 @@ _LINE_PIXELS = 20
 _MARGIN_PIXELS = 10
 _MIN_WIDTH_PIXELS = 560  # Room for the title.
 _FONT_SCALE = 0.48
+_SHADES = (0.6, 0.95), (0.95, 0.6), (0.95, 0.9), (0.35, 0.7)  # Five classes on, hues come close.
 _GOLDEN_TURN = 0.618  # Keeps the hues of neighbouring classes far apart.
 
 
 class Sheet(NamedTuple):
     tiles: Sequence[tuple[Picture, str, str]]  # Equally sized, each with a caption and a detail.
     legend: Sequence[tuple[Sequence[int], str]] = ()  # Colours, and what they stand for.
+    views: int = 1  # The tiles that show one sample.
 
 
 def colour_of(label: int) -> list[int]:
     """For classes without a palette."""
-    hue, light = label * _GOLDEN_TURN % 1, 1 - 0.25 * (label // 8 % 3)
-    return [round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.7, light)]
+    saturation, light = _SHADES[label // 5 % len(_SHADES)]
+    return [
+        round(255 * v) for v in colorsys.hsv_to_rgb(label * _GOLDEN_TURN % 1, saturation, light)
+    ]
 
 
 def name_of(cache: Cache, row: int) -> str:
@@ -46,6 +50,11 @@ def name_of(cache: Cache, row: int) -> str:
 def class_name(cache: Cache, label: int) -> str:
     names = cache.manifest["class_names"]
     return names[label] if 0 <= label < len(names) else "class"
+
+
+def legend_text(cache: Cache, label: int) -> str:
+    names = cache.manifest["class_names"]
+    return f"{label} {names[label]}" if 0 <= label < len(names) else f"class {label}"
 
 
 def spread(count: int, most: int) -> list[int]:

@@ -190,7 +190,7 @@ def test_the_command(tmp_path, out):
     assert "Read the points, colors, labels of S3DIS" in done.stdout
     path = out / "rooms_val_dl0.1.h5"
     assert "bookcase" in dsprep("inspect", path).stdout
-    assert "2 samples" in dsprep("preview", path, "-o", out / "x.png").stdout
+    assert "1 sample" in dsprep("preview", path, "-o", out / "x.png").stdout
     assert "dsprep clouds" in dsprep("modelnet40", tmp_path / "rooms", code=1).stderr
 
 

@@ -33,7 +33,7 @@ def test_labels_colour_their_own_pixels(tmp_path):
     Image.new("RGB", (4, 2)).save(tmp_path / "a.png")
     Image.fromarray(np.uint8([[7, 7, 7, 26]] * 2)).save(tmp_path / "a_labelIds.png")
     (tmp_path / "train.txt").write_text("a.png a_labelIds.png")
-    tiles, legend = sheet(prepare.cityscapes(tmp_path, lists=tmp_path))
+    tiles, legend, _ = sheet(prepare.cityscapes(tmp_path, lists=tmp_path))
     assert legend == [([128, 64, 128], "0 road"), ([0, 0, 142], "13 car")]
     assert tiles[0][0][100, [50, 450]].tolist() == [[64, 32, 64], [0, 0, 71]]
 

@@ -11,7 +11,7 @@ from prepare.cache.samples import Cache
 from prepare.formats.images.cityscapes import VOID
 from prepare.formats.images.photo import Picture
 from prepare.loading.images.crops import DEEPLAB_MEAN
-from prepare.recipes.sheet import PAPER, Sheet, class_name, colour_of, name_of, spread
+from prepare.recipes.sheet import PAPER, Sheet, colour_of, legend_text, name_of, spread
 
 _FRAMES = 12
 _TILE_PIXELS, _CROP_PIXELS = 480, 355  # Their longer sides.
@@ -41,7 +41,7 @@ def _sheet(cache: Cache, frames: Sequence[tuple[Picture, Any, str]], side: int) 
     legend = [
         (
             palette[label].tolist(),
-            f"{label} {'void' if label == VOID else class_name(cache, label)}",
+            "255 void" if label == VOID else legend_text(cache, label),
         )
         for label in sorted(seen)
     ]

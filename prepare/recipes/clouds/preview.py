@@ -10,7 +10,7 @@ import numpy as np
 from prepare.cache.samples import Cache
 from prepare.cache.table import Array
 from prepare.formats.images.photo import Picture
-from prepare.recipes.sheet import PAPER, Sheet, class_name, colour_of, name_of, spread
+from prepare.recipes.sheet import PAPER, Sheet, colour_of, legend_text, name_of, spread
 
 _SCENES = 6
 _TILE_PIXELS, _MARGIN_PIXELS = 372, 12
@@ -69,12 +69,10 @@ def _sheet(cache: Cache, clouds: list[tuple[int, dict[str, Array]]]) -> Sheet:
                 picture = _draw(cloud["points"], _colours(cloud, seen), view)
             tiles.append((picture, name_of(cache, row), f"{count:,} points, {words}"))
     legend = [
-        (colour_of(label), f"{label} {class_name(cache, label)}")
-        if label >= 0
-        else (_GREY, "ignored")
+        (colour_of(label), legend_text(cache, label)) if label >= 0 else (_GREY, "ignored")
         for label in sorted(seen)[:_LEGEND_CLASSES]
     ]
-    return Sheet(tiles, legend)
+    return Sheet(tiles, legend, len(_VIEWS))
 
 
 def sheet(cache: Cache) -> Sheet:
