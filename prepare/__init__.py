@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from prepare.recipes.coco.convert import coco
     from prepare.recipes.faces.convert import faces
     from prepare.recipes.items.convert import convert
+    from prepare.recipes.masks.convert import masks
     from prepare.recipes.modelnet40.convert import modelnet40
     from prepare.recipes.pcap.convert import pcap
     from prepare.recipes.previews import preview
@@ -66,6 +67,7 @@ __all__ = [
     "faces",
     "farthest_point_sample",
     "grid_subsample",
+    "masks",
     "modelnet40",
     "nearest",
     "open_cache",
@@ -99,6 +101,7 @@ _MODULES = {
     "recipes.coco.convert": "coco",
     "recipes.faces.convert": "faces",
     "recipes.items.convert": "convert",
+    "recipes.masks.convert": "masks",
     "recipes.modelnet40.convert": "modelnet40",
     "recipes.pcap.convert": "pcap",
     "recipes.previews": "preview",

@@ -15,6 +15,7 @@ NAMES = (
     "coco",
     "faces",
     "clouds",
+    "masks",
     "convert",
     "loader",
     "batches",

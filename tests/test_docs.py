@@ -32,6 +32,7 @@ def data(tmp_path_factory):
         ("cityscapes", "cityscapes", 8, {"size": (40, 80)}),
         ("coco", "coco", 6, {}),
         ("faces", "faces", 40, {}),
+        ("masks", "shapes", 10, {"size": (40, 60)}),
         ("clouds", "rooms", 3, {"points": 3000}),
     ):
         recipe_module(recipe, "sample").write_sample(data / name, count, **options)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from prepare.cache.verify import verify
@@ -80,8 +81,15 @@ def _write(
         finish_whole_drafts()
 
 
+def _surveyed(targets: Sequence[Target]) -> list[Target]:
+    splits = {target.split.name: target.split for target in targets}
+    splits = {split.name: split for split in targets[0].recipe.survey(list(splits.values()))}
+    return [replace(target, split=splits[target.split.name]) for target in targets]
+
+
 def build(targets: Sequence[Target], workspace: Workspace, runner: Runner) -> None:
     """Make every target ready in the workspace, reusing what a stopped run finished."""
+    targets = _surveyed(targets)
     unready = [target for target in targets if not _is_ready(workspace, target)]
     planned = make_tasks(targets, workspace.folder)
     drafts = [Draft(target, workspace, planned) for target in unready]

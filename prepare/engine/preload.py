@@ -1,6 +1,6 @@
 """Brings a cache into memory, with its images decoded."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 from itertools import accumulate
@@ -24,32 +24,36 @@ _STEP_BYTES = 2**25  # Of one task, and of one step of the progress.
 _ALIGNMENT_BYTES = 64
 _SHRINKING_OPTIONS = {"scale": "--scale", "max_side": "--max-side"}  # By setting.
 
-Sizes = dict[str, Any]  # By column of photographs: each one's height and width.
+Sizes = dict[str, Any]  # By ragged column of pictures: each one's height and width.
 
 _filling: "Preloaded"  # In a worker.
 
 
-def _photo_sizes(cache: CacheFile) -> Sizes:
+def _ragged_sizes(cache: CacheFile) -> Sizes:
+    """Of photographs, and of PNG files that differ in size."""
     from prepare.formats.images.photo import turned_size
 
-    def sizes(name: str) -> Iterator[tuple[int, int]]:
-        for row in range(len(cache)):
-            photo, orientation = cache._photo(name, row)
-            yield turned_size(photo.size, orientation)
+    def size_of(name: str, row: int) -> tuple[int, int]:
+        if encoded[name] != PHOTO:
+            return cache._png(name, row).size
+        photo, orientation = cache._photo(name, row)
+        return turned_size(photo.size, orientation)
 
-    photos = [name for name, kind in cache.manifest["encoded"].items() if kind == PHOTO]
-    return {name: np.fromiter(sizes(name), (np.int64, 2), len(cache)) for name in photos}
+    encoded, rows = cache.manifest["encoded"], range(len(cache))
+    sizes = {n: np.fromiter((size_of(n, r) for r in rows), (np.int64, 2)) for n in encoded}
+    return {n: own for n, own in sizes.items() if encoded[n] == PHOTO or (own != own[0]).any()}
 
 
 def _decoded_columns(cache: CacheFile, sizes: Sizes) -> dict[str, Column]:
-    """Photographs differ in size, so they stay ragged, with a row for each pixel."""
+    """Pictures that may differ in size stay ragged, with a row for each pixel."""
     columns = dict(cache.manifest["columns"])
     for name in cache.manifest["encoded"]:
+        first = cache._view(name, 0)
         if name in sizes:
-            columns[name] = {"dtype": "|u1", "shape": [int(sizes[name].prod(axis=1).sum()), 3]}
+            shape = [int(sizes[name].prod(axis=1).sum()), *first.shape[2:]]
         else:
-            first = cache._view(name, 0)
-            columns[name] = {"dtype": first.dtype.str, "shape": [len(cache), *first.shape]}
+            shape = [len(cache), *first.shape]
+        columns[name] = {"dtype": first.dtype.str, "shape": shape}
         del columns[name + OFFSETS]
     return columns
 
@@ -83,12 +87,14 @@ class Preloaded(CacheFile):
 
     def _view(self, column: str, row: int) -> Any:
         value = self._table.value(column, row)
-        return value.reshape(*self._sides[column][row], 3) if column in self._sides else value
+        if column in self._sides:
+            return value.reshape(*self._sides[column][row], *value.shape[1:])
+        return value
 
     def _numbers(self, column: str, row: int) -> Array:
-        return (
-            self._mapped._numbers(column, row) if column in self._sides else self._view(column, row)
-        )
+        if self._manifest["encoded"].get(column) == PHOTO:
+            return self._mapped._numbers(column, row)
+        return np.asarray(self._view(column, row))
 
     def _sizes(self, column: str) -> Rows:
         return self._mapped._sizes(column)
@@ -110,7 +116,7 @@ class Preloaded(CacheFile):
         places = [Table(self._writable).value(name, row) for row in rows]
         for row, place in zip(rows, places, strict=True):
             value = self._mapped._view(name, row)
-            value = value.reshape(-1, 3) if name in self._sides else value
+            value = value.reshape(-1, *value.shape[2:]) if name in self._sides else value
             if (value.shape, value.dtype) != (place.shape, place.dtype):
                 raise DataError(f"{self._path}: sample {row} differs in form from the first.")
             place[...] = value
@@ -141,7 +147,7 @@ def _load_in_worker(name: str, rows: range) -> int:
 
 
 def preloaded(mapped: CacheFile) -> CacheFile:
-    sizes = _photo_sizes(mapped)
+    sizes = _ragged_sizes(mapped)
     size = sum(map(_aligned_bytes, _decoded_columns(mapped, sizes).values()))
     options = [o for name, o in _SHRINKING_OPTIONS.items() if name in mapped.manifest["settings"]]
     smaller = f"Convert with a smaller {options[0]}, or open" if options else "Open"

@@ -12,9 +12,12 @@ from prepare.cache.manifest import Counts, Manifest
 from prepare.engine.options import Options
 from prepare.errors import DataError
 from prepare.formats.source import Member
+from prepare.messages import count_text
 
 if TYPE_CHECKING:
     from prepare.cache.table import Table
+
+BAD_SAMPLES_SHOWN = 10  # A failing run looks for this many, so that they can be mended together.
 
 Blocks = Generator["Block", None, None]
 
@@ -70,6 +73,20 @@ def disagreement(subject: str, first: tuple[str, str], other: tuple[str, str]) -
     )
 
 
+def list_bad(reasons: Sequence[str]) -> str:
+    return "".join(f"\n  {reason}" for reason in reasons[:BAD_SAMPLES_SHOWN])
+
+
+def bad_samples_error(
+    reasons: Sequence[str], remedy: str = "Mend the files or download them again"
+) -> DataError:
+    at_least = "At least " if len(reasons) >= BAD_SAMPLES_SHOWN else ""
+    return DataError(
+        f"{at_least}{count_text(len(reasons), 'bad sample')}, so nothing was written:"
+        f"{list_bad(reasons)}\n{remedy}, or pass --on-error skip."
+    )
+
+
 def cut(sizes: Sequence[int], most_files: int, most_bytes: int) -> Iterator[tuple[slice, int]]:
     """Files in runs that each make a part, and the bytes of each run."""
     start = total = 0
@@ -92,10 +109,10 @@ class Found(Generic[S]):
 
 
 class Recipe(Options, ABC, Generic[S, P]):
-    """A dataset's settings, and the three steps that convert it.
+    """A dataset's settings, and the steps that convert it.
 
-    Its module and `find` must stay light, since an up-to-date run needs nothing else. `plan` and
-    `convert` import the modules that do the work, with NumPy, numba or OpenCV.
+    Its module and `find` must stay light, since an up-to-date run needs nothing else. The later
+    steps import the modules that do the work, with NumPy, numba or OpenCV.
     """
 
     progress_unit = "B"  # What its parts' `source_bytes` count.
@@ -103,6 +120,10 @@ class Recipe(Options, ABC, Generic[S, P]):
     @abstractmethod
     def find(self) -> Found[S]:
         """List the files of each split."""
+
+    def survey(self, splits: Sequence[S]) -> Sequence[S]:
+        """The splits, with whatever only their files' contents can decide, such as class names."""
+        return splits
 
     @abstractmethod
     def plan(self, splits: Sequence[S]) -> Sequence[P]:

@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from prepare import __version__
-from prepare.cache.manifest import Skipped
 from prepare.engine.parts import Advance, Arrival, Arrivals, SavedPart, Task, load_part
-from prepare.engine.tally import BAD_SAMPLES_SHOWN, list_bad
+from prepare.engine.recipe import BAD_SAMPLES_SHOWN, bad_samples_error
 from prepare.engine.targets import Target, digest
-from prepare.errors import DataError
-from prepare.messages import count_text
 from prepare.progress import progress
 
 # Gives each task's blocks in order. Closing it stops all work.
@@ -61,19 +58,14 @@ def _run(
 
 
 def _fail(first: Arrival, later: Iterable[Arrival]) -> NoReturn:
-    bad: list[Skipped] = []
+    reasons: list[str] = []
     for block in chain([first], later):
-        bad += block.receipt["bad"]
-        if len(bad) >= BAD_SAMPLES_SHOWN:
+        reasons += [sample["reason"] for sample in block.receipt["bad"]]
+        if len(reasons) >= BAD_SAMPLES_SHOWN:
             break
-    at_least = "At least " if len(bad) >= BAD_SAMPLES_SHOWN else ""
-    remedy = (
-        "Mend the function or the items" if first.cause else "Mend the files or download them again"
-    )
-    raise DataError(
-        f"{at_least}{count_text(len(bad), 'bad sample')}, so nothing was written:"
-        f"{list_bad(bad)}\n{remedy}, or pass --on-error skip."
-    ) from first.cause
+    if first.cause:
+        raise bad_samples_error(reasons, "Mend the function or the items") from first.cause
+    raise bad_samples_error(reasons)
 
 
 def blocks_by_task(

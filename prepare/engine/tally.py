@@ -3,19 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from prepare.cache.manifest import Manifest, Note, Skipped
+from prepare.cache.manifest import Manifest, Note
 from prepare.cache.table import joined_columns
 from prepare.engine.parts import Receipt
-from prepare.engine.recipe import disagreement
+from prepare.engine.recipe import disagreement, list_bad
 from prepare.engine.targets import Target
 from prepare.errors import DataError
 
-BAD_SAMPLES_SHOWN = 10  # A failing run looks for this many, so that they can be mended together.
 _EXAMPLES_KEPT = 3
-
-
-def list_bad(bad: Sequence[Skipped]) -> str:
-    return "".join(f"\n  {sample['reason']}" for sample in bad[:BAD_SAMPLES_SHOWN])
 
 
 class Claims:
@@ -46,7 +41,8 @@ def make_manifest(target: Target, blocks: Sequence[Receipt]) -> Manifest:
     skipped = [sample for block in blocks for sample in block["bad"]]
     filled = [block for block in blocks if block["samples"]]
     if not filled:
-        raise DataError(f"The {target.split.name} split has no good samples.{list_bad(skipped)}")
+        reasons = list_bad([sample["reason"] for sample in skipped])
+        raise DataError(f"The {target.split.name} split has no good samples.{reasons}")
     totals = {group: dict(numbers) for group, numbers in counts.items()}
     details = target.recipe.details(target.split, totals)
     columns = joined_columns([block["columns"] for block in filled])

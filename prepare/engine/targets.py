@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from prepare.cache import companions
@@ -35,11 +34,7 @@ class Target:
     layout: Layout
     split: Split
     origin: Origin
-
-    @cached_property
-    def key(self) -> str:
-        """It changes with anything that could change the data."""
-        return digest([self.origin, list(self.split.class_names)])
+    key: str  # It changes with anything that could change the data.
 
 
 @dataclass(frozen=True)
@@ -91,8 +86,10 @@ def list_targets(
             "settings": json.loads(json.dumps(split.settings)),  # As they will be read back.
             "source": _fingerprint(split, recipe.fingerprint),
         }
+        key = digest([origin, list(split.class_names)])
         for layout in layouts:
-            targets.append(Target(recipe, folder / layout.file_name(split), layout, split, origin))
+            path = folder / layout.file_name(split)
+            targets.append(Target(recipe, path, layout, split, origin, key))
     if len({str(target.path).casefold() for target in targets}) < len(targets):
         names = some_of_them([target.path.name for target in targets])
         raise SettingsError(f"Two of the outputs would have one name ({names}). Rename a split.")

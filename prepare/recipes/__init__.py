@@ -4,14 +4,8 @@ from importlib import import_module
 from types import ModuleType
 
 PREVIEW_MARK = "dsprep preview"  # In each picture's header, so that it is never taken for a source.
-RECIPES = (
-    "modelnet40",
-    "pcap",
-    "cityscapes",
-    "coco",
-    "faces",
-    "clouds",
-)  # Those that have a command.
+# Those that have a command.
+RECIPES = ("modelnet40", "pcap", "cityscapes", "coco", "faces", "clouds", "masks")
 
 
 def recipe_module(recipe: str, module: str) -> ModuleType:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from prepare.errors import DataError
+from prepare.formats.images.class_tables import IGNORE
 from prepare.formats.source import Member, fold
 from prepare.formats.tables import LABEL_TITLES, TextTable, whole_number
 
-IGNORED, IGNORE = -1, "ignore"
+IGNORED = -1
 
 _LIST_TITLES = (
     *LABEL_TITLES,
@@ -40,11 +41,16 @@ class Classes:
     def of(cls, origin: str, rows: Iterable[tuple[Value, str]]) -> "Classes":
         """Names are numbered as they first appear, and rows with one name merge."""
         names, numbers = dict[str, tuple[int, str]](), dict[Value, int]()
+        owners = dict[Value, str]()
         for value, name in rows:
             is_ignored = fold(name) == IGNORE
             number = IGNORED if is_ignored else names.setdefault(fold(name), (len(names), name))[0]
             if numbers.setdefault(value, number) != number:
-                raise DataError(f"{origin} gives the value {value} to two classes. Keep one.")
+                raise DataError(
+                    f"{origin} gives the value {value} to both {owners[value]!r} and {name!r}. "
+                    "Keep one."
+                )
+            owners[value] = name
         return cls(origin, tuple(name for _, name in names.values()), numbers)
 
     def over(self, own: "Classes | None") -> "Classes":

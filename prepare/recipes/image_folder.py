@@ -9,7 +9,9 @@ from pathlib import Path
 from prepare.errors import DataError
 from prepare.formats.source import Member, Source, Spellings
 from prepare.messages import count_text, log
+from prepare.recipes import PREVIEW_MARK
 
+_MARK_WITHIN_BYTES = 100
 _PROBED_ENTRIES = 20
 _PROBED_FOLDERS = 100  # More are classes or identities, not wrappers.
 
@@ -80,3 +82,9 @@ def warn_of_repeats(files: Iterable[Member], noun: str) -> None:
     if repeats := [file.name for file, uses in Counter(files).items() if uses > 1]:
         found = count_text(len(repeats), noun)
         log.warning("Found %s listed more than once, such as %s.", found, repeats[0])
+
+
+def is_preview(file: Member) -> bool:
+    with suppress(DataError), file.open() as stream:
+        return PREVIEW_MARK.encode() in stream.read(_MARK_WITHIN_BYTES)
+    return False

@@ -42,6 +42,11 @@ def split_names(holdout: Holdout) -> tuple[str, ...]:
     return TRAIN, *(name for name, _ in holdout)
 
 
+def training_first(split: str) -> tuple[bool, bool, str]:
+    """Sorts splits into their usual order."""
+    return not split.startswith(TRAIN), split.startswith("test"), split
+
+
 def holdout_text(holdout: Holdout) -> list[str]:
     return [f"{name}={share}" for name, share in holdout]
 

@@ -35,6 +35,9 @@ def _write(recipe, folder):
         for number in range(1100):
             (folder / f"{number}.xyz").write_text(f"{number} 1 2\n" * 4)
         return folder / "0.xyz"
+    if recipe == "masks":
+        sample(folder, 280, size=(8, 16))
+        return folder / "class_names.txt"
     if recipe == "pcap":
         sample(folder, 50_000)
         return folder / "synthetic.pcap"

@@ -12,8 +12,8 @@ from PIL import Image
 import prepare
 from prepare import DataError
 from prepare.layouts.opening import verified as verify
-from prepare.recipes.cityscapes.frames import channel_sums
 from prepare.recipes.cityscapes.sample import write_sample
+from prepare.recipes.masks.layers import channel_sums
 from tests.running import contents, dsprep
 
 NAMES = ["boxville_000000_000019", "boxville_000002_000019", "north-square_000001_000019"]

@@ -45,7 +45,7 @@ def turned_size(size: Size, orientation: int) -> Size:
     return (size[1], size[0]) if orientation >= 5 else size
 
 
-def _turned(pixels: Picture, orientation: int) -> Picture:
+def turned(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     if orientation == UPRIGHT:
         return pixels
     if orientation >= 5:
@@ -59,7 +59,7 @@ class Photo:
 
     def __init__(self, data: bytes, name: str) -> None:
         self.data, self.name = data, name
-        self.is_jpeg, self._is_png = data.startswith(jpeg.START), data.startswith(png.SIGNATURE)
+        self.is_jpeg, self.is_png = data.startswith(jpeg.START), data.startswith(png.SIGNATURE)
         self.size = self._read_size()
         if self.size[0] * self.size[1] > MAX_PIXELS:
             raise DataError(
@@ -70,15 +70,15 @@ class Photo:
         try:
             height, width, _, _ = simplejpeg.decode_jpeg_header(self.data, strict=False)
         except (ValueError, KeyError, IndexError):
-            width, height = self._open().size
+            width, height = self.opened().size
         return height, width
 
-    def _open(self, with_filler: bool = False) -> Any:
+    def opened(self, with_filler: bool = False) -> Any:
         """In Pillow, which is kept from all metadata that it could stumble over or act on."""
         data = self.data
         if self.is_jpeg:
             data = jpeg.bare(data, with_filler)
-        elif self._is_png:
+        elif self.is_png:
             data = png.bare(data)
         with decoding(self.name, "image"):
             try:
@@ -97,7 +97,7 @@ class Photo:
     def _exif(self) -> bytes | None:
         if self.is_jpeg:
             return jpeg.exif(self.data) if b"Exif\0" in self.data else None
-        return png.exif(self.data) if self._is_png else self._open().info.get("exif")
+        return png.exif(self.data) if self.is_png else self.opened().info.get("exif")
 
     @property
     def orientation(self) -> int:
@@ -127,12 +127,12 @@ class Photo:
 
     def _decode_other(self, with_filler: bool = False) -> Picture:
         with decoding(self.name, "image"):
-            if self._is_png:
-                self._open().verify()  # Loading passes over its checksums.
-            image = self._open(with_filler)
+            if self.is_png:
+                self.opened().verify()  # Loading passes over its checksums.
+            image = self.opened(with_filler)
             # Converting would cut such values off at 255.
             if image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I"):
-                shift = self._bits(image) - 8 if image.format == "TIFF" else 8
+                shift = self.bits_of(image) - 8 if image.format == "TIFF" else 8
                 image = Image.fromarray((np.asarray(image) >> shift).astype(np.uint8))
             elif image.mode in ("I", "F"):
                 raise DataError(
@@ -142,9 +142,9 @@ class Photo:
             image.info.pop("transparency", None)
             return np.array(image.convert("RGB"))
 
-    def _bits(self, image: Any) -> int:
+    def bits_of(self, image: Any) -> int:
         """Of a channel, as stored."""
-        if self._is_png:
+        if self.is_png:
             return self.data[png.BIT_DEPTH_AT]
         if image.format == "TIFF":
             return int(np.max(image.tag_v2.get(ExifTags.Base.BitsPerSample, 1)))
@@ -162,18 +162,33 @@ class Photo:
             return []
         pixels = self._decode_other()
         if not self.is_jpeg:
-            return [FEW_BITS] if pixels.max() < _DARK and self._bits(self._open()) > 8 else []
+            return [FEW_BITS] if pixels.max() < _DARK and self.bits_of(self.opened()) > 8 else []
         # libjpeg gives only its first remark, behind which a loss could hide.
         is_whole = np.array_equal(pixels, self._decode_other(with_filler=True))
         if not (is_whole and jpeg.has_every_scan(self.data)):
             raise DataError(f"{self.name}: not a whole JPEG file (some of its data is missing)")
         return [ODD_JPEG]
 
+    def checked_picture(self) -> tuple[Picture, list[str]]:
+        """Its pixels as they are stored, and the notes of `check`."""
+        if (pixels := self._decode_jpeg()) is not None:
+            return pixels, []
+        return self._decode_other(), self.check() if self.is_jpeg else []
+
     def picture(self, orientation: int | None = None) -> Picture:
         """Turned by `orientation`, or else by its own. Transparency is dropped."""
         pixels = self._decode_jpeg()
         pixels = self._decode_other() if pixels is None else pixels
-        return _turned(pixels, orientation or self.orientation)
+        return turned(pixels, orientation or self.orientation)
+
+
+def fitted(size: Size, max_side: int | None) -> Size:
+    """Scaled down until its longer side is `max_side`. Halves round up."""
+    longest = max(size)
+    if not max_side or longest <= max_side:
+        return size
+    height, width = (max(1, (2 * side * max_side + longest) // (2 * longest)) for side in size)
+    return height, width
 
 
 def encode_jpeg(pixels: Picture, quality: int = _JPEG_QUALITY, subsampling: str = "444") -> bytes:

@@ -1,11 +1,12 @@
 """Reads PNG files as pictures or as maps of numbers, and refuses one given for the other.
 
-imagecodecs decodes, since it is the fastest library that notices all damage. It turns a palette
-into colours, so Pillow reads those.
+imagecodecs decodes, since it is the fastest library that notices all damage. It would turn a
+palette into colours, so it is given such a file with the header of a grey one.
 """
 
 import io
 import logging
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,7 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 BIT_DEPTH_AT = 24
 
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_COLOUR_TYPE_AT = 25
 _CHUNK_FRAME_BYTES = 12  # Its length, its kind and its checksum.
 
 # libpng remarks on harmless things, such as colour profiles, for every file.
@@ -63,6 +65,16 @@ def bare(data: bytes) -> bytes:
     return b"".join([data[: len(SIGNATURE)], *(memoryview(data)[place] for place in kept)])
 
 
+def _as_grey(data: bytes) -> bytes:
+    """A file with a palette, whose header has been checked, as one whose greys are its indices."""
+    (_, first), *chunks = _chunks(data)
+    header = bytearray(data[: first.stop])
+    header[_COLOUR_TYPE_AT] = 0
+    header[-4:] = zlib.crc32(header[first.start + 4 : -4]).to_bytes(4, "big")
+    kept = (memoryview(data)[place] for kind, place in chunks if kind not in (b"PLTE", b"tRNS"))
+    return b"".join([header, *kept])
+
+
 def exif(data: bytes) -> bytes | None:
     """From its own chunk, or from the text in which ImageMagick keeps it."""
     chunks = list(_chunks(data))
@@ -86,13 +98,17 @@ class Png:
         self.size = header.height, header.width
         self.mode, self.bits = header.mode, data[BIT_DEPTH_AT]
         self.palette = bytes(header.palette.palette) if header.palette else b""
+        if self.mode == "P" and not self.palette:
+            raise DataError(f"{name}: not a whole PNG file (its palette is missing)")
+        self.has_transparency = "transparency" in header.info
         if header.height * header.width > MAX_PIXELS:
             raise DataError(f"{name}: {self} is over the limit of {MAX_PIXELS:,} pixels")
 
     def __str__(self) -> str:
         return sides_text(self.size)
 
-    def _decode(self) -> NDArray[Any]:
+    def channels(self) -> NDArray[Any]:
+        """As stored, with 8 or 16 bits, and with a palette's colours."""
         with decoding(self.name):
             return np.asarray(imagecodecs.png_decode(self._bare))
 
@@ -103,21 +119,21 @@ class Png:
             raise DataError(
                 f"{self.name}: expected an 8-bit colour picture, found {self.bits}-bit {kind}"
             )
-        return np.ascontiguousarray(self._decode()[..., :3])
+        return np.ascontiguousarray(self.channels()[..., :3])
 
     def numbers(self) -> NDArray[Any]:
         """Grey values or palette indices, (height, width), as uint8 or uint16."""
         if self.mode == "P":
             with decoding(self.name):
-                self._decode()  # Pillow would pass over wrong checksums.
-                return np.asarray(PngImageFile(io.BytesIO(self._bare)))
+                greys = np.asarray(imagecodecs.png_decode(_as_grey(self._bare)))
+            return greys if self.bits == 8 else greys // (255 // (2**self.bits - 1))
         if self.mode.startswith("RGB") or self.mode == "LA" or self.bits < 8:
             found = "a colour picture" if self.mode.startswith("RGB") else f"mode {self.mode}"
             raise DataError(
                 f"{self.name}: expected one channel of 8 or 16 bits, or a palette, found {found} "
                 f"with {self.bits} bits"
             )
-        values = self._decode()
+        values = self.channels()
         return values if values.ndim == 2 else np.ascontiguousarray(values[..., 0])
 
 

@@ -7,28 +7,35 @@ The raw data has `leftImg8bit/<split>/<city>/<name>_leftImg8bit.png`, and under 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from prepare.cache.manifest import NUMBERS, PICTURE, Counts, Manifest
-from prepare.engine.recipe import Block, Blocks, Found, Part, Recipe, Split
+from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split
 from prepare.errors import DataError
 from prepare.formats.images.cityscapes import (
     FRAMES,
     TRAIN_CLASSES,
+    VOID,
     SetScheme,
     scheme_by_name,
 )
-from prepare.formats.source import Member, reading_ahead
-from prepare.messages import count_text, log, size_text
+from prepare.formats.source import Member
+from prepare.messages import count_text, log
 from prepare.recipes.cityscapes.find import Frame, Tree, find_tree
 from prepare.recipes.cityscapes.listed import list_file, listed_frames
-from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings, Size
+from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import warn_of_repeats
+from prepare.recipes.masks.columns import (
+    PART_FRAMES,
+    PART_PIXELS,
+    Size,
+    announce_size,
+    picture_details,
+)
 
-_PART_PIXELS = 2**23  # Four official frames: 0.3 s of work.
-_PART_FRAMES = 64
 _ENCODED = {"image": PICTURE, "label": NUMBERS, "instance": NUMBERS}
 
 
@@ -71,7 +78,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             frames, unused = listed_frames(listing, tree, self, name), 0
         else:
             raise DataError(f"{self.lists} has no {name}.txt. Add it, or choose another --split.")
-        files = [file for frame in frames for file in frame[1:] if file]
+        files = [file for frame in frames for file in frame.files]
         return FrameSplit(
             name,
             files,
@@ -97,47 +104,32 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
     def _plan(self, split: FrameSplit, size: Size, scheme: SetScheme | None) -> Sequence[Frames]:
         parts = []
         pixels, kept = math.prod(size), math.prod(self.scaled(size))
-        step = min(_PART_FRAMES, max(1, _PART_PIXELS // pixels))
+        step = min(PART_FRAMES, max(1, PART_PIXELS // pixels))
         for start in range(0, len(split.frames), step):
             frames = split.frames[start : start + step]
-            source = sum(map(_source_bytes, frames))
+            source = sum(file.size for frame in frames for file in frame.files)
             raw = len(frames) * kept * (6 if self.instances else 4)
             output = raw if self.store == "raw" else source * kept // pixels
             parts.append(Frames((split.name,), source, output, frames, size, scheme))
-        name, total = f"{split.stem}.h5", sum(part.output_bytes for part in parts)
-        about = "" if self.store == "raw" else "about "
-        frames_text = count_text(len(split.frames), "frame")
-        log.info("%s will take %s%s, for %s.", name, about, size_text(total), frames_text)
+        total = sum(part.output_bytes for part in parts)
+        announce_size(split.stem, self.store, total, len(split.frames), "frame")
         if split.unused_labels:
             labels = count_text(split.unused_labels, "label")
             log.warning("The %s split has %s without a frame, left out.", split.name, labels)
         return parts
 
     def convert(self, part: Frames, scratch: Path) -> Blocks:
-        """A block a frame, so that its pixels are never copied into a larger array."""
-        from prepare.recipes.cityscapes.frames import as_table, count_frame, read_frame
+        from prepare.recipes.cityscapes.frames import read_frame
+        from prepare.recipes.masks.layers import sample_blocks
 
-        (split,), bad = part.splits, []
-        for frame in reading_ahead(part.frames, lambda frame: frame[1:]):
-            try:
-                layers = read_frame(frame, part.size, self, part.scheme)
-            except DataError as error:
-                bad.append((frame.name, str(error)))
-                continue
-            table = as_table(frame.name, layers, self.store)
-            yield Block(split, table, _source_bytes(frame), count_frame(layers, self))
-        yield Block(split, None, bad=bad)
+        read = partial(read_frame, size=part.size, settings=self, scheme=part.scheme)
+        names = dict(enumerate(kind.name for kind in self.classes))
+        if self.labels == "train":
+            names[VOID] = "void"
+        return sample_blocks(part.splits[0], part.frames, read, self.store, names)
 
     def details(self, split: FrameSplit, counts: Counts) -> dict[str, Any]:
-        sums, squares = counts.pop("sums"), counts.pop("squares")
-        count = sum(counts["pixels"].values())
-        return {
-            "mean": [sums[c] / count for c in sums],
-            "deviation": [
-                math.sqrt(max(0, squares[c] * count - sums[c] ** 2)) / count for c in sums
-            ],
-            "palette": [list(kind.colour) for kind in self.classes],
-        }
+        return picture_details(counts, [kind.colour for kind in self.classes])
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         split, pixels = manifest["split"], manifest["counts"]["pixels"]
@@ -145,10 +137,6 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             yield f"The {split} split has no usable labels: no pixel has an evaluated class."
         elif split == "test":
             yield "The official test split has no usable labels, so the ones here are not its own."
-
-
-def _source_bytes(frame: Frame) -> int:
-    return sum(file.size for file in frame[1:] if file)
 
 
 cityscapes = public_function("cityscapes", Cityscapes)

@@ -40,6 +40,10 @@ class Frame(NamedTuple):
     label: Member | None
     instance: Member | None
 
+    @property
+    def files(self) -> list[Member]:
+        return [file for file in (self.image, self.label, self.instance) if file]
+
 
 class Branch(NamedTuple):
     """One split of one type of file: `root/path`, where `path` is like `gtFine/train`."""

@@ -1,15 +1,14 @@
-"""Decodes and checks one frame, and gives its columns as they are stored."""
+"""Decodes and checks one frame."""
 
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.table import Table, files, text
 from prepare.errors import DataError
 from prepare.formats.images import png
 from prepare.formats.images.cityscapes import (
@@ -23,25 +22,21 @@ from prepare.formats.images.cityscapes import (
     SetScheme,
     scheme_by_name,
 )
+from prepare.formats.images.mask import count_values
 from prepare.formats.images.png import Png
 from prepare.formats.source import Member
 from prepare.recipes.cityscapes.find import Frame
-from prepare.recipes.cityscapes.settings import Settings, Size
+from prepare.recipes.cityscapes.settings import Settings
+from prepare.recipes.masks.columns import Size
+from prepare.recipes.masks.layers import Layer, Sample, resized
 
 Pixels = NDArray[Any]
 
 _PROBED_FRAMES = 5  # Enough that an odd file or two cannot decide the split's size.
 _DECIDING_LABELS = 5
 _SCHEME_WORDS = {IDS: "raw ids", TRAIN_IDS: "train ids"}
-_CHANNELS = ("red", "green", "blue")
 _TO_TRAIN_ID = np.array([kind.train_id for kind in CLASSES] + [VOID] * (256 - len(CLASSES)), "u1")
 _IDS, _TRAIN_IDS = frozenset(range(len(CLASSES))), frozenset([*range(len(TRAIN_CLASSES)), VOID])
-
-
-class Layer(NamedTuple):
-    pixels: Pixels
-    file: bytes | None  # The PNG that it came from, if that is still what it holds.
-    counts: Counter[int] | None = None  # Of its values, if they are known.
 
 
 def open_png(file: Member, size: Size | None = None) -> Png:
@@ -62,22 +57,6 @@ def usual_size(frames: Sequence[Frame]) -> Size:
         if sizes.total() == min(_PROBED_FRAMES, len(frames)):
             break
     return max(sizes, key=sizes.__getitem__, default=(1, 1))
-
-
-def count_values(pixels: Pixels) -> Counter[int]:
-    """By runs, since a label map has a few thousand among its millions of pixels."""
-    flat = pixels.ravel()
-    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
-    counts = np.bincount(flat[starts], np.diff(starts, append=len(flat)))
-    return Counter({int(value): int(counts[value]) for value in np.flatnonzero(counts)})
-
-
-def channel_sums(image: Pixels) -> tuple[list[int], list[int]]:
-    """Of the values and of their squares. Rounding undoes the error of OpenCV's doubles."""
-    means, deviations = (values.ravel() for values in cv2.meanStdDev(image))
-    moments = np.array([means, deviations**2 + means**2]) * (image.size // 3)
-    sums, squares = np.rint(moments).astype(np.int64).tolist()
-    return sums, squares
 
 
 def _unknown(file: Png, pixels: Pixels, value: int, expected: str) -> DataError:
@@ -171,18 +150,7 @@ def _instances(file: Png) -> Layer:
     return Layer(pixels, file.data)
 
 
-def _nearest(pixels: Pixels, size: Size) -> Pixels:
-    """The pixel under each new pixel's centre, so that labels stay aligned with the image."""
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new)
-        for new, old in zip(size, pixels.shape, strict=True)
-    )
-    return np.asarray(pixels.take(rows, axis=0).take(columns, axis=1))
-
-
-def read_frame(
-    frame: Frame, size: Size, settings: Settings, scheme: SetScheme | None
-) -> dict[str, Layer]:
+def read_frame(frame: Frame, size: Size, settings: Settings, scheme: SetScheme | None) -> Sample:
     image = open_png(frame.image, size)
     unlabelled = VOID if settings.labels == "train" else 0
     layers = {
@@ -195,29 +163,4 @@ def read_frame(
         layers["instance"] = _instances(open_png(frame.instance, size))
     elif settings.instances:
         layers["instance"] = Layer(np.zeros(size, np.uint16), None)
-    if (new := settings.scaled(size)) != size:
-        small = cv2.resize(layers.pop("image").pixels, new[::-1], interpolation=cv2.INTER_AREA)
-        maps = {name: Layer(_nearest(layer.pixels, new), None) for name, layer in layers.items()}
-        return {"image": Layer(small, None), **maps}
-    return layers
-
-
-def as_table(name: str, layers: dict[str, Layer], store: str) -> Table:
-    arrays = {"name": text([name])}
-    for column, (pixels, file, _) in layers.items():
-        if store == "raw":
-            arrays[column] = pixels[None]
-        else:
-            arrays |= files(column, [file or png.encode(pixels)])
-    return Table(arrays)
-
-
-def count_frame(layers: dict[str, Layer], settings: Settings) -> dict[str, dict[str, int]]:
-    found = layers["label"].counts or count_values(layers["label"].pixels)
-    pixels = {kind.name: found[label] for label, kind in enumerate(settings.classes)}
-    sums, squares = channel_sums(layers["image"].pixels)
-    return {
-        "pixels": pixels | ({"void": found[VOID]} if settings.labels == "train" else {}),
-        "sums": dict(zip(_CHANNELS, sums, strict=True)),
-        "squares": dict(zip(_CHANNELS, squares, strict=True)),
-    }
+    return Sample(resized(layers, settings.scaled(size)))

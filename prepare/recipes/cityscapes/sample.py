@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from prepare.formats.images import png
 from prepare.formats.images.cityscapes import CLASSES, FINE, FRAMES, IDS, INSTANCES, INSTANCES_AN_ID
-from prepare.recipes.cityscapes.settings import Size
+from prepare.recipes.masks.columns import Size
 
 DEFAULT_COUNT = 8
 _ID = {kind.name: number for number, kind in enumerate(CLASSES)}

@@ -7,6 +7,7 @@ from fractions import Fraction
 from prepare.engine.options import Options
 from prepare.errors import SettingsError
 from prepare.formats.images.cityscapes import CLASSES, COARSE, FINE, SPLITS, TRAIN_CLASSES, Class
+from prepare.recipes.masks.columns import Size
 from prepare.settings import (
     OptionalPath,
     Paths,
@@ -20,8 +21,6 @@ from prepare.settings import (
 )
 
 USUAL_SPLITS = ("train", "val")
-
-Size = tuple[int, int]  # Height and width.
 
 
 @dataclass(frozen=True)

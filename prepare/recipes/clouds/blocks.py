@@ -8,12 +8,13 @@ import numpy as np
 from prepare.cache.table import Array, Arrays, Table, ragged, text
 from prepare.engine.recipe import Block, Blocks
 from prepare.errors import DataError
+from prepare.formats.images.class_tables import IGNORE
 from prepare.formats.points.fields import COLORS, LABELS, POINTS
 from prepare.formats.source import reading_ahead
 from prepare.kernels.points.grid import cells_of, majority_rows, mean_rows
 from prepare.kernels.points.nearest import fill_nearest
 from prepare.kernels.points.wide_grid import cells_of_wide
-from prepare.recipes.class_file import IGNORE, IGNORED, value_of
+from prepare.recipes.class_file import IGNORED, value_of
 from prepare.recipes.clouds import report
 from prepare.recipes.clouds.convert import Clouds, class_folder
 from prepare.recipes.clouds.find import Cloud
@@ -140,14 +141,11 @@ class _Gathered:
 
     def block(self) -> Block:
         table = self._table() if self._clouds else None
-        decided = report.decisions_as_counts(
-            self._decisions.colour_scale, self._decisions.skipped_fields
-        )
         return Block(
             self._split,
             table,
             self.source_bytes,
-            {**self._counts, **decided},
+            self._counts,
             self._notes,
             self.bad,
         )

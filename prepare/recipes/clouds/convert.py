@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from prepare.cache.manifest import HDF5, Counts, Manifest
 from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split, cut
 from prepare.errors import DataError, SettingsError
-from prepare.formats import archives
 from prepare.formats.points import scenes
 from prepare.formats.source import Member, fold
 from prepare.layouts import PLY, POINTCEPT, grid_suffix
@@ -18,7 +17,8 @@ from prepare.recipes.clouds import report
 from prepare.recipes.clouds.find import KITTI, S3DIS, Cloud, find_clouds
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.function import public_function
-from prepare.recipes.splits import SPLIT_NAME, holdout_text, stale_splits
+from prepare.recipes.locate import home_and_name
+from prepare.recipes.splits import SPLIT_NAME, holdout_text, stale_splits, training_first
 
 if TYPE_CHECKING:
     from prepare.recipes.clouds.survey import Decisions
@@ -40,6 +40,7 @@ class CloudSet:
 @dataclass(frozen=True)
 class CloudSplit(Split):
     whole: CloudSet
+    decisions: "Decisions | None" = None  # The survey makes them.
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,8 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
     def find(self) -> Found[CloudSplit]:
         if not self.source:
             raise SettingsError("Name the clouds: a file, a folder or an archive.")
-        first = Path(os.path.abspath(self.source[0]))
-        home = first if first.is_dir() else first.parent
-        own_name = (
-            archives.SUFFIX.sub("", first.name)
-            if first.is_dir() or archives.is_packed(first)
-            else first.stem
-        )
-        name, suffix = self.name or own_name.lstrip(".")[:150] or "clouds", grid_suffix(self.dl)
+        home, own_name = home_and_name(self.source[0])
+        name, suffix = self.name or own_name or "clouds", grid_suffix(self.dl)
         out = Path(os.path.abspath(self.out or home))
         not_clouds = [
             out / f"{name}{suffix}_{each}" for each in self.format if each in (PLY, POINTCEPT)
@@ -113,7 +108,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
                 stem=f"{name}_{split}{suffix}",
                 settings=settings,
             )
-            for split in sorted({cloud.split for cloud in whole.clouds}, key=_training_first)
+            for split in sorted({cloud.split for cloud in whole.clouds}, key=training_first)
         ]
         return Found(home, f"{name}_work{suffix}", splits)
 
@@ -138,18 +133,23 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
             clouds = [replace(c, split=split) for c, split in zip(clouds, splits, strict=True)]
         return CloudSet(layout, clouds, given.over(own) if given else own, folders)
 
-    def plan(self, splits: Sequence[CloudSplit]) -> Sequence[Clouds]:
+    def survey(self, splits: Sequence[CloudSplit]) -> Sequence[CloudSplit]:
         from prepare.recipes.clouds.survey import decide
 
-        by_split, parts = decide(splits[0].whole, self), []
+        by_split = decide(splits[0].whole, self)
+        return [replace(split, decisions=by_split[split.name]) for split in splits]
+
+    def plan(self, splits: Sequence[CloudSplit]) -> Sequence[Clouds]:
+        parts = []
         for split in splits:
+            assert split.decisions
             clouds = [cloud for cloud in split.whole.clouds if cloud.split == split.name]
             sizes = [sum(file.size for file in cloud.files) for cloud in clouds]
             for rows, size in cut(sizes, _PART_CLOUDS, _PART_BYTES):
                 factor = max(
                     _MEMORY.get(c.files[0].path.suffix.lower(), _USUAL_MEMORY) for c in clouds[rows]
                 )
-                about = 0 if self.dl else size // 8, clouds[rows], by_split[split.name]
+                about = 0 if self.dl else size // 8, clouds[rows], split.decisions
                 parts.append(Clouds((split.name,), size, *about, memory_bytes=factor * size))
         return parts
 
@@ -159,7 +159,12 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
         return make_blocks(part, self)
 
     def details(self, split: CloudSplit, counts: Counts) -> dict[str, Any]:
-        return {"layout": split.whole.layout, **report.take_decisions(counts)}
+        assert split.decisions
+        return {
+            "layout": split.whole.layout,
+            "colour_scale": split.decisions.colour_scale,
+            "skipped_fields": list(split.decisions.skipped_fields),
+        }
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         return report.summary(manifests)
@@ -168,10 +173,6 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
         yield from report.warnings(manifest, path)
         if self.holdout and manifest["format"] == HDF5:
             yield from stale_splits(manifest, path, grid_suffix(self.dl))
-
-
-def _training_first(split: str) -> tuple[bool, bool, str]:
-    return not split.startswith("train"), split.startswith("test"), split
 
 
 clouds = public_function("clouds", CloudsRecipe)

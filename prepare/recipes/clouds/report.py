@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from prepare.cache.manifest import Counts, Manifest, examples_text
+from prepare.cache.manifest import Manifest, examples_text
 from prepare.messages import count_text, shares_text
 from prepare.recipes.classes import renumbered_beside
 
@@ -16,19 +15,6 @@ _WARNINGS = {
     UNCLASSIFIED: "have only the classes 0 and 1, which in LAS mean unclassified",
     "in_degrees": "seem to be in degrees, which float32 rounds by a metre. Use a projected copy",
 }
-
-
-def decisions_as_counts(colour_scale: int, skipped_fields: Sequence[str]) -> Counts:
-    """Planning decides these, and the blocks carry them to the manifest."""
-    return {
-        "colour_scale": {str(colour_scale): 1},
-        "skipped_fields": dict.fromkeys(skipped_fields, 1),
-    }
-
-
-def take_decisions(counts: Counts) -> dict[str, Any]:
-    (scale,) = counts.pop("colour_scale")
-    return {"colour_scale": int(scale), "skipped_fields": list(counts.pop("skipped_fields"))}
 
 
 def summary(manifests: Sequence[Manifest]) -> Iterator[str]:

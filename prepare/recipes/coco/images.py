@@ -28,10 +28,8 @@ def _stated_size(image: Image) -> Size | None:
 def _scaled_down(file: Photo, orientation: int, max_side: int) -> bytes:
     import cv2
 
-    pixels, longest = file.picture(orientation), max(file.size)
-    size = [
-        max(1, (2 * side * max_side + longest) // (2 * longest)) for side in pixels.shape[1::-1]
-    ]
+    pixels = file.picture(orientation)
+    size = photo.fitted(turned_size(file.size, orientation), max_side)[::-1]
     small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
     return photo.encode_jpeg(small) if file.is_jpeg else png.encode(small)
 

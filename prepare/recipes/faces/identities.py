@@ -1,29 +1,21 @@
 """A training set as a folder of images for each identity."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 from prepare.errors import DataError
 from prepare.formats.images.face_lists import IMAGE_SUFFIXES, is_image
 from prepare.formats.source import Member, Source
-from prepare.recipes import PREVIEW_MARK
+from prepare.recipes.image_folder import is_preview
 
 _PROBED_FOLDERS = 20
-_MARK_WITHIN_BYTES = 100
 _PLAINLY_OTHER = (".h5", ".txt", ".csv", ".json", ".xml", ".db", ".ini", ".npy", ".md")
-
-
-def _is_preview(file: Member) -> bool:
-    with suppress(DataError), file.open() as stream:
-        return PREVIEW_MARK.encode() in stream.read(_MARK_WITHIN_BYTES)
-    return False
 
 
 def _images(folder: Source, names: Iterable[str]) -> list[str]:
     """A folder that starts with one of dsprep's own previews is searched for more of them."""
     images = list(filter(is_image, names))
-    if images and images[0].lower().endswith(".png") and _is_preview(folder.member(images[0])):
-        return [name for name in images if not _is_preview(folder.member(name))]
+    if images and images[0].lower().endswith(".png") and is_preview(folder.member(images[0])):
+        return [name for name in images if not is_preview(folder.member(name))]
     return images
 
 

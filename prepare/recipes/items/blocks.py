@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 from prepare.cache.table import Table
-from prepare.engine.recipe import Block, Blocks, disagreement
-from prepare.engine.tally import BAD_SAMPLES_SHOWN
+from prepare.engine.recipe import BAD_SAMPLES_SHOWN, Block, Blocks, disagreement
 from prepare.errors import DataError
 from prepare.formats.source import UNREADABLE
 from prepare.messages import count_text

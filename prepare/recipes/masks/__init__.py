@@ -1,0 +1,1 @@
+"""Images with masks. Cityscapes shares `columns`, `layers` and `preview`."""

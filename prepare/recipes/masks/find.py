@@ -1,0 +1,231 @@
+"""Lists a set's pairs of an image and a mask, with their names and splits. None is decoded."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from prepare.checks import require_stem
+from prepare.errors import DataError, SettingsError
+from prepare.formats.images import class_tables
+from prepare.formats.images.cityscapes import FRAMES, VOID
+from prepare.formats.source import Member, Spellings
+from prepare.formats.tables import TextTable
+from prepare.messages import count_text, some_of_them
+from prepare.recipes.class_file import IGNORED, Classes
+from prepare.recipes.masks import folders
+from prepare.recipes.masks.folders import CAMVID, TWO_FOLDERS, VOC, Place
+from prepare.recipes.masks.pairing import Match, match
+from prepare.recipes.masks.settings import Settings
+from prepare.recipes.masks.tree import PICTURE_SUFFIXES, File, Folder, Tree
+from prepare.recipes.splits import SPLIT_NAME, TRAIN, WHOLE
+
+
+class Pair(NamedTuple):
+    name: str
+    split: str
+    image: Member
+    mask: Member | None
+
+    @property
+    def files(self) -> list[Member]:
+        return [self.image, self.mask] if self.mask else [self.image]
+
+
+@dataclass
+class MaskSet:
+    layout: str
+    pairs: list[Pair] = field(default_factory=list)
+    classes: Classes | None = None  # The layout's own.
+    is_camvid: bool = False
+    texts: list[Member] = field(default_factory=list)  # The lists and tables that were read.
+    warnings: list[str] = field(default_factory=list)
+
+
+def _listed(table: TextTable, matches: dict[str, Match], masks: dict[str, File]) -> Iterator[Match]:
+    spellings = Spellings([*matches, *masks])
+
+    def name_of(entry: str) -> str | None:
+        name = entry.replace("\\", "/")
+        bare = posixpath.splitext(name)[0] if name.lower().endswith(PICTURE_SUFFIXES) else name
+        return spellings.get(name) or spellings.get(bare)
+
+    def is_title(entry: str) -> bool:
+        return not name_of(entry) and (" " in entry or not re.search(r"\d", entry))
+
+    entries, some = table.entries(is_title), next(iter(matches.values()))
+    if table.lines() and not any(name_of(entry) for _, entry in entries):
+        line, entry = (entries or table.lines())[0]
+        raise table.wrong(line, f"one image's name on each line, such as {some.name}", entry)
+    for name in dict.fromkeys(name_of(entry) or entry for _, entry in entries):
+        missing = File(some.image.source, f"{name} (listed in {table.name})")
+        yield matches.get(name) or Match(name, missing, masks.get(name))
+
+
+def _by_voc_lists(
+    tree: Tree, place: Place, matches: Sequence[Match], whole: MaskSet
+) -> dict[str, list[Match]] | None:
+    files = tree.files(tree.child(tree.child(place.parent, "ImageSets"), "Segmentation"))
+    lists = {
+        posixpath.basename(f.name).lower()[:-4]: f for f in files if f.name.lower().endswith(".txt")
+    }
+    has_extra_masks = bool(tree.child(place.parent, folders.VOC_EXTRA_MASKS))
+    if TRAIN in lists or "val" in lists:  # These repeat them.
+        lists = {n: f for n, f in lists.items() if not re.search("^trainval|aug", n)}
+    if has_extra_masks:
+        lists.pop(TRAIN, None)
+    by_name, splits, owners = {each.name: each for each in matches}, {}, dict[str, str]()
+    for name, file in lists.items():
+        whole.texts.append(file.member())
+        if own := list(_listed(TextTable.read(file.member()), by_name, dict(place.masks))):
+            splits[WHOLE if name == "default" else name] = own
+        for each in own:
+            if (other := owners.setdefault(each.name, file.name)) != file.name:
+                raise DataError(f"{each.name} is in both {other} and {file.name}. Keep it in one.")
+    if has_extra_masks:
+        rest = [each for each in matches if each.mask and each.name not in owners]
+        return {TRAIN if splits else WHOLE: rest, **splits}
+    return splits or None
+
+
+def _splits_of(tree: Tree, place: Place, whole: MaskSet) -> dict[str, list[Match]]:
+    above = next(filter(SPLIT_NAME.fullmatch, reversed(place.parent)), WHOLE)
+    own = place.split or above.lower()
+    if tree.child(place.parent, "ImageSets") or tree.child(place.parent, folders.VOC_EXTRA_MASKS):
+        matches = match(place.images, place.masks)
+        if listed := _by_voc_lists(tree, place, matches, whole):
+            return {own if name == WHOLE else name: each for name, each in listed.items()}
+    masks = folders.by_split(place.masks)
+    return {
+        split or own: match(images, masks.get(split or own) or masks.get(None, []))
+        for split, images in folders.by_split(place.images).items()
+    }
+
+
+def _root(place: Place) -> Folder:
+    return tuple(step for step in place.parent if not SPLIT_NAME.fullmatch(step))
+
+
+def _add_pairs(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
+    roots = list(dict.fromkeys(_root(place) for place in places if place.masks))
+    if len(roots) > 1 and (len(tree.sources) == 1 or len({r[:1] for r in roots}) < len(roots)):
+        names = some_of_them(["/".join(root) or "." for root in roots])
+        raise DataError(
+            f"The source holds several datasets: {names}. Name one, or each as a SOURCE."
+        )
+    used: set[File | None] = set()
+    for place in places:
+        prefix = "".join(f"{step}/" for step in _root(place)[:1]) if len(roots) > 1 else ""
+        for split, matches in _splits_of(tree, place, whole).items():
+            if not any(each.mask for each in matches):
+                images = count_text(len(matches), "image")
+                whole.warnings.append(f"Left out the {split} split: no masks for its {images}.")
+                continue
+            require_stem(split, "A split's name")
+            used.update(each.mask for each in matches)
+            whole.pairs += [
+                Pair(prefix + name, split, image.member(), mask and mask.member())
+                for name, image, mask in matches
+            ]
+    if unused := sorted({file.name for p in places for _, file in p.masks if file not in used}):
+        whole.warnings.append(
+            f"Left out {count_text(len(unused), 'mask')} with no image, or in no split's list: "
+            f"{some_of_them(unused)}."
+        )
+
+
+def _own_classes(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
+    near = dict.fromkeys(p.parent[:depth] for p in places for depth in range(len(p.parent) + 1))
+    for name, (layout, read) in class_tables.TABLES.items():
+        if files := [file.member() for folder in near for file in tree.named(folder, name)]:
+            tables = [read(TextTable.read(file)) for file in files]
+            for file, rows in zip(files, tables, strict=True):
+                if not rows:
+                    raise DataError(f"{file.name} names no classes.")
+                if rows != tables[0]:
+                    differing = [
+                        row for row in rows + tables[0] if (row in rows) != (row in tables[0])
+                    ]
+                    shown = some_of_them([f"{value} {name}" for value, name in differing or rows])
+                    raise DataError(
+                        f"{files[0].name} and {file.name} disagree, in the rows {shown}. A value "
+                        "must mean one class in every split."
+                    )
+            whole.layout, whole.classes = layout, Classes.of(files[0].name, tables[0])
+            whole.texts += files
+            return
+
+
+def _known_classes(whole: MaskSet) -> None:
+    """People reuse these layouts for classes of their own, so the samples' names must fit too."""
+    names = [posixpath.basename(pair.name) for pair in whole.pairs]
+    whole.is_camvid = all(map(class_tables.CAMVID_SAMPLE.fullmatch, names))
+    if whole.classes:
+        return
+    if whole.layout == VOC and all(map(class_tables.VOC_SAMPLE.fullmatch, names)):
+        whole.classes = Classes.of(VOC, class_tables.voc_rows())
+    elif whole.layout == CAMVID and whole.is_camvid:
+        whole.classes = Classes.of("SegNet's CamVid", class_tables.segnet_rows())
+
+
+def _places(settings: Settings) -> tuple[Tree, str, list[Place]]:
+    images, masks = settings.images, settings.masks
+    if settings.source:
+        tree = Tree(settings.source)
+        given = folders.given_folder(tree, images), folders.given_folder(tree, masks)
+        layout, places = folders.find_places(tree, *given)
+        if places or not (images and masks):
+            return tree, layout, places
+    if not (images and masks):
+        raise SettingsError("Name the dataset's folder or archive, or both --images and --masks.")
+    own = Tree([images]).pictures(())
+    if os.path.realpath(images) == os.path.realpath(masks):
+        return Tree([]), TWO_FOLDERS, [Place((), None, *folders.in_one_folder(own))]
+    # Either folder may lie within the other.
+    others = Tree([masks]).pictures(())
+    inner, outer = sorted((own, others), key=len)
+    taken = {f"{file.source}/{file.name}" for _, file in inner}
+    outer[:] = [(name, file) for name, file in outer if f"{file.source}/{file.name}" not in taken]
+    return Tree([]), TWO_FOLDERS, [Place((), None, own, others)]
+
+
+def _no_pairs(tree: Tree, places: Sequence[Place]) -> DataError:
+    images = [file.name for place in places for _, file in place.images]
+    masks = [file.name for place in places for _, file in place.masks]
+    if masks and not images:
+        return DataError(
+            f"There are masks, such as {masks[0]}, but no images. Name them with --images."
+        )
+    if masks:
+        return DataError(
+            f"No image pairs with a mask. Images are named like {images[0]}, and masks like "
+            f"{masks[0]}. Their names may differ only in an ending that all of them share."
+        )
+    if any(folder[-1].lower() == FRAMES.lower() for folder in tree.folders):
+        return DataError("This is Cityscapes' layout. Use `dsprep cityscapes`.")
+    found = f"no masks for images such as {images[0]}" if images else "no images with masks"
+    return DataError(
+        f"Found {found}. Name the folders with --images and --masks. To try dsprep, run "
+        "`dsprep sample masks DIR`."
+    )
+
+
+def find_set(settings: Settings, given: Classes | None) -> MaskSet:
+    """`given` is from --classes. A table replaces the layout's own, as class_names.txt does."""
+    tree, layout, places = _places(settings)
+    whole = MaskSet(layout)
+    if not given or (given.is_list and given.origin.lower() != "class_names.txt"):
+        _own_classes(tree, places, whole)
+    _add_pairs(tree, [place for place in places if place.images], whole)
+    if not whole.pairs:
+        raise _no_pairs(tree, places)
+    _known_classes(whole)
+    splits = {pair.split for pair in whole.pairs}
+    if WHOLE in splits and len(splits) > 1:
+        loose = some_of_them([pair.image.name for pair in whole.pairs if pair.split == WHOLE])
+        raise DataError(f"Some images are in a split, but not {loose}. Move those into one.")
+    if (own := whole.classes) and any(isinstance(value, int) for value in own.numbers):
+        whole.classes = Classes(own.origin, own.names, {VOID: IGNORED, **own.numbers})
+    return whole

@@ -1,0 +1,69 @@
+"""Decodes one image and its mask, as the survey of the set decided."""
+
+from collections import Counter
+
+import cv2
+import numpy as np
+
+from prepare.errors import DataError
+from prepare.formats.images import bands
+from prepare.formats.images.cityscapes import VOID
+from prepare.formats.images.mask import Mask, count_values, runs_of
+from prepare.formats.images.photo import UPRIGHT, Photo, fitted, turned
+from prepare.recipes.masks.columns import ENCODED, STRAY_COLOURS
+from prepare.recipes.masks.find import Pair
+from prepare.recipes.masks.layers import Layer, Pixels, Sample, resized
+from prepare.recipes.masks.survey import Decisions, opened, sizes_differ
+from prepare.recipes.masks.values import Meaning, value_reader
+
+
+def _relabelled(values: Pixels, labels: dict[int, int]) -> Pixels:
+    if values.dtype == np.uint8:
+        table = np.zeros(256, np.uint8)
+        table[list(labels)] = list(labels.values())
+        return np.asarray(cv2.LUT(values, table))
+    (firsts, lengths), known = runs_of(values), sorted(labels)
+    table = np.array([labels[value] for value in known], np.uint8)
+    return table[np.searchsorted(known, firsts)].repeat(lengths).reshape(values.shape)
+
+
+def _label(mask: Mask, name: str, meaning: Meaning) -> tuple[Layer, int]:
+    """With the number of its pixels that are of no listed colour."""
+    value_of, labels, counts, strays = value_reader(mask, meaning.reading), {}, Counter[int](), 0
+    for value, pixels in count_values(mask.values).items():
+        if value_of(value) not in meaning.labels:
+            if not meaning.ignores_strays:
+                raise DataError(f"{name}: its value {value_of(value)} is no class")
+            strays += pixels
+        labels[value] = meaning.labels.get(value_of(value), VOID)
+        counts[labels[value]] += pixels
+    if mask.values.dtype == np.uint8 and all(value == label for value, label in labels.items()):
+        return Layer(mask.values, mask.grey_png, counts), strays
+    return Layer(_relabelled(mask.values, labels), None, counts), strays
+
+
+def _image(file: Photo, orientation: int, decisions: Decisions) -> tuple[Layer, list[str]]:
+    rgb, is_rgb_png, notes = bands.read_pixels(file)
+    if rgb.dtype != np.uint8:
+        rgb = cv2.convertScaleAbs(rgb, alpha=255 / (decisions.brightest or 65_535))
+    # A cache with JPEG files turns each image as it is read. One with only PNG files does not.
+    is_kept = file.is_jpeg or (is_rgb_png and (decisions.has_jpegs or orientation == UPRIGHT))
+    return Layer(turned(rgb, orientation), file.data if is_kept else None), notes
+
+
+def read_pair(pair: Pair, decisions: Decisions, max_side: int | None) -> Sample:
+    file, mask = opened(pair)
+    assert pair.mask
+    image, notes = _image(file, file.orientation if decisions.turns else UPRIGHT, decisions)
+    label, strays = _label(mask, pair.mask.name, decisions.meaning)
+    if decisions.turns and mask.orientation != UPRIGHT:
+        label = Layer(turned(label.pixels, mask.orientation), None, label.counts)
+    if (size := image.pixels.shape[:2]) != label.pixels.shape:
+        raise sizes_differ(pair, size, label.pixels.shape)
+    must_not_turn = decisions.store == ENCODED and decisions.has_jpegs and not decisions.turns
+    return Sample(
+        resized({"image": image, "label": label}, fitted(size, max_side)),
+        [*notes, STRAY_COLOURS] if strays else notes,
+        UPRIGHT if must_not_turn else None,
+        strays,
+    )

@@ -1,0 +1,30 @@
+"""What `dsprep masks` can be asked for."""
+
+from dataclasses import dataclass
+
+from prepare.engine.options import Options
+from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
+from prepare.settings import OptionalPath, Paths, choice, path, sources, stem, whole
+
+
+@dataclass(frozen=True)
+class Settings(Options):
+    """Convert your own images and masks, Pascal VOC, ADE20K or CamVid."""
+
+    source: Paths = sources(
+        "a folder or an archive: Pascal VOC, ADE20K, CamVid, an export of Roboflow, CVAT or "
+        "labelme, or a folder of images beside a folder of masks."
+    )
+    images: OptionalPath = path("The images, for any other layout.", metavar="DIR")
+    masks: OptionalPath = path("The masks. It may be the images' folder.", metavar="DIR")
+    classes: OptionalPath = path("A list of names, or a table of value,name.", metavar="FILE")
+    max_side: int | None = whole(None, "Scale down pairs with a longer side.")
+    store: str | None = choice(
+        None,
+        ("raw", "encoded"),
+        "Pixels that can be memory-mapped, or image files.",
+        usual="raw, if all images have one size",
+    )
+    holdout: HoldoutSetting = holdout_setting("Set shares of the images aside.")
+    seed: int = seed_setting("Decides which images are held out.")
+    name: str | None = stem("Begins the outputs' names.", usual="the source's")

@@ -1,0 +1,87 @@
+"""The files of one or more sources, as one tree of folders."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from prepare.formats import archives
+from prepare.formats.source import Member, Source, fold
+
+PICTURE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".webp",
+    ".ppm",
+    ".pgm",
+)
+
+Folder = tuple[str, ...]  # Its steps from the tree's root.
+
+
+class File(NamedTuple):
+    """It is looked at only once it is needed: most of VOC's images never are."""
+
+    source: Source
+    name: str
+
+    def member(self) -> Member:
+        return self.source.member(self.name)
+
+
+Pictures = list[tuple[str, File]]  # Each with its path below some folder, without its suffix.
+
+
+class Tree:
+    """Of several sources, each folder keeps its name, and archives of folders are laid together."""
+
+    def __init__(self, places: Sequence[Path]) -> None:
+        self.sources = list(dict.fromkeys(map(Source.at, places)))
+        self._files = defaultdict[Folder, list[File]](list)
+        self._children = defaultdict[Folder, dict[str, None]](dict)
+        for source in self.sources:
+            names, top = list(source.walk()), list[str]()
+            is_wrapped = source.is_archive and any("/" in name for name in names)
+            if len(self.sources) > 1 and not is_wrapped:
+                top = [archives.SUFFIX.sub("", source.path.name)]
+            for name in names:
+                self._files[(*top, *name.split("/")[:-1])].append(File(source, name))
+        for folder in self._files:
+            for depth, step in enumerate(folder):
+                self._children[folder[:depth]][step] = None
+
+    @property
+    def folders(self) -> list[Folder]:
+        return sorted(folder for parent in self._children for folder in self.children(parent))
+
+    def children(self, folder: Folder) -> list[Folder]:
+        return [(*folder, name) for name in self._children.get(folder, ())]
+
+    def child(self, folder: Folder | None, name: str) -> Folder | None:
+        """In any letter case."""
+        found = () if folder is None else self.children(folder)
+        return next((child for child in found if fold(child[-1]) == fold(name)), None)
+
+    def files(self, folder: Folder | None) -> list[File]:
+        return [] if folder is None else self._files.get(folder, [])
+
+    def named(self, folder: Folder, name: str) -> list[File]:
+        """`name` is in lower case."""
+        return [f for f in self.files(folder) if posixpath.basename(f.name).lower() == name]
+
+    def pictures(self, folder: Folder | None, prefix: str = "") -> Pictures:
+        """At any depth."""
+        found = [
+            (prefix + posixpath.basename(file.name).rpartition(".")[0], file)
+            for file in self.files(folder)
+            if file.name.lower().endswith(PICTURE_SUFFIXES)
+        ]
+        for child in () if folder is None else self.children(folder):
+            found += self.pictures(child, f"{prefix}{child[-1]}/")
+        return found
