@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
-DATASETS := modelnet40 pcap cityscapes coco faces
+DATASETS := modelnet40 pcap cityscapes coco faces clouds masks
 
 .PHONY: demo test test-oldest lint docs bench soak scale clean $(DATASETS)
 
@@ -55,6 +55,14 @@ coco: $(VENV)/.run
 # make faces [HOLDOUT=val=0.2] [SOURCE=folder-pack-or-list] [OUT=folder] [ARGS=...]
 faces: $(VENV)/.run
 	$(BIN)/dsprep $@ $(call option,--holdout=,HOLDOUT) $(shared)
+
+# make clouds SOURCE=folder [DL=0.04] [OUT=folder] [ARGS=...]
+clouds: $(VENV)/.run
+	$(BIN)/dsprep $@ $(call option,--dl=,DL) $(shared)
+
+# make masks SOURCE=folder-or-zip [MAX_SIDE=1024] [OUT=folder] [ARGS=...]
+masks: $(VENV)/.run
+	$(BIN)/dsprep $@ $(call option,--max-side=,MAX_SIDE) $(shared)
 
 # A variable's text as one shell word, whatever it holds; nothing if it is unset.
 option = $(if $(value $(2)),$(1)'$(subst ','\'',$(value $(2)))')

@@ -20,7 +20,7 @@ from pykdtree.kdtree import KDTree
 from scipy.spatial import cKDTree
 
 import prepare
-from prepare.formats.points.tabular import text_scan
+from prepare.formats.points.text import text_scan
 from prepare.formats.source import Member
 from prepare.loading.kind import generator
 from prepare.recipes.clouds.convert import CloudsRecipe

@@ -1,4 +1,4 @@
-"""Measures `dsprep masks` and its crops beside their peers. docs/benchmarks.md explains each line."""
+"""Measures `dsprep masks` and its crops beside their peers. docs/benchmarks.md explains them."""
 
 import one_thread  # noqa: F401
 

@@ -20,7 +20,7 @@ MAX_BYTES = 2**26  # Some five million names; ModelNet's longest list is 0.1 MB.
 MAX_HEADING_LINES = 100
 SEPARATORS = ",;\t|"
 BLANKS = " "  # As a separator, it stands for any run of them.
-LABEL_TITLES = ("label", "labels", "class", "anomaly", "ground_truth", "target")
+LABEL_TITLES = ("label", "labels", "class", "anomaly", "attack", "ground_truth", "target")
 
 COLOUR = re.compile(r"#[0-9a-f]{6}\b", re.IGNORECASE)
 

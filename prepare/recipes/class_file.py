@@ -1,26 +1,19 @@
 """`--classes FILE`, and a layout's own table: which class each value in the files stands for."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from prepare.errors import DataError
 from prepare.formats.images.class_tables import IGNORE
 from prepare.formats.source import Member, fold
-from prepare.formats.tables import LABEL_TITLES, TextTable, whole_number
+from prepare.formats.tables import Line, TextTable, whole_number
 
 IGNORED = -1
 
-_LIST_TITLES = (
-    *LABEL_TITLES,
-    "classes",
-    "name",
-    "names",
-    "class_name",
-    "class_names",
-    "class name",
-)
-_TABLE_ROW = re.compile(r"(-?\d+|#\w{6})\s*[,;\t|: ]\s*\S")
+_TITLE = re.compile(r"(\b|_)(class(es)?|labels?|categor(y|ies)|names?|targets?)(\b|_)|:$|^0$", re.I)
+_TABLE_ROW = re.compile(r"(-?\d+|#\w{6})\s*[,;\t|:=.) ]\s*\S|.*[,;\t|:=]\s*(-?\d+|#\w{6})$")
+_NUMBERED = re.compile(r"(.*\S) +\d+")
 
 Value = int | str  # An id, a `#rrggbb` colour, or a label's text.
 
@@ -92,11 +85,28 @@ def _read_table(table: TextTable) -> Classes | None:
     return Classes.of(table.name, rows)
 
 
+def _is_table(entries: Sequence[str]) -> bool:
+    """`floor 0` above `wall 1` is one, and `zone 0` above `zone 1` is not."""
+    numbered = [found[1] for found in map(_NUMBERED.fullmatch, entries) if found]
+    return all(map(_TABLE_ROW.match, entries)) or len(set(numbered)) == len(entries) > 1
+
+
+def _may_be_heading(first: Line, *others: Line) -> bool:
+    if _TITLE.search(first.entry):
+        return not others or not (_TITLE.search(others[0].entry) or others[0].entry.isdigit())
+    is_set_apart = len(others) > 1 and others[0].number > first.number + 1
+    return (
+        is_set_apart
+        and others[-1].number - others[0].number == len(others) - 1
+        and " " in first.entry
+    )
+
+
 def _read_list(table: TextTable) -> Classes:
     lines, seen = table.entries(), dict[str, int]()
-    if lines and all(_TABLE_ROW.match(entry) for _, entry in lines[-2:]):
+    if lines and _is_table([entry for _, entry in lines[-2:]]):
         raise DataError(f"{table.name} looks like a table. Give it the header value,name.")
-    if lines and fold(lines[0].entry) in _LIST_TITLES:
+    if lines and _may_be_heading(*lines):
         raise DataError(
             f"{table.name}, line {lines[0].number}: {lines[0].entry!r} may be a heading, which "
             "would shift every class. Delete it, or use a table with the header value,name."

@@ -33,7 +33,7 @@ def _write(recipe, folder):
     if recipe == "clouds":
         folder.mkdir()
         for number in range(1100):
-            (folder / f"{number}.xyz").write_text(f"{number} 1 2\n" * 4)
+            (folder / f"{number}.xyz").write_text(f"{number} 2 1\n" * 4)
         return folder / "0.xyz"
     if recipe == "masks":
         sample(folder, 280, size=(8, 16))

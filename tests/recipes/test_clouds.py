@@ -93,7 +93,7 @@ def test_classes(convert, classes, class_names, numbers):
         ("a\nb\nc", "is no class of mine"),
         ("2,a\n3,b", "header value,name"),
         ("class\na", "heading"),
-        ("value,name\n2,a\n2,b", "two classes"),
+        ("value,name\n2,a\n2,b", "to both 'a' and 'b'"),
     ],
 )
 def test_bad_classes(convert, classes, message):

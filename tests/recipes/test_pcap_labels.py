@@ -64,6 +64,8 @@ def test_a_ground_truth_longer_than_a_read(labels, monkeypatch):
         ("BENIGN\n" * 6, "line 1: expected an integer"),
         ("".join(f"{n},-1\n" for n in range(6)), "labels must be the first column"),
         (",is_attack\n" + "".join(f"{101 + 2 * n},1\n" for n in range(6)), "must be the first"),
+        ("port label\n" + "80 1\n" * 6, "labels must be the first column"),
+        ("port,attack\n" + "80,1\n" * 6, "labels must be the first column"),
         ("length,Label\n" + "60,-1\n" * 6, "labels must be the first column"),
         ("1\0\n\0" * 6, "Save it as CSV in UTF-8"),
         ("".join(f"{n}\n" for n in range(5000)), "more than 4,096 different values"),

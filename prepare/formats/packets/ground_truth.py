@@ -20,6 +20,7 @@ from prepare.formats.tables import (
     cells_of,
     heading_length,
     whole_number,
+    words_of,
 )
 
 MAX_LABELS = 2**12
@@ -62,10 +63,11 @@ def _heading_lines(lines: list[str]) -> int:
 def _require_labels_first(name: str, lines: list[str]) -> None:
     """A header, or a first column that counts up beside others, tells if they are not."""
     count = _heading_lines(lines)
-    headers = [
-        cells_of(line.lower()) for line in lines[: max(1, count)] if _label(line) == _NO_LABEL
-    ]
+    heading = [line.lower() for line in lines[: max(1, count)] if _label(line) == _NO_LABEL]
     rows = [line for line in lines[count : count + MAX_HEADING_LINES] if _label(line) != _BLANK]
+    headers = list(map(cells_of, heading))
+    if rows and (columns := len(cells_of(rows[0])[0].split())) > 1:  # Blanks separate them.
+        headers = [words for words in map(words_of, heading) if len(words) == columns]
     first = [_label(row) for row in rows[:_COUNTER_ROWS]]
     counts_up = len(first) == _COUNTER_ROWS and all(a < b < _BLANK for a, b in pairwise(first))
     if (counts_up and len(" ".join(cells_of(rows[0])).split()) > 1) or any(

@@ -9,7 +9,7 @@ POINTS, COLORS, NORMALS, INTENSITY, LABELS = "points", "colors", "normals", "int
 NO_LABEL, SKIP = "none", "_"
 
 _SPELLINGS = {  # The first that a file has counts.
-    POINTS: ("x y z",),
+    POINTS: ("x y z", "easting northing elevation", "easting northing height"),
     COLORS: ("red green blue", "r g b", "diffuse_red diffuse_green diffuse_blue", "rf gf bf"),
     NORMALS: ("nx ny nz", "normal_x normal_y normal_z", "normalx normaly normalz"),
     INTENSITY: ("intensity", "reflectance", "remission", "strength"),
@@ -34,7 +34,10 @@ def columns_of(names: Sequence[str], label: str | None, file: str) -> dict[str, 
             if column not in found and set(spelling) <= set(plain):
                 found[column] = [plain.index(name) for name in spelling]
     if POINTS not in found:
-        raise DataError(f"{file}: expected the fields x, y and z, found {', '.join(names)[:200]}")
+        raise DataError(
+            f"{file}: expected the fields x, y and z, found {', '.join(names)[:200]}. "
+            "--columns renames those of a text file"
+        )
     if label is None:
         labels = [index for index, name in enumerate(plain) if name in LABEL_NAMES]
     else:

@@ -23,13 +23,15 @@ _ENDING_LINES = 20  # Enough to tell whether all numbers have equally many decim
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
 
 _NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-WORD = re.compile(rb'[^\s,;"]+')
+WORD = re.compile(rb'[^\s,;|"]+')
 # What a word of a row may look like, even a damaged row. Headers are mostly other words.
 VALUE = re.compile(
     rb"[+-]?(\.?\d.*|.*\d\.\d.*|nan|inf|infinity|na|n/a|null|none|#\S+)", re.IGNORECASE
 )
 # A spreadsheet's #N/A or #DIV/0!, and the 1.#INF of old C libraries, are values, not comments.
 COMMENT = re.compile(rb"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
+# What a header may add to its names: quotes, and units as in `X (m)` or `z[m]`.
+HEADER_EXTRAS = re.compile(rb"""["']| *\([^)]*\)| *\[[^]]*\]""")
 _DECIMAL_MARK = re.compile(rb"([.,])\d")
 _QUOTED = re.compile(rb'"[^"]*"')
 _DECIMALS = re.compile(rb"[+-]?\d+[.,]([\de+-]+)", re.IGNORECASE)
@@ -69,17 +71,28 @@ def _line_at(text: bytes, at: int) -> bytes:
     return text[at : end if end >= 0 else at + HEAD_BYTES]
 
 
-def _is_row(line: bytes) -> bool:
-    words = WORD.findall(COMMENT.sub(b"", line))
-    if words == b"0 1 2 3 4 5".split():  # The column names that pandas writes by default.
+def count_numbers(words: list[bytes]) -> int:
+    return len(list(filter(_NUMBER.fullmatch, words)))
+
+
+def look_like_values(words: list[bytes]) -> bool:
+    """A damaged row does too. A title such as `Scan 2024-05-01 12:30` does not."""
+    if words and words[0].isalpha() and not VALUE.fullmatch(words[0]) and count_numbers(words) < 2:
         return False
     return 2 * len(list(filter(VALUE.fullmatch, words))) > len(words)
 
 
+def _is_row(line: bytes) -> bool:
+    words = WORD.findall(COMMENT.sub(b"", line))
+    are_pandas_names = words == b"0 1 2 3 4 5".split()
+    return look_like_values(words) and not are_pandas_names
+
+
 def separator_of(row: bytes) -> bytes:
     row = COMMENT.sub(b"", row)
-    if b";" in row:
-        return b";"
+    for separator in (b";", b"|"):
+        if separator in row:
+            return separator
     words = row.split()
     # Commas inside blank-separated words are decimal marks: "0,5 1,5 2,5".
     spaced = len(words) >= 3 and all(word == word.strip(b",") for word in words)
@@ -184,7 +197,7 @@ def _apply_header(rows: _Rows, triples: NDArray[np.float32]) -> NDArray[np.float
     """Honour what a header states: the number of points, and the order of the columns."""
     groups, count, _ = triples.shape
     for number, line in enumerate(rows.header, 1):
-        words = WORD.findall(line.lower().lstrip(b"#/"))
+        words = WORD.findall(HEADER_EXTRAS.sub(b"", line.lower().lstrip(b"#/")))
         if line.strip(b" \t,;").isdigit() and words[0].lstrip(b"0") != b"%d" % count:
             raise DataError(
                 f"{rows.file}, line {number}: expected a row or the number of points, {count}, "
@@ -196,6 +209,8 @@ def _apply_header(rows: _Rows, triples: NDArray[np.float32]) -> NDArray[np.float
             order += [column for column in range(len(names)) if column not in order]
             table = triples.swapaxes(0, 1).reshape(count, -1)[:, order]
             return table.reshape(count, groups, 3).swapaxes(0, 1)
+        if len(names) == 3 * groups and {b"x", b"y"} <= set(names):
+            raise DataError(f"{rows.file}, line {number}: the header names x and y, but no z")
     return triples
 
 

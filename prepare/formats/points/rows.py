@@ -8,7 +8,13 @@ from typing import IO
 import numpy as np
 
 from prepare.errors import DataError
-from prepare.formats.points.point_text import COMMENT, HEAD_BYTES, is_cut_in_a_number
+from prepare.formats.points.point_text import (
+    COMMENT,
+    HEAD_BYTES,
+    WORD,
+    is_cut_in_a_number,
+    look_like_values,
+)
 from prepare.formats.points.scan import Pieces
 from prepare.formats.source import Member
 from prepare.kernels.arrays import Doubles
@@ -18,6 +24,8 @@ STRAY_BYTE = "stray_bytes"
 
 _PIECE_BYTES = 2**19
 _NUMBER = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_ENDING_LINES = 20
+_QUOTED = re.compile(rb'"([^"]*)"')
 _CONTROL = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
@@ -26,6 +34,16 @@ def fields_of(line: bytes, separator: bytes) -> list[bytes]:
     if separator == b" " or not line:
         return line.split()
     return [each.strip() for each in line.split(separator)]
+
+
+def unquoted(line: bytes, separator: bytes) -> bytes:
+    """A quoted text stays one field. Quoted numbers may be a whole row."""
+
+    def content(found: re.Match[bytes]) -> bytes:
+        is_text = not look_like_values(WORD.findall(found[1]))
+        return b" %s " % (found[1].replace(separator, b"_") if is_text else found[1])
+
+    return _QUOTED.sub(content, line).replace(b'"', b" ")
 
 
 @dataclass
@@ -55,10 +73,9 @@ class TextRows:
             if end:
                 yield (last := text)
         if rest:
-            rows = [
-                fields_of(line, self.separator) for line in [*last[-2000:].split(b"\n")[1:], rest]
-            ]
-            if is_cut_in_a_number(rows):
+            lines = [*last.rsplit(b"\n", _ENDING_LINES)[-_ENDING_LINES:], rest]
+            rows = [fields_of(line, self.separator) for line in lines]
+            if last and is_cut_in_a_number(rows):
                 raise self._error(
                     self.line, "the file ends within a number (or else, end the line)"
                 )
@@ -85,6 +102,8 @@ class TextRows:
             self._keep_promise(rows)
             self._promise = self.line, int(fields[0]), rows
             return None
+        if self.separator != b" " and text.count(self.separator) >= self.columns - 1:
+            fields += [b""] * (self.columns - len(fields))
         if len(fields) != self.columns:
             raise self._error(self.line, f"expected {self.columns} numbers, found {len(fields)}")
         for value in (fields[index] for index in wanted):
@@ -109,7 +128,8 @@ class TextRows:
                 self.line += rows - before
                 if at <= len(lines) and rows < len(out):
                     end = text.index(b"\n", at)
-                    if values := self._read_line(text[at:end], wanted, done + rows):
+                    line = unquoted(lines[at:end], self.separator)
+                    if values := self._read_line(line, wanted, done + rows):
                         out[rows, wanted], rows = values, rows + 1
                     at, self.line = end + 1, self.line + 1
             done += rows

@@ -32,6 +32,11 @@ def header_lines(stream: IO[bytes], file: Member, last: str) -> Iterator[tuple[i
         line = stream.readline(MAX_HEADER_BYTES)
         if not line or stream.tell() > MAX_HEADER_BYTES:
             break
+        if number == 1 and (b"\0" in line[:4] or b"\r" in line[:200].rstrip(b"\r\n")):
+            raise DataError(
+                f"{file.name}, line 1: expected UTF-8 text whose lines end in LF or CRLF, found "
+                "UTF-16, binary data, or lines that end in CR"
+            )
         words = line.decode("utf-8-sig", errors="replace").split()
         yield number, words
         if words and words[0].lower() == last.lower():

@@ -149,6 +149,8 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
                 factor = max(
                     _MEMORY.get(c.files[0].path.suffix.lower(), _USUAL_MEMORY) for c in clouds[rows]
                 )
+                if self.reproject:
+                    factor += factor // 2
                 about = 0 if self.dl else size // 8, clouds[rows], split.decisions
                 parts.append(Clouds((split.name,), size, *about, memory_bytes=factor * size))
         return parts

@@ -19,7 +19,7 @@ from prepare.recipes.clouds.settings import Globs
 from prepare.recipes.splits import SPLIT_NAME, TRAIN, WHOLE
 
 S3DIS, KITTI, FILES = "S3DIS", "SemanticKITTI", "files"
-TEXT_SUFFIXES = (".txt", ".xyz", ".pts", ".csv", ".asc")
+TEXT_SUFFIXES = (".txt", ".xyz", ".pts", ".csv", ".tsv", ".asc")
 SUFFIXES = (".ply", ".pcd", ".las", ".laz", ".npy", ".bin", *TEXT_SUFFIXES)
 
 _DOCUMENT = re.compile(
@@ -27,6 +27,10 @@ _DOCUMENT = re.compile(
     r"|calib|poses|times|classes|class_?names|shape_?names|label_?map|trainval|filelist)"
     r"\.(txt|csv)|(read_?me|licen[cs]e).*\.txt",
     re.IGNORECASE,
+)
+_LAYOUTS_OWN = re.compile(r"/Area_\d+/.*\.txt$|\.label$", re.IGNORECASE)
+_LIST_STEM = re.compile(
+    rf"(?:.*_)?({SPLIT_NAME.pattern})(?:[_-](?:list|files|split|ids))?", re.IGNORECASE
 )
 _OUR_MANIFEST = re.compile(r"((?:.*/)?[^/]*_(?:ply|pointcept)/)[^/]+\.json")
 
@@ -80,13 +84,38 @@ def _rooms(files: Sequence[_Listed]) -> list[Cloud]:
     ]
 
 
+def _labels_outside(scan: Member) -> Member | None:
+    """For a source that is just `velodyne`, or a file in it."""
+    path = scan.path.parent.with_name("labels") / f"{scan.path.stem}.label"
+    return Member.at(path) if path.is_file() else None
+
+
+def _labels_beside(cloud: Member) -> Member | None:
+    stem = posixpath.splitext(cloud.name)[0]
+    files = (cloud.source.member(stem + suffix) for suffix in (".labels", ".LABELS", ".Labels"))
+    return next((file for file in files if file.stamp is not None), None)
+
+
+def _warn_of_others(layout: str, clouds: Sequence[Cloud], files: Sequence[_Listed]) -> None:
+    """S3DIS also has each room as one text file."""
+    used = {file for cloud in clouds for file in cloud.files}
+    others = [
+        path
+        for path, file in files
+        if file not in used and not _LAYOUTS_OWN.search(_whole_path(file))
+    ]
+    if others:
+        log.warning("Left out %s, as no part of %s.", some_of_them(others), layout)
+
+
 def _sweeps(files: Sequence[_Listed]) -> list[Cloud]:
     matches = ((scenes.KITTI_FILE.search(_whole_path(file)), file) for _, file in files)
     known = {found.groups(): file for found, file in matches if found}
     has_labels, clouds = any(folder == "labels" for _, folder, _ in known), []
     for (sequence, folder, scan), file in sorted(known.items()):
         if folder == "velodyne":
-            split, labels = scenes.kitti_split(int(sequence)), known.get((sequence, "labels", scan))
+            split = scenes.kitti_split(int(sequence))
+            labels = known.get((sequence, "labels", scan)) or _labels_outside(file)
             if has_labels and not labels and split != "test":
                 labels = Member(file.source, f"sequences/{sequence}/labels/{scan}.label", 0, None)
             clouds.append(Cloud(f"sequences/{sequence}/velodyne/{scan}", [file], split, labels))
@@ -96,7 +125,7 @@ def _sweeps(files: Sequence[_Listed]) -> list[Cloud]:
 def _is_split_list(file: Member) -> bool:
     """`train.txt` may as well be a cloud."""
     stem, suffix = posixpath.splitext(file.path.name)
-    if not (SPLIT_NAME.fullmatch(stem.rpartition("_")[2]) and suffix.lower() in (".txt", ".csv")):
+    if not (_LIST_STEM.fullmatch(stem) and suffix.lower() in (".txt", ".csv")):
         return False
     rows = [words_of(entry) for _, entry in TextTable.head_of(file).lines()]
     return not any(
@@ -115,16 +144,24 @@ def _by_lists(clouds: list[Cloud], lists: Sequence[Member]) -> list[Cloud]:
         ):
             keys[fold(key)].add(number)
         keys[fold(cloud.name + cloud.files[0].path.suffix)].add(number)
+        keys[fold(cloud.files[0].path.as_posix())].add(number)
+
+    def named(entry: str) -> set[int]:
+        return keys.get(fold(posixpath.normpath(entry.replace("\\", "/"))), set())
+
+    def is_title(entry: str) -> bool:
+        like_a_name = r"/|\.\w" if " " in entry else r"[\d/]|\.\w"
+        return not (named(entry) or re.search(like_a_name, entry))
+
     splits: dict[int, str] = {}
     for file in lists:
-        split, table = file.path.stem.rpartition("_")[2].lower(), TextTable.read(file)
+        split, table = _LIST_STEM.sub(r"\1", file.path.stem).lower(), TextTable.read(file)
 
-        def named(entry: str) -> set[int]:
-            return keys.get(fold(posixpath.normpath(entry.replace("\\", "/"))), set())
-
-        for line, entry in table.entries(lambda e: not (named(e) or re.search(r"[\d/]|\.\w", e))):
+        for line, entry in table.entries(is_title):
             if len(found := named(entry)) != 1:
-                raise table.wrong(line, "the name of exactly one cloud", entry)
+                raise table.wrong(
+                    line, f"the name of exactly one cloud, such as {clouds[0].name}", entry
+                )
             if splits.setdefault(min(found), split) != split:
                 raise DataError(
                     f"{file.name}, line {line}: {entry} is in {splits[min(found)]} too."
@@ -156,10 +193,8 @@ def _loose(files: Sequence[_Listed], keeps_a_folder: bool) -> list[Cloud]:
                 f"{clouds[name].path} and {path} would have one name. Convert one of them."
             )
         split = next(filter(SPLIT_NAME.fullmatch, name.lower().split("/")[:-1]), WHOLE)
-        labels = None
-        if file.name.lower().endswith(TEXT_SUFFIXES):
-            labels = file.source.member(f"{posixpath.splitext(file.name)[0]}.labels")
-        clouds[name] = Cloud(name, [file], split, labels if labels and labels.stamp else None, path)
+        labels = _labels_beside(file) if file.name.lower().endswith(TEXT_SUFFIXES) else None
+        clouds[name] = Cloud(name, [file], split, labels, path)
     return list(clouds.values())
 
 
@@ -203,6 +238,8 @@ def find_clouds(
         clouds = _loose(files, by_folder)
         if lists and not globs:
             clouds = _by_lists(clouds, lists)
+    if layout != FILES:
+        _warn_of_others(layout, clouds, files)
     if globs:
         return layout, _by_globs(clouds, globs), lists
     if (loose := [c.name for c in clouds if c.split == WHOLE]) and len(loose) < len(clouds):

@@ -12,7 +12,8 @@ from prepare.formats.points import scenes
 from prepare.formats.points.fields import SKIP, Unsettled
 from prepare.formats.points.rows import TextRows
 from prepare.formats.points.scan import Scan
-from prepare.formats.points.tabular import bin_scan, npy_scan, text_scan
+from prepare.formats.points.tabular import bin_scan, npy_scan
+from prepare.formats.points.text import text_scan
 from prepare.formats.source import Member
 from prepare.recipes.clouds.find import S3DIS, TEXT_SUFFIXES
 
@@ -39,10 +40,13 @@ def _scan(stream: IO[bytes], file: Member, columns: Sequence[str] | None) -> Sca
         case ".npy":
             return npy_scan(stream, file)
         case ".bin":
-            if not columns and file.path.parent.name not in scenes.KITTI_FOLDERS:
+            is_nuscenes = file.name.lower().endswith(".pcd.bin")
+            if not columns and (is_nuscenes or file.path.parent.name not in scenes.KITTI_FOLDERS):
                 raise Unsettled(
                     f"{file.name} does not say how many numbers a point has. Name them with "
-                    "--columns: x,y,z,intensity for KITTI, or x,y,z,intensity,_ for nuScenes."
+                    "--columns: x,y,z,intensity for KITTI, x,y,z,intensity,_ for nuScenes, or "
+                    "x,y,z,r,g,b for coloured points. A wrong count scrambles them, so look at "
+                    "the preview."
                 )
             columns = columns or _KITTI_COLUMNS
             return replace(bin_scan(stream, file, len(columns)), names=columns)
@@ -82,4 +86,6 @@ def opened(file: Member, layout: str, columns: Sequence[str] | None) -> Iterator
                 raise _unnamed(scan, file)
             scan = replace(scan, names=("x", "y", "z"))
         pairs = zip(scan.names or (), scan.types, strict=True)
-        yield replace(scan, names=[name if kind.kind in "biuf" else SKIP for name, kind in pairs])
+        yield replace(
+            scan, names=[name if name and kind.kind in "biuf" else SKIP for name, kind in pairs]
+        )

@@ -9,6 +9,7 @@ from prepare.cache.table import Array, Arrays
 from prepare.errors import DataError
 from prepare.formats.points.fields import COLORS, LABELS, NO_LABEL, NORMALS, POINTS, columns_of
 from prepare.formats.points.rows import TextRows
+from prepare.formats.points.text import head_lines
 from prepare.formats.source import Member
 from prepare.kernels.arrays import Doubles, Flags
 from prepare.recipes.class_file import IGNORED, Classes
@@ -58,10 +59,8 @@ def _read_label_file(file: Member, layout: str) -> Array:
             raise DataError(f"{file.name}, byte {len(data):,}: the file ends within a label")
         return np.frombuffer(data, "<u2")[::2]  # The other half numbers the instances.
     with file.open() as stream:
-        stream.seek(3 if stream.read(3) == b"\xef\xbb\xbf" else 0)
-        pieces = [
-            _LabelMap(None)(column, file) for (column,) in TextRows(stream, file, 1).read([0])
-        ]
+        rows = TextRows(stream, file, 1, line_end=head_lines(stream, file)[1])
+        pieces = [_LabelMap(None)(column, file) for (column,) in rows.read([0])]
     return np.concatenate([np.zeros(0, np.int32), *pieces])
 
 

@@ -13,6 +13,7 @@ _WARNINGS = {
     FAR: "reach over 16,384 units from their origin, where float32 no longer keeps millimetres",
     DARK: "have far lower colour values than the others, and may be on a smaller scale",
     UNCLASSIFIED: "have only the classes 0 and 1, which in LAS mean unclassified",
+    "counting_row": "start with the row 0 1 2, which was read as a point. It may be a header",
     "in_degrees": "seem to be in degrees, which float32 rounds by a metre. Use a projected copy",
 }
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from prepare.errors import DataError
 from prepare.formats import compression
 from prepare.formats.packets.label_rules import Rule, read_rules
-from prepare.formats.source import Member, Source
+from prepare.formats.source import Member, Source, fold
 from prepare.formats.tables import whole_number
 from prepare.messages import some_of_them
 from prepare.recipes.classes import warn_of_other_splits
@@ -57,7 +57,7 @@ def _number_rules(file: Member, rules: Sequence[Rule]) -> tuple[list[int], list[
             )
         else:
             fresh = len(attacks) + 1, rule.label
-            labels.append(attacks.setdefault(rule.label.casefold(), fresh)[0])
+            labels.append(attacks.setdefault(fold(rule.label), fresh)[0])
     return labels, ["(unused)", *(name for _, name in attacks.values()), "normal"]
 
 

@@ -1,0 +1,110 @@
+"""Text as people save it gives the clean file's points, or a message that names the cause."""
+
+import numpy as np
+import pytest
+
+import prepare
+from prepare import DataError
+from prepare.formats.points.point_text import parse_cloud
+from tests.mask_sets import write
+
+POINTS = [[1.5, 2.5, 3.5], [4.5, 5.5, 6.5]]
+
+
+def convert(root, files, **options):
+    result = prepare.clouds(write(root, files), workers=1, **options)
+    return [prepare.open_cache(output.path) for output in result.outputs]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y,z,note\n1.5,2.5,3.5,big old oak tree\n4.5,5.5,6.5,pole\n",
+        'x,y,z,note\n1.5,2.5,3.5,\n4.5,5.5,6.5,"a, b"\n',
+        "x,y,z,note\n1.5,2.5,3.5,a;b\n4.5,5.5,6.5,c\n",
+        "Y (m),X (m),Z (m)\n2.5,1.5,3.5\n5.5,4.5,6.5\n",
+        "z[m] y[m] x[m]\n3.5 2.5 1.5\n6.5 5.5 4.5\n",
+        "'z','y','x'\nm,m,m\n3.5,2.5,1.5\n6.5,5.5,4.5\n",
+        "Northing;Easting;Elevation\n2.5;1.5;3.5\n5.5;4.5;6.5\n",
+        "x,y,z,label\n1.5,2.5,3.5,1\n4.5,5.5,6.5,2",
+        "x\tPoint ID\ty\tz\n1.5\t\t2.5\t3.5\n4.5\ta b\t5.5\t6.5\n",
+        "\tx\ty\tz\n0\t1.5\t2.5\t3.5\n1\t4.5\t5.5\t6.5\n",
+        "Scan 2024-05-01 12:30\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
+        "My room scan\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
+        "2024\n//X Y Z\n2\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
+        "x|y|z\n1.5|2.5|3.5\n4.5|5.5|6.5\n",
+    ],
+)
+def test_the_same_points(text, tmp_path):
+    assert convert(tmp_path, {"a.tsv": text})[0][0]["points"].tolist() == POINTS
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("x,y,z\n0.5,,\n1.5,2.5,3.5\n", "line 2.*empty field"),
+        ("x,y,z\n\u22120.5,\u22121,\u22122\n1.5,2.5,3.5\n", "line 2"),
+        ("x y label\n0.5 1.5 1\n", "found x, y, label.*--columns"),
+        ("c,b,a\n0.5,1.5,1\n", "found c, b, a"),
+        ("0\t1\t2\n1.5\t2.5\t3.5\n", "header or a point"),
+        ("0;1;2\n10;20;30\n", "header or a point"),
+        ("0 1 2\n1.5 2.5 3.5\n", "header or a point"),
+    ],
+)
+def test_refused(text, words, tmp_path):
+    with pytest.raises(DataError, match=words):
+        convert(tmp_path, {"a.csv": text})
+
+
+def test_modelnets_reader_also_goes_by_a_header_with_units():
+    text = b"Scan 2024-05-01 12:30\nY (m),X (m),Z (m)\n2.5,1.5,3.5\n5.5,4.5,6.5\n"
+    assert parse_cloud(text, "a")[0].tolist() == POINTS
+    with pytest.raises(DataError, match="no z"):
+        parse_cloud(b"x,y,label\n2.5,1.5,3\n", "a")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        *(
+            (f"{title}\nfloor\nwall\n", "heading")
+            for title in ("Classes:", "Label name", "0", "Room things\n")
+        ),
+        *(
+            (text, "table")
+            for text in (
+                "name,id\nwall,1\nfloor,0",
+                "1. floor\n2. wall",
+                "wall 1\nfloor 0",
+                "0=a\n1=b",
+            )
+        ),
+    ],
+)
+def test_a_class_list_that_would_shift_names_is_refused(text, words, tmp_path):
+    files = {"a.csv": "x,y,z,label\n1,1,1,0\n2,2,2,1\n", "c.txt": text}
+    with pytest.raises(DataError, match=words):
+        convert(tmp_path, files, classes=tmp_path / "c.txt")
+
+
+@pytest.mark.parametrize("text", ["class 0\nclass 1", "0\n1", "3d\nclassroom"])
+def test_such_names_are_a_list(text, tmp_path):
+    files = {"a.csv": "x,y,z,label\n1,1,1,0\n2,2,2,1\n", "c.txt": text}
+    (cache,) = convert(tmp_path, files, classes=tmp_path / "c.txt")
+    assert cache.manifest["class_names"] == text.split("\n")
+
+
+def test_lists_and_label_files_as_people_name_them(tmp_path):
+    files = {"a.txt": "1 1 1\n", "a.LABELS": "7\r", "b.txt": "2 2 2\n"}
+    lists = {"train_list.txt": "Training rooms 2024\na.txt\n", "val_list.txt": f"{tmp_path}/b.txt"}
+    train, val = convert(tmp_path, files | lists)
+    assert (train[0]["labels"].tolist(), val[0]["name"]) == ([7], "b")
+
+
+def test_a_kitti_scan_finds_its_labels_and_other_clouds_are_reported(tmp_path, caplog):
+    scan = "sequences/00/velodyne/000000.bin"
+    files = {scan: bytes(16), "sequences/00/labels/000000.label": np.uint32([40]).tobytes()}
+    convert(tmp_path, files | {"other.xyz": "1 1 1\n"})
+    assert "Left out other.xyz" in caplog.text
+    (output,) = prepare.clouds(tmp_path / scan, workers=1).outputs
+    assert prepare.open_cache(output.path)[0]["labels"].tolist() == [8]
