@@ -133,7 +133,8 @@ def _change(old: Manifest, target: Target) -> str | None:
             return f"{name} changed from {before} to {now}"
     if change := _source_change(old["source"], new["source"]):
         return change
-    if old["class_names"] != list(target.split.class_names):
+    # Names that only a survey finds follow from the source.
+    if target.split.class_names and old["class_names"] != list(target.split.class_names):
         return "the class names changed"
     if change := reason_to_retry(old["skipped"], target):
         return change

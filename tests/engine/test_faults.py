@@ -120,6 +120,11 @@ def test_an_output_folder_that_cannot_be_made(job):
         job.convert(job.needed / "out")
 
 
+def test_a_rerun_is_up_to_date(job):
+    outputs = job.convert(job.source.with_name("undisturbed")).outputs
+    assert {output.status for output in outputs} == {"up-to-date"}
+
+
 def test_two_runs_at_once(job, old):
     runs = [start(*job.arguments(old), "-j", 1) for _ in range(2)]
     statuses = sorted(run.communicate(timeout=120)[0].partition(":")[0] for run in runs)

@@ -117,7 +117,9 @@ def test_other_tools_layouts_resume(many, out, tmp_path, caplog, settings, is_da
     with pytest.raises(KeyboardInterrupt):
         context.run(prepare.modelnet40, many, out=out, workers=1, **settings)
     for path in out.glob(".dsprep-*/*.partial") if is_damaged else ():
-        path.write_bytes(path.read_bytes()[:-9] + b"!" * 9)
+        with path.open("r+b") as file:  # In the third of four parts. The fourth is unfinished.
+            file.seek(path.stat().st_size * 5 // 8)
+            file.write(b"!" * 9)
     caplog.set_level("INFO")
     prepare.modelnet40(many, out=out, workers=1, **settings)
     assert f"with {5 if is_damaged else 4} parts left" in caplog.text
