@@ -123,12 +123,16 @@ def path(help: str, **more: Any) -> Any:
     return declare(None, help, lambda _, place: Path(place), kind=Path, is_recorded=False, **more)
 
 
-def sources(help: str, **more: Any) -> Any:
+def paths(help: str, **more: Any) -> Any:
     def parse(name: str, places: Place | Iterable[Place]) -> tuple[Path, ...]:
         return tuple(map(Path, [places] if isinstance(places, str | os.PathLike) else places))
 
     more = {"kind": Path, "is_repeatable": True, "is_recorded": False, **more}
-    return declare(None, help, parse, is_positional=True, **more)
+    return declare(None, help, parse, **more)
+
+
+def sources(help: str, **more: Any) -> Any:
+    return paths(help, is_positional=True, **more)
 
 
 def stem(help: str, default: str | None = None, **more: Any) -> Any:

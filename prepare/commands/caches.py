@@ -72,9 +72,9 @@ def _describe(manifest: Manifest) -> Iterator[str]:
 def inspect(cache: Path, as_json: bool) -> None:
     """Show a cache's settings, sizes and counts per class."""
     from prepare.cache.reader import read_manifest
-    from prepare.layouts.opening import read
+    from prepare.layouts.opening import read, with_manifest
 
-    manifest = read_manifest(cache) or read(cache)[0]
+    manifest = read_manifest(with_manifest(cache)) or read(cache)[0]
     format, size = manifest["format"], cache.stat().st_size
     if as_json:
         say(json.dumps({"path": str(cache), "bytes": size, **manifest}))

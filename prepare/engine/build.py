@@ -9,7 +9,7 @@ from prepare.cache.verify import verify
 from prepare.engine.cluster import open_cluster
 from prepare.engine.draft import Draft
 from prepare.engine.parts import SavedPart, Task, find_saved_part
-from prepare.engine.schedule import Runner, blocks_by_task, make_tasks
+from prepare.engine.schedule import Runner, blocks_by_task, for_workers, make_tasks
 from prepare.engine.tally import Claims
 from prepare.engine.targets import Target, reason_to_retry
 from prepare.engine.workers import run_tasks
@@ -95,10 +95,11 @@ def build(targets: Sequence[Target], workspace: Workspace, runner: Runner) -> No
     drafts = [Draft(target, workspace, planned) for target in unready]
     awaited = {key for draft in drafts for key in draft.awaited}
     tasks = [task for task in planned if task.key in awaited]
-    saved = _saved_parts(tasks, unready)
+    needed = for_workers(tasks)
+    saved = _saved_parts(needed, unready)
     workspace.keep_only({*saved, *map(workspace.key, targets)})
-    if len(unready) < len(targets) or len(tasks) - len(saved) < len(planned):
-        left = count_text(len(tasks) - len(saved), "part")
+    if len(unready) < len(targets) or len(needed) - len(saved) < len(for_workers(planned)):
+        left = count_text(len(needed) - len(saved), "part")
         log.info("Resuming a stopped run, with %s left to convert.", left)
     missing = sum(task.part.output_bytes for task in tasks if task.key not in saved)
     workspace.require_space(missing * len({target.layout.name for target in unready}))

@@ -29,7 +29,7 @@ def _line(key: str, part: Sequence[Written]) -> bytes:
 class Draft:
     def __init__(self, target: Target, workspace: Workspace, tasks: Sequence[Task]) -> None:
         self.target, self._journal = target, workspace.journal(target)
-        self._writer = target.layout.writer(workspace.partial(target), target.path)
+        self._writer = target.layout.writer(workspace.partial(target), target.path, target.split)
         keys = [task.key for task in tasks if target.split.name in task.splits]
         self._parts = self._intact(self._read_journal(keys))
         self._writer.start(_with_samples(self._parts))

@@ -57,8 +57,12 @@ class Layout(ABC):
     def file_name(self, split: Split) -> str:
         """An output's path within the output folder."""
 
+    def shown(self, path: Path) -> Path:
+        """The file that users know an output by, where its manifest lies beside that."""
+        return path
+
     @abstractmethod
-    def writer(self, draft: Path, final: Path) -> Writer: ...
+    def writer(self, draft: Path, final: Path, split: Split) -> Writer: ...
 
     @abstractmethod
     def read(self, file: IO[bytes], manifest: Manifest) -> Table: ...

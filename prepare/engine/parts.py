@@ -9,7 +9,7 @@ import mmap
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ import numpy as np
 from prepare.cache.manifest import Column, Counts, Skipped, Stretch, seal, unseal
 from prepare.cache.table import Array, Table, column_bytes
 from prepare.engine.failures import Failure
-from prepare.engine.recipe import AnyRecipe, Block, Part
+from prepare.engine.recipe import AnyRecipe, Block, Blocks, Part
 
 Advance = Callable[[int], None]  # It hears of source bytes as they are done.
 
@@ -43,6 +43,8 @@ class Task:
     splits: tuple[str, ...]  # Those of the part's splits that this run needs.
     folder: Path
     key: str  # Begins its files' names. It changes with anything that could change them.
+    earlier: tuple["Task", ...] = ()
+    is_kept: bool = False  # It is one of a later task's `earlier`, so its files must stay.
 
     @property
     def receipts_path(self) -> Path:
@@ -68,6 +70,13 @@ class Arrival(NamedTuple):
 
 
 Arrivals = Generator[Arrival, None, None]
+
+
+class KeptBlock(NamedTuple):
+    """A block of an earlier part, as files."""
+
+    receipt: Receipt
+    files: dict[str, Path]
 
 
 class SavedPart(NamedTuple):
@@ -101,14 +110,18 @@ def _scratch(folder: Path) -> Iterator[Path]:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def convert_part(task: Task, advance: Advance) -> Arrivals:
-    with (
-        _scratch(task.folder) as scratch,
-        closing(task.recipe.convert(task.part, scratch)) as blocks,
-    ):
+def convert_part(
+    task: Task, advance: Advance, earlier: Sequence[Sequence[KeptBlock]] = ()
+) -> Arrivals:
+    def start(scratch: Path) -> Blocks:
+        if task.earlier:
+            return task.recipe.gather(task.part, earlier, scratch)
+        return task.recipe.convert(task.part, scratch)
+
+    with _scratch(task.folder) as scratch, closing(start(scratch)) as blocks:
         for block in blocks:
             has_news = block.table or block.counts or block.notes or block.bad
-            if has_news and block.split in task.splits:
+            if has_news and (task.is_kept or block.split in task.splits):
                 yield _arrival(block)
                 if block.bad and task.recipe.on_error == "fail":
                     return  # The run will fail, so going on is pointless.
@@ -165,12 +178,13 @@ def find_saved_part(task: Task) -> SavedPart | None:
 
 
 def load_part(task: Task, saved: SavedPart) -> Arrivals:
-    """Each block's files are deleted once it has been used."""
+    """Each block's files are deleted once it has been used, unless a later task needs them."""
     cause = saved.failure.error() if saved.failure else None
     for number, receipt in enumerate(saved.receipts):
         files = _files(task, saved.attempt, number, receipt)
         arrays = {name: map_column(path, receipt["columns"][name]) for name, path in files.items()}
         yield Arrival(receipt, Table(arrays), files, cause)
         arrays.clear()  # Windows cannot delete a file that is still mapped.
-        for path in files.values():
-            path.unlink()
+        if not task.is_kept:
+            for path in files.values():
+                path.unlink()

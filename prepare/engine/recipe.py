@@ -16,6 +16,7 @@ from prepare.messages import count_text
 
 if TYPE_CHECKING:
     from prepare.cache.table import Table
+    from prepare.engine.parts import KeptBlock
 
 BAD_SAMPLES_SHOWN = 10  # A failing run looks for this many, so that they can be mended together.
 
@@ -48,6 +49,8 @@ class Part:
     memory_bytes: int = 0  # What converting it may take, if that can be much.
     # Calls that each compile other kernels, side by side, before every worker needs them.
     warm_ups: Sequence[Callable[[], None]] = ()
+    # Parts that the workers convert first. This part then `gather`s their blocks.
+    earlier: Sequence[Part] = ()
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,13 @@ class Recipe(Options, ABC, Generic[S, P]):
 
         For what does not fit in memory, it may create the folder `scratch`, on the output's disk.
         """
+
+    def gather(self, part: P, earlier: Sequence[Sequence[KeptBlock]], scratch: Path) -> Blocks:
+        """As `convert`, for a part that has `earlier` ones. It runs in the main process.
+
+        This serves samples that depend on several parts, such as a flow over two captures.
+        """
+        raise NotImplementedError
 
     def details(self, split: S, counts: Counts) -> dict[str, Any]:
         """More for a split's manifest, from its counts. It may take out those that it uses up."""

@@ -54,7 +54,17 @@ def _describe(target: Target, state: State, written: dict[Path, str | None]) -> 
     """The output, and any further shards."""
     named = target.split.name, target.layout.name
     if state.outdated or not state.manifest:
-        return [Output(target.path, *named, "out-of-date", state.outdated, None, None, None)]
+        return [
+            Output(
+                target.layout.shown(target.path),
+                *named,
+                "out-of-date",
+                state.outdated,
+                None,
+                None,
+                None,
+            )
+        ]
     news = "written" if target.path in written else "up-to-date", written.get(target.path)
     shards = [name for name, about in companions.of(state.manifest).items() if about["samples"]]
     manifests = {target.path: state.manifest}
@@ -63,7 +73,8 @@ def _describe(target: Target, state: State, written: dict[Path, str | None]) -> 
     outputs = []
     for path, manifest in manifests.items():
         size = manifest["details"].get("bytes") or path.stat().st_size  # It may stand for a folder.
-        outputs.append(Output(path, *named, *news, manifest["samples"], size, manifest["counts"]))
+        shown = target.layout.shown(path)
+        outputs.append(Output(shown, *named, *news, manifest["samples"], size, manifest["counts"]))
     return outputs
 
 

@@ -8,8 +8,17 @@ from pathlib import Path
 from typing import NoReturn
 
 from prepare import __version__
-from prepare.engine.parts import Advance, Arrival, Arrivals, SavedPart, Task, load_part
-from prepare.engine.recipe import BAD_SAMPLES_SHOWN, bad_samples_error
+from prepare.engine.parts import (
+    Advance,
+    Arrival,
+    Arrivals,
+    KeptBlock,
+    SavedPart,
+    Task,
+    convert_part,
+    load_part,
+)
+from prepare.engine.recipe import BAD_SAMPLES_SHOWN, Part, bad_samples_error
 from prepare.engine.targets import Target, digest
 from prepare.progress import progress
 
@@ -30,10 +39,28 @@ def make_tasks(targets: Sequence[Target], folder: Path) -> list[Task]:
         names: digest([__version__, [by_split[name].key for name in names], sizes])
         for names, sizes in cuts.items()
     }
+
+    def task_of(part: Part, names: tuple[str, ...], key: str, is_kept: bool = False) -> Task:
+        earlier = [task_of(own, names, f"{key}-{n}", True) for n, own in enumerate(part.earlier)]
+        return Task(recipe, part, names, folder.absolute(), key, tuple(earlier), is_kept)
+
     return [
-        Task(recipe, part, names, folder.absolute(), f"{keys[names]}-{number}")
+        task_of(part, names, f"{keys[names]}-{number}")
         for part, names, number in zip(parts, splits, numbers, strict=True)
     ]
+
+
+def for_workers(tasks: Iterable[Task]) -> list[Task]:
+    """The tasks that a runner gets. One that gathers others is not among them, and those are."""
+    return [each for task in tasks for each in task.earlier or [task]]
+
+
+def _gathered(
+    task: Task, saved: Mapping[str, SavedPart], runner: Runner, advance: Advance
+) -> Arrivals:
+    with closing(blocks_by_task(task.earlier, saved, runner)) as parts:
+        earlier = [[KeptBlock(block.receipt, block.files) for block in part] for part in parts]
+    yield from convert_part(task, advance, earlier)
 
 
 def _run(
@@ -41,19 +68,24 @@ def _run(
 ) -> Generator[Arrivals, None, None]:
     pending = [task for task in tasks if task.key not in saved]
     done, total = 0, sum(task.part.source_bytes for task in pending)
+    stage = "Gathering" if any(task.earlier for task in tasks) else "Converting"
 
     def advance(source_bytes: int) -> None:
         nonlocal done
         done += source_bytes
-        progress("Converting", done, total)
+        progress(stage, done, total)
 
-    with closing(runner(pending, advance)) as running:
+    with closing(runner([task for task in pending if not task.earlier], advance)) as running:
         for task in tasks:
             if task.key in saved:
                 yield load_part(task, saved[task.key])
             else:
                 goal = done + task.part.source_bytes
-                yield next(running)
+                if task.earlier:
+                    with closing(_gathered(task, saved, runner, advance)) as blocks:
+                        yield blocks
+                else:
+                    yield next(running)
                 advance(goal - done)
 
 

@@ -15,6 +15,7 @@ from prepare.engine.pool import open_pool
 from prepare.messages import log
 
 _TASKS_PER_WORKER = 2  # With fewer, starting a worker costs more than it saves.
+_LARGE_TASK_BYTES = 2**30  # Such a task repays a worker by itself.
 _PATIENCE_SECONDS = 2.0  # Loading compiled kernels takes less; compiling them takes more.
 
 
@@ -46,7 +47,8 @@ def run_tasks(
 
     Closing the generator stops all work.
     """
-    workers = min(useful_workers(workers, len(tasks)), _fitting_in_memory(tasks))
+    large = len([task for task in tasks if task.part.source_bytes >= _LARGE_TASK_BYTES])
+    workers = min(useful_workers(workers, len(tasks) + large), _fitting_in_memory(tasks))
     if workers > 1:
         with open_pool(workers) as pool:
             with _explaining_the_pause():
@@ -60,5 +62,8 @@ def run_tasks(
             for warm_up in tasks[0].part.warm_ups:
                 warm_up()
         for task in tasks:
-            with closing(convert_part(task, advance)) as blocks:
-                yield blocks
+            if task.is_kept:
+                yield load_part(task, save_part(task, advance))
+            else:
+                with closing(convert_part(task, advance)) as blocks:
+                    yield blocks

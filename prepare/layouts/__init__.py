@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from prepare.engine.layout import Layout
 
 KPCONV, PCAPAE, POINTNET2, POINTNET_H5 = "kpconv", "pcapae", "pointnet2", "pointnet-h5"
-PLY, POINTCEPT = "ply", "pointcept"
+CSV, PLY, POINTCEPT = "csv", "ply", "pointcept"
+MANIFEST_SUFFIX = ".json"  # After a CSV file's name, for the manifest beside it.
 
 _HOMES = {  # Each is imported only when it is asked for.
+    CSV: ("flow_csv", "FlowCsv"),
     HDF5: ("hdf5", "Hdf5"),
     KPCONV: ("kpconv", "KPConv"),
     PCAPAE: ("pcapae", "PcapAE"),

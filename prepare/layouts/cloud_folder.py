@@ -83,7 +83,7 @@ class FolderLayout(Layout):
         name = split.stem.removesuffix(f"_{split.name}{suffix}")
         return f"{name}{suffix}_{self.name}/{split.name}.json"
 
-    def writer(self, draft: Path, final: Path) -> Writer:
+    def writer(self, draft: Path, final: Path, split: Split) -> Writer:
         return _FolderWriter(draft, final, self.files)
 
     def read(self, file: IO[bytes], manifest: Manifest) -> Table:

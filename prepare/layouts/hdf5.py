@@ -180,7 +180,7 @@ class Hdf5(Layout):
     def file_name(self, split: Split) -> str:
         return f"{split.stem}.h5"
 
-    def writer(self, draft: Path, final: Path) -> Writer:
+    def writer(self, draft: Path, final: Path, split: Split) -> Writer:
         return Hdf5Writer(draft, final)
 
     def read(self, file: IO[bytes], manifest: Manifest) -> Table:

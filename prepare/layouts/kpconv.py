@@ -62,7 +62,7 @@ class KPConv(PickleLayout):
         name = "training" if split.name == "train" else split.name
         return f"{prefix}{name}_{split.settings['dl']:.3f}_record.pkl"
 
-    def writer(self, draft: Path, final: Path) -> Writer:
+    def writer(self, draft: Path, final: Path, split: Split) -> Writer:
         return _Writer(draft, final)
 
     def clouds(self, loaded: object) -> Clouds:

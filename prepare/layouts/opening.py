@@ -12,16 +12,22 @@ from prepare.cache.reader import opened
 from prepare.cache.samples import Cache, CacheFile
 from prepare.cache.table import Table
 from prepare.errors import DataError
-from prepare.layouts import kpconv, layout_named
+from prepare.layouts import MANIFEST_SUFFIX, kpconv, layout_named
 from prepare.progress import showing_progress
 from prepare.settings import Place
 
-_CACHE_NAMES = ("*.h5", "*.hdf5", "*/*.hdf5", "*_record.pkl", "modelnet*.dat")
+_CACHE_NAMES = ("*.h5", "*.hdf5", "*/*.hdf5", "*_record.pkl", "modelnet*.dat", "*.csv.json")
 _FOLDER_LAYOUTS = ("_ply", "_pointcept")
 
 
+def with_manifest(path: Path) -> Path:
+    """The file that holds an output's manifest."""
+    beside = Path(f"{path}{MANIFEST_SUFFIX}")
+    return beside if path.suffix == ".csv" and beside.exists() else path
+
+
 def read(path: Path) -> tuple[Manifest, Table]:
-    with opened(path) as (file, manifest):
+    with opened(with_manifest(path)) as (file, manifest):
         if manifest:
             return manifest, layout_named(manifest["format"]).read(file, manifest)
         table = kpconv.KPConv().read(file, None)
@@ -72,7 +78,7 @@ def _damage(file: IO[bytes], manifest: Manifest, place: Callable[[str], Path]) -
 def verified(path: Path) -> Manifest:
     if path.is_dir():
         raise DataError(f"{path}: this folder holds no caches.")
-    return checksums.verify(path, _damage)
+    return checksums.verify(with_manifest(path), _damage)
 
 
 def verify(path: str | os.PathLike[str]) -> None:

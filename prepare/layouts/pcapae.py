@@ -111,7 +111,7 @@ class PcapAE(Layout):
         name = split.stem.rpartition("_{mode}{chunk}".format_map(split.settings))[0]
         return f"{split.name}/{name}.hdf5" if split.settings["holdout"] else f"{name}.hdf5"
 
-    def writer(self, draft: Path, final: Path) -> Writer:
+    def writer(self, draft: Path, final: Path, split: Split) -> Writer:
         return SpoolingWriter(draft, final, _write)
 
     def read(self, file: IO[bytes], manifest: Manifest) -> Table:

@@ -122,7 +122,7 @@ class PointNet(Layout):
             )
         return _shard_name(split.name, 0)
 
-    def writer(self, draft: Path, final: Path) -> Writer:
+    def writer(self, draft: Path, final: Path, split: Split) -> Writer:
         return SpoolingWriter(draft, final, _write)
 
     def read(self, file: IO[bytes], manifest: Manifest) -> Table:

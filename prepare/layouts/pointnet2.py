@@ -51,7 +51,7 @@ class PointNet2(PickleLayout):
         sampling = "_fps" if split.settings["sampling"] == "fps" else ""
         return f"modelnet{classes}_{split.name}_{points}pts{sampling}.dat"
 
-    def writer(self, draft: Path, final: Path) -> Writer:
+    def writer(self, draft: Path, final: Path, split: Split) -> Writer:
         return _Writer(draft, final)
 
     def clouds(self, loaded: object) -> Clouds:

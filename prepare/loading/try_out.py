@@ -18,8 +18,14 @@ from prepare.messages import log
 _LABELS_COUNTED = 2**12  # Of a batch. Counting all of a crop's would take longer than making it.
 
 
+def is_of_flows(cache: Cache) -> bool:
+    return cache.manifest["recipe"] == "pcap" and "directions" in cache._forms
+
+
 def usual_kind(cache: Cache) -> Any:
     """Any labelled images would do for faces, but only real ones are made to look like them."""
+    if is_of_flows(cache):  # Their bytes may happen to form squares.
+        return kinds_for(cache)[-1]
     is_faces = cache.manifest["recipe"] == "faces"
     return next(kind for kind in kinds_for(cache) if is_faces or kind.__name__ != "FaceBatches")
 

@@ -63,6 +63,14 @@ class Classes:
         numbers = {value: by_class[n] for value, n in own.numbers.items() if n in by_class}
         return Classes(self.origin, self.names, numbers)
 
+    def number_of(self, spellings: Sequence[str]) -> int | None:
+        """The class of a label's text: as a table's value, or else as a class's name."""
+        by_name = {fold(name): number for number, name in enumerate(self.names)}
+        as_values = [self.numbers.get(value_of(text)) for text in spellings]
+        as_names = [by_name.get(fold(text)) for text in spellings]
+        found = [*as_names, *as_values] if self.is_list else [*as_values, *as_names]
+        return next((number for number in found if number is not None), None)
+
     def unlisted(self, value: object) -> str:
         return f"{value!r} is no class of {self.origin}. List it in a --classes file"
 

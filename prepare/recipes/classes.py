@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from prepare.cache.manifest import Manifest
 from prepare.cache.reader import caches_beside
@@ -10,8 +11,15 @@ from prepare.errors import DataError
 from prepare.formats.source import Source, fold
 from prepare.messages import log
 from prepare.recipes.splits import SPLIT_NAME
+from prepare.settings import path as path_setting
 
 _BY_NAME = "Compare their labels through the manifests' class_names, and not by number."
+
+
+def classes_setting() -> Any:
+    return path_setting(
+        "Fixes the class numbers: a list of names, or a table of value,name.", metavar="FILE"
+    )
 
 
 def _difference(names: Sequence[str], others: Sequence[str]) -> str | None:

@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngImageFile
 from prepare.cache.manifest import headline
 from prepare.cache.samples import Cache
 from prepare.layouts.opening import open_cache
-from prepare.loading.try_out import endless, trial_loader, usual_kind
+from prepare.loading.try_out import endless, is_of_flows, trial_loader, usual_kind
 from prepare.recipes import recipe_module
 from prepare.recipes.sheet import Sheet, draw, marked_header
 
@@ -29,7 +29,9 @@ _DRAWN_BY = {  # By the kind of batch that a cache's columns suit: the recipe th
 
 def sheet_of(cache: Cache, augment: bool = False) -> Sheet:
     kind = usual_kind(cache)
-    drawing = recipe_module(_DRAWN_BY[kind.__name__], "preview")
+    drawing = recipe_module(
+        "pcap.sequences" if is_of_flows(cache) else _DRAWN_BY[kind.__name__], "preview"
+    )
     if augment and hasattr(drawing, "training_sheet"):  # Plain batches are not augmented.
         batches = endless(trial_loader(kind, cache, {}, workers=0))
         return cast(Sheet, drawing.training_sheet(cache, batches))

@@ -12,6 +12,7 @@ from prepare.cache.manifest import HDF5, Manifest
 from prepare.cache.reader import read_manifest
 from prepare.checks import items_of
 from prepare.errors import DataError, SettingsError
+from prepare.layouts import CSV, MANIFEST_SUFFIX
 from prepare.messages import some_of_them
 from prepare.settings import Setting, declare
 
@@ -83,9 +84,8 @@ def seed_setting(help: str) -> Any:
 
 def stale_splits(manifest: Manifest, path: Path, suffix: str = "") -> Iterator[str]:
     """A warning of the splits that an earlier holdout left beside this one. None is deleted."""
-    end = (
-        f"{suffix}.h5" if manifest["format"] == HDF5 else os.sep + path.name
-    )  # Or a folder a split.
+    ends = {HDF5: f"{suffix}.h5", CSV: f".csv{MANIFEST_SUFFIX}"}
+    end = ends.get(manifest["format"], os.sep + path.name)  # The others have a folder a split.
     start, stale = str(path).removesuffix(manifest["split"] + end), []
     for name in sorted(glob.glob(f"{glob.escape(start)}*{glob.escape(end)}")):
         with suppress(DataError):

@@ -11,14 +11,15 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from prepare.errors import DataError
+from prepare.formats.packets.protocols import PROTOCOLS
 from prepare.formats.source import Member
 from prepare.formats.tables import SEPARATORS, Row, TextTable
 
 MAX_RULES = 2**12  # Their index takes memory by the square of this: 25 MB here.
+NORMAL_NAME = "normal"
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
-_PROTOCOLS = {"icmp": 1, "igmp": 2, "tcp": 6, "udp": 17, "gre": 47, "icmpv6": 58, "sctp": 132}
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 # Not 09.20 or 20170704, which are a time of day and a date.
 _EPOCH_SECONDS = re.compile(r"(?!0\d|(19|20)\d{6}$)\d+([.,]\d+)?")
@@ -45,6 +46,10 @@ class Rule(NamedTuple):
     port: tuple[int, int] | None
     protocol: int | None
     label: str
+
+
+def is_normal(label: str) -> bool:
+    return label.lower() in (NORMAL_NAME, "benign", "-1")
 
 
 def _time(cell: str) -> int:
@@ -74,7 +79,7 @@ def _ports(cell: str) -> tuple[int, int]:
 
 def _protocol(cell: str) -> int:
     number = re.fullmatch(_WHOLE, cell)
-    protocol = int(number[1]) if number else _PROTOCOLS.get(cell.lower(), 256)
+    protocol = int(number[1]) if number else PROTOCOLS.get(cell.lower(), 256)
     if protocol > 255:
         raise ValueError
     return protocol
@@ -94,7 +99,7 @@ _COLUMNS: dict[str, tuple[Callable[[str], Any], str]] = {
     "host_a": _HOST,
     "host_b": _HOST,
     "port": (_ports, "a port, or a range such as 1-1024"),
-    "protocol": (_protocol, f"a number up to 255, or one of {', '.join(_PROTOCOLS)}"),
+    "protocol": (_protocol, "a number up to 255, or a name such as tcp, udp or icmp"),
     "label": (_label, "an integer or a name, in UTF-8"),
 }
 _HEADER = ",".join(_COLUMNS)

@@ -16,7 +16,7 @@ NO_FLOW = -1
 NEVER = 2**64 - 1  # As a timeout.
 
 # Captures that continue each other are no further apart than this, and overlap by no more.
-CONTINUATION_SECONDS, _OVERLAP_SECONDS = 3600, 1
+CONTINUATION_SECONDS, OVERLAP_SECONDS = 3600, 1
 
 # A conversation is a key, and the latest of the flows that timeouts cut it into.
 _CONVERSATION = np.dtype(
@@ -109,7 +109,7 @@ def _number(
             if _is_apart(time, last, timeout):  # The captures are not in order of time.
                 is_new, last = True, time
             is_later = _is_apart(last, time, CONTINUATION_SECONDS * 10**9)
-            if not is_new and (is_later or _is_apart(time, last, _OVERLAP_SECONDS * 10**9)):
+            if not is_new and (is_later or _is_apart(time, last, OVERLAP_SECONDS * 10**9)):
                 conversation["is_joined"] = 1
         if is_new:
             conversation["flow"] = opened

@@ -33,7 +33,7 @@ UNKNOWN_LINK = 0
 LINK = 1  # ether_type, network, end
 BROKEN_IP = 2  # addresses, protocol
 LATER_FRAGMENT = 3
-OTHER_PROTOCOL = 4  # transport
+OTHER_PROTOCOL = 4  # transport, and payload, which is the same
 SHORT_SEGMENT = 5
 SEGMENT = 6  # ports, payload
 
@@ -171,6 +171,7 @@ def _dissect(data: NDArray[np.uint8], packets: NDArray[np.void], headers: NDArra
             depth = _ipv4(data, at, end, header)
         elif ether_type == IPV6:
             depth = _ipv6(data, at, end, header)
+        header["payload"] = header["transport"]
         if depth == OTHER_PROTOCOL and i64(header["protocol"]) in (TCP, UDP):
             depth = _segment(data, header)
         header["depth"] = depth

@@ -13,7 +13,10 @@ from numba import uint64 as u64
 from prepare.kernels.arrays import Bytes, Record, Records
 from prepare.kernels.jit import bare_step, kernel
 
-PACKET = np.dtype([("time", "i8"), ("start", "i4"), ("length", "i4"), ("link", "i4")], align=True)
+# `length` is what was captured, and `wire` what was sent.
+PACKET = np.dtype(
+    [("time", "i8"), ("start", "i4"), ("length", "i4"), ("link", "i4"), ("wire", "i4")], align=True
+)
 INTERFACE = np.dtype([("link", "i8"), ("snap", "i8"), ("resolution", "i8"), ("seconds", "i8")])
 SECTION = np.dtype([("big_endian", "i8"), ("interfaces", "i8")])
 
@@ -56,6 +59,11 @@ def _is_zeros(data: Bytes, at: int) -> bool:
     return end == at + _ZEROS_BYTES
 
 
+@bare_step
+def _plausible(wire: int, length: int) -> int:
+    return wire if length <= wire <= MAX_PACKET_BYTES else length
+
+
 @kernel
 def scan_pcap(
     data: Bytes, at: int, layout: tuple[bool, int, int, int], before: int, packets: Records
@@ -90,6 +98,7 @@ def scan_pcap(
         packet = packets[u64(count)]
         packet["time"] = seconds * _NANO + ticks * tick_ns
         packet["start"], packet["length"], packet["link"] = at + head, length, link
+        packet["wire"] = _plausible(wire, length)
         count, at, before = count + 1, at + head + length, seconds
     return count, at, NOT_WHOLE, 0
 
@@ -175,6 +184,7 @@ def _read_packet(
     if length > MAX_PACKET_BYTES:
         return LONG_PACKET, length
     packet["start"], packet["length"], packet["link"] = start, length, interface["link"]
+    packet["wire"] = _plausible(_number(data, start - 4, 4, big_endian), length)
     return NOT_WHOLE, 0
 
 

@@ -10,6 +10,7 @@ from prepare.engine.options import Options
 from prepare.errors import SettingsError
 from prepare.formats.points.fields import KNOWN_NAMES, NO_LABEL, SKIP
 from prepare.layouts import PLY, POINTCEPT
+from prepare.recipes.classes import classes_setting
 from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
 from prepare.settings import (
     OptionalPath,
@@ -20,7 +21,6 @@ from prepare.settings import (
     declare,
     flag,
     number,
-    path,
     several,
     sources,
     stem,
@@ -78,7 +78,7 @@ class Settings(Options):
         metavar="FIELD",
     )
     label_by: str | None = choice(None, ("folder",), "Give each cloud one label, by its folder.")
-    classes: OptionalPath = path("A list of names, or a table of value,name.", metavar="FILE")
+    classes: OptionalPath = classes_setting()
     split: Setting[str | Iterable[str] | Mapping[str, str] | None, Globs] = declare(
         None,
         "Files whose path matches go to that split, and the rest to train.",

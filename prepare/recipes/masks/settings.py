@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from prepare.engine.options import Options
+from prepare.recipes.classes import classes_setting
 from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
 from prepare.settings import OptionalPath, Paths, choice, path, sources, stem, whole
 
@@ -17,7 +18,7 @@ class Settings(Options):
     )
     images: OptionalPath = path("The images, for any other layout.", metavar="DIR")
     masks: OptionalPath = path("The masks. It may be the images' folder.", metavar="DIR")
-    classes: OptionalPath = path("A list of names, or a table of value,name.", metavar="FILE")
+    classes: OptionalPath = classes_setting()
     max_side: int | None = whole(None, "Scale down pairs with a longer side.")
     store: str | None = choice(
         None,

@@ -1,33 +1,48 @@
-"""Converts packet captures into square fragments of bytes.
+"""Converts packet captures into square fragments of bytes, or into sequences.
 
-The raw data is any number of pcap or pcapng files. Packet numbers, tails and flows cross files, so
-they all form one part, which `stream.py` converts.
+The raw data is any number of pcap or pcapng files. For fragments they all form one part, which
+`stream.py` converts, since packet numbers and tails cross files. For sequences each is a part.
 """
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from prepare.cache.manifest import Manifest
-from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split
+from prepare.cache.manifest import Counts, Manifest
+from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split, cut
+from prepare.errors import SettingsError
+from prepare.formats.packets.statistics import STATISTICS
+from prepare.layouts import CSV
 from prepare.messages import log
 from prepare.recipes.function import public_function
 from prepare.recipes.pcap import summary
 from prepare.recipes.pcap.find import default_source, default_stem
 from prepare.recipes.pcap.inputs import Inputs, find_inputs
-from prepare.recipes.pcap.settings import Settings
-from prepare.recipes.splits import holdout_text, stale_splits
+from prepare.recipes.pcap.settings import CONNECTION, SEQUENCE, Settings
+from prepare.recipes.splits import stale_splits
+
+if TYPE_CHECKING:
+    from prepare.engine.parts import KeptBlock
+    from prepare.recipes.pcap.flow_labels import FlowTables
+
+_PART_BYTES = 2**26
+_ENOUGH_PARTS = 64  # Of more captures than this, the small ones share parts.
 
 
 @dataclass(frozen=True)
 class CaptureSplit(Split):
     inputs: Inputs
+    tables: "FlowTables | None" = None  # The survey reads them.
 
 
 @dataclass(frozen=True)
 class Captures(Part):
     inputs: Inputs
+    tables: "FlowTables | None" = None
+    first_capture: int = 0
+    is_last: bool = True
 
 
 class Pcap(Settings, Recipe[CaptureSplit, Captures]):
@@ -37,13 +52,8 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         sources = self.source or [default_source()]
         inputs = find_inputs(self, sources)
         home = Path(os.path.abspath(sources[0] if sources[0].is_dir() else sources[0].parent))
-        stem = f"{self.name or default_stem(sources)}_{self.mode}{self.chunk}"
-        settings = self.recorded() | {
-            "labels": self.labels,
-            "layer": "transport" if self.mode == "flow" else self.layer,
-            "holdout": holdout_text(self.holdout),
-            "seed": self.seed if self.holdout and self.mode != "byte" else None,
-        }
+        size = self.packets if self.mode == SEQUENCE else self.chunk
+        stem = f"{self.name or default_stem(sources)}_{self.mode}{size}"
         splits = [
             CaptureSplit(
                 name,
@@ -51,30 +61,89 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
                 inputs.class_names,
                 inputs,
                 stem=f"{stem}_{name}" if self.holdout else stem,
-                settings=settings,
+                settings=self.for_manifest(),
                 # In version 2, masks reach into tunnels and a timeout's flows stay together.
                 version=2 if self.mask or self.flow_timeout else 1,
             )
             for name in self.splits
         ]
+        outputs = {Path(self.out or home, f"{split.stem}.csv").resolve() for split in splits}
+        if CSV in self.format and outputs & {table.path.resolve() for table in inputs.tables}:
+            raise SettingsError(
+                "The output would replace its own --flow-labels. Pass another --name."
+            )
         return Found(home, stem, splits)
 
-    def plan(self, splits: Sequence[CaptureSplit]) -> Sequence[Captures]:
+    def survey(self, splits: Sequence[CaptureSplit]) -> Sequence[CaptureSplit]:
         for doubt in splits[0].inputs.doubts:
             log.warning("%s", doubt)
-        size = sum(file.size for file in splits[0].inputs.captures)
+        if not self.flow_labels:
+            return splits
+        from prepare.recipes.pcap.flow_labels import read_tables
+
+        tables, inputs = read_tables(self, splits[0].inputs)
+        return [
+            replace(split, class_names=inputs.class_names, inputs=inputs, tables=tables)
+            for split in splits
+        ]
+
+    def _finding_parts(self, inputs: Inputs) -> list[Captures]:
+        """A ground truth counts packets over all captures, and a tuple's flow may span any."""
+        sizes = [file.size for file in inputs.captures]
+        runs = list(cut(sizes, -(-len(sizes) // _ENOUGH_PARTS), _PART_BYTES))
+        if self.ground or self.rule != CONNECTION:
+            runs = [(slice(0, len(sizes)), sum(sizes))]
+        return [
+            Captures(
+                self.splits,
+                size,
+                0,
+                inputs.of_captures(run),
+                None,
+                run.start,
+                run.stop == len(sizes),
+            )
+            for run, size in runs
+        ]
+
+    def plan(self, splits: Sequence[CaptureSplit]) -> Sequence[Captures]:
+        inputs, tables = splits[0].inputs, splits[0].tables
+        size = sum(file.size for file in inputs.captures)
+        if self.mode == SEQUENCE:
+            return [
+                Captures(self.splits, size, 0, inputs, tables, earlier=self._finding_parts(inputs))
+            ]
         # Records' headers seldom take half of a capture. Other settings may keep next to nothing.
-        keeps_all = (self.mode, self.layer) == ("byte", "link") and len(splits) == len(self.splits)
-        read = 2 * size if self.needs_survey else size
-        return [Captures(self.splits, read, size // 2 if keeps_all else 0, splits[0].inputs)]
+        is_plain = (self.mode, self.layer) == ("byte", "link") and not (tables or inputs.classes)
+        output = size // 2 if is_plain and len(splits) == len(self.splits) else 0
+        passes = 1 + [self.needs_listing, self.needs_survey].count(True)
+        return [Captures(self.splits, passes * size, output, inputs, tables)]
 
     def convert(self, part: Captures, scratch: Path) -> Blocks:
+        if self.mode == SEQUENCE:
+            from prepare.recipes.pcap.sequences.finding import Finding
+
+            return Finding(self, part.inputs, part.first_capture, part.is_last).blocks()
         from prepare.recipes.pcap.stream import Stream
 
-        return Stream(self, part.inputs, scratch).blocks()
+        return Stream(self, part.inputs, part.tables, scratch).blocks()
+
+    def gather(
+        self, part: Captures, earlier: Sequence[Sequence["KeptBlock"]], scratch: Path
+    ) -> Blocks:
+        from prepare.recipes.pcap.sequences.gathering import Gathering
+
+        return Gathering(self, part.inputs, part.tables, earlier, scratch).blocks(part.source_bytes)
+
+    def details(self, split: CaptureSplit, counts: Counts) -> dict[str, Any]:
+        details: dict[str, Any] = {"tables": split.tables.kinds} if split.tables else {}
+        if self.mode == SEQUENCE:
+            details["stats"] = STATISTICS
+            details["captures"] = [file.name for file in split.inputs.captures]
+        return details
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
-        return summary.lines(manifests)
+        return summary.lines(self, manifests)
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         yield from summary.warnings(self, manifest, path)

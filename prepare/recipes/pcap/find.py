@@ -10,6 +10,7 @@ from prepare.formats import archives, tables
 from prepare.formats.packets.capture_files import is_capture
 from prepare.formats.source import Member, Source
 from prepare.formats.tables import TextTable
+from prepare.layouts import MANIFEST_SUFFIX
 from prepare.recipes.locate import places_text, usual_places
 
 _USUAL_NAMES = ("pcap", "pcaps", "captures")
@@ -18,10 +19,14 @@ _SUFFIX = re.compile(
     r"\.(pcap|pcapng|cap|dmp)\d*(\.(gz|bz2|xz|zst|lz4|zip|7z|rar))?$", re.IGNORECASE
 )
 _PLAINLY_OTHER = re.compile(  # Any other file that is passed over gets a warning.
-    r"(\.(txt|csv|tsv|md|json|xml|pdf|png|html?|xlsx?|h5|hdf5|py|sh|md5|sha\d*)|readme|licen[cs]e)$",
+    r"(\.(txt|csv|tsv|md|json|xml|pdf|png|html?|xlsx?|h5|hdf5|log|labeled|binetflow|py|sh|md5|sha\d*)|readme|licen[cs]e)$",
     re.IGNORECASE,
 )
 _LIST_HEADER = re.compile(r"(path|file|file_?name|capture|pcap)s?", re.IGNORECASE)
+_TABLE = re.compile(
+    r"(\.(csv|tsv|binetflow|labeled)|(^|/)conn[^/]*\.(log|json))(\.(gz|bz2|xz|zst))?$",
+    re.IGNORECASE,
+)
 _HEAD_BYTES = 512
 _WHERE_FROM = (
     "tcpdump and Wireshark record captures. To try dsprep without one, run "
@@ -125,6 +130,31 @@ def find_captures(sources: Sequence[Path]) -> tuple[list[Member], list[str]]:
         return file._replace(source=folder, name=file.path.relative_to(root).as_posix())
 
     return list(map(renamed, files)), strays
+
+
+def _tables_at(path: Path) -> list[Member]:
+    if not (path.is_dir() or archives.SUFFIX.search(path.name)):
+        return [Member.at(path)]
+    source = Source.at(path)
+    names = sorted(source.walk(), key=_natural)
+    ours = {
+        name.removesuffix(MANIFEST_SUFFIX)
+        for name in names
+        if name.endswith(f".csv{MANIFEST_SUFFIX}")
+    }
+    tables = [
+        source.member(name)
+        for name in names
+        if _TABLE.search(name) and name.removesuffix(MANIFEST_SUFFIX) not in ours
+    ]
+    if not tables:
+        raise DataError(f"{source} holds no tables, such as .csv or .binetflow files, or conn.log.")
+    return tables
+
+
+def find_tables(places: Sequence[Path]) -> list[Member]:
+    """The tables of `--flow-labels`. Those that dsprep wrote count only if they are named."""
+    return [table for place in places for table in _tables_at(place)]
 
 
 def default_stem(sources: Sequence[Path]) -> str:

@@ -1,22 +1,24 @@
 """Everything that a conversion reads, and what each label stands for."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prepare.errors import DataError
 from prepare.formats import compression
-from prepare.formats.packets.label_rules import Rule, read_rules
+from prepare.formats.packets.label_rules import NORMAL_NAME, Rule, is_normal, read_rules
 from prepare.formats.source import Member, Source, fold
 from prepare.formats.tables import whole_number
 from prepare.messages import some_of_them
+from prepare.recipes.class_file import Classes, read_classes
 from prepare.recipes.classes import warn_of_other_splits
-from prepare.recipes.pcap.find import class_of_each, find_captures
-from prepare.recipes.pcap.settings import ANOMALY, NORMAL, Settings
+from prepare.recipes.pcap.find import class_of_each, find_captures, find_tables
+from prepare.recipes.pcap.settings import ANOMALY, NORMAL, UNMATCHED, Settings
 
-_NORMAL_NAME = re.compile(r"normal|benign|-1", re.IGNORECASE)
+_NORMAL_SPELLINGS = "normal", "benign", "-1"
+UNMATCHED_NAME = "(unmatched)"
+UNUSED = "(unused)"  # The name of label 0, where attacks count from 1.
 
 
 @dataclass(frozen=True)
@@ -27,38 +29,67 @@ class Inputs:
     label_file: Member | None = None  # The ground truth, or the rules.
     rules: Sequence[Rule] = ()
     rule_labels: Sequence[int] = ()
-    class_names: Sequence[str] = ()  # Empty where labels are plain numbers.
+    tables: Sequence[Member] = ()
+    label_names: Sequence[str] = ()  # Empty where labels are plain numbers.
+    class_file: Member | None = None
+    classes: Classes | None = None  # They turn the labels into the numbers that are written.
 
     @property
     def files(self) -> list[Member]:
-        return [*self.captures, *([self.label_file] if self.label_file else [])]
+        return [*self.captures, *self.tables, *filter(None, (self.label_file, self.class_file))]
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        return self.classes.names if self.classes else self.label_names
+
+    def of_captures(self, some: slice) -> "Inputs":
+        return replace(self, captures=self.captures[some], capture_labels=self.capture_labels[some])
 
     def label_name(self, label: int) -> str:
-        return self.class_names[label] if self.class_names else str(label)
+        if label == UNMATCHED:
+            return UNMATCHED_NAME
+        return self.label_names[label] if self.label_names else str(label)
+
+    def class_name(self, number: int) -> str:
+        return self.classes.names[number] if self.classes else self.label_name(number)
+
+    def class_of(self, label: int) -> int:
+        """Its number under `--classes`, or IGNORED."""
+        assert self.classes
+        name = self.label_name(label)
+        spellings = [name, *_NORMAL_SPELLINGS] if is_normal(name) else [name]
+        if (number := self.classes.number_of(spellings)) is None:
+            raise DataError(
+                f"The label {self.classes.unlisted(NORMAL_NAME if name == '-1' else name)}."
+            )
+        return number
+
+    def require_listed(self, labels: Iterable[int]) -> None:
+        for label in labels if self.classes else ():
+            self.class_of(label)
 
 
-def _number_rules(file: Member, rules: Sequence[Rule]) -> tuple[list[int], list[str]]:
-    """Each rule's label, and the class names if the rules give names.
+def number_labels(labels: Sequence[str], places: Sequence[str]) -> tuple[list[int], list[str]]:
+    """Each label's number, and the names if the labels are names. `places` say where each is.
 
     Attacks count from 1, so that `label > 0` finds them. The names end with "normal", so that
     `class_names[label]` is right for -1 too.
     """
-    numbers = [whole_number(rule.label) for rule in rules]
+    numbers = list(map(whole_number, labels))
     if None not in numbers:
         return [number for number in numbers if number is not None], []
-    labels, attacks = [], dict[str, tuple[int, str]]()
-    for rule, number in zip(rules, numbers, strict=True):
-        if _NORMAL_NAME.fullmatch(rule.label):
-            labels.append(NORMAL)
+    found, attacks = [], dict[str, tuple[int, str]]()
+    for label, number, place in zip(labels, numbers, places, strict=True):
+        if is_normal(label):
+            found.append(NORMAL)
         elif number is not None:
             raise DataError(
-                f"{file.name}, line {rule.line}: the label {rule.label} is a number, and others "
-                "are names. Use one kind throughout."
+                f"{place}: the label {label} is a number, and others are names. "
+                "Use one kind throughout."
             )
         else:
-            fresh = len(attacks) + 1, rule.label
-            labels.append(attacks.setdefault(fold(rule.label), fresh)[0])
-    return labels, ["(unused)", *(name for _, name in attacks.values()), "normal"]
+            found.append(attacks.setdefault(fold(label), (len(attacks) + 1, label))[0])
+    return found, [UNUSED, *(name for _, name in attacks.values()), NORMAL_NAME]
 
 
 def _doubts(captures: Sequence[Member], strays: Sequence[str]) -> Iterator[str]:
@@ -72,7 +103,7 @@ def _doubts(captures: Sequence[Member], strays: Sequence[str]) -> Iterator[str]:
         yield f"{some_of_them(repeats)}: given twice or more, perhaps compressed, and so repeated."
 
 
-def find_inputs(settings: Settings, sources: Sequence[Path]) -> Inputs:
+def _labelled(settings: Settings, sources: Sequence[Path]) -> Inputs:
     captures, strays = find_captures(sources)
     defaults = [ANOMALY if settings.bad else NORMAL] * len(captures)
     inputs = Inputs(captures, list(_doubts(captures, strays)), defaults)
@@ -81,9 +112,22 @@ def find_inputs(settings: Settings, sources: Sequence[Path]) -> Inputs:
         labels = {name: label for label, name in enumerate(sorted(set(classes)))}
         if settings.label_by == "folder" and len(sources) == 1 and sources[0].is_dir():
             warn_of_other_splits(Source.at(sources[0]), [*labels])
-        return replace(inputs, capture_labels=[labels[c] for c in classes], class_names=[*labels])
+        return replace(inputs, capture_labels=[labels[c] for c in classes], label_names=[*labels])
     if settings.rules:
         file = Member.at(settings.rules)
-        numbers, names = _number_rules(file, rules := read_rules(file))
-        return replace(inputs, label_file=file, rules=rules, rule_labels=numbers, class_names=names)
+        rules = read_rules(file)
+        places = [f"{file.name}, line {rule.line}" for rule in rules]
+        numbers, names = number_labels([rule.label for rule in rules], places)
+        return replace(inputs, label_file=file, rules=rules, rule_labels=numbers, label_names=names)
+    if settings.flow_labels:
+        return replace(inputs, tables=find_tables(settings.flow_labels))
     return replace(inputs, label_file=Member.at(settings.ground)) if settings.ground else inputs
+
+
+def find_inputs(settings: Settings, sources: Sequence[Path]) -> Inputs:
+    inputs = _labelled(settings, sources)
+    if settings.classes:
+        file = Member.at(settings.classes)
+        inputs = replace(inputs, class_file=file, classes=read_classes(file))
+        inputs.require_listed(inputs.capture_labels if settings.label_by else inputs.rule_labels)
+    return inputs

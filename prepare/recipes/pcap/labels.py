@@ -5,10 +5,12 @@ from numpy.typing import NDArray
 
 from prepare.formats.packets.ground_truth import GroundTruth
 from prepare.formats.packets.label_rules import Network, Rule
+from prepare.kernels.arrays import Flags
 from prepare.kernels.packets.records import NO_TIME
 from prepare.kernels.packets.rules import PRESENT, TIME_SHIFT, Span, first_matches, index_field
+from prepare.recipes.class_file import IGNORED
 from prepare.recipes.pcap.inputs import Inputs
-from prepare.recipes.pcap.settings import NORMAL
+from prepare.recipes.pcap.settings import NORMAL, UNMATCHED
 from prepare.recipes.pcap.traffic import Batch
 
 
@@ -68,3 +70,13 @@ class Labeller:
             self._ground.require_rows(self._packets)
         matches = zip(self._inputs.rules, self._matches.tolist(), strict=False)
         return {f"line {rule.line} ({rule.label})": count for rule, count in matches}
+
+
+def as_classes(inputs: Inputs, labels: NDArray[np.int32]) -> tuple[NDArray[np.int32], Flags]:
+    """The numbers that are written for these labels, and which are kept at all."""
+    if not inputs.classes:
+        return labels, labels != UNMATCHED
+    found, places = np.unique(labels, return_inverse=True)
+    numbers = [IGNORED if own == UNMATCHED else inputs.class_of(own) for own in found.tolist()]
+    classes = np.array(numbers, np.int32)[places]
+    return classes, classes != IGNORED

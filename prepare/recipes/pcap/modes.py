@@ -1,6 +1,7 @@
-"""The four modes. Each says where a packet's bytes go in the stream of fragments."""
+"""The modes that make fragments. Each says where a packet's bytes go among the fragments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,21 +9,17 @@ from numpy.typing import NDArray
 
 from prepare.errors import DataError
 from prepare.kernels.packets import headers as h
-from prepare.kernels.packets.flows import NO_FLOW, FlowTable, grown, queue
+from prepare.kernels.packets.flows import NO_FLOW, grown, queue
 from prepare.recipes.holdout import NO_SPLIT, SplitNumbers, deal, draw, split_sizes
-from prepare.recipes.pcap.packet_counts import Fate, fate_at
+from prepare.recipes.pcap.layers import Fates, bytes_of
+from prepare.recipes.pcap.packet_counts import Fate
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.traffic import Batch
 
 Integers = NDArray[np.int64]
-Fates = NDArray[np.uint8]
 
 _UNIT_BYTES = 64  # In flow mode, of each packet. One that fits half of it takes only that half.
-_LAYERS = {  # Where a layer starts, and how deep a packet must go to have it.
-    "ip": ("network", h.BROKEN_IP),
-    "transport": ("transport", h.OTHER_PROTOCOL),
-    "payload": ("payload", h.SEGMENT),
-}
+_RANKS = np.array([{h.TCP: 0, h.UDP: 1}.get(protocol, 2) for protocol in range(256)], np.uint8)
 
 
 class Places(NamedTuple):
@@ -34,31 +31,13 @@ class Places(NamedTuple):
     sizes: Integers
 
 
-def _bytes_of(batch: Batch, layer: str, depth: int = 0) -> tuple[Integers, Integers, Fates]:
-    """Each packet's start and size from a layer on, and why it is left out if that is 0.
-
-    Ethernet's padding and checksum go with its header.
-    """
-    fates = np.zeros(len(batch), np.uint8)
-    if layer == "link":
-        starts, sizes = (batch.packets[name].astype(np.int64) for name in ("start", "length"))
-    else:
-        field, needed = _LAYERS[layer]
-        starts, depth = batch.headers[field].astype(np.int64), max(depth, needed)
-        sizes = batch.headers["end"] - starts
-        fates[sizes == 0] = Fate.EMPTY
-    if depth:
-        shallow = np.flatnonzero(batch.headers["depth"] < depth)
-        sizes[shallow], fates[shallow] = 0, fate_at(batch.headers["depth"][shallow])
-    return starts, sizes, fates
-
-
 class Mode(ABC):
     in_order = True  # Whether positions only ever rise.
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.chunk = settings, settings.chunk
-        self.flow_table = FlowTable()  # Of the pass that is running, or has just ended.
+        # Gives what each flow was cut from, once a pass has ended.
+        self.conversations: Callable[[Integers], Integers] = lambda flows: flows
         self.fragments = 0  # So far.
         self.tail = np.zeros(0, np.int32)  # The labels of packets that wait for a whole fragment.
 
@@ -72,7 +51,7 @@ class Mode(ABC):
     def _deal_flows(self, present: NDArray[np.bool_]) -> SplitNumbers:
         """Each flow's split. The flows that a timeout cut from one conversation stay together."""
         flows = np.flatnonzero(present)
-        conversations = self.flow_table.conversations(flows)
+        conversations = self.conversations(flows)
         is_used = np.zeros(len(present), np.bool_)
         is_used[conversations] = True
         split_numbers = np.full(len(present), NO_SPLIT, np.int8)
@@ -98,7 +77,7 @@ class _Bytes(Mode):
         self._stretches = np.zeros(0, np.int64)  # Where each split but the last ends.
 
     def survey(self, batch: Batch) -> None:
-        self._surveyed += int(_bytes_of(batch, self.settings.layer)[1].sum())
+        self._surveyed += int(bytes_of(batch, self.settings.layer)[1].sum())
 
     def end_survey(self) -> None:
         self._stretches = np.cumsum(
@@ -106,7 +85,7 @@ class _Bytes(Mode):
         )[:-1]
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
-        starts, sizes, fates = _bytes_of(batch, self.settings.layer)
+        starts, sizes, fates = bytes_of(batch, self.settings.layer)
         fates[(sizes == 0) & (fates == Fate.USED)] = Fate.EMPTY
         positions = sizes.cumsum() + (self._placed - sizes)
         self._placed = int(positions[-1] + sizes[-1])
@@ -128,7 +107,7 @@ class _Packets(Mode):
         self._flows = np.zeros(0, np.int64)  # Of the fragments not yet assigned.
 
     def survey(self, batch: Batch) -> None:
-        flows = batch.flows[_bytes_of(batch, self.settings.layer)[2] == Fate.USED]
+        flows = batch.flows[bytes_of(batch, self.settings.layer)[2] == Fate.USED]
         self._present = grown(self._present, batch.flow_count)
         self._present[flows[flows != NO_FLOW]] = True
 
@@ -136,21 +115,22 @@ class _Packets(Mode):
         self._split_numbers = self._deal_flows(self._present)
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
-        starts, sizes, fates = _bytes_of(batch, self.settings.layer)
+        starts, sizes, fates = bytes_of(batch, self.settings.layer)
         used = fates == Fate.USED
         numbers = used.cumsum() + (self.fragments - 1)
         self.fragments = int(numbers[-1]) + 1
         if self.settings.holdout:
-            _require_surveyed(batch, len(self._split_numbers))
+            require_surveyed(batch, len(self._split_numbers))
+        if self.settings.forms_flows:
             self._flows = np.append(self._flows, batch.flows[used])
         return Places(numbers * self.chunk, np.where(used, self.chunk, 0), starts, sizes), fates
 
     def assign(
         self, fragments: Integers, first_packets: Integers
     ) -> tuple[Integers | None, SplitNumbers]:
-        if not self.settings.holdout:
-            return None, np.zeros(len(fragments), np.int8)
         flows, self._flows = np.split(self._flows, [len(fragments)])
+        if not self.settings.holdout:
+            return flows if self.settings.forms_flows else None, np.zeros(len(fragments), np.int8)
         split_numbers = draw(self.settings.holdout, self.settings.seed, first_packets)
         in_flow = flows != NO_FLOW
         split_numbers[in_flow] = self._split_numbers[flows[in_flow]]
@@ -165,24 +145,24 @@ class _Flows(Mode):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._totals = np.zeros(1, np.int64)
-        self._is_udp = np.zeros(1, np.bool_)
+        self._ranks = np.zeros(1, np.uint8)  # TCP comes first, then UDP, then the rest.
 
     def _units(self, batch: Batch) -> tuple[Integers, Integers, Integers, Fates]:
-        starts, sizes, fates = _bytes_of(batch, "transport", h.SEGMENT)
+        starts, sizes, fates = bytes_of(batch, "transport", in_flows=True)
         spans = np.where(sizes > _UNIT_BYTES // 2, _UNIT_BYTES, _UNIT_BYTES // 2)
         spans[sizes == 0] = 0
         return starts, sizes, spans, fates
 
     def survey(self, batch: Batch) -> None:
         flows, room = batch.flows, batch.flow_count + 1
-        self._totals, self._is_udp = grown(self._totals, room), grown(self._is_udp, room)
-        self._is_udp[flows] = batch.headers["protocol"] == h.UDP
-        self._is_udp[NO_FLOW] = False
+        self._totals, self._ranks = grown(self._totals, room), grown(self._ranks, room)
+        self._ranks[flows] = _RANKS[batch.headers["protocol"]]
+        self._ranks[NO_FLOW] = 0
         queue(flows, self._units(batch)[2], self._totals)
 
     def end_survey(self) -> None:
         counts = self._totals // self.chunk
-        self._order = np.argsort(self._is_udp, kind="stable")
+        self._order = np.argsort(self._ranks, kind="stable")
         self._ends = counts[self._order].cumsum()
         self._bases = np.empty_like(counts)
         self._bases[self._order] = (self._ends - counts[self._order]) * self.chunk
@@ -191,7 +171,7 @@ class _Flows(Mode):
         self._totals[:] = 0
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
-        _require_surveyed(batch, len(self._totals) - 1)
+        require_surveyed(batch, len(self._totals) - 1)
         starts, sizes, spans, fates = self._units(batch)
         before = queue(batch.flows, spans, self._totals)
         room = np.maximum(self._quotas[batch.flows] - before, 0)
@@ -216,7 +196,7 @@ class _Sessions(Mode):
 
     def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
         flows = batch.flows
-        starts, sizes, fates = _bytes_of(batch, self.settings.layer, h.SEGMENT)
+        starts, sizes, fates = bytes_of(batch, self.settings.layer, in_flows=True)
         self.fragments = batch.flow_count
         self._totals = grown(self._totals, self.fragments)
         before = queue(flows, sizes, self._totals)
@@ -230,7 +210,7 @@ class _Sessions(Mode):
         return fragments, self._split_numbers[fragments]
 
 
-def _require_surveyed(batch: Batch, flows: int) -> None:
+def require_surveyed(batch: Batch, flows: int) -> None:
     if batch.flow_count > flows:
         raise DataError("A capture changed during the run. Run the command again once it is whole.")
 

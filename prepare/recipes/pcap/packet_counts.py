@@ -1,6 +1,7 @@
 """Accounts for every packet: used, or left out for a reason."""
 
 from collections import Counter
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
@@ -27,6 +28,8 @@ class Fate(IntEnum):
     EMPTY = 7
     INCOMPLETE_TAIL = 8
     SESSION_FULL = 9
+    UNMATCHED = 10
+    IGNORED_CLASS = 11
 
 
 def fate_at(depths: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -39,6 +42,10 @@ def count_values(values: NDArray[Any]) -> dict[int, int]:
         return {int(values[0]): len(values)}
     found, counts = np.unique(values, return_counts=True)
     return dict(zip(found.tolist(), counts.tolist(), strict=True))
+
+
+def count_by_name(labels: NDArray[np.int32], name_of: Callable[[int], str]) -> dict[str, int]:
+    return {name_of(label): count for label, count in count_values(labels).items()}
 
 
 class PacketCounts:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.kernels.packets.fragments import PIECE, copy_spans
+from prepare.kernels.records import joined
 
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
@@ -37,11 +38,6 @@ def _runs(pages: Integers) -> Iterator[tuple[int, slice]]:
     return ((int(pages[start]), slice(start, stop)) for start, stop in pairwise(edges) if stop)
 
 
-def _joined(records: list[NDArray[np.void]]) -> NDArray[np.void]:
-    """As bytes, since NumPy would copy them a field at a time."""
-    return np.concatenate([some.view(np.uint8) for some in records]).view(PIECE)
-
-
 def _fill(page: Bytes, data: Bytes, starts: Integers, sizes: Integers, records: Any) -> None:
     copy_spans(
         data, starts, sizes, page, records["offset"].astype(int), records["span"].astype(int)
@@ -67,7 +63,7 @@ class InOrder:
 
     def finish(self) -> Iterator[Page]:
         if self._records:
-            yield Page(self._number, self._data, _joined(self._records))
+            yield Page(self._number, self._data, joined(self._records))
             self._records = []
 
 
@@ -96,7 +92,7 @@ class OnDisk:
             return
         held_records, held_pages, held_data = zip(*self._held, strict=True)
         self._held, self._held_bytes = [], 0
-        records, pages = _joined(list(held_records)), np.concatenate(held_pages)
+        records, pages = joined(held_records), np.concatenate(held_pages)
         # NumPy sorts 16 bits or fewer by radix.
         order = pages.astype(np.min_scalar_type(pages.max(initial=0))).argsort(kind="stable")
         spans = records["span"].astype(int)

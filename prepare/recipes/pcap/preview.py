@@ -25,16 +25,20 @@ def _draw(fragment: Picture) -> Picture:
     return np.dstack([framed] * 3)
 
 
-def _tile(cache: Cache, row: int, data: Picture | None = None) -> tuple[Picture, str, str]:
+def caption(cache: Cache, label: int) -> str:
     names = dict(enumerate(cache.manifest["class_names"]))
-    fragment = cache[row]
-    label, detail = int(fragment["label"]), f"#{row:,}"
+    if cache.manifest["recipe"] == "pcap":
+        names = {NORMAL: "normal", ANOMALY: "anomaly"} | names
+    return f"{names.get(label, 'label')} ({label})"
+
+
+def _tile(cache: Cache, row: int, data: Picture | None = None) -> tuple[Picture, str, str]:
+    fragment, detail = cache[row], f"#{row:,}"
     if cache.manifest["recipe"] == "pcap":
         packets = fragment["packets"]
         detail += f": {count_text(len(packets), 'packet')} from {packets[0, 0]:,}"
-        names = {NORMAL: "normal", ANOMALY: "anomaly"} | names
     picture = _draw(fragment["data"] if data is None else data)
-    return picture, f"{names.get(label, 'label')} ({label})", detail
+    return picture, caption(cache, int(fragment["label"])), detail
 
 
 def sheet(cache: Cache) -> Sheet:

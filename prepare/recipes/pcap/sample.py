@@ -1,7 +1,12 @@
-"""Writes a capture of made-up Ethernet traffic, with its labels as a ground truth and as rules."""
+"""Writes a capture of made-up Ethernet traffic, with labels of three kinds.
+
+A ground truth and rules mark one host as the attacker. A table in the style of CIC-IDS2017 labels
+the flows in another way, which their statistics can tell: its large DNS packets are a tunnel.
+"""
 
 import struct
 from collections.abc import Callable
+from ipaddress import ip_address
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +23,11 @@ _SERVICES = np.array([80, 443, 443, 53])  # Letters over TCP, noise over TCP, an
 _CLIENTS, _SERVER = 0xC6120001, 0xC6130001  # 198.18.0.0/15 is set aside for benchmarks.
 _HOSTS = 7  # The first is the attacker.
 _RULES = f"start,end,host_a,host_b,port,protocol,label\n,,198.18.0.1,198.19.0.1,,,{ANOMALY}\n"
+_TABLE_HEADER = (
+    "Source IP, Source Port, Destination IP, Destination Port, Protocol, Timestamp, "
+    "Flow Duration, Label\n"
+)
+_LOCAL_START = "14/11/2023 6:13:20"  # _FIRST_SECOND in Halifax, on a clock of 12 hours.
 # A pcap record's header, then Ethernet, IPv4, and TCP or UDP.
 _HEAD = np.dtype(
     [
@@ -66,6 +76,13 @@ def _records(numbers: NDArray[np.int64], flows: NDArray[np.int64]) -> NDArray[np
     return data
 
 
+def _table_row(flow: int, count: int) -> str:
+    client, service = ip_address(_CLIENTS + flow % _HOSTS), _SERVICES[flow % len(_SERVICES)]
+    protocol, label = (17, "DNS Tunnel") if service == 53 else (6, "BENIGN")
+    ends = f"{client},{1024 + flow},{ip_address(_SERVER)},{service},{protocol}"
+    return f"{ends},{_LOCAL_START},{count * _GAP_MICROSECONDS},{label}\n"
+
+
 def write_sample(
     folder: Path, count: int, progress: Callable[[int], None] = lambda done: None
 ) -> None:
@@ -85,3 +102,5 @@ def write_sample(
             ground.writelines(b"%d\n" % label for label in labels)
             progress(start + len(numbers))
     (folder / "rules.csv").write_text(_RULES)
+    rows = (_table_row(flow, count) for flow in range(flow_count))
+    (folder / "flows.csv").write_text(_TABLE_HEADER + "".join(rows))

@@ -1,24 +1,38 @@
 """What `dsprep pcap` can be asked for, and which requests make sense together."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
 from prepare.cache.manifest import HDF5
 from prepare.checks import items_of, some_of
 from prepare.engine.options import Options
 from prepare.errors import SettingsError
-from prepare.layouts import PCAPAE
-from prepare.recipes.splits import WHOLE, HoldoutSetting, holdout_setting, seed_setting, split_names
+from prepare.formats.packets.time_zones import checked_zone
+from prepare.layouts import CSV, PCAPAE
+from prepare.recipes.classes import classes_setting
+from prepare.recipes.splits import (
+    WHOLE,
+    HoldoutSetting,
+    holdout_setting,
+    holdout_text,
+    seed_setting,
+    split_names,
+)
 from prepare.settings import (
     OptionalPath,
     Paths,
+    Setting,
     Several,
     choice,
     declare,
     flag,
     number,
     path,
+    paths,
     several,
     sources,
     stem,
@@ -26,9 +40,14 @@ from prepare.settings import (
 )
 
 NORMAL, ANOMALY = -1, 1
+UNMATCHED = -(2**31)  # The label of what no row of a table matches. It is never written.
+SEQUENCE, CONNECTION = "sequence", "connection"
 
 _MASKS = ("mac", "ip", "port")
 _MAX_SIDE = 4096
+_MAX_PACKETS, _MAX_FLOW_BYTES = 2**16, 2**24  # Of one sequence.
+_USUAL_TIMEOUT_SECONDS = 120.0
+_LONGEST_TIMEOUT_NS = 2**61  # 73 years. A sum with a time must fit 64 bits.
 
 
 def _parse_mask(name: str, fields: str | Iterable[str]) -> tuple[str, ...]:
@@ -36,9 +55,15 @@ def _parse_mask(name: str, fields: str | Iterable[str]) -> tuple[str, ...]:
     return some_of(name, chosen, _MASKS) if chosen else ()
 
 
+def _parse_bytes(name: str, given: int | str) -> tuple[int, ...]:
+    if not (sizes := re.fullmatch(r"(\d{1,9})(?:\+(\d{1,9}))?", str(given).replace(" ", ""))):
+        raise SettingsError(f"{name} must be like 128, or like 80+240, got {given!r}.")
+    return tuple(int(size) for size in sizes.groups() if size)
+
+
 @dataclass(frozen=True)
 class Settings(Options):
-    """Cut packet captures into square fragments."""
+    """Turn packet captures into squares of bytes, or into flows with statistics."""
 
     source: Paths = sources(
         "a pcap or pcapng file, compressed or not; a folder, zip or tar of them; or a text list of "
@@ -47,11 +72,20 @@ class Settings(Options):
     )
     mode: str = choice(
         "byte",
-        ("byte", "packet", "flow", "session"),
-        "Cut all packets joined, each packet, each flow's headers, or each flow's first bytes.",
+        ("byte", "packet", "flow", "session", SEQUENCE),
+        "Cut all packets joined, each packet, each flow's headers, or each flow's first bytes. Or "
+        "give each flow's sequence of first packets, with its statistics.",
         spellings=("-m", "--modus"),
     )
     chunk: int = whole(1024, "Bytes in a fragment; a perfect square.")
+    packets: int = whole(20, "Packets in a sequence.", is_recorded=False)
+    bytes: Setting[int | str, tuple[int, ...]] = declare(
+        0,
+        "Bytes kept of each packet in a sequence: M, or H+P of headers and payload.",
+        _parse_bytes,
+        metavar="M",
+        is_recorded=False,
+    )
     name: str | None = stem("Begins the outputs' names.", usual="the source's")
     ground: OptionalPath = path("A CSV with one label a packet.", metavar="FILE", spellings=("-g",))
     bad: bool = flag("Label every packet 1 (anomaly), not -1 (normal).", is_recorded=False)
@@ -61,14 +95,46 @@ class Settings(Options):
     rules: OptionalPath = path(
         "A CSV of start,end,host_a,host_b,port,protocol,label.", metavar="FILE"
     )
+    flow_labels: Paths = paths(
+        "A table of labelled flows, such as CIC's, or a folder or zip of them.", metavar="TABLE"
+    )
+    time_zone: str | None = declare(
+        None,
+        "Of tables in local time: a name such as America/Halifax, or -03:00.",
+        checked_zone,
+        metavar="NAME",
+        is_recorded=False,
+    )
+    unmatched: str = choice(
+        "drop", ("drop", "normal"), "What becomes of a flow that no row matches.", is_recorded=False
+    )
+    classes: OptionalPath = classes_setting()
     layer: str = choice("link", ("link", "ip", "transport", "payload"), "Where a packet starts.")
     mask: Several = declare(
         (), "Zero these, and their checksums.", _parse_mask, choices=_MASKS, is_repeatable=True
     )
-    flow_timeout: float | None = number(None, "End flows idle for longer.", metavar="SECONDS")
+    flow_rule: str | None = choice(
+        None,
+        ("tuple", CONNECTION),
+        "A flow is all TCP or UDP between two ends, or one connection of any IP protocol.",
+        usual="connection with --mode sequence or --flow-labels, else tuple",
+        is_recorded=False,
+    )
+    flow_timeout: float | None = number(
+        None, "End flows idle for longer.", usual="120 for connections", metavar="SECONDS"
+    )
     holdout: HoldoutSetting = holdout_setting("Split, keeping each flow on one side.")
+    holdout_by: str | None = choice(
+        None,
+        ("flow", "capture", "time"),
+        "What stays together. By time, train gets the earliest flows.",
+        usual="flow",
+        is_recorded=False,
+    )
     seed: int = seed_setting("Decides which flows are held out.")
-    format: Several = several((HDF5,), (HDF5, PCAPAE), "dsprep's HDF5 cache, or pcapAE's layout.")
+    format: Several = several(
+        (HDF5,), (HDF5, PCAPAE, CSV), "dsprep's HDF5 cache, pcapAE's layout, or a table of flows."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,24 +143,50 @@ class Settings(Options):
                 f"chunk must be a perfect square from 1 to {_MAX_SIDE**2}, such as 784 or 1024, "
                 f"got {self.chunk!r}."
             )
-        if (
-            len([given for given in (self.ground, self.bad, self.label_by, self.rules) if given])
-            > 1
-        ):
-            raise SettingsError("Give only one of --ground, --bad, --label-by and --rules.")
+        given = self.ground, self.bad, self.label_by, self.rules, self.flow_labels
+        if len(list(filter(None, given))) > 1:
+            raise SettingsError(
+                "Give only one of --ground, --bad, --label-by, --rules and --flow-labels."
+            )
         if self.mode == "flow" and self.layer not in ("link", "transport"):
             raise SettingsError("Flow mode starts at the transport header, so it takes no --layer.")
-        self._check_timeout()
-
-    def _check_timeout(self) -> None:
-        if self.flow_timeout is None:
-            return
-        if not 0 < self.flow_timeout < math.inf:
-            raise SettingsError(f"flow_timeout must be above 0 seconds, got {self.flow_timeout!r}.")
-        if not self.forms_flows:
+        if not self.flow_labels and (self.time_zone or self.unmatched != Settings.unmatched):
+            raise SettingsError("--time-zone and --unmatched need --flow-labels.")
+        if self.holdout_by and not self.holdout:
+            raise SettingsError("--holdout-by needs --holdout, such as --holdout val=0.1.")
+        if self.holdout_by == "flow" and self.mode == "byte":
             raise SettingsError(
-                "--flow-timeout needs flows: the flow or session mode, or packet with --holdout."
+                "A fragment of byte mode mixes flows. Pass --holdout-by capture or time."
             )
+        self._check_flows()
+        if self.mode == SEQUENCE:
+            self._check_sequence()
+        elif self.packets != Settings.packets or any(self.bytes) or CSV in self.format:
+            raise SettingsError("--packets, --bytes and --format csv need --mode sequence.")
+
+    def _check_flows(self) -> None:
+        if self.flow_timeout is not None and not 0 < self.flow_timeout < math.inf:
+            raise SettingsError(f"flow_timeout must be above 0 seconds, got {self.flow_timeout!r}.")
+        if (self.flow_timeout or self.flow_rule) and not self.forms_flows:
+            option = "--flow-timeout" if self.flow_timeout else "--flow-rule"
+            raise SettingsError(
+                f"{option} needs flows: the flow, session or sequence mode, or packet with "
+                "--holdout, or --flow-labels."
+            )
+
+    def _check_sequence(self) -> None:
+        if self.chunk != Settings.chunk or PCAPAE in self.format:
+            raise SettingsError(
+                "A sequence is no square, so it takes neither --chunk nor --format pcapae. "
+                "--packets and --bytes set its size."
+            )
+        if self.packets > _MAX_PACKETS or self.packets * sum(self.bytes) > _MAX_FLOW_BYTES:
+            raise SettingsError(
+                f"A sequence holds up to {_MAX_PACKETS:,} packets and {_MAX_FLOW_BYTES:,} bytes, "
+                f"got {self.packets:,} packets of {sum(self.bytes):,}."
+            )
+        if len(self.bytes) > 1 and self.layer not in ("link", "ip"):
+            raise SettingsError("--bytes H+P starts at the IP header, so it takes no --layer.")
 
     @property
     def side(self) -> int:
@@ -106,15 +198,75 @@ class Settings(Options):
 
     @property
     def forms_flows(self) -> bool:
-        return self.mode in ("flow", "session") or (self.mode == "packet" and bool(self.holdout))
+        if self.mode in ("byte", "packet") and not self.flow_labels:
+            return self.mode == "packet" and bool(self.holdout)
+        return True
+
+    @property
+    def rule(self) -> str:
+        """The flow rule in force."""
+        usual = CONNECTION if self.mode == SEQUENCE or self.flow_labels else "tuple"
+        return self.flow_rule or usual
+
+    @property
+    def timeout(self) -> float | None:
+        """The timeout in force, in seconds."""
+        return self.flow_timeout or (_USUAL_TIMEOUT_SECONDS if self.rule == CONNECTION else None)
+
+    @property
+    def timeout_ns(self) -> int:
+        if self.timeout is None:
+            return _LONGEST_TIMEOUT_NS
+        return min(_LONGEST_TIMEOUT_NS, int(Decimal(str(self.timeout)).scaleb(9)))
+
+    @property
+    def together(self) -> str:
+        """What a holdout keeps together."""
+        return self.holdout_by or ("time" if self.mode == "byte" else "flow")
 
     @property
     def labels(self) -> str:
         """Where the labels come from."""
-        given = {"ground": self.ground, "rules": self.rules, "bad": self.bad}
-        return self.label_by or next((name for name, value in given.items() if value), "normal")
+        names = "ground", "rules", "bad", "flow_labels"
+        return self.label_by or next((name for name in names if getattr(self, name)), "normal")
+
+    @property
+    def deals_by_label(self) -> bool:
+        """Whether a holdout must know all flows, or all captures, before it can share them out."""
+        if self.mode == "byte" or not self.holdout:
+            return self.together == "capture"
+        return self.rule == CONNECTION or self.together != "flow"
+
+    @property
+    def needs_listing(self) -> bool:
+        """Whether fragments need a pass of their own that lists the flows."""
+        return bool(self.flow_labels) or self.deals_by_label
 
     @property
     def needs_survey(self) -> bool:
         """Whether a first pass must count the bytes or the flows."""
         return self.mode == "flow" or (self.mode != "session" and bool(self.holdout))
+
+    def for_manifest(self) -> dict[str, Any]:
+        """A setting that is not in use is left out, so that a new one makes no cache stale."""
+        is_sequence, is_drawn = (
+            self.mode == SEQUENCE,
+            bool(self.holdout) and self.together != "time",
+        )
+        always = {
+            "flow_timeout": self.timeout,
+            "labels": self.labels,
+            "layer": "transport" if self.mode == "flow" else self.layer,
+            "holdout": holdout_text(self.holdout),
+            "seed": self.seed if is_drawn else None,
+        }
+        in_use = {
+            "packets": self.packets if is_sequence else None,
+            "bytes": "+".join(map(str, self.bytes)) if any(self.bytes) else None,
+            "flow_rule": self.rule if self.rule == CONNECTION else None,
+            "time_zone": self.time_zone,
+            "unmatched": self.unmatched if self.flow_labels else None,
+            "holdout_by": self.together if self.deals_by_label else None,
+        }
+        recorded = self.recorded("chunk") if is_sequence else self.recorded()
+        return recorded | always | {name: value for name, value in in_use.items() if value}

@@ -1,4 +1,4 @@
-"""The whole conversion, as one stream: read, label, place, mask, gather, and share out."""
+"""Makes fragments, as one stream: read, label, place, mask, gather, and share out."""
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -7,66 +7,86 @@ from pathlib import Path
 
 import numpy as np
 
-from prepare.cache.manifest import OFFSETS
+from prepare.cache.manifest import OFFSETS, Counts
 from prepare.cache.table import Table
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
+from prepare.kernels.arrays import Integers32
 from prepare.kernels.packets.fragments import cut, tabulate
 from prepare.kernels.packets.masks import mask
 from prepare.prefetch import run_ahead
+from prepare.recipes.holdout import NO_SPLIT
+from prepare.recipes.pcap.flow_labels import FlowTables
+from prepare.recipes.pcap.flow_list import FlowList
+from prepare.recipes.pcap.flow_rules import FlowFinder, FlowNumbers
 from prepare.recipes.pcap.inputs import Inputs
-from prepare.recipes.pcap.labels import Labeller
-from prepare.recipes.pcap.modes import MODES
-from prepare.recipes.pcap.packet_counts import PacketCounts, count_values
+from prepare.recipes.pcap.labels import Labeller, as_classes
+from prepare.recipes.pcap.modes import MODES, require_surveyed
+from prepare.recipes.pcap.packet_counts import Fate, PacketCounts, count_by_name
 from prepare.recipes.pcap.pages import InOrder, OnDisk, Page, Pieces
-from prepare.recipes.pcap.settings import Settings
-from prepare.recipes.pcap.summary import HIDDEN_LABEL, JOINED, why_no_fragments
-from prepare.recipes.pcap.traffic import AHEAD, Batch, new_flow_table, read_traffic
+from prepare.recipes.pcap.settings import CONNECTION, UNMATCHED, Settings
+from prepare.recipes.pcap.summary import HIDDEN_LABEL, why_empty
+from prepare.recipes.pcap.traffic import AHEAD, Batch, read_traffic
 
 PAGE_BYTES = 2**22
 _FRAGMENT_EXTRA_BYTES = 64  # Its other columns, which outweigh a tiny chunk.
 
 
 class Stream:
-    def __init__(self, settings: Settings, inputs: Inputs, scratch: Path) -> None:
+    def __init__(
+        self, settings: Settings, inputs: Inputs, tables: FlowTables | None, scratch: Path
+    ) -> None:
         self._settings, self._inputs = settings, inputs
-        self._mode = MODES[settings.mode](settings)
-        self._labeller, self._packet_counts = Labeller(inputs), PacketCounts(inputs)
+        self._mode, self._packet_counts = MODES[settings.mode](settings), PacketCounts(inputs)
+        self._listed = FlowList(settings, inputs, tables) if settings.needs_listing else None
         self._page_fragments = max(1, PAGE_BYTES // (settings.chunk + _FRAGMENT_EXTRA_BYTES))
         self._page_bytes = size = self._page_fragments * settings.chunk
         self._pages = InOrder(size) if self._mode.in_order else OnDisk(size, scratch)
         self._written = Counter[str]()
         self._bad: dict[str, None] = {}
+        self._has_reported = False
 
     def blocks(self) -> Generator[Block, None, None]:
         return run_ahead(self._blocks(), AHEAD)
 
     def _blocks(self) -> Generator[Block, None, None]:
-        settings = self._settings
+        settings, listed = self._settings, Counts()
+        if self._listed is not None:
+            yield from self._pass(self._list, numbers_flows=False)
+            self._labeller.finish()
+            listed = self._listed.finish()
         if settings.needs_survey:
-            yield from self._pass(self._survey, report=True)
+            yield from self._pass(self._survey, settings.forms_flows)
             self._mode.end_survey()
-        yield from self._pass(self._convert, report=not settings.needs_survey)
+        yield from self._pass(self._convert, settings.forms_flows)
         matches = self._labeller.finish()
         for page in self._pages.finish():
             yield from self._share_out(page)
         self._packet_counts.leave_in_tail(self._mode.tail)
-        counts = self._packet_counts.counts()
-        counts |= {"flows": self._flow_counts()} if settings.forms_flows else {}
+        counts = self._packet_counts.counts() | listed
+        counts |= (
+            {"flows": self._flow_counts() | listed.get("flows", {})} if settings.forms_flows else {}
+        )
         counts |= {"rule_matches": matches} if matches else {}
         if len(self._written) < len(settings.splits):
             problems = "".join(f"\n  {why}" for why in self._bad)
-            raise DataError(why_no_fragments(settings, counts, self._written) + problems)
+            raise DataError(why_empty(settings, counts, self._written) + problems)
         yield from (Block(split, None, counts=counts) for split in settings.splits)
 
     def _flow_counts(self) -> dict[str, int]:
-        table = self._mode.flow_table
-        doubts = {JOINED: table.count_joined(), HIDDEN_LABEL: self._packet_counts.hidden_labels()}
-        return {"found": len(table)} | {kind: count for kind, count in doubts.items() if count}
+        counts = self._flows.counts() | {HIDDEN_LABEL: self._packet_counts.hidden_labels()}
+        return {kind: count for kind, count in counts.items() if count or kind == "found"}
 
-    def _pass(self, take: Callable[[Batch], Iterable[Block]], report: bool) -> Iterator[Block]:
-        self._mode.flow_table = new_flow_table(self._settings)
-        traffic = read_traffic(self._settings, self._inputs, self._mode.flow_table, report)
+    def _pass(
+        self, take: Callable[[Batch], Iterable[Block]], numbers_flows: bool
+    ) -> Iterator[Block]:
+        settings, inputs = self._settings, self._inputs
+        is_plain = settings.rule != CONNECTION and self._listed is None
+        self._flows = FlowNumbers(settings, inputs) if is_plain else FlowFinder(settings, inputs)
+        self._labeller, self._mode.conversations = Labeller(inputs), self._flows.conversations
+        number = self._flows.number if numbers_flows else None
+        traffic = read_traffic(settings.splits, inputs, number, report=not self._has_reported)
+        self._has_reported = True
         with closing(run_ahead(traffic, AHEAD)) as items:
             for item in items:
                 if isinstance(item, Batch):
@@ -75,12 +95,32 @@ class Stream:
                     self._bad |= {why: None for _, why in item.bad}
                     yield item
 
+    def _list(self, batch: Batch) -> Iterable[Block]:
+        assert self._listed is not None
+        if (labels := self._labeller.labels(batch)) is not None:
+            self._listed.add(batch, labels)
+        return ()
+
+    def _label(self, batch: Batch) -> Integers32 | None:
+        """It also marks the packets that are dropped for their labels."""
+        labels = self._labeller.labels(batch)
+        if self._inputs.tables and self._listed is not None:
+            require_surveyed(batch, len(self._listed))
+            labels = self._listed.labels(batch.flows)
+        if labels is not None and (self._inputs.tables or self._inputs.classes):
+            batch.dropped = np.zeros(len(batch), np.uint8)
+            batch.dropped[~as_classes(self._inputs, labels)[1]] = Fate.IGNORED_CLASS
+            batch.dropped[labels == UNMATCHED] = Fate.UNMATCHED
+        return labels
+
     def _survey(self, batch: Batch) -> Iterable[Block]:
+        if self._inputs.tables or self._inputs.classes:
+            self._label(batch)
         self._mode.survey(batch)
         return ()
 
     def _convert(self, batch: Batch) -> Iterator[Block]:
-        if (labels := self._labeller.labels(batch)) is None:
+        if (labels := self._label(batch)) is None:
             return
         places, fates = self._mode.place(batch, labels)
         self._packet_counts.add(batch, labels, fates)
@@ -101,10 +141,18 @@ class Stream:
         labels, times, rows, offsets = tabulate(page.records, self._settings.chunk, count)
         first_packets = rows[:, 0].take(offsets[:-1], mode="clip")
         flows, split_numbers = self._mode.assign(np.arange(first, first + count), first_packets)
+        if self._listed is not None and self._settings.deals_by_label:
+            split_numbers = self._listed.splits(split_numbers, flows, first_packets, times)
+        classes = labels
+        if self._inputs.classes:
+            classes = as_classes(
+                self._inputs, np.where(split_numbers == NO_SPLIT, UNMATCHED, labels)
+            )[0]
+            rows[:, 1] = as_classes(self._inputs, rows[:, 1].astype(np.int32))[0]
         table = Table(
             {
                 "data": page.data.reshape(-1, side, side)[:count],
-                "label": labels,
+                "label": classes,
                 "time_ns": times,
                 **({} if flows is None else {"flow": flows}),
                 "packets": rows,
@@ -114,6 +162,9 @@ class Stream:
         for index, split in enumerate(self._settings.splits):
             if (chosen := split_numbers == index).any():
                 self._written[split] += int(chosen.sum())
-                found = count_values(labels[chosen]).items()
-                by_label = {self._inputs.label_name(label): count for label, count in found}
-                yield Block(split, table.select(chosen), counts={"fragments_by_label": by_label})
+                counts = {
+                    "fragments_by_label": count_by_name(labels[chosen], self._inputs.label_name)
+                }
+                if self._inputs.classes:
+                    counts["classes"] = count_by_name(classes[chosen], self._inputs.class_name)
+                yield Block(split, table.select(chosen), counts=counts)

@@ -7,13 +7,15 @@ from pathlib import Path
 from prepare.cache.manifest import Manifest, examples_text
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
-from prepare.recipes.pcap.settings import Settings
+from prepare.recipes.pcap.inputs import UNMATCHED_NAME, UNUSED
+from prepare.recipes.pcap.settings import SEQUENCE, Settings
 
 Counts = Mapping[str, Mapping[str, int]]
 
 CUT_SHORT = "cut_short"
 UNMASKED, UNMASKED_TUNNELS = "unmasked", "unmasked_in_tunnels"
-JOINED, HIDDEN_LABEL = "joined_across_captures", "with_a_label_left_out"
+JOINED, HIDDEN_LABEL, LATE = "joined_across_captures", "with_a_label_left_out", "out_of_order"
+
 
 _LINES_SHOWN = 15  # Of labels, and of rules.
 
@@ -30,30 +32,63 @@ def _reasons(counts: Counts) -> str:
     return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in reasons)
 
 
-def lines(manifests: Sequence[Manifest]) -> Iterator[str]:
+def _flow_lines(settings: Settings, manifest: Manifest) -> Iterator[str]:
+    counts = manifest["counts"]
+    flows = counts["flows"]
+    if "rows" not in counts:
+        yield f"Flows: {flows['found']:,}"
+        return
+    fate = "dropped" if settings.unmatched == "drop" else "labelled normal"
+    yield (
+        f"Flows: {flows['found']:,} found, {flows['matched']:,} matched, {flows['unmatched']:,} "
+        f"unmatched and {fate}, {flows['conflicts']:,} with rows that conflict"
+    )
+    rows = counts["rows"]
+    yield (
+        f"Rows ({', '.join(manifest['details']['tables'])}): {rows['read']:,} read, "
+        f"{rows['matched']:,} matched, {rows['skipped']:,} skipped"
+    )
+    labels = [
+        f"Label {label}: {count_text(counts['flows_by_label'].get(label, 0), 'flow')}, "
+        f"{counts['matched_rows_by_label'][label]:,} of {count_text(total, 'row')} matched"
+        for label, total in counts["rows_by_label"].items()
+    ]
+    yield from _first_few(labels, "label")
+
+
+def _label_lines(manifests: Sequence[Manifest]) -> list[str]:
     counts, fragments = manifests[0]["counts"], Counter[str]()
+    if "read_by_label" not in counts:
+        by_label = counts["flows_by_label"].items()
+        return [f"Label {label}: {count_text(count, 'flow')}" for label, count in by_label]
     for manifest in manifests:
         fragments.update(manifest["counts"]["fragments_by_label"])
+    return [
+        f"Label {label}: {count_text(read, 'packet')} read, "
+        f"{counts['left_out_by_label'].get(label, 0):,} left out, "
+        f"{count_text(fragments[label], 'fragment')}"
+        for label, read in counts["read_by_label"].items()
+    ]
+
+
+def lines(settings: Settings, manifests: Sequence[Manifest]) -> Iterator[str]:
+    counts = manifests[0]["counts"]
     packets = counts["packets"]
     yield (
         f"Packets: {packets['read']:,} read, {packets['used']:,} used, {packets['left_out']:,} "
         f"left out{f' ({_reasons(counts)})' if packets['left_out'] else ''}"
     )
     if "flows" in counts:
-        yield f"Flows: {counts['flows']['found']:,}"
-    settings = manifests[0]["settings"]
-    if settings["holdout"] and settings["mode"] == "byte":
+        yield from _flow_lines(settings, manifests[0])
+        if ignored := counts["flows"].get("ignored"):
+            yield f"--classes left out {count_text(ignored, 'flow')}."
+    if settings.holdout and settings.mode == "byte" and settings.together == "time":
         yield "In byte mode a split is a stretch of the captures, so a flow may lie in several."
-    if settings["labels"] == "normal":
-        yield "No labels were given, so everything is marked normal (-1)."
-        return
-    labels = [
-        f"Label {label}: {count_text(read, 'packet')} read, "
-        f"{counts['left_out_by_label'].get(label, 0):,} left out, "
-        f"{count_text(fragments[label], 'fragment')}"
-        for label, read in counts["read_by_label"].items()
-    ]
-    yield from _first_few(labels, "label")
+    if settings.labels == "normal":
+        number = "" if settings.classes else " (-1)"
+        yield f"No labels were given, so everything is marked normal{number}."
+    elif not settings.flow_labels:
+        yield from _first_few(_label_lines(manifests), "label")
     rules = [
         f"Rule on {rule}: {count_text(matches, 'packet')} matched"
         for rule, matches in counts.get("rule_matches", {}).items()
@@ -68,6 +103,16 @@ def _flow_warnings(settings: Settings, counts: Mapping[str, int]) -> Iterator[st
             "other in time, and may only share addresses and ports. Pass --flow-timeout, or "
             "convert such captures apart."
         )
+    if late := counts.get(LATE):
+        yield (
+            f"{count_text(late, 'flow')} began with a packet so far out of order in time that it "
+            "may belong to a flow that had ended. Sort the capture first, with `reordercap`."
+        )
+    if counts.get("unmatched", 0) > counts.get("matched", 0) and settings.unmatched == "drop":
+        yield (
+            "Most flows match no row, and were dropped. Check that every table is given. If the "
+            "tables list only attacks, pass --unmatched normal."
+        )
     if hidden := counts.get(HIDDEN_LABEL):
         where = "outside the stored bytes" if settings.mode == "session" else "in the dropped tail"
         yield (
@@ -78,7 +123,11 @@ def _flow_warnings(settings: Settings, counts: Mapping[str, int]) -> Iterator[st
 
 
 def _losses(settings: Settings, counts: Counts) -> Iterator[str]:
+    if settings.mode == SEQUENCE or settings.classes:
+        return
     for label, lost in counts["left_out_by_label"].items():
+        if label == UNMATCHED_NAME:
+            continue
         read = counts["read_by_label"][label]
         loss = f"Label {label} lost {lost:,} of its {count_text(read, 'packet')}."
         if settings.mode == "flow" and 2 * lost > read:
@@ -91,9 +140,45 @@ def _losses(settings: Settings, counts: Counts) -> Iterator[str]:
 
 
 def _numbered_names(manifest: Manifest) -> Sequence[str]:
-    """Without the last name under --rules, which stands for -1."""
+    """Without a last name that stands for -1."""
     names = manifest["class_names"]
-    return names[:-1] if manifest["settings"].get("labels") == "rules" else names
+    return names[:-1] if names[:1] == [UNUSED] else names
+
+
+def _too_few(settings: Settings, scarce: Mapping[str, int]) -> str:
+    unit = "capture" if settings.together == "capture" else "distinct pair"
+    few = [f"{name} is in {count_text(count, unit)}" for name, count in scarce.items()]
+    unit = "captures" if settings.together == "capture" else "pairs of ends"
+    return (
+        f" A class needs {len(settings.splits)} {unit} to reach every split: {some_of_them(few)}."
+    )
+
+
+def _absent_classes(settings: Settings, manifest: Manifest) -> Iterator[str]:
+    counts = manifest["counts"]
+    if settings.mode == SEQUENCE:
+        absent = [name for name in counts["kept_by_class"] if name not in counts["classes"]]
+    elif settings.classes:
+        absent = [name for name in manifest["class_names"] if name not in counts["classes"]]
+    else:
+        present = {*counts["fragments_by_label"], UNMATCHED_NAME}
+        absent = [name for name in counts["read_by_label"] if name not in present]
+    if not absent:
+        return
+    scarce = {n: c for n, c in counts.get("groups_of_scarce_classes", {}).items() if n in absent}
+    if scarce:
+        why = _too_few(settings, scarce)
+    elif settings.together == "time":
+        why = " In byte mode a" if settings.mode == "byte" else " By time, a"
+        why += " split is one stretch of the captures."
+    else:
+        why = (
+            " It shares what stays together with other classes."
+            if settings.mode == SEQUENCE
+            else ""
+        )
+    names = some_of_them(absent) if manifest["class_names"] else f"label {some_of_them(absent)}"
+    yield f"The {manifest['split']} split has nothing of {names}.{why}"
 
 
 def warnings(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str]:
@@ -117,30 +202,31 @@ def warnings(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str
         )
     yield from _flow_warnings(settings, counts.get("flows", {}))
     yield from _first_few(list(_losses(settings, counts)), "label")
-    absent = [name for name in counts["read_by_label"] if name not in counts["fragments_by_label"]]
-    if settings.holdout and absent:
-        names = some_of_them(absent) if manifest["class_names"] else f"label {some_of_them(absent)}"
-        hint = (
-            " In byte mode a split is one stretch of the captures."
-            if settings.mode == "byte"
-            else ""
-        )
-        yield f"The {manifest['split']} split has nothing of {names}.{hint}"
-    yield from renumbered_beside(manifest, path, names_of=_numbered_names)
+    if settings.holdout:
+        yield from _absent_classes(settings, manifest)
+    yield from renumbered_beside(
+        manifest, path, "Fix their numbers with --classes.", _numbered_names
+    )
 
 
-def why_no_fragments(settings: Settings, counts: Counts, written: Mapping[str, int]) -> str:
-    read = counts["packets"]["read"]
+def why_empty(settings: Settings, counts: Counts, written: Mapping[str, int]) -> str:
+    """Why a split got no samples."""
+    read, noun = counts["packets"]["read"], "flow" if settings.mode == SEQUENCE else "fragment"
     if not read:
-        return "No fragments: the captures hold no packets."
+        return f"No {noun}s: the captures hold no packets."
     if written:
         empty = next(split for split in settings.splits if split not in written)
         units = "fragments" if settings.mode == "byte" else "flows"
+        scarce = counts.get("groups_of_scarce_classes")
         return (
-            f"No fragments for the {empty} split: there are too few {units} to share out "
-            f"({count_text(sum(written.values()), 'fragment')} in all). Add captures, or hold out "
-            "fewer splits."
+            f"No {noun}s for the {empty} split: there are too few "
+            f"{'captures' if settings.together == 'capture' else units} to share out "
+            f"({count_text(sum(written.values()), noun)} in all)."
+            f"{_too_few(settings, scarce) if scarce else ''} "
+            "Add captures, or hold out fewer splits."
         )
+    if counts.get("flows", {}).get("ignored") or "ignored_class" in counts["left_out_by_reason"]:
+        return f"No {noun}s: --classes ignores every label that is left."
     if "incomplete_tail" not in counts["left_out_by_reason"]:
         remedy = "--mode byte or packet with --layer link uses any packet."
     elif settings.mode == "flow":
@@ -150,4 +236,4 @@ def why_no_fragments(settings: Settings, counts: Counts, written: Mapping[str, i
             f"They do not fill {settings.chunk} bytes: pass a smaller --chunk, or --mode packet."
         )
     packets = count_text(read, "packet")
-    return f"No fragments: of {packets}, none was used ({_reasons(counts)}). {remedy}"
+    return f"No {noun}s: of {packets}, none was used ({_reasons(counts)}). {remedy}"

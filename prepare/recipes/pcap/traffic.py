@@ -1,8 +1,7 @@
 """One pass over all the captures, as one long one."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +11,8 @@ from prepare.engine.recipe import Block
 from prepare.errors import DataError
 from prepare.formats.packets.capture import CutShort, make_buffers, read_batches
 from prepare.formats.packets.capture_files import require_capture
-from prepare.kernels.packets.flows import NEVER, FlowTable
 from prepare.kernels.packets.headers import dissect
 from prepare.recipes.pcap.inputs import Inputs
-from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.summary import CUT_SHORT
 
 AHEAD = 4  # Items between two stages: reading, building pages, and the engine's writing.
@@ -31,6 +28,7 @@ class Batch:
     capture: int
     flows: NDArray[np.int64] = field(init=False)  # Only where flows are formed.
     flow_count: int = 0  # Up to and with this batch.
+    dropped: NDArray[np.uint8] | None = None  # The fates of packets that their labels leave out.
 
     def __len__(self) -> int:
         return len(self.packets)
@@ -40,16 +38,13 @@ class Batch:
         return dissect(self.data, self.packets)
 
 
-def new_flow_table(settings: Settings) -> FlowTable:
-    timeout = Decimal(str(settings.flow_timeout or 0)).scaleb(9)
-    return FlowTable(int(timeout) if timeout else NEVER)
-
-
 def read_traffic(
-    settings: Settings, inputs: Inputs, flow_table: FlowTable, report: bool
+    splits: Sequence[str], inputs: Inputs, number: Callable[[Batch], None] | None, report: bool
 ) -> Generator[Batch | Block, None, None]:
-    """The batches, and between them blocks with the progress and, if `report`, what was amiss."""
-    splits = settings.splits
+    """The batches, and between them blocks with the progress and, if `report`, what was amiss.
+
+    `number` gives a batch its flows.
+    """
     refused = {}
     for capture, file in enumerate(inputs.captures):  # Found now, and not after hours.
         try:
@@ -62,15 +57,12 @@ def read_traffic(
     # Every other item is a batch. Beside those ahead, one is in use and one is being read.
     first, buffers = 1, make_buffers(AHEAD // 2 + 2)
     for capture, file in enumerate(inputs.captures):
-        # A flow never joins two classes, whose captures may well reuse addresses.
-        group = inputs.capture_labels[capture] if settings.label_by else 0
         done, notes, bad = 0, [], []
         try:
             for data, packets, read in () if capture in refused else read_batches(file, buffers):
                 batch = Batch(data, packets, first, capture)
-                if settings.forms_flows:
-                    batch.flows = flow_table.number(packets, batch.headers, group, capture)
-                    batch.flow_count = len(flow_table)
+                if number:
+                    number(batch)
                 yield batch
                 yield Block(splits[0], None, read - done)
                 first, done = first + len(packets), read

@@ -30,7 +30,9 @@ SOURCES = {ipv4: ("10.0.0.1", "10.0.0.2"), ipv6: ("2001:db8::1", "2001:db8::2")}
 
 
 def batch(packet, link):
-    return np.frombuffer(bytearray(packet), np.uint8), np.array([(0, 0, len(packet), link)], PACKET)
+    return np.frombuffer(bytearray(packet), np.uint8), np.array(
+        [(0, 0, len(packet), link, len(packet))], PACKET
+    )
 
 
 def dissect(packet, link=1):

@@ -1,0 +1,145 @@
+"""The published kinds of table that label flows, and how each is told by its header."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from prepare.errors import DataError
+from prepare.formats.large_tables import CsvColumns, JsonColumns
+from prepare.formats.tables import MAX_HEADING_LINES, SEPARATORS, TextTable, titles_of
+
+_HEAD_BYTES = 2**17
+_ZEEK_HEADER = re.compile(rb"^#fields\t", re.MULTILINE)
+_ENDS = "host_a", "port_a", "host_b", "port_b", "protocol", "start"
+_DETAILS = "detailed_label", "detailedlabel", "det_label"
+_UNSW_FIELDS = 49
+_UNSW_COLUMNS = dict(zip((*_ENDS, "end", "label"), (0, 1, 2, 3, 4, 28, 29, 47), strict=True))
+
+IOT_GAP = b"   "  # IoT-23 has it in place of its last two tabs.
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    titles: Mapping[str, str]  # By role. A row's length is an "end" or a "duration".
+    is_cic: bool = False  # Dates have the day first, durations are microseconds, and 0 is unknown.
+    is_utc: bool = False  # Its times have no offset, but need no zone.
+
+
+def _kind(name: str, titles: str, length: str = "duration", is_cic: bool = False) -> Kind:
+    return Kind(name, dict(zip((*_ENDS, length, "label"), titles.split(), strict=True)), is_cic)
+
+
+_CIC_REST = "protocol timestamp flow_duration label"
+PLAIN = _kind("plain", "host_a port_a host_b port_b protocol start end label", "end")
+CIC_2017 = _kind(
+    "CIC-IDS2017", f"source_ip source_port destination_ip destination_port {_CIC_REST}", is_cic=True
+)
+CIC = _kind("CICFlowMeter", f"src_ip src_port dst_ip dst_port {_CIC_REST}", is_cic=True)
+UNSW = _kind("UNSW-NB15", "srcip sport dstip dsport proto stime ltime attack_cat", "end")
+CTU = _kind("CTU-13", "srcaddr sport dstaddr dport proto starttime dur label")
+ZEEK = _kind("Zeek", "id.orig_h id.orig_p id.resp_h id.resp_p proto ts duration label")
+TON = _kind("ToN-IoT", "src_ip src_port dst_ip dst_port proto ts duration type")
+_KINDS = PLAIN, CIC_2017, CIC, UNSW, CTU, ZEEK, TON
+
+_REMEDIES = {
+    CIC_2017.name: "GeneratedLabelledFlows.zip has them, and MachineLearningCSV does not.",
+    CIC.name: "Run CICFlowMeter on the captures, or use a table that kept those columns.",
+    UNSW.name: "UNSW-NB15_1.csv to _4.csv have them; the training and testing sets do not.",
+    ZEEK.name: "Zeek's own logs have no labels. IoT-23 adds them in conn.log.labeled.",
+    TON.name: "ToN-IoT's Network_dataset files have them.",
+    PLAIN.name: "A schedule of attacks, with one port a row, goes to --rules.",
+}
+
+
+def _shared(kind: Kind, titles: list[str]) -> int:
+    return len(set(kind.titles.values()).intersection(titles))
+
+
+def _closest(titles: list[str]) -> Kind:
+    return max(_KINDS, key=lambda kind: _shared(kind, titles))
+
+
+def _refusal(file: str, titles: list[str]) -> DataError:
+    kind = UNSW if "attack_cat" in titles else _closest(titles)
+    if _shared(kind, titles) < 2:
+        return DataError(
+            f"{file}: expected a table of flows, with a header such as "
+            f"{','.join(PLAIN.titles.values())}, or one of CIC, UNSW-NB15, CTU-13, Zeek or ToN-IoT."
+        )
+    lacking = ", ".join(title for title in kind.titles.values() if title not in titles)
+    return DataError(
+        f"{file} looks like a {kind.name} table, but lacks the columns {lacking}. A flow is "
+        f"matched by both ends, the protocol and the time. {_REMEDIES.get(kind.name, '')}".strip()
+    )
+
+
+def _roles(file: str, titles: list[str]) -> tuple[Kind, dict[str, int]]:
+    kind = _closest(titles)
+    if _shared(kind, titles) < len(kind.titles):
+        raise _refusal(file, titles)
+    wanted = dict(kind.titles)
+    details = [title for title in _DETAILS if title in titles]
+    if kind is ZEEK and details:
+        wanted["detail"] = details[0]
+    if twice := [title for title in wanted.values() if titles.count(title) > 1]:
+        raise DataError(f"{file} has two columns named {twice[0]}. Delete one.")
+    if kind is CIC and "attempted_category" in titles:
+        kind = replace(kind, name="corrected CIC", is_utc=True)
+    return kind, {role: titles.index(title) for role, title in wanted.items()}
+
+
+def _json_reader(file: str, head: bytes) -> tuple[Kind, JsonColumns]:
+    """A line leaves its unset keys out, so the first may lack a duration or a detailed label."""
+    keys = dict.fromkeys(json.loads(key) for key in re.findall(rb'("[\w. -]+")\s*:', head))
+    keys |= dict.fromkeys(["duration"] if "duration" not in titles_of(list(keys)) else [])
+    kind, wanted = _roles(file, titles_of(list(keys)))
+    by_role = {role: list(keys)[column] for role, column in wanted.items()}
+    if kind is ZEEK and "detail" not in by_role:
+        by_role |= {
+            "detail": "detailed-label",
+            "detail_2": "detailedlabel",
+            "detail_3": "det_label",
+        }
+    return kind, JsonColumns(file, by_role)
+
+
+def _headerless_reader(table: TextTable) -> CsvColumns | None:
+    start = _UNSW_COLUMNS["start"]
+    for separator in SEPARATORS:
+        for line, cells in islice(table.rows(separator), MAX_HEADING_LINES):
+            is_whole = len(cells) >= _UNSW_FIELDS and not any(cells[_UNSW_FIELDS:])
+            if is_whole and re.fullmatch(r"\d{9,10}([.,]0)?", cells[start]):
+                titles = [f"field {number + 1}" for number in range(_UNSW_FIELDS)]
+                return CsvColumns(table.name, separator, titles, _UNSW_COLUMNS, line - 1)
+    return None
+
+
+@dataclass(frozen=True)
+class Reader:
+    kind: Kind
+    columns: CsvColumns | JsonColumns
+    gap: bytes | None = None  # The separator that IOT_GAP stands for.
+
+
+def recognise(file: str, first_lines: bytes) -> Reader:
+    if first_lines.lstrip().startswith(b"{"):
+        return Reader(*_json_reader(file, first_lines))
+    head = first_lines[:_HEAD_BYTES]
+    head, is_log = _ZEEK_HEADER.subn(b"", head, 1)
+    table = TextTable(file, head)
+    header = table.header(lambda titles: _shared(_closest(titles), titles) >= 2)
+    if not header:
+        if columns := _headerless_reader(table):
+            return Reader(UNSW, columns)
+        raise _refusal(file, [])
+    joined = "_" * len(IOT_GAP)
+    is_joined = f"{joined}label{joined}" in header.titles[-1]
+    titles = [*header.titles[:-1], *header.titles[-1].split(joined)] if is_joined else header.titles
+    kind, wanted = _roles(file, titles)
+    columns = CsvColumns(file, header.separator, titles, wanted, header.line)
+    if is_log:
+        columns.ignore_quotes()
+    return Reader(kind, columns, header.separator.encode() if is_joined else None)

@@ -1,0 +1,123 @@
+"""Reads the times and durations of a label table, as nanoseconds.
+
+A cell's shape is its text with every digit made a 0. A column has few shapes, so a pattern is
+matched once for each, and the digits of all its cells are then read together.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from prepare.formats.large_tables import Cells
+from prepare.kernels.arrays import Bytes, Flags, Integers
+
+SECOND = 10**9
+HOUR = 3600 * SECOND
+
+_FRACTION = rb"(?:[.,](?P<fraction>0*))?"
+_CLOCK = (
+    rb"(?:T|,? +)(?P<hour>00?):(?P<minute>00)(?::(?P<second>00)" + _FRACTION + rb")?"
+    rb"(?: ?(?P<half>[AP])\.?M\.?)?"
+    rb" ?(?P<zone>Z|UTC|(?P<sign>[+-])(?P<zone_hour>00)(?::?(?P<zone_minute>00))?)?"
+)
+_EPOCH = re.compile(rb"(?P<epoch>0{1,10})" + _FRACTION)
+_YEAR_FIRST = re.compile(rb"(?P<year>0000)[-/.](?P<month>00?)[-/.](?P<day>00?)" + _CLOCK, re.I)
+_DAY_FIRST = re.compile(rb"(?P<day>00?)[-/.](?P<month>00?)[-/.](?P<year>0000|00)" + _CLOCK, re.I)
+_LAST_SECOND = 2**32  # As in a pcap file. Sums of times then stay far from overflowing.
+_UNSET = (b"", b"-")
+_GROUPED = re.compile(rb"-?0{1,3}([,.]000)+")
+
+
+class Times(NamedTuple):
+    values: Integers  # A local time is counted as if it were UTC.
+    is_local: Flags
+    has_fraction: Flags
+    has_seconds: Flags
+    lacks_half: Flags  # It is local, and has no AM or PM.
+    is_day_first: Flags
+
+
+def _by_shape(cells: Cells) -> Iterator[tuple[bytes, Integers]]:
+    characters = cells.characters
+    shapes = np.where(characters - np.uint8(ord("0")) < 10, np.uint8(ord("0")), characters)
+    shapes, rows = shapes.view(cells.values.dtype)[:, 0], np.arange(len(characters))
+    while len(rows):
+        is_alike = shapes == shapes[0]
+        yield bytes(shapes[0]), rows[is_alike]
+        shapes, rows = shapes[~is_alike], rows[~is_alike]
+
+
+def _number(characters: Bytes, start: int, stop: int) -> Integers:
+    values = np.zeros(len(characters), np.int64)
+    for column in range(start, stop):
+        values = 10 * values + (characters[:, column] - np.uint8(ord("0")))
+    return values
+
+
+def _seconds_of_date(cells: Cells, shape: re.Match[bytes]) -> Integers:
+    def field(name: str) -> Integers:
+        return _number(cells.characters, *shape.span(name))
+
+    year = field("year") + (2000 if len(shape["year"]) == 2 else 0)
+    month, day, hour, minute = map(field, ("month", "day", "hour", "minute"))
+    months = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
+    dates = months.astype("datetime64[D]") + (day - 1)
+    is_date = (month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)
+    cells.require(is_date, "a date with its day first" if shape.re is _DAY_FIRST else "a date")
+    last_hour = 12 if shape["half"] else 23
+    cells.require((hour <= last_hour) & (minute < 60) & (field("second") <= 60), "a time of day")
+    if shape["half"]:
+        hour = hour % 12 + (12 if shape["half"].upper() == b"P" else 0)
+    offset = 60 * field("zone_hour") + field("zone_minute")
+    minute += offset if shape["sign"] == b"-" else -offset
+    seconds: Integers = 86400 * dates.astype(np.int64) + 3600 * hour + 60 * minute + field("second")
+    return seconds
+
+
+def read_times(cells: Cells, day_comes_first: bool) -> Times:
+    """A date with its year last is ambiguous, unless the table's kind puts the day first."""
+    count = len(cells.values)
+    times = Times(np.zeros(count, np.int64), *np.zeros((5, count), np.bool_))
+    patterns = (_EPOCH, _YEAR_FIRST, _DAY_FIRST) if day_comes_first else (_EPOCH, _YEAR_FIRST)
+    for text, rows in _by_shape(cells):
+        own = cells[rows]
+        if not (shape := next(filter(None, (p.fullmatch(text) for p in patterns)), None)):
+            raise own.wrong(0, "epoch seconds, or a time such as 2017-07-04 09:20:00")
+        if shape.re is _EPOCH:
+            seconds = _number(own.characters, *shape.span("epoch"))
+        else:
+            seconds = _seconds_of_date(own, shape)
+            times.is_local[rows] = not shape["zone"]
+            times.lacks_half[rows] = not shape["zone"] and not shape["half"]
+        own.require((seconds >= -86400) & (seconds < _LAST_SECOND), "a time from 1970 to 2105")
+        start, digits = shape.start("fraction"), min(9, len(shape["fraction"] or b""))
+        fraction = _number(own.characters, start, start + digits) * 10 ** (9 - digits)
+        times.values[rows] = seconds * SECOND + fraction
+        times.has_fraction[rows] = digits > 0
+        times.has_seconds[rows] = shape.re is _EPOCH or bool(shape["second"])
+        times.is_day_first[rows] = shape.re is _DAY_FIRST
+    return times
+
+
+def _duration(cell: bytes) -> float:
+    return 0.0 if cell in _UNSET else float(cell.replace(b",", b"."))
+
+
+def _whole_duration(cell: bytes) -> float:
+    """In `218,501` microseconds, the comma is no decimal mark."""
+    if cell.isdigit():
+        return float(cell)
+    if _GROUPED.fullmatch(re.sub(rb"\d", b"0", cell)) and not cell.endswith(b".000"):
+        return float(cell.translate(None, b",."))
+    return _duration(cell)
+
+
+def read_durations(cells: Cells, unit: int) -> Integers:
+    """One that is unset or negative is 0. `unit` is in nanoseconds."""
+    parse = _duration if unit == SECOND else _whole_duration
+    values = np.nan_to_num(np.array(cells.parsed(parse, "a duration")), posinf=np.inf) * unit
+    cells.require(values < _LAST_SECOND * SECOND, "a duration")
+    durations: Integers = np.rint(values.clip(0)).astype(np.int64)
+    return durations

@@ -1,0 +1,14 @@
+"""Keeps a name text in a spreadsheet, which would run a cell that starts like a formula."""
+
+import re
+
+_LIKE_A_FORMULA = re.compile(r"['\s]*[=+\-@]")
+
+
+def as_text(name: str) -> str:
+    return f"'{name}" if _LIKE_A_FORMULA.match(name) else name
+
+
+def as_typed(cell: str) -> str:
+    """Undoes `as_text`."""
+    return cell.removeprefix("'") if _LIKE_A_FORMULA.match(cell) else cell

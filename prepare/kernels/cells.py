@@ -1,0 +1,84 @@
+"""Finds chosen cells in the lines of a large CSV file. A line break always ends a row."""
+
+from numba import uint64 as u64
+
+from prepare.kernels.arrays import Bytes, Integers, Integers32
+from prepare.kernels.jit import bare_step, kernel
+
+NOT_WANTED = -1
+NO_QUOTE = -1
+
+_SPACE, _RETURN, _NEWLINE, _HASH = b" \r\n#"
+
+
+@bare_step
+def _is_break(byte: int) -> bool:
+    return (byte == _NEWLINE) | (byte == _RETURN)
+
+
+@bare_step
+def _past_quoted(text: Bytes, at: int, quote: int) -> int:
+    """From an opening quote to just past the closing one, or to the line's end."""
+    while text[u64(at)] == quote:  # A doubled quote reads as a close and an opening.
+        at += 1
+        while text[u64(at)] != quote and not _is_break(text[u64(at)]):
+            at += 1
+        if text[u64(at)] == quote:
+            at += 1
+    return at
+
+
+@bare_step
+def _trimmed(text: Bytes, start: int, stop: int, quote: int) -> tuple[int, int]:
+    for _ in range(2):  # The spaces outside the quotes, and then those inside.
+        while start < stop and text[u64(start)] == _SPACE:
+            start += 1
+        while start < stop and text[u64(stop - 1)] == _SPACE:
+            stop -= 1
+        if stop - start >= 2 and text[u64(start)] == quote and text[u64(stop - 1)] == quote:
+            start, stop = start + 1, stop - 1
+    return start, stop
+
+
+@kernel
+def find_cells(
+    text: Bytes, separator: int, quote: int, slots: Integers, spans: Integers32, counts: Integers32
+) -> int:
+    """Returns the number of lines. `text` ends with a line break, and the rest have room for all.
+
+    slots: by column, its place in `spans`, or NOT_WANTED.
+    spans: (lines, wanted, 2), zeros. It gets each wanted cell's start and stop.
+    counts: (lines, 2). It gets the cells, and those up to the last filled one. A comment has none.
+    """
+    at = line = 0
+    while at < len(text):
+        column = filled = 0
+        is_comment = text[u64(at)] == _HASH
+        while True:
+            while text[u64(at)] == _SPACE:
+                at += 1
+            start = at
+            at = _past_quoted(text, at, quote)
+            while text[u64(at)] != separator and not _is_break(text[u64(at)]):
+                at += 1
+            if column < len(slots) and slots[column] != NOT_WANTED:
+                first, stop = _trimmed(text, start, at, quote)
+                spans[line, slots[column], 0], spans[line, slots[column], 1] = first, stop
+            column, at = column + 1, at + 1
+            if at - 1 > start and not (at - start == 3 and text[u64(start)] == quote):
+                filled = column
+            if text[u64(at - 1)] != separator:
+                break
+        if text[u64(at - 1)] == _RETURN and at < len(text) and text[u64(at)] == _NEWLINE:
+            at += 1
+        counts[line, 0], counts[line, 1] = column, 0 if is_comment else filled
+        line += 1
+    return line
+
+
+@kernel
+def copy_cells(text: Bytes, spans: Integers32, cells: Bytes) -> None:
+    """spans: (n, 2). cells: (n, width), zeros, and wide enough for each."""
+    for i in range(len(spans)):
+        for j in range(spans[i, 1] - spans[i, 0]):
+            cells[i, j] = text[u64(spans[i, 0] + j)]

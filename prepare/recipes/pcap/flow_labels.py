@@ -1,0 +1,239 @@
+"""Labels flows from tables, counts what matched, and finds the mistake of a wrong time zone."""
+
+import secrets
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from prepare.cache.manifest import Counts
+from prepare.errors import DataError
+from prepare.formats.packets.flow_tables import ANY_PROTOCOL, BACKGROUND, Rows, TableReader
+from prepare.formats.packets.label_rules import is_normal
+from prepare.formats.packets.table_times import SECOND
+from prepare.formats.packets.time_zones import offset_seconds, offset_text
+from prepare.formats.tables import whole_number
+from prepare.kernels.arrays import Flags, Integers, Integers32, Records, Unsigned64
+from prepare.kernels.packets.flow_keys import PROTOCOL_SHIFT, digests
+from prepare.kernels.packets.headers import TCP, UDP
+from prepare.kernels.packets.label_rows import (
+    NO_ROW,
+    Index,
+    index_rows,
+    match,
+    matched_rows,
+    untouched,
+)
+from prepare.kernels.packets.records import NO_TIME
+from prepare.messages import count_text, log, some_of_them
+from prepare.progress import progress
+from prepare.recipes.pcap.inputs import Inputs, number_labels
+from prepare.recipes.pcap.settings import NORMAL, UNMATCHED, Settings
+
+_QUARTER_MINUTES, _MINUTE = 15, 60 * SECOND
+_OFFSETS_MINUTES = range(-12 * 60, 14 * 60 + 1, _QUARTER_MINUTES)
+_SAMPLED_FLOWS = 2**16  # The offsets are tried on at most so many.
+_ATTACK, _NORMAL, _UNKNOWN = range(3)  # Where rows disagree, the lowest wins.
+
+
+class _Spans(NamedTuple):
+    """Of some flows."""
+
+    digests: Unsigned64  # Two for each.
+    starts: Integers
+    ends: Integers
+
+
+@dataclass(frozen=True)
+class FlowTables:
+    """All rows of the tables. The index's labels are places in `labels`."""
+
+    index: Index
+    ends: Integers
+    labels: Integers32
+    ranks: Integers
+    salt: np.uint64
+    skipped: int
+    offset_minutes: int | None  # That which most local times were given. None if none is local.
+    kinds: list[str]
+
+
+def _read(inputs: Inputs, salt: np.uint64) -> tuple[Rows, TableReader]:
+    done, total = 0, sum(file.size for file in inputs.tables)
+
+    def advance(size: int) -> None:
+        nonlocal done
+        done += size
+        progress("Reading labels", done, total)
+
+    reader = TableReader(salt, advance)
+    rows = Rows(*map(np.concatenate, zip(*map(reader.read, inputs.tables), strict=True)))
+    if not len(rows.starts):
+        raise DataError(
+            f"{some_of_them(list(reader.kinds))}: no row has IP addresses, so none labels a flow."
+        )
+    return rows, reader
+
+
+def _in_utc(rows: Rows, zone: str | None) -> tuple[Rows, int | None]:
+    """Without a zone the run will be refused, and only the local rows can tell which one fits."""
+    if not rows.is_local.any():
+        if zone:
+            log.warning("The tables have no local times, so --time-zone changes nothing.")
+        return rows, None
+    if not zone:
+        return Rows._make(column[rows.is_local] for column in rows), 0
+    step = _QUARTER_MINUTES * 60
+    quarters, places = np.unique(rows.starts[rows.is_local] // (step * SECOND), return_inverse=True)
+    offsets = np.array([offset_seconds(zone, quarter * step) for quarter in quarters.tolist()])
+    for times in (rows.starts, rows.ends):
+        times[rows.is_local] -= offsets[places] * SECOND
+    return rows, int(offsets[np.bincount(places).argmax()]) // 60
+
+
+def _rank(name: str) -> int:
+    number = whole_number(name)
+    if is_normal(name) or (number is not None and number <= 0):
+        return _NORMAL
+    return _UNKNOWN if name.lower() == BACKGROUND else _ATTACK
+
+
+def read_tables(settings: Settings, inputs: Inputs) -> tuple[FlowTables, Inputs]:
+    """The rows, and the inputs with the labels' names."""
+    salt = np.uint64(secrets.randbits(64))  # So that no traffic can aim at another's digest.
+    rows, reader = _read(inputs, salt)
+    names = list(reader.names)
+    attacks = [name for name in names if not is_normal(name)]
+    if attacks and all(whole_number(name) is not None for name in attacks):
+        names = [str(NORMAL) if is_normal(name) else name for name in names]
+    numbers, label_names = number_labels(names, [some_of_them(list(reader.kinds))] * len(names))
+    inputs = replace(inputs, label_names=label_names)
+    inputs.require_listed([*numbers, NORMAL] if settings.unmatched == "normal" else numbers)
+    if reader.skipped:
+        skipped = count_text(reader.skipped, "row")
+        log.info("Skipped %s without IP addresses or ports (%s).", skipped, reader.first_skipped)
+    rows, offset = _in_utc(rows, settings.time_zone)
+    labels, places = np.unique(np.array(numbers, np.int32), return_inverse=True)
+    index = index_rows(rows.digests, rows.starts, rows.ends, places.astype(np.int32)[rows.labels])
+    ranks = np.array([_rank(inputs.label_name(label)) for label in labels.tolist()])
+    kinds = list(dict.fromkeys(reader.kinds.values()))
+    ends = rows.ends[index.lines]
+    return FlowTables(index, ends, labels, ranks, salt, reader.skipped, offset, kinds), inputs
+
+
+def _time_text(nanoseconds: int) -> str:
+    return str(np.datetime64(nanoseconds // SECOND, "s")).replace("T", " ")
+
+
+class FlowLabeller:
+    def __init__(self, settings: Settings, inputs: Inputs, tables: FlowTables) -> None:
+        self._settings, self._inputs, self._tables = settings, inputs, tables
+        self._touched, self._counts = untouched(len(tables.ends)), Counter[str]()
+        # Every so many of the flows whose ends are in the tables.
+        self._sample = _Spans(np.zeros((0, 2), np.uint64), np.zeros(0, int), np.zeros(0, int))
+        self._stride = 1
+
+    def _spans(self, flows: Records) -> _Spans:
+        """A flow's second digest is for the rows that take any protocol."""
+        keys, salt = flows["key"].copy(), self._tables.salt
+        own, protocols = digests(keys, salt), keys[:, -1] >> PROTOCOL_SHIFT
+        both, is_other = np.column_stack([own, own]), (protocols != TCP) & (protocols != UDP)
+        keys[:, -1] = ANY_PROTOCOL << PROTOCOL_SHIFT
+        both[is_other, 1] = digests(keys[is_other], salt)
+        return _Spans(both, flows["start"].clip(NO_TIME + 1), flows["end"].copy())
+
+    def _match(self, spans: _Spans, is_counted: bool) -> tuple[Integers, Flags, Flags]:
+        touched = self._touched if is_counted else self._touched[:0]
+        return match(self._tables.index, self._tables.ranks, (*spans,), touched)
+
+    def _add_to_sample(self, spans: _Spans, is_known: Flags) -> None:
+        pairs = zip(self._sample, spans, strict=True)
+        columns = [np.concatenate([old, new[is_known][:: self._stride]]) for old, new in pairs]
+        while len(columns[0]) > _SAMPLED_FLOWS:
+            columns, self._stride = [column[::2].copy() for column in columns], 2 * self._stride
+        self._sample = _Spans._make(columns)
+
+    def labels(self, flows: Records, is_counted: bool = True) -> Integers32:
+        """A flow must be counted once, and may be asked about again."""
+        spans, tables = self._spans(flows), self._tables
+        rows, disagree, is_known = self._match(spans, is_counted)
+        if is_counted:
+            self._counts["matched"] += int(np.count_nonzero(rows != NO_ROW))
+            self._counts["unmatched"] += int(np.count_nonzero(rows == NO_ROW))
+            self._counts["conflicts"] += int(np.count_nonzero(disagree))
+            self._add_to_sample(spans, is_known)
+        unmatched = NORMAL if self._settings.unmatched == "normal" else UNMATCHED
+        found = tables.labels[tables.index.labels[rows]]
+        return np.where(rows == NO_ROW, np.int32(unmatched), found)
+
+    def _matches_at(self, offset_minutes: int) -> int:
+        """Of the sample, if the tables' clock were this far ahead of UTC."""
+        keys, starts, ends = self._sample
+        shift = (offset_minutes - (self._tables.offset_minutes or 0)) * _MINUTE
+        rows = self._match(_Spans(keys, starts + shift, ends + shift), is_counted=False)[0]
+        return int(np.count_nonzero(rows != NO_ROW))
+
+    def _why_none_match(self) -> str:
+        starts, index = self._sample.starts, self._tables.index
+        if not len(starts):
+            return "No row has the addresses, ports and protocol of any flow."
+        return (
+            f"Rows have the ends of some flows, but no offset makes their times fit: the rows are "
+            f"from {_time_text(index.starts.min())} to {_time_text(index.starts.max())}, and those "
+            f"flows from {_time_text(starts.min())} to {_time_text(starts.max())} UTC."
+        )
+
+    def _check_times(self) -> None:
+        used, zone = self._tables.offset_minutes, self._settings.time_zone
+        sampled = len(self._sample.starts)
+        lacks_zone, now = used is not None and not zone, self._matches_at(used or 0)
+        if not lacks_zone and 2 * now > sampled:
+            return
+        # In a tie, a whole hour is likelier, and then a small offset.
+        offsets = sorted(_OFFSETS_MINUTES, key=lambda minutes: (minutes % 60 != 0, abs(minutes)))
+        best = max(offsets, key=self._matches_at)
+        most, fitting = self._matches_at(best), offset_text(best)
+        share = f"{most / max(1, sampled):.0%} of the flows whose ends are in the tables"
+        if lacks_zone:
+            remedy = f"Pass --time-zone {fitting}, which matches {share}, or the zone's name."
+            raise DataError(
+                f"The tables have local times, and need --time-zone. "
+                f"{remedy if most else self._why_none_match()}"
+            )
+        if most > 2 * now and used is not None:
+            problem = f"--time-zone {zone} matches few flows. {fitting} would match {share}."
+        elif most > 2 * now:
+            problem = (
+                f"Few rows fit the flows' times. If the tables' clock were at {fitting}, they "
+                f"would match {share}. No --time-zone shifts such times, so mend the tables or "
+                "the captures (`editcap -t`)."
+            )
+        elif not self._counts["matched"]:
+            problem = (
+                f"No flow is labelled. {self._why_none_match()} Check that they belong together."
+            )
+        else:
+            return
+        is_empty = not self._counts["matched"] and self._settings.unmatched == "drop"
+        if is_empty or (used is not None and most > 4 * now):
+            raise DataError(problem)
+        log.warning("%s", problem)
+
+    def finish(self) -> Counts:
+        """Refuses times that do not fit."""
+        self._check_times()
+        index = self._tables.index
+        names = list(map(self._inputs.label_name, self._tables.labels.tolist()))
+        is_matched = matched_rows(index.offsets, self._touched, self._tables.ends)
+
+        def by_label(labels: Integers32) -> dict[str, int]:
+            return dict(zip(names, np.bincount(labels, minlength=len(names)).tolist(), strict=True))
+
+        rows = {"read": len(is_matched) + self._tables.skipped, "skipped": self._tables.skipped}
+        return {
+            "flows": dict(self._counts),
+            "rows": rows | {"matched": int(np.count_nonzero(is_matched))},
+            "rows_by_label": by_label(index.labels),
+            "matched_rows_by_label": by_label(index.labels[is_matched]),
+        }

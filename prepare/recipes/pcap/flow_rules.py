@@ -1,0 +1,125 @@
+"""The two ways to give packets their flows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from prepare.kernels.arrays import Integers, Integers32, Records
+from prepare.kernels.packets.connections import Connections
+from prepare.kernels.packets.flows import (
+    CONTINUATION_SECONDS,
+    NEVER,
+    NO_FLOW,
+    OVERLAP_SECONDS,
+    FlowTable,
+)
+from prepare.kernels.packets.records import NO_TIME
+from prepare.recipes.pcap.inputs import Inputs
+from prepare.recipes.pcap.settings import CONNECTION, Settings
+from prepare.recipes.pcap.summary import JOINED, LATE
+from prepare.recipes.pcap.traffic import Batch
+
+_JITTER_NS = 10**8  # How much later than its capture's last packet an earlier one may be stamped.
+
+
+class Edge(NamedTuple):
+    """A capture's first or last packet."""
+
+    time: int
+    group: int  # A flow never joins two groups.
+
+
+def _group(settings: Settings, inputs: Inputs, capture: int) -> int:
+    """Captures of two classes may well reuse addresses. So may those that a holdout parts."""
+    if settings.rule != CONNECTION and settings.holdout_by == "capture":
+        return capture
+    return inputs.capture_labels[capture] if settings.label_by else 0
+
+
+def continues(settings: Settings, last: Edge, first: Edge) -> bool:
+    gap, timeout = first.time - last.time, settings.timeout_ns
+    if settings.rule == CONNECTION:
+        return first.group == last.group and last.time != NO_TIME and 0 <= gap <= timeout
+    return first.group == last.group and (not settings.timeout or gap >= -timeout)
+
+
+class FlowNumbers:
+    """Only numbers the flows, by the `tuple` rule. That takes least time and memory."""
+
+    def __init__(self, settings: Settings, inputs: Inputs) -> None:
+        self._settings, self._inputs = settings, inputs
+        self._table = FlowTable(settings.timeout_ns if settings.timeout else NEVER)
+
+    def number(self, batch: Batch) -> None:
+        group = _group(self._settings, self._inputs, batch.capture)
+        batch.flows = self._table.number(batch.packets, batch.headers, group, batch.capture)
+        batch.flow_count = len(self._table)
+
+    def conversations(self, flows: Integers) -> Integers:
+        return self._table.conversations(flows)
+
+    def counts(self) -> dict[str, int]:
+        return {"found": len(self._table), JOINED: self._table.count_joined()}
+
+
+class FlowFinder:
+    """Follows flows over consecutive captures, by either rule, and gives each once it is over."""
+
+    def __init__(
+        self, settings: Settings, inputs: Inputs, first_capture: int = 0, first_number: int = 0
+    ) -> None:
+        self._settings, self._inputs = settings, inputs
+        self._first_capture, self._first_number = first_capture, first_number
+        self._table = Connections(settings.timeout_ns, settings.rule != CONNECTION, first_number)
+        self._capture, self._floor = -1, NO_TIME
+        self._first_since_jump, self._joined = 0, set[int]()
+        self.first: Edge | None = None
+        self.last: Edge | None = None
+        self.has_break = False  # Whether some capture does not continue the one before it.
+
+    def _start_capture(self, first: Edge) -> Iterator[Records]:
+        if not self.last:
+            self.first = first
+            if self._first_capture and first.time != NO_TIME:
+                self._floor = min(first.time + _JITTER_NS, -NO_TIME - 1)
+        elif not continues(self._settings, self.last, first):
+            self.has_break, self._floor = True, NO_TIME
+            yield from self._table.close()
+        elif not -OVERLAP_SECONDS <= (first.time - self.last.time) / 1e9 <= CONTINUATION_SECONDS:
+            self._first_since_jump = self._table.next_number
+
+    def over_before(self, batch: Batch) -> Iterator[Records]:
+        """Takes out flows that are over. It must be run to its end before `follow`."""
+        times, group = batch.packets["time"], _group(self._settings, self._inputs, batch.capture)
+        if batch.capture != self._capture:
+            self._capture = batch.capture
+            yield from self._start_capture(Edge(int(times[0]), group))
+        self.last = Edge(int(times[-1]), group)
+        yield from self._table.sweep(int(times.min()))
+
+    def follow(self, batch: Batch, labels: Integers32) -> Records:
+        """Each packet's PLACE."""
+        arrays = batch.data, batch.packets, batch.headers, labels
+        places = self._table.follow(arrays, self._first_capture + batch.capture, self._floor)
+        batch.flows, batch.flow_count = places["number"].copy(), self._table.next_number
+        if self._first_since_jump and self._settings.rule != CONNECTION:
+            older = batch.flows[batch.flows < self._first_since_jump]
+            self._joined.update(np.unique(older[older != NO_FLOW]).tolist())
+        return places
+
+    def rest(self) -> Iterator[Records]:
+        return self._table.close()
+
+    def number(self, batch: Batch) -> None:
+        """For a pass that needs only the numbers."""
+        for _ in self.over_before(batch):
+            pass
+        self.follow(batch, np.zeros(len(batch), np.int32))
+
+    def conversations(self, flows: Integers) -> Integers:
+        return flows
+
+    def counts(self) -> dict[str, int]:
+        found = self._table.next_number - self._first_number
+        return {"found": found, JOINED: len(self._joined), LATE: self._table.late}

@@ -1,0 +1,73 @@
+"""The records of a flow's first packets, and the cache's columns that flows and steps give."""
+
+import numpy as np
+
+from prepare.cache.table import Arrays
+from prepare.formats.packets.statistics import STATISTICS
+from prepare.kernels.arrays import Integers, Records
+from prepare.kernels.packets.flow_keys import PORT_BITS, PROTOCOL_SHIFT
+from prepare.kernels.packets.flow_totals import FLOW, fill_statistics
+from prepare.kernels.packets.sequences import fill_sequences
+from prepare.recipes.pcap.settings import Settings
+
+_PAGE_BYTES = 2**24
+_STEP_FIELDS = [("number", "i8"), ("time", "i8"), ("place", "i4"), ("length", "i4")]
+DATA_OFFSET = np.dtype(_STEP_FIELDS).itemsize  # Where a step's bytes begin.
+
+
+def step_dtype(settings: Settings) -> np.dtype[np.void]:
+    """Its flow's number, then as in PLACE, and the bytes that are kept."""
+    return np.dtype([*_STEP_FIELDS, ("data", "u1", (sum(settings.bytes),))], align=True)
+
+
+def page_flows(settings: Settings) -> int:
+    """How many flows are worked on at once."""
+    return max(1, _PAGE_BYTES // (FLOW.itemsize + settings.packets * step_dtype(settings).itemsize))
+
+
+def rows_of(steps: Records, flows: Records) -> Integers:
+    """Each step's place among these flows, or -1. The flows' numbers are sorted and close."""
+    first, numbers = flows["number"][0], steps["number"]
+    rows = np.full(flows["number"][-1] - first + 2, -1)
+    rows[flows["number"] - first] = np.arange(len(flows))
+    found: Integers = rows[(numbers - first).clip(-1, len(rows) - 1)]
+    return found
+
+
+def _sequences(settings: Settings, flows: Records, steps: Records) -> Arrays:
+    shape, rows = (len(flows), settings.packets), rows_of(steps, flows)
+    columns = np.zeros(shape, np.int32), np.zeros(shape, np.int8), np.zeros(shape, np.int64)
+    fields = rows, steps["place"].copy(), steps["length"].copy(), steps["time"].copy()
+    fill_sequences(fields, flows["opener"].copy(), *columns)
+    arrays: Arrays = dict(zip(("lengths", "directions", "gaps_ns"), columns, strict=True))
+    if size := sum(settings.bytes):
+        arrays["data"], is_kept = np.zeros((*shape, size), np.uint8), rows >= 0
+        arrays["data"][rows[is_kept], steps["place"][is_kept]] = steps["data"][is_kept]
+    return arrays
+
+
+def _ends(settings: Settings, flows: Records) -> Arrays:
+    keys, is_swapped = flows["key"].copy(), flows["opener"] != 0
+    ports = np.column_stack([keys[:, 4], keys[:, 4] >> PORT_BITS]).astype(np.uint16)
+    addresses = keys[:, :4].astype(">i8").view(np.uint8).reshape(-1, 2, 16)
+    for ends, field in ((ports, "port"), (addresses, "ip")):
+        ends[is_swapped] = ends[is_swapped, ::-1]
+        if field in settings.mask:
+            ends[:] = 0
+    protocols = (keys[:, 4] >> PROTOCOL_SHIFT).astype(np.uint8)
+    return {"protocol": protocols, "ports": ports, "addresses": addresses}
+
+
+def columns_of(settings: Settings, flows: Records, steps: Records, numbers: Integers) -> Arrays:
+    """There must be a flow. Steps of other flows are passed over."""
+    statistics = np.empty((len(flows), len(STATISTICS)))
+    fill_statistics(flows, statistics)
+    return {
+        **_sequences(settings, flows, steps),
+        "stats": statistics,
+        "label": flows["label"].copy(),
+        "time_ns": flows["start"].copy(),
+        "flow": numbers,
+        "capture": flows["capture"].copy(),
+        **_ends(settings, flows),
+    }
