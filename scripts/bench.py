@@ -11,6 +11,7 @@ NAMES = (
     "modelnet40",
     "meshes",
     "pcap",
+    "flows",
     "cityscapes",
     "coco",
     "faces",

@@ -24,6 +24,7 @@ class Run(NamedTuple):
     seconds: float
     peak_bytes: int  # Resident, of its largest process. Never less than this process's own.
     stdout: str
+    cpu_seconds: float = 0  # With those of its workers.
 
 
 def run(*command: object) -> Run:
@@ -34,7 +35,8 @@ def run(*command: object) -> Run:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {' '.join(map(str, command))}")
-    return Run(time.perf_counter() - started, usage.ru_maxrss * _MAXRSS_BYTES, stdout)
+    seconds, cpu_seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    return Run(seconds, usage.ru_maxrss * _MAXRSS_BYTES, stdout, cpu_seconds)
 
 
 @cache
@@ -66,10 +68,12 @@ def in_turns(contenders: Mapping[str, Callable[[], Run]]) -> dict[str, Run]:
     medians = {}
     for name, runs in zip(contenders, zip(*rounds, strict=True), strict=True):
         seconds, peak = [each.seconds for each in runs], max(each.peak_bytes for each in runs)
-        medians[name] = Run(statistics.median(seconds), peak, runs[0].stdout)
+        cpu_seconds = statistics.median(each.cpu_seconds for each in runs)
+        medians[name] = Run(statistics.median(seconds), peak, runs[0].stdout, cpu_seconds)
         print(
             f"{name}: {medians[name].seconds:.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
-            + (f", {peak / 1e6:,.0f} MB" if peak else "")
+            + (f", {cpu_seconds:.2f} s of CPU, {peak / 1e6:,.0f} MB" if peak else ""),
+            flush=True,
         )
     return medians
 

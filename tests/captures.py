@@ -7,9 +7,10 @@ TCP, UDP, ICMP = 6, 17, 1
 MACS = bytes(range(0xA0, 0xAC))
 
 
-def tcp(source=1000, target=80, payload=b"", options=b""):
+def tcp(source=1000, target=80, payload=b"", options=b"", flags=0, sequence=1, window=9):
     offset = (5 + len(options) // 4) << 12
-    return struct.pack(">HHIIHHHH", source, target, 1, 2, offset, 9, 0xC5C5, 0) + options + payload
+    fields = source, target, sequence, 2, offset | flags, window, 0xC5C5, 0
+    return struct.pack(">HHIIHHHH", *fields) + options + payload
 
 
 def udp(source=1000, target=53, payload=b""):

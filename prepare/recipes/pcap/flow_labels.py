@@ -123,7 +123,7 @@ def read_tables(settings: Settings, inputs: Inputs) -> tuple[FlowTables, Inputs]
 
 
 def _time_text(nanoseconds: int) -> str:
-    return str(np.datetime64(nanoseconds // SECOND, "s")).replace("T", " ")
+    return str(np.datetime64(int(nanoseconds) // SECOND, "s")).replace("T", " ")
 
 
 class FlowLabeller:
