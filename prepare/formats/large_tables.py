@@ -2,20 +2,27 @@
 
 import codecs
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from prepare.errors import DataError
 from prepare.formats.compression import DAMAGE, MAX_EXPANSION, compression_of, expands_too_far
 from prepare.formats.source import Member
 from prepare.kernels.arrays import Bytes, Flags, Integers
-from prepare.kernels.cells import NO_QUOTE, NOT_WANTED, copy_cells, find_cells
+from prepare.kernels.cells import (
+    NO_QUOTE,
+    NOT_WANTED,
+    copy_cells,
+    find_cells,
+    first_alike,
+    plain_numbers,
+)
 
-T = TypeVar("T")
+Values = NDArray[Any]
 
 MAX_CELL_BYTES = 256
 _STRETCH_BYTES = 2**22  # It is also the limit of a line.
@@ -89,14 +96,28 @@ class Cells:
         if not is_right.all():
             raise self.wrong(int(is_right.argmin()), expected)
 
-    def parsed(self, parse: Callable[[bytes], T], expected: str) -> list[T]:
-        """`parse` raises ValueError for a wrong cell."""
-        found: list[T] = []
+    def parsed(self, parse: Callable[[bytes], object], expected: str, dtype: DTypeLike) -> Values:
+        """`parse` raises ValueError for a wrong cell. It is spared most repeated cells."""
+        firsts = first_alike(self.characters)
+        is_first = firsts == np.arange(len(firsts))
+        found: list[object] = []
         try:
-            found.extend(map(parse, self.values.tolist()))
+            found.extend(map(parse, self.values[is_first].tolist()))
         except ValueError:
-            raise self.wrong(len(found), expected) from None
-        return found
+            raise self[is_first].wrong(len(found), expected) from None
+        values: Values = np.array(found, dtype)[is_first.cumsum()[firsts] - 1]
+        return values
+
+    def numbers(self, parse: Callable[[bytes], float], expected: str, most: float) -> Values:
+        """As `parsed`, where plain digits up to `most` stand for their own value."""
+        values = plain_numbers(self.characters).astype(np.float64)
+        is_other = (values < 0) | (values > most)
+        values[is_other] = self[is_other].parsed(parse, expected, np.float64)
+        return values
+
+    def joined(self, other: "Cells", separator: bytes) -> "Cells":
+        values = np.char.add(np.char.add(self.values, separator), other.values)
+        return replace(self, values=values)
 
 
 Columns = dict[str, Cells]  # By what each is for.

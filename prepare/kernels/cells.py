@@ -1,5 +1,6 @@
 """Finds chosen cells in the lines of a large CSV file. A line break always ends a row."""
 
+import numpy as np
 from numba import uint64 as u64
 
 from prepare.kernels.arrays import Bytes, Integers, Integers32
@@ -8,7 +9,10 @@ from prepare.kernels.jit import bare_step, kernel
 NOT_WANTED = -1
 NO_QUOTE = -1
 
-_SPACE, _RETURN, _NEWLINE, _HASH = b" \r\n#"
+_SPACE, _RETURN, _NEWLINE, _HASH, _ZERO, _NINE = b" \r\n#09"
+_MOST_DIGITS = 18  # That fit 64 bits.
+_SLOT_BITS, _MIXER = 14, 0x9E3779B97F4A7C15
+_SLOTS = 2**_SLOT_BITS
 
 
 @bare_step
@@ -82,3 +86,36 @@ def copy_cells(text: Bytes, spans: Integers32, cells: Bytes) -> None:
     for i in range(len(spans)):
         for j in range(spans[i, 1] - spans[i, 0]):
             cells[i, j] = text[u64(spans[i, 0] + j)]
+
+
+@kernel
+def first_alike(cells: Bytes) -> Integers:
+    """For each row of (n, width), an earlier one that is the same, or else itself.
+
+    Rows that collide in a small table may go unnoticed, so the time never grows beyond n.
+    """
+    firsts, latest = np.arange(len(cells)), np.zeros(_SLOTS, np.int64)
+    for i in range(len(cells)):
+        digest = u64(0)
+        for j in range(cells.shape[1]):
+            digest = (digest + u64(cells[i, j])) * u64(_MIXER)
+        slot = digest >> u64(64 - _SLOT_BITS)
+        for j in range(cells.shape[1]):
+            if cells[latest[slot], j] != cells[i, j]:
+                latest[slot] = i
+                break
+        firsts[i] = latest[slot]
+    return firsts
+
+
+@kernel
+def plain_numbers(cells: Bytes) -> Integers:
+    """Of each row of (n, width) that holds 1 to 18 digits and then zeros. Others give -1."""
+    numbers = np.full(len(cells), -1)
+    for i in range(len(cells)):
+        value = size = 0
+        while size < min(cells.shape[1], _MOST_DIGITS) and _ZERO <= cells[i, size] <= _NINE:
+            value, size = 10 * value + (cells[i, size] - _ZERO), size + 1
+        if size and (size == cells.shape[1] or not cells[i, size]):
+            numbers[i] = value
+    return numbers

@@ -2,8 +2,8 @@
 
 import re
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from prepare.formats.tables import titles_of, whole_number
 from prepare.kernels.arrays import Flags, Integers, Integers32, Unsigned64
 from prepare.kernels.packets.flow_keys import digests, keys_of
 from prepare.kernels.packets.headers import TCP, UDP
+from prepare.prefetch import run_ahead
 
 MAX_LABELS = 2**12
 ANY_PROTOCOL = 256  # But TCP and UDP.
@@ -35,11 +36,12 @@ _PROTOCOLS = (
 )
 _NO_ADDRESS = b"\xff" * 16
 _MAPPED_IPV4 = bytes(10) + b"\xff\xff"
-_NO_PORT = -1
+_NO_PORT, _LAST_PORT = -1, 2**16 - 1
 _UNSET = ("", "-", "(empty)")
 _MILLISECOND, _MICROSECOND = 10**6, 10**3
 _LAST_AFTERNOON_HOUR = 7  # CIC recorded from about 9 to 5.
-_REMEMBERED = 2**17  # Cells of a column whose values are kept.
+_REMEMBERED = 2**17  # Addresses whose values are kept.
+_AHEAD = 2  # Stretches that a second CPU cuts into cells in the meantime.
 
 
 class Rows(NamedTuple):
@@ -71,17 +73,15 @@ def _address(cell: bytes) -> bytes:
     return _NO_ADDRESS
 
 
-@lru_cache(_REMEMBERED)
 def _port(cell: bytes) -> int:
     if (text := cell.decode().lower()) in _UNSET:
         return _NO_PORT
     port = int(text, 16) if text.startswith("0x") else whole_number(text)
-    if port is None or not 0 <= port < 2**16 or re.fullmatch(r"\d+[.,]000", text):
+    if port is None or not 0 <= port <= _LAST_PORT or re.fullmatch(r"\d+[.,]000", text):
         raise ValueError
     return port
 
 
-@lru_cache(_REMEMBERED)
 def _protocol(cell: bytes) -> int:
     text = cell.decode().lower()
     if (number := whole_number(text)) is None and text:
@@ -133,8 +133,7 @@ def _chosen(columns: Columns, rows: Flags) -> Columns:
 
 
 def _addresses(cells: Cells) -> Integers:
-    packed = b"".join(cells.parsed(_address, "an address"))
-    return np.frombuffer(packed, ">i8").reshape(-1, 2)
+    return cells.parsed(_address, "an address", "V16").view(">i8").reshape(-1, 2)
 
 
 class TableReader:
@@ -159,30 +158,31 @@ class TableReader:
             ends[:, side, :2] = _addresses(columns[role])
         has_key = (ends[:, :, :2] != -1).any(axis=2).all(axis=1)
         protocols = np.full(len(ends), _NOT_IP)
-        protocols[has_key] = columns["protocol"][has_key].parsed(_protocol, "a protocol")
+        protocols[has_key] = columns["protocol"][has_key].parsed(_protocol, "a protocol", np.int64)
         if kind.is_cic:
             protocols[protocols == 0] = ANY_PROTOCOL
         is_six = (ends[:, 0, 0] != 0) | (ends[:, 0, 1] >> 32 != 0xFFFF)
         protocols[is_six & (protocols == PROTOCOLS["icmp"])] = PROTOCOLS["ipv6-icmp"]
         has_ports = (protocols == TCP) | (protocols == UDP)
         for side, role in enumerate(("port_a", "port_b")):
-            ends[has_ports, side, 2] = columns[role][has_ports].parsed(_port, "a port")
+            ends[has_ports, side, 2] = columns[role][has_ports].numbers(_port, "a port", _LAST_PORT)
         has_key = (protocols != _NOT_IP) & (ends[:, :, 2] != _NO_PORT).all(axis=1)
         self._skip(columns["start"], ~has_key)
         return keys_of(ends[has_key], protocols[has_key]), has_key
 
     def _labels(self, kind: Kind, columns: Columns) -> Integers32:
-        @lru_cache(_REMEMBERED)
-        def number(*cells: bytes) -> int:
-            label = self.names.setdefault(_class_of(kind, *cells), len(self.names))
+        def number(cells: bytes) -> int:
+            label = self.names.setdefault(_class_of(kind, *cells.split(b"\n")), len(self.names))
             if label == MAX_LABELS:
                 file = columns["label"].file
                 raise DataError(f"{file} has over {MAX_LABELS:,} labels, which is the limit.")
             return label
 
-        details = [iter(own.values.tolist()) for role, own in columns.items() if "detail" in role]
-        parse = (lambda cell: number(cell, *map(next, details))) if details else number
-        return np.array(columns["label"].parsed(parse, "a label"), np.int32)
+        labels = columns["label"]
+        for role, details in columns.items():
+            if role.startswith("detail"):
+                labels = labels.joined(details, b"\n")
+        return labels.parsed(number, "a label", np.int32)
 
     def _rows(self, kind: Kind, columns: Columns) -> _Read:
         columns = _without_headers(columns)
@@ -213,11 +213,17 @@ class TableReader:
             raise DataError(f"{file.name} is empty.")
         reader = recognise(file.name, first.text)
         self.kinds[file.name] = reader.kind.name
-        for text, stored_bytes in chain([first], texts):
-            text = text.replace(IOT_GAP, reader.gap) if reader.gap else text
-            yield self._rows(reader.kind, reader.columns.read(text))
-            self._progress(stored_bytes - done)
-            done = stored_bytes
+
+        def cut_up() -> Generator[tuple[Columns, int], None, None]:
+            for text, stored_bytes in chain([first], texts):
+                text = text.replace(IOT_GAP, reader.gap) if reader.gap else text
+                yield reader.columns.read(text), stored_bytes
+
+        with closing(run_ahead(cut_up(), _AHEAD)) as all_columns:
+            for columns, stored_bytes in all_columns:
+                yield self._rows(reader.kind, columns)
+                self._progress(stored_bytes - done)
+                done = stored_bytes
 
     def read(self, file: Member) -> Rows:
         rows = _Read(*map(np.concatenate, zip(*self._stretches(file), strict=True)))

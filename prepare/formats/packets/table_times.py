@@ -107,8 +107,6 @@ def _duration(cell: bytes) -> float:
 
 def _whole_duration(cell: bytes) -> float:
     """In `218,501` microseconds, the comma is no decimal mark."""
-    if cell.isdigit():
-        return float(cell)
     if _GROUPED.fullmatch(re.sub(rb"\d", b"0", cell)) and not cell.endswith(b".000"):
         return float(cell.translate(None, b",."))
     return _duration(cell)
@@ -117,7 +115,7 @@ def _whole_duration(cell: bytes) -> float:
 def read_durations(cells: Cells, unit: int) -> Integers:
     """One that is unset or negative is 0. `unit` is in nanoseconds."""
     parse = _duration if unit == SECOND else _whole_duration
-    values = np.nan_to_num(np.array(cells.parsed(parse, "a duration")), posinf=np.inf) * unit
+    values = np.nan_to_num(cells.numbers(parse, "a duration", np.inf), posinf=np.inf) * unit
     cells.require(values < _LAST_SECOND * SECOND, "a duration")
     durations: Integers = np.rint(values.clip(0)).astype(np.int64)
     return durations
