@@ -24,6 +24,7 @@ print(len(COCO(sys.argv[1]).anns))
 OURS = """
 import pathlib, sys
 from prepare.formats.images import coco
+from prepare.formats.images.coco_boxes import read_annotations
 from prepare.formats import source
 file = source.Member.at(pathlib.Path(sys.argv[1]))
 images, categories = coco.read_catalog(file)

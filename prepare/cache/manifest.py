@@ -16,6 +16,7 @@ from prepare.errors import DataError
 from prepare.messages import count_text, one_line, some_of_them
 
 FORMAT_VERSION = 1
+UNUSED_CLASS = "(unused)"  # The name of a number that stands for no class.
 FOREIGN = 0  # The format version shown for a file that another tool wrote.
 OFFSETS = "_offsets"
 PICTURE, NUMBERS, PHOTO = "picture", "numbers", "photo"  # Kinds of encoded column.

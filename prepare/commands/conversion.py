@@ -42,8 +42,10 @@ def conversion_command(recipe: str) -> click.Command:
     ) -> None:
         if more_sources:
             options["source"] += more_sources
+        from prepare.recipes.function import run_recipe
+
         with Console(quiet):
-            result = getattr(prepare, recipe)(**given(options))
+            result = run_recipe(recipe, getattr(prepare, recipe)._recipe(**given(options)))
         if as_json:
             say(json.dumps(asdict(result), default=str))
         else:

@@ -1,28 +1,81 @@
 """The `dsprep` command, and the one place where failures become messages and exit codes."""
 
+from importlib import import_module
 from typing import Any
 
 import click
 
 from prepare import __version__
-from prepare.commands.caches import inspect, preview, verify
 from prepare.commands.console import say
-from prepare.commands.conversion import conversion_command
-from prepare.commands.sample import sample
-from prepare.commands.training import calibrate, speed
 from prepare.errors import DataError, RunError, SettingsError
 from prepare.messages import printable
 from prepare.recipes import RECIPES
+from prepare.spelling import for_command
 
 _BAD_USAGE = 2
+_MODULES = {  # Of the commands that are no recipe's. A run imports only its own.
+    "inspect": "inspect",
+    "verify": "caches",
+    "preview": "caches",
+    "speed": "training",
+    "calibrate": "training",
+    "sample": "sample",
+}
+_GROUPS = {
+    "Convert your own data": {
+        "clouds": "Point clouds: PLY, PCD, LAS or text; S3DIS; SemanticKITTI",
+        "masks": "Images with masks: two folders, Pascal VOC, ADE20K, CamVid",
+        "coco": "Images with boxes, in COCO's format",
+        "faces": "Faces by identity, and pairs of them",
+        "pcap": "Packet captures, as labelled flows or as squares of bytes",
+    },
+    "Convert a benchmark": {
+        "modelnet40": "ModelNet40's clouds or meshes",
+        "cityscapes": "Cityscapes' frames and labels",
+    },
+    "Look at a cache": {
+        "inspect": "Show its settings, columns and classes",
+        "preview": "Draw some of its samples",
+        "verify": "Check it against its checksums",
+    },
+    "Prepare for training": {
+        "speed": "Measure how fast a cache feeds training",
+        "calibrate": "Compute KPConv's point and neighbour limits",
+    },
+    "Try dsprep without data": {"sample": "Write a small synthetic dataset"},
+}
 
 
 class _Dsprep(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*RECIPES, *_MODULES])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in RECIPES:
+            from prepare.commands.conversion import conversion_command
+
+            self.add_command(conversion_command(cmd_name))
+        elif cmd_name in _MODULES:
+            module = import_module(f"prepare.commands.{_MODULES[cmd_name]}")
+            self.add_command(getattr(module, cmd_name))
+        else:  # click suggests a name from among those that it has.
+            for name in self.list_commands(ctx):
+                self.get_command(ctx, name)
+        return self.commands.get(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for title, commands in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except SettingsError as error:
-            say(f"Error: {error}", err=True)
+            parameters = self.commands[ctx.invoked_subcommand or ""].params
+            options = [option for parameter in parameters for option in parameter.opts]
+            say(f"Error: {for_command(str(error), options)}", err=True)
             ctx.exit(_BAD_USAGE)
         except (DataError, RunError) as error:
             raise click.ClickException(str(error)) from None
@@ -42,15 +95,7 @@ class _Dsprep(click.Group):
 
 @click.group(
     cls=_Dsprep,
-    commands=[
-        *map(conversion_command, RECIPES),
-        inspect,
-        verify,
-        preview,
-        sample,
-        calibrate,
-        speed,
-    ],
+    epilog="For any other data, use prepare.convert from Python.",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="dsprep")

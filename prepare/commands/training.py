@@ -95,7 +95,9 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
 
 @click.command(context_settings={"show_default": True})
 @_cache_argument
-@click.option("-j", "--workers", type=int, metavar="N", help="Threads; 0 builds inline.")
+@click.option(
+    "-j", "--workers", type=int, metavar="N", help="How many CPUs work at once.  [default: 2]"
+)
 @click.option("--seconds", type=float, default=5.0, help="How long to measure.")
 @click.option("--preload", is_flag=True, help="Bring the cache into memory first.")
 @click.option("--eval", "evaluation", is_flag=True, help="Evaluation's batches, not training's.")

@@ -40,8 +40,8 @@ class Options(Declared):
     )
     workers: int | None = whole(
         None,
-        "Worker processes; 1 runs inline.",
-        usual="the CPUs available",
+        "How many CPUs work at once.",
+        usual="all that are available",
         spellings=("-j",),
         is_recorded=False,
     )
@@ -75,6 +75,6 @@ class Options(Declared):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.scheduler is not None and self.workers is not None:
-            raise SettingsError("--workers counts local processes, so it takes no --scheduler.")
+            raise SettingsError("--workers counts this machine's CPUs, so it takes no --scheduler.")
         if self.force and self.check:
             raise SettingsError("--check writes nothing, so it cannot be combined with --force.")

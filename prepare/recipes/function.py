@@ -2,14 +2,18 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import ParamSpec, cast, get_args, get_origin
 
 from prepare.engine.recipe import AnyRecipe
 from prepare.engine.result import Result
 from prepare.engine.run import run
+from prepare.errors import DataError
 from prepare.layouts import layout_named
+from prepare.recipes.suited import other_command
 from prepare.settings import Declaration, Setting, in_order_of_use
+from prepare.spelling import for_python, speaking_python
 
 Settings = ParamSpec("Settings")
 
@@ -25,30 +29,46 @@ Raises:
 """
 
 
-def _argument_text(name: str, declaration: Declaration) -> str:
+def _argument_text(name: str, settings: Mapping[str, Declaration]) -> str:
+    declaration = settings[name]
     text = f"{name}: {declaration.help}"
     if declaration.choices:
         some = "Some" if declaration.is_repeatable else "One"
         text += f" {some} of {', '.join(map(repr, declaration.choices))}."
     if declaration.usual:
         text += f" Default: {declaration.usual}."
-    return textwrap.fill(text, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    return textwrap.fill(
+        for_python(text, settings), 96, initial_indent=" " * 4, subsequent_indent=" " * 8
+    )
+
+
+def run_recipe(name: str, recipe: AnyRecipe) -> Result:
+    try:
+        return run(name, recipe, list(map(layout_named, recipe.format)))
+    except DataError as error:
+        source = getattr(recipe, "source", None) or ()
+        advice = other_command(name, [source] if isinstance(source, Path) else source)
+        if advice and "Use `dsprep" not in str(error):
+            error.args = (f"{error}\n{advice}",)
+        raise
 
 
 def public_function(name: str, recipe: Callable[Settings, AnyRecipe]) -> Callable[Settings, Result]:
     """It must be kept under `name` in the recipe's module, where pickle looks for it."""
 
     def function(*arguments: Settings.args, **keywords: Settings.kwargs) -> Result:
-        settings = recipe(*arguments, **keywords)
-        return run(name, settings, list(map(layout_named, settings.format)))
+        with speaking_python(by_name):
+            return run_recipe(name, recipe(*arguments, **keywords))
 
+    declared = in_order_of_use(cast(type, recipe))
+    by_name = {each.name: each.metadata[Declaration] for each in declared}
     parameters, lines = inspect.signature(recipe).parameters, []
-    for setting in in_order_of_use(cast(type, recipe)):
+    for setting in declared:
         kind = setting.type
         function.__annotations__[setting.name] = (
             get_args(kind)[0] if get_origin(kind) is Setting else kind
         )
-        lines.append(_argument_text(setting.name, setting.metadata[Declaration]))
+        lines.append(_argument_text(setting.name, by_name))
     del function.__annotations__["arguments"], function.__annotations__["keywords"]
     signature = inspect.Signature(
         [
@@ -58,7 +78,7 @@ def public_function(name: str, recipe: Callable[Settings, AnyRecipe]) -> Callabl
         ],
         return_annotation=Result,
     )
-    vars(function)["__signature__"] = signature
+    vars(function).update(__signature__=signature, _recipe=recipe)
     function.__name__ = function.__qualname__ = name
     function.__module__ = recipe.__module__
     function.__doc__ = "\n".join([f"{inspect.getdoc(recipe)}\n\nArgs:", *lines, _RESULTS])

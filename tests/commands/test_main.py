@@ -34,7 +34,7 @@ def test_the_checkout_script_and_the_public_names():
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_command_and_its_function_spell_their_options_alike(recipe):
-    options = {option.name: option for option in group.dsprep.commands[recipe].params}
+    options = {option.name: option for option in group.dsprep.get_command(None, recipe).params}
     function = getattr(prepare, recipe)
     keywords = inspect.signature(function).parameters
     assert options.keys() - {"as_json", "quiet", "more_sources"} == keywords.keys()

@@ -165,7 +165,7 @@ def test_a_zip_cut_short_is_not_taken_for_an_empty_one(root):
 def test_coarse(root):
     for path in list((root / "gtFine").rglob("*.png")):
         os.renames(path, str(path).replace("gtFine", "gtCoarse"))
-    with pytest.raises(DataError, match="pass --coarse"):
+    with pytest.raises(DataError, match="pass `coarse=True`"):
         train(root)
     assert np.array_equal(train(root, coarse=True)[0]["label"], TO_TRAIN[ALL_IDS])
     assert (root / "cityscapes_train_coarse.h5").exists()
@@ -185,7 +185,7 @@ def test_train_ids_in_a_palette_are_not_mapped_twice(root):
     file(root, "labelIds").unlink()
     for store in ("raw", "encoded"):
         assert np.array_equal(train(root, store=store)[0]["label"], TO_TRAIN[ALL_IDS])
-    with pytest.raises(DataError, match="it holds train ids, and --labels ids needs"):
+    with pytest.raises(DataError, match="it holds train ids, and `labels='ids'` needs"):
         train(root, labels="ids")
 
 
@@ -263,7 +263,7 @@ def test_lists(root, listed, text):
 
 
 def test_lists_that_contradict(root, listed, tmp_path, caplog):
-    with pytest.raises(DataError, match="line 1: --coarse was given, and"):
+    with pytest.raises(DataError, match="line 1: `coarse=True` was given, and"):
         listed("{i0} {l0}", coarse=True)
     shutil.copy(tmp_path / "Train.txt", tmp_path / "val.txt")
     prepare.cityscapes(root, lists=tmp_path)

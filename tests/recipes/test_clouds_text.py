@@ -44,7 +44,7 @@ def test_the_same_points(text, tmp_path):
     [
         ("x,y,z\n0.5,,\n1.5,2.5,3.5\n", "line 2.*empty field"),
         ("x,y,z\n\u22120.5,\u22121,\u22122\n1.5,2.5,3.5\n", "line 2"),
-        ("x y label\n0.5 1.5 1\n", "found x, y, label.*--columns"),
+        ("x y label\n0.5 1.5 1\n", "found x, y, label.*`columns`"),
         ("c,b,a\n0.5,1.5,1\n", "found c, b, a"),
         ("0\t1\t2\n1.5\t2.5\t3.5\n", "header or a point"),
         ("0;1;2\n10;20;30\n", "header or a point"),

@@ -143,7 +143,7 @@ def test_repairs_are_counted(convert, annotation, boxes, repair, caplog):
         ({"file_name": "no.jpg"}, {}, "no.jpg: the file is missing"),
         ({"file_name": "cut.jpg"}, {}, "cut.jpg: not a whole JPEG"),
         ({"file_name": "..\\..\\outside.jpg"}, {}, "outside.jpg: the path leads out"),
-        ({"width": 32, "height": 24}, {}, "64 x 48, and the annotations say 32 x 24.*--size-from"),
+        ({"width": 32, "height": 24}, {}, "64 x 48, and the annotations say 32 x 24.*size_from"),
         ({}, {"bbox": ...}, r"result.json, annotations\[1\] \(id 9, of a.jpg\): .*found nothing"),
         ({}, {"bbox": []}, r"bbox of 4 finite numbers, found \[\]"),
         ({}, {"bbox": [1, 2, 3, 4, 5]}, "bbox of 4"),
@@ -211,7 +211,7 @@ def test_exif(convert, stated, exif, turned, max_side, caplog):
     assert sample["image"].shape == (height // shrink, width // shrink, 3)
     assert sample["image"][2, -2 if turned else 2, 0] > 200
     np.testing.assert_allclose(sample["boxes"][0, 2:], [24 / width, 18 / height])
-    assert ("--exif apply" in caplog.text) == (exif == "auto")
+    assert ("exif='apply'" in caplog.text) == (exif == "auto")
 
 
 @pytest.mark.parametrize(("choice", "right"), [("json", 24 / 128), ("image", 24 / 64)])
@@ -250,7 +250,7 @@ def test_the_official_zips_with_one_splits_images(tmp_path, monkeypatch, caplog)
     assert [output.path for output in prepare.coco().outputs] == [zips / "coco_val2017.h5"]
     assert "That split is left out" in caplog.text
     assert prepare.coco(sorted(zips.glob("*.zip"))).outputs[0].status == "up-to-date"
-    with pytest.raises(DataError, match="Name their folder with --images"):
+    with pytest.raises(DataError, match="Name their folder with `images`"):
         prepare.coco(split="train2017")
     with pytest.raises(DataError, match="Choose from train2017, val2017"):
         prepare.coco(split="val")
@@ -315,7 +315,7 @@ def test_the_commands(tmp_path, out):
     dsprep("verify", out / "coco_mine.h5")
     dsprep("preview", out / "coco_mine.h5", "-o", tmp_path / "x.png")
     assert cv2.imread(str(tmp_path / "x.png")).std() > 10
-    assert "max_side must be" in dsprep("coco", source, "--max-side", 0, code=2).stderr
+    assert "--max-side must be" in dsprep("coco", source, "--max-side", 0, code=2).stderr
     assert "cocodataset.org" in dsprep("coco", out, code=1).stderr
 
 

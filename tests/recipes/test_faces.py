@@ -240,7 +240,7 @@ def test_an_earlier_holdout_is_warned_of(people, caplog):
 
 def test_images_elsewhere(people, listed, tmp_path):
     shutil.copytree(people / "all", people / "copy")
-    with pytest.raises(DataError, match="Name one with --images"):
+    with pytest.raises(DataError, match="Name one with `images`"):
         listed("Bo/Bo_0001.jpg 0")
     for path in ("Bo/Bo_0001.jpg", people / "all/Bo/Bo_0001.jpg"):
         assert files(listed(f"{path} 0", images=people / "all")) == [FACES[PATHS[2]]]

@@ -78,13 +78,13 @@ def test_layouts(paths, expected, tmp_path):
 @pytest.mark.parametrize(
     ("paths", "words"),
     [
-        ("images/a.jpg mask/a.png 1st_manual/a.png", "1st_manual and mask.*--masks"),
+        ("images/a.jpg mask/a.png 1st_manual/a.png", "1st_manual and mask.*`masks`"),
         ("images/a.jpg images/b.jpg masks/a.png", "images/b.jpg: it has no mask"),
         ("images/a.jpg masks/a_1stHO.png masks/a_2ndHO.png", "a_1stHO.png, masks/a_2ndHO.png"),
         ("images/a.jpg images/b.jpg masks/a.png masks/a_2.png masks/b.png", "has 2 masks"),
         ("images/a.jpg images/a.tif masks/a.png", "one name"),
         ("images/frame_1.jpg masks/frame_2.png", "no masks for images"),
-        ("SegmentationClass/a.png", "--images"),
+        ("SegmentationClass/a.png", "`images`"),
         ("a/images/a.jpg a/masks/a.png b/images/a.jpg b/masks/a.png", "several datasets"),
         ("images/a.jpg images/val/b.jpg masks/a.png masks/val/b.png", "not images/a.jpg"),
         ("leftImg8bit/train/x/a.png gtFine/train/x/a.png", "dsprep cityscapes"),
@@ -237,7 +237,7 @@ def test_the_layouts_tables(name, text, mask, tmp_path):
         ),
         ({"labelmap.txt": "a:1,2,3::\nb:1,2,3::"}, "#010203 to both 'a' and 'b'"),
         ({"labelmap.txt": "a:1,2::\nb:1,2,3::"}, "line 1"),
-        ({"class_names.txt": "cat\ndog"}, "_background_.*--classes"),
+        ({"class_names.txt": "cat\ndog"}, "_background_.*`classes`"),
     ],
 )
 def test_wrong_tables(texts, words, tmp_path):

@@ -219,7 +219,7 @@ def test_mixed_sizes_are_encoded_and_jpeg_files_are_kept(tmp_path):
     for sample, loaded in zip(found, prepare.open_cache(path, preload=True), strict=True):
         assert np.array_equal(sample["image"], loaded["image"])
         assert np.array_equal(sample["label"], loaded["label"])
-    with pytest.raises(DataError, match="--store encoded"):
+    with pytest.raises(DataError, match="store='encoded'"):
         pairs(tmp_path, images, masks, store="raw")
 
 

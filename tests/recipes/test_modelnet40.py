@@ -189,7 +189,7 @@ def test_a_list_cannot_lead_out_of_the_source(source):
 
 def test_a_missing_list_can_be_left_out(source):
     (source / "modelnet40_test.txt").unlink()
-    with pytest.raises(DataError, match=r"has no modelnet40_test\.txt.*--split"):
+    with pytest.raises(DataError, match=r"has no modelnet40_test\.txt.*`split`"):
         prepare.modelnet40(source)
     assert len(convert(source)) == 10
 
@@ -242,7 +242,7 @@ def test_clouds_without_normals_go_to_hdf5_only(source):
     for path in source.glob("*/*.txt"):
         edit(path, without_normals)
     assert list(convert(source)[0]) == ["name", "label", "points"]
-    with pytest.raises(DataError, match=r"no normals.*--format hdf5"):
+    with pytest.raises(DataError, match=r"no normals.*format='hdf5'"):
         prepare.modelnet40(source)
 
 

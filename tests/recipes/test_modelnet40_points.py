@@ -150,11 +150,11 @@ def test_stale_shards_go_and_other_peoples_files_stay(source, out, shards, caplo
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"points": 8, "dl": 0.02}, "either --dl or --points"),
-        ({"format": "pointnet2"}, "needs --points"),
-        ({"format": "pointnet-h5", "dl": 0}, "needs --points"),
-        ({"sampling": "first"}, "needs --points"),
-        ({"points": 8, "format": "kpconv"}, "goes by --dl"),
+        ({"points": 8, "dl": 0.02}, "either `dl` or `points`"),
+        ({"format": "pointnet2"}, "needs `points`"),
+        ({"format": "pointnet-h5", "dl": 0}, "needs `points`"),
+        ({"sampling": "first"}, "needs `points`"),
+        ({"points": 8, "format": "kpconv"}, "goes by `dl`"),
         ({"points": 0}, "points must be"),
         ({"mesh_points": 10**7}, "at most 1,000,000"),
     ],
@@ -166,6 +166,6 @@ def test_bad_settings(source, settings, message):
 
 def test_too_few_points(source):
     with pytest.raises(
-        DataError, match=r"ball_0001\.txt: it has 50 points, too few for --points 51"
+        DataError, match=r"ball_0001\.txt: it has 50 points, too few for `points=51`"
     ):
         prepare.modelnet40(source, points=51)

@@ -162,7 +162,7 @@ def test_flows_and_rules_see_the_packets_before_they_are_masked(capture):
 def test_warns_of_what_it_could_not_mask(tmp_path, caplog):
     (tmp_path / "x").write_bytes(pcap([b"radio"], link=105))
     assert stream(tmp_path / "x", mask="mac") == b"radio"
-    assert "--mask changed nothing in 1 packet" in caplog.text
+    assert "`mask` changed nothing in 1 packet" in caplog.text
 
 
 def test_warns_when_flow_mode_loses_a_label(tmp_path, caplog):
@@ -171,7 +171,7 @@ def test_warns_when_flow_mode_loses_a_label(tmp_path, caplog):
     (tmp_path / "rules").write_text(",,,,,tcp,scan")
     prepare.pcap(tmp_path / "x", mode="flow", rules=tmp_path / "rules")
     assert "Label scan lost 5,000 of its 5,000 packets" in caplog.text
-    assert "--mode session" in caplog.text
+    assert "mode='session'" in caplog.text
     assert "Label normal" not in caplog.text
     assert prepare.pcap(tmp_path / "x", mode="session").outputs[0].samples == 5001
 
@@ -272,7 +272,7 @@ def test_a_capture_cut_short_warns_and_is_counted(folder, caplog):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "do not fill 1024 bytes: pass a smaller --chunk"),
+        ({}, "do not fill 1024 bytes: pass a smaller `chunk`"),
         ({"mode": "session"}, r"none was used \(not ip: 3\)"),
         ({"chunk": 1, "holdout": "a=0.1,b=0.1,c=0.1"}, "too few fragments to share out"),
         ({"label_by": "folder"}, "day2.pcap lies beside the class folders"),
@@ -291,7 +291,7 @@ def test_says_why_there_are_no_fragments(folder, options, message):
         ({"name": "../x"}, "no slash"),
         ({"bad": True, "label_by": "file"}, "only one of"),
         ({"mask": "vlan"}, "mask must be"),
-        ({"mode": "flow", "layer": "payload"}, "takes no --layer"),
+        ({"mode": "flow", "layer": "payload"}, "takes no `layer`"),
         ({"flow_timeout": 5}, "needs flows"),
         ({"mode": "flow", "flow_timeout": float("nan")}, "above 0 seconds"),
         ({"holdout": "val=0,1"}, "like val=0.1"),

@@ -191,7 +191,7 @@ def test_every_published_layout(samples, out):
     for name, case in json.loads((folder / "expected.json").read_text())["tables"].items():
         options = {"flow_labels": folder / "tables" / name, "out": out}
         if offset := case.get("best_offset"):
-            with pytest.raises(DataError, match=f"--time-zone \\{offset}"):
+            with pytest.raises(DataError, match=f"time_zone='\\{offset}"):
                 converted(folder / case["capture"], **options)
             options["time_zone"] = case["arguments"][-1]
         (cache,) = converted(folder / case["capture"], **options)

@@ -168,13 +168,13 @@ def test_batches_and_a_preview(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"mode": "byte", "packets": 5}, "need --mode sequence"),
-        ({"chunk": 784}, "neither --chunk"),
+        ({"mode": "byte", "packets": 5}, "need `mode='sequence'`"),
+        ({"chunk": 784}, "neither `chunk`"),
         ({"bytes": "80+"}, "like 80\\+240"),
         ({"packets": 2**16, "bytes": 1000}, "holds up to"),
-        ({"bytes": "8+8", "layer": "payload"}, "takes no --layer"),
-        ({"time_zone": "UTC"}, "need --flow-labels"),
-        ({"holdout_by": "time"}, "needs --holdout"),
+        ({"bytes": "8+8", "layer": "payload"}, "takes no `layer`"),
+        ({"time_zone": "UTC"}, "need `flow_labels`"),
+        ({"holdout_by": "time"}, "needs `holdout`"),
     ],
 )
 def test_settings_that_do_not_go_together(tmp_path, options, message):

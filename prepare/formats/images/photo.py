@@ -182,14 +182,5 @@ class Photo:
         return turned(pixels, orientation or self.orientation)
 
 
-def fitted(size: Size, max_side: int | None) -> Size:
-    """Scaled down until its longer side is `max_side`. Halves round up."""
-    longest = max(size)
-    if not max_side or longest <= max_side:
-        return size
-    height, width = (max(1, (2 * side * max_side + longest) // (2 * longest)) for side in size)
-    return height, width
-
-
 def encode_jpeg(pixels: Picture, quality: int = _JPEG_QUALITY, subsampling: str = "444") -> bytes:
     return bytes(simplejpeg.encode_jpeg(pixels, quality, colorsubsampling=subsampling))

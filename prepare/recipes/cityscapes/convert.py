@@ -69,7 +69,8 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
 
     def _stem(self, split: str) -> str:
         scale = f"_x{self.scale}" if self.scale != 1 else ""
-        return f"cityscapes_{split}{'_coarse' if self.coarse else ''}{scale}"
+        side = f"_max{self.max_side}" if self.max_side else ""
+        return f"cityscapes_{split}{'_coarse' if self.coarse else ''}{scale}{side}"
 
     def _split(self, tree: Tree, name: str) -> FrameSplit:
         if not self.lists:
@@ -86,7 +87,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             frames,
             unused,
             stem=self._stem(name),
-            settings=self.recorded(),
+            settings=self.recorded(*self.shrinking.unused("max_side")),
             version=2 if self.lists else 1,  # Version 2 reads listed labels by one scheme.
             encoded=_ENCODED if self.store == "encoded" else {},
         )
@@ -103,7 +104,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
 
     def _plan(self, split: FrameSplit, size: Size, scheme: SetScheme | None) -> Sequence[Frames]:
         parts = []
-        pixels, kept = math.prod(size), math.prod(self.scaled(size))
+        pixels, kept = math.prod(size), math.prod(self.shrinking.size_of(size))
         step = min(PART_FRAMES, max(1, PART_PIXELS // pixels))
         for start in range(0, len(split.frames), step):
             frames = split.frames[start : start + step]

@@ -163,4 +163,4 @@ def read_frame(frame: Frame, size: Size, settings: Settings, scheme: SetScheme |
         layers["instance"] = _instances(open_png(frame.instance, size))
     elif settings.instances:
         layers["instance"] = Layer(np.zeros(size, np.uint16), None)
-    return Sample(resized(layers, settings.scaled(size)))
+    return Sample(resized(layers, settings.shrinking.size_of(size)))

@@ -1,20 +1,17 @@
 """What `dsprep cityscapes` can be asked for."""
 
-import math
 from dataclasses import dataclass
-from fractions import Fraction
 
 from prepare.engine.options import Options
 from prepare.errors import SettingsError
 from prepare.formats.images.cityscapes import CLASSES, COARSE, FINE, SPLITS, TRAIN_CLASSES, Class
-from prepare.recipes.masks.columns import Size
+from prepare.recipes.shrinking import Shrinking, max_side_setting, scale_setting
 from prepare.settings import (
     OptionalPath,
     Paths,
     Several,
     choice,
     flag,
-    number,
     path,
     several,
     sources,
@@ -41,7 +38,8 @@ class Settings(Options):
     coarse: bool = flag("Read gtCoarse, not gtFine.")
     labels: str = choice("train", ("train", "ids"), "The 19 train ids and 255, or the 34 raw ids.")
     instances: bool = flag("Add the instance maps.")
-    scale: float = number(1.0, "Scale frames and labels down by this.")
+    scale: float = scale_setting()
+    max_side: int | None = max_side_setting()
     store: str = choice(
         "raw",
         ("raw", "encoded"),
@@ -50,8 +48,6 @@ class Settings(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 < self.scale <= 1:
-            raise SettingsError(f"scale must be above 0 and at most 1, got {self.scale!r}.")
         if "train_extra" in self.split and not (self.coarse or self.lists):
             raise SettingsError("train_extra has only coarse labels. Add --coarse.")
 
@@ -64,8 +60,6 @@ class Settings(Options):
         """By stored label."""
         return CLASSES if self.labels == "ids" else TRAIN_CLASSES
 
-    def scaled(self, size: Size) -> Size:
-        """Halves round up, going by the scale as it was typed."""
-        scale = Fraction(str(self.scale))
-        height, width = (max(1, math.floor(side * scale + Fraction(1, 2))) for side in size)
-        return height, width
+    @property
+    def shrinking(self) -> Shrinking:
+        return Shrinking(self.scale, self.max_side)

@@ -68,7 +68,7 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
                     images,
                     classes.of(name),
                     stem=f"coco_{name}",
-                    settings=self.recorded(),
+                    settings=self.recorded(*self.shrinking.unused("scale")),
                     version=2,
                     encoded={"image": PHOTO},
                 )
@@ -101,7 +101,7 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         numbers = all(_is_number(image.id) for image in split.images)
         for rows, size in cut([file.size for file in files], _PART_IMAGES, _PART_BYTES):
             about = split.images[rows], files[rows], annotations.of(rows), numbers
-            yield Images((split.name,), size, 0 if self.max_side else size, *about)
+            yield Images((split.name,), size, 0 if self.shrinking.may_shrink else size, *about)
 
     def convert(self, part: Images, scratch: Path) -> Blocks:
         from prepare.recipes.coco.blocks import make_block

@@ -9,6 +9,7 @@ from prepare.formats.images.photo import UPRIGHT, Photo, Size, turned_size
 from prepare.formats.source import Member
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.settings import Settings
+from prepare.recipes.shrinking import Shrinking
 
 
 class Stored(NamedTuple):
@@ -25,11 +26,11 @@ def _stated_size(image: Image) -> Size | None:
     return None
 
 
-def _scaled_down(file: Photo, orientation: int, max_side: int) -> bytes:
+def _scaled_down(file: Photo, orientation: int, shrinking: Shrinking) -> bytes:
     import cv2
 
     pixels = file.picture(orientation)
-    size = photo.fitted(turned_size(file.size, orientation), max_side)[::-1]
+    size = shrinking.size_of(turned_size(file.size, orientation))[::-1]
     small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
     return photo.encode_jpeg(small) if file.is_jpeg else png.encode(small)
 
@@ -52,12 +53,12 @@ def store(image: Image, member: Member, settings: Settings) -> Stored:
             raise DataError(
                 f"{member.name}: its size is {png.sides_text(size)}, and the annotations say "
                 f"{png.sides_text(stated)}. Say which the boxes go by, with "
-                "--size-from json or image"
+                "--size-from json or --size-from image"
             )
         notes.append(repairs.SIZE_DIFFERS)
         size = stated if settings.size_from == "json" else size
     notes += file.check()
-    if settings.max_side and max(file.size) > settings.max_side:
-        data = _scaled_down(file, orientation, settings.max_side)
+    if settings.shrinking.size_of(file.size) != file.size:
+        data = _scaled_down(file, orientation, settings.shrinking)
         return Stored(data, size, UPRIGHT, [*notes, repairs.SCALED])
     return Stored(file.data, size, orientation, notes)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from prepare.checks import require_stem
 from prepare.engine.options import Options
 from prepare.errors import SettingsError
-from prepare.settings import OptionalPath, Paths, Several, choice, declare, path, sources, whole
+from prepare.recipes.shrinking import Shrinking, max_side_setting, scale_setting
+from prepare.settings import OptionalPath, Paths, Several, choice, declare, path, sources
 
 
 def _parse_splits(name: str, given: str | Iterable[str]) -> tuple[str, ...]:
@@ -35,7 +36,8 @@ class Settings(Options):
     )
     annotations: OptionalPath = path("One split's JSON, in place of a source.", metavar="FILE")
     images: OptionalPath = path("The folder that the file names start from.", metavar="DIR")
-    max_side: int | None = whole(None, "Scale down images with a longer side.")
+    scale: float = scale_setting()
+    max_side: int | None = max_side_setting()
     exif: str = choice(
         "auto",
         ("auto", "apply", "ignore"),
@@ -52,3 +54,7 @@ class Settings(Options):
         super().__post_init__()
         if self.annotations and len(self.split) > 1:
             raise SettingsError("--annotations gives one split, so --split can only name that.")
+
+    @property
+    def shrinking(self) -> Shrinking:
+        return Shrinking(self.scale, self.max_side)

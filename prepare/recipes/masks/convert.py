@@ -53,7 +53,9 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
         name = self.name or name or "masks"
         # What the values mean depends on all masks, and so does each split.
         files = [*(file for pair in whole.pairs for file in pair.files), *whole.texts, *class_files]
-        settings = self.recorded(*([] if self.holdout else ["seed"]))
+        settings = self.recorded(
+            *([] if self.holdout else ["seed"]), *self.shrinking.unused("scale")
+        )
         settings["holdout"] = holdout_text(self.holdout)
         # The files' own names may be the same in another folder that an option picks.
         settings |= {n: place.name for n in ("images", "masks") if (place := getattr(self, n))}
@@ -117,7 +119,7 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
         from prepare.recipes.masks.layers import sample_blocks
         from prepare.recipes.masks.pairs import read_pair
 
-        read = partial(read_pair, decisions=part.decisions, max_side=self.max_side)
+        read = partial(read_pair, decisions=part.decisions, shrinking=self.shrinking)
         names = dict(enumerate(part.decisions.meaning.names))
         names[VOID] = "(void)" if "void" in names.values() else "void"
         return sample_blocks(part.splits[0], part.pairs, read, part.decisions.store, names)

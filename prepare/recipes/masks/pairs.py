@@ -9,12 +9,13 @@ from prepare.errors import DataError
 from prepare.formats.images import bands
 from prepare.formats.images.cityscapes import VOID
 from prepare.formats.images.mask import Mask, count_values, runs_of
-from prepare.formats.images.photo import UPRIGHT, Photo, fitted, turned
+from prepare.formats.images.photo import UPRIGHT, Photo, turned
 from prepare.recipes.masks.columns import ENCODED, STRAY_COLOURS
 from prepare.recipes.masks.find import Pair
 from prepare.recipes.masks.layers import Layer, Pixels, Sample, resized
 from prepare.recipes.masks.survey import Decisions, opened, sizes_differ
 from prepare.recipes.masks.values import Meaning, value_reader
+from prepare.recipes.shrinking import Shrinking
 
 
 def _relabelled(values: Pixels, labels: dict[int, int]) -> Pixels:
@@ -51,7 +52,7 @@ def _image(file: Photo, orientation: int, decisions: Decisions) -> tuple[Layer, 
     return Layer(turned(rgb, orientation), file.data if is_kept else None), notes
 
 
-def read_pair(pair: Pair, decisions: Decisions, max_side: int | None) -> Sample:
+def read_pair(pair: Pair, decisions: Decisions, shrinking: Shrinking) -> Sample:
     file, mask = opened(pair)
     assert pair.mask
     image, notes = _image(file, file.orientation if decisions.turns else UPRIGHT, decisions)
@@ -62,7 +63,7 @@ def read_pair(pair: Pair, decisions: Decisions, max_side: int | None) -> Sample:
         raise sizes_differ(pair, size, label.pixels.shape)
     must_not_turn = decisions.store == ENCODED and decisions.has_jpegs and not decisions.turns
     return Sample(
-        resized({"image": image, "label": label}, fitted(size, max_side)),
+        resized({"image": image, "label": label}, shrinking.size_of(size)),
         [*notes, STRAY_COLOURS] if strays else notes,
         UPRIGHT if must_not_turn else None,
         strays,

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from prepare.engine.options import Options
 from prepare.recipes.classes import classes_setting
+from prepare.recipes.shrinking import Shrinking, max_side_setting, scale_setting
 from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
-from prepare.settings import OptionalPath, Paths, choice, path, sources, stem, whole
+from prepare.settings import OptionalPath, Paths, choice, path, sources, stem
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Settings(Options):
     images: OptionalPath = path("The images, for any other layout.", metavar="DIR")
     masks: OptionalPath = path("The masks. It may be the images' folder.", metavar="DIR")
     classes: OptionalPath = classes_setting()
-    max_side: int | None = whole(None, "Scale down pairs with a longer side.")
+    scale: float = scale_setting()
+    max_side: int | None = max_side_setting()
     store: str | None = choice(
         None,
         ("raw", "encoded"),
@@ -29,3 +31,7 @@ class Settings(Options):
     holdout: HoldoutSetting = holdout_setting("Set shares of the images aside.")
     seed: int = seed_setting("Decides which images are held out.")
     name: str | None = stem("Begins the outputs' names.", usual="the source's")
+
+    @property
+    def shrinking(self) -> Shrinking:
+        return Shrinking(self.scale, self.max_side)

@@ -11,7 +11,7 @@ from prepare.engine.workers import useful_workers
 from prepare.errors import DataError
 from prepare.formats.images import bands, png
 from prepare.formats.images.mask import PALETTE, Mask, read_mask
-from prepare.formats.images.photo import Photo, fitted, turned_size
+from prepare.formats.images.photo import Photo, turned_size
 from prepare.messages import log
 from prepare.prefetch import in_order
 from prepare.progress import progress
@@ -22,6 +22,7 @@ from prepare.recipes.masks.find import MaskSet, Pair
 from prepare.recipes.masks.settings import Settings
 from prepare.recipes.masks.values import Census, Look, Meaning
 from prepare.recipes.sheet import colour_of
+from prepare.recipes.shrinking import Shrinking
 
 _MOST_THREADS = 8  # Decoding releases the GIL.
 _JOB_PAIRS = 8
@@ -36,7 +37,7 @@ class Decisions:
     turns: bool  # Images are turned as their EXIF data says.
     brightest: int | None  # Of the images with 16 bits.
     usual_pixels: int  # Of an image.
-    usual_kept: int  # Those that `max_side` leaves.
+    usual_kept: int  # Those that shrinking leaves.
 
 
 class _Seen(NamedTuple):
@@ -87,8 +88,8 @@ def _see_all(pairs: Sequence[Pair], census: Census) -> list[_Seen | DataError]:
 class _Images:
     """What the images have shown so far, with a file for each thing."""
 
-    def __init__(self, max_side: int | None) -> None:
-        self._max_side = max_side
+    def __init__(self, shrinking: Shrinking) -> None:
+        self._shrinking = shrinking
         self._only_upright = self._only_stored = ""
         self._sizes: dict[bool, dict[Size, str]] = {True: {}, False: {}}  # If turned, and if not.
         self.has_jpegs, self.count, self.pixels, self.kept = False, 0, 0, 0
@@ -100,7 +101,7 @@ class _Images:
         if not seen.fits_upright:
             self._only_stored = self._only_stored or seen.image
         for turns, size in ((True, seen.upright), (False, seen.stored)):
-            height, width = fitted(size, self._max_side)
+            height, width = self._shrinking.size_of(size)
             if len(self._sizes[turns]) < 2:
                 self._sizes[turns].setdefault((height, width), seen.image)
         self.has_jpegs |= seen.is_jpeg
@@ -153,7 +154,7 @@ def _palette(meaning: Meaning, census: Census) -> list[list[int]]:
 
 
 def survey(whole: MaskSet, given: Classes | None, settings: Settings) -> Decisions:
-    census, images, bad, pairs = Census(), _Images(settings.max_side), list[str](), whole.pairs
+    census, images, bad, pairs = Census(), _Images(settings.shrinking), list[str](), whole.pairs
     starts = range(0, len(pairs), _JOB_PAIRS)
     jobs = (partial(_see_all, pairs[start : start + _JOB_PAIRS], census) for start in starts)
     threads = min(_MOST_THREADS, useful_workers(settings.workers, len(starts)))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from prepare.cache.manifest import UNUSED_CLASS
 from prepare.errors import DataError
 from prepare.formats import compression
 from prepare.formats.packets.label_rules import NORMAL_NAME, Rule, is_normal, read_rules
@@ -18,7 +19,6 @@ from prepare.recipes.pcap.settings import ANOMALY, NORMAL, UNMATCHED, Settings
 
 _NORMAL_SPELLINGS = "normal", "benign", "-1"
 UNMATCHED_NAME = "(unmatched)"
-UNUSED = "(unused)"  # The name of label 0, where attacks count from 1.
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def number_labels(labels: Sequence[str], places: Sequence[str]) -> tuple[list[in
             )
         else:
             found.append(attacks.setdefault(fold(label), (len(attacks) + 1, label))[0])
-    return found, [UNUSED, *(name for _, name in attacks.values()), NORMAL_NAME]
+    return found, [UNUSED_CLASS, *(name for _, name in attacks.values()), NORMAL_NAME]
 
 
 def _doubts(captures: Sequence[Member], strays: Sequence[str]) -> Iterator[str]:

@@ -156,7 +156,7 @@ class Settings(Options):
             raise SettingsError("--holdout-by needs --holdout, such as --holdout val=0.1.")
         if self.holdout_by == "flow" and self.mode == "byte":
             raise SettingsError(
-                "A fragment of byte mode mixes flows. Pass --holdout-by capture or time."
+                "Byte mode mixes flows. Pass --holdout-by capture or --holdout-by time."
             )
         self._check_flows()
         if self.mode == SEQUENCE:

@@ -14,7 +14,6 @@ from prepare.errors import DataError
 from prepare.kernels.arrays import Integers32
 from prepare.kernels.packets.fragments import cut, tabulate
 from prepare.kernels.packets.masks import mask
-from prepare.prefetch import run_ahead
 from prepare.recipes.holdout import NO_SPLIT
 from prepare.recipes.pcap.flow_labels import FlowTables
 from prepare.recipes.pcap.flow_list import FlowList
@@ -26,7 +25,7 @@ from prepare.recipes.pcap.packet_counts import Fate, PacketCounts, count_by_name
 from prepare.recipes.pcap.pages import InOrder, OnDisk, Page, Pieces
 from prepare.recipes.pcap.settings import CONNECTION, UNMATCHED, Settings
 from prepare.recipes.pcap.summary import HIDDEN_LABEL, why_empty
-from prepare.recipes.pcap.traffic import AHEAD, Batch, read_traffic
+from prepare.recipes.pcap.traffic import Batch, on_another_cpu, read_traffic
 
 PAGE_BYTES = 2**22
 _FRAGMENT_EXTRA_BYTES = 64  # Its other columns, which outweigh a tiny chunk.
@@ -47,7 +46,7 @@ class Stream:
         self._has_reported = False
 
     def blocks(self) -> Generator[Block, None, None]:
-        return run_ahead(self._blocks(), AHEAD)
+        return on_another_cpu(self._blocks(), self._settings.workers)
 
     def _blocks(self) -> Generator[Block, None, None]:
         settings, listed = self._settings, Counts()
@@ -87,7 +86,7 @@ class Stream:
         number = self._flows.number if numbers_flows else None
         traffic = read_traffic(settings.splits, inputs, number, report=not self._has_reported)
         self._has_reported = True
-        with closing(run_ahead(traffic, AHEAD)) as items:
+        with closing(on_another_cpu(traffic, settings.workers)) as items:
             for item in items:
                 if isinstance(item, Batch):
                     yield from take(item)

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from prepare.cache.manifest import Manifest, examples_text
+from prepare.cache.manifest import UNUSED_CLASS, Manifest, examples_text
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
-from prepare.recipes.pcap.inputs import UNMATCHED_NAME, UNUSED
+from prepare.recipes.pcap.inputs import UNMATCHED_NAME
 from prepare.recipes.pcap.settings import SEQUENCE, Settings
 
 Counts = Mapping[str, Mapping[str, int]]
@@ -142,7 +142,7 @@ def _losses(settings: Settings, counts: Counts) -> Iterator[str]:
 def _numbered_names(manifest: Manifest) -> Sequence[str]:
     """Without a last name that stands for -1."""
     names = manifest["class_names"]
-    return names[:-1] if names[:1] == [UNUSED] else names
+    return names[:-1] if names[:1] == [UNUSED_CLASS] else names
 
 
 def _too_few(settings: Settings, scarce: Mapping[str, int]) -> str:

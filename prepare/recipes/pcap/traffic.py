@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,13 @@ from prepare.errors import DataError
 from prepare.formats.packets.capture import CutShort, make_buffers, read_batches
 from prepare.formats.packets.capture_files import require_capture
 from prepare.kernels.packets.headers import dissect
+from prepare.prefetch import run_ahead
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.summary import CUT_SHORT
 
-AHEAD = 4  # Items between two stages: reading, building pages, and the engine's writing.
+T = TypeVar("T")
+
+_AHEAD = 4  # Items between two stages: reading, building pages, and the engine's writing.
 
 
 @dataclass
@@ -55,7 +59,7 @@ def read_traffic(
         yield from (Block(split, None, bad=list(refused.values())) for split in splits)
 
     # Every other item is a batch. Beside those ahead, one is in use and one is being read.
-    first, buffers = 1, make_buffers(AHEAD // 2 + 2)
+    first, buffers = 1, make_buffers(_AHEAD // 2 + 2)
     for capture, file in enumerate(inputs.captures):
         done, notes, bad = 0, [], []
         try:
@@ -72,3 +76,9 @@ def read_traffic(
             bad.append((file.name, str(error)))
         if report:
             yield from (Block(split, None, notes=notes, bad=bad) for split in splits)
+
+
+def on_another_cpu(
+    items: Generator[T, None, None], workers: int | None
+) -> Generator[T, None, None]:
+    return items if workers == 1 else run_ahead(items, _AHEAD)

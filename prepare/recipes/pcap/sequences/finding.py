@@ -14,7 +14,6 @@ from prepare.kernels.packets.fragments import copy_spans
 from prepare.kernels.packets.masks import mask
 from prepare.kernels.packets.records import NO_TIME
 from prepare.kernels.records import as_rows, chosen
-from prepare.prefetch import run_ahead
 from prepare.recipes.pcap.flow_rules import FlowFinder
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.labels import Labeller
@@ -23,7 +22,7 @@ from prepare.recipes.pcap.packet_counts import Fate, PacketCounts, fate_at
 from prepare.recipes.pcap.sequences.columns import DATA_OFFSET, step_dtype
 from prepare.recipes.pcap.sequences.runs import FLOWS, OPEN, PIECE_STEPS, PIECES, STEPS, Sorter
 from prepare.recipes.pcap.settings import Settings
-from prepare.recipes.pcap.traffic import AHEAD, Batch, read_traffic
+from prepare.recipes.pcap.traffic import Batch, on_another_cpu, read_traffic
 
 EDGES = "edges"  # The counts that tell how a part's captures begin and end.
 
@@ -110,7 +109,9 @@ class Finding:
         split = self._settings.splits[0]
         traffic = read_traffic([split], self._inputs, None, report=True)
         # With no other part to convert, a second CPU can read ahead.
-        with closing(run_ahead(traffic, AHEAD) if self._is_alone else traffic) as items:
+        with closing(
+            on_another_cpu(traffic, self._settings.workers if self._is_alone else 1)
+        ) as items:
             for item in items:
                 yield from self._take(item) if isinstance(item, Batch) else [item]
         for flows in self._finder.rest():
