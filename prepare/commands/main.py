@@ -5,6 +5,7 @@ exception or turn it into another, as numba does while it compiles, so the proce
 That is safe, since any kill is.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -55,6 +56,7 @@ def main() -> None:
         finally:
             for number in numbers:
                 signal.signal(number, signal.SIG_IGN)
+            gc.freeze()  # Python would search all of numba's objects for garbage as it exits.
     except BaseException:
         if not deadline.ident:
             raise

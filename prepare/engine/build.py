@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from prepare.cache.verify import verify
-from prepare.engine.cluster import open_cluster
 from prepare.engine.draft import Draft
 from prepare.engine.parts import SavedPart, Task, find_saved_part
 from prepare.engine.schedule import Runner, blocks_by_task, for_workers, make_tasks
@@ -27,6 +26,8 @@ def open_runner(targets: Sequence[Target]) -> Iterator[Runner]:
         is_packed = any(source.is_unpacked_to_read for source in sources)
         yield partial(run_tasks, 1 if is_packed else recipe.workers)
     else:
+        from prepare.engine.cluster import open_cluster
+
         with open_cluster(recipe.scheduler, targets) as cluster:
             yield cluster.run
 

@@ -34,7 +34,7 @@ class SharedMemory:
     @classmethod
     def of_size(cls, size: int) -> "SharedMemory":
         if hasattr(os, "memfd_create"):  # Unlike /dev/shm, Docker does not keep it to 64 MB.
-            descriptor = os.memfd_create("dsprep-preload")
+            descriptor = os.memfd_create("dsprep")
         else:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())

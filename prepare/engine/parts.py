@@ -1,8 +1,9 @@
 """Runs one part, and brings its blocks to the process that writes the outputs.
 
-Inline, a block goes there as it is. A worker saves each column as a file, and last the receipts of
-all its blocks, so bulk data never goes through a pipe. Nothing here is synced to disk, because a
-resumed run checks every block against its receipt before it trusts it.
+Inline, a block goes there as it is. A worker puts it on a tray of shared memory, if it has one with
+room. Otherwise it saves each column as a file, and last the receipts of all its blocks. So bulk
+data never goes through a pipe. Nothing here is synced to disk, because a resumed run checks every
+block against its receipt before it trusts it.
 """
 
 import mmap
@@ -18,11 +19,14 @@ from typing import NamedTuple
 import numpy as np
 
 from prepare.cache.manifest import Column, Counts, Skipped, Stretch, seal, unseal
-from prepare.cache.table import Array, Table, column_bytes
+from prepare.cache.table import Array, Arrays, Table, column_bytes
 from prepare.engine.failures import Failure
 from prepare.engine.recipe import AnyRecipe, Block, Blocks, Part
 
 Advance = Callable[[int], None]  # It hears of source bytes as they are done.
+
+_NO_TRAY = memoryview(b"")
+_ALIGNMENT_BYTES = 64
 
 
 class Receipt(Stretch):
@@ -83,6 +87,7 @@ class SavedPart(NamedTuple):
     attempt: str  # A part may run twice at once, so each attempt has files of its own.
     receipts: list[Receipt]
     failure: Failure | None = None  # The cause of its first bad sample.
+    places: Sequence[int] = ()  # Where its first blocks start on its tray. The rest are files.
 
 
 def _arrival(block: Block) -> Arrival:
@@ -133,19 +138,40 @@ def _files(task: Task, attempt: str, number: int, receipt: Receipt) -> dict[str,
     return {name: task.folder / f"{stem}.{n}.block" for n, name in enumerate(receipt["columns"])}
 
 
-def save_part(task: Task, advance: Advance = lambda source_bytes: None) -> SavedPart:
+def _room_for(column: Column) -> int:
+    return -(-column_bytes(column) // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+
+
+def _on_tray(tray: memoryview, place: int, receipt: Receipt) -> Arrays:
+    arrays: Arrays = {}
+    for name, column in receipt["columns"].items():
+        arrays[name] = np.ndarray(column["shape"], column["dtype"], tray, place)
+        place += _room_for(column)
+    return arrays
+
+
+def save_part(
+    task: Task, advance: Advance = lambda source_bytes: None, tray: memoryview = _NO_TRAY
+) -> SavedPart:
     attempt, receipts, failure = uuid.uuid4().hex[:12], list[Receipt](), None
+    places, end = list[int](), 0
     with closing(convert_part(task, advance)) as blocks:
         for block in blocks:
-            for name, path in _files(task, attempt, len(receipts), block.receipt).items():
-                block.keep(name, path)
+            place, end = end, end + sum(map(_room_for, block.receipt["columns"].values()))
+            if end < len(tray):
+                places.append(place)
+                for name, array in _on_tray(tray, place, block.receipt).items():
+                    array[...] = block.table.arrays[name]
+            else:
+                for name, path in _files(task, attempt, len(receipts), block.receipt).items():
+                    block.keep(name, path)
             receipts.append(block.receipt)
             if block.cause and not failure:
                 failure = Failure.of(block.cause)
-    # A part that stopped at a bad sample is unfinished.
-    if task.recipe.on_error == "skip" or not any(receipt["bad"] for receipt in receipts):
+    is_finished = task.recipe.on_error == "skip" or not any(r["bad"] for r in receipts)
+    if is_finished and not places:  # A tray would not outlast a kill.
         task.receipts_path.write_bytes(seal({"attempt": attempt, "receipts": receipts}))
-    return SavedPart(attempt, receipts, failure)
+    return SavedPart(attempt, receipts, failure, places)
 
 
 def map_column(path: Path, column: Column) -> Array:
@@ -177,10 +203,13 @@ def find_saved_part(task: Task) -> SavedPart | None:
     return saved
 
 
-def load_part(task: Task, saved: SavedPart) -> Arrivals:
+def load_part(task: Task, saved: SavedPart, tray: memoryview = _NO_TRAY) -> Arrivals:
     """Each block's files are deleted once it has been used, unless a later task needs them."""
     cause = saved.failure.error() if saved.failure else None
     for number, receipt in enumerate(saved.receipts):
+        if number < len(saved.places):
+            yield Arrival(receipt, Table(_on_tray(tray, saved.places[number], receipt)), {}, cause)
+            continue
         files = _files(task, saved.attempt, number, receipt)
         arrays = {name: map_column(path, receipt["columns"][name]) for name, path in files.items()}
         yield Arrival(receipt, Table(arrays), files, cause)

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import TypeVar, cast
@@ -74,14 +75,21 @@ class Pool:
 
     def __init__(self, pipes: list[Connection], threads: ThreadPoolExecutor) -> None:
         self._threads, self._idle = threads, SimpleQueue[Connection]()
+        self._turn = threading.Lock()
         for pipe in pipes:
             self._idle.put(pipe)
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
-        return self._threads.submit(self._run, job)
+        return self.start(partial(self.run, job))
 
-    def _run(self, job: Callable[[], T]) -> T:
-        question, pipe = pickle_job(job), self._idle.get()
+    def start(self, call: Callable[[], T]) -> Future[T]:
+        """Make a call in this process when its turn comes. It may `run` a job."""
+        return self._threads.submit(call)
+
+    def run(self, job: Callable[[], T]) -> T:
+        question = pickle_job(job)
+        with self._turn:  # Otherwise a thread that frees a worker takes it again, out of turn.
+            pipe = self._idle.get()
         try:
             pipe.send_bytes(question)
             reply = pipe.recv_bytes()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -47,6 +48,7 @@ class Part:
     output_bytes: int  # A low estimate: a run is refused if even this much does not fit.
     _: KW_ONLY
     memory_bytes: int = 0  # What converting it may take, if that can be much.
+    seconds: float = math.inf  # Roughly, on one CPU, where the recipe can tell.
     # Calls that each compile other kernels, side by side, before every worker needs them.
     warm_ups: Sequence[Callable[[], None]] = ()
     # Parts that the workers convert first. This part then `gather`s their blocks.

@@ -4,18 +4,14 @@ import threading
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
 from itertools import accumulate
 
-import loky
-
-from prepare.engine.memory import free_memory
 from prepare.engine.parts import Advance, Arrivals, Task, convert_part, load_part, save_part
-from prepare.engine.pool import open_pool
 from prepare.messages import log
 
 _TASKS_PER_WORKER = 2  # With fewer, starting a worker costs more than it saves.
 _LARGE_TASK_BYTES = 2**30  # Such a task repays a worker by itself.
+_SMALL_JOB_SECONDS = 1.0  # Workers would take about as long to start.
 _PATIENCE_SECONDS = 2.0  # Loading compiled kernels takes less; compiling them takes more.
 
 
@@ -31,13 +27,27 @@ def _explaining_the_pause() -> Iterator[None]:
 
 
 def useful_workers(asked: int | None, tasks: int) -> int:
-    return min(asked or int(loky.cpu_count()), tasks // _TASKS_PER_WORKER)
+    if (most := tasks // _TASKS_PER_WORKER) < 2 or asked:
+        return min(asked or most, most)
+    import loky  # It knows the limits of containers.
+
+    return min(int(loky.cpu_count()), most)
 
 
 def _fitting_in_memory(tasks: Sequence[Task]) -> int:
     """How many of the largest tasks may run at once."""
+    from prepare.engine.memory import free_memory
+
     totals = list(accumulate(sorted((task.part.memory_bytes for task in tasks), reverse=True)))
     return bisect_right(totals, free_memory()) if any(totals) else len(tasks)
+
+
+def _workers_for(tasks: Sequence[Task], asked: int | None) -> int:
+    if not asked and sum(task.part.seconds for task in tasks) < _SMALL_JOB_SECONDS:
+        return 1
+    large = len([task for task in tasks if task.part.source_bytes >= _LARGE_TASK_BYTES])
+    workers = useful_workers(asked, len(tasks) + large)
+    return min(workers, _fitting_in_memory(tasks)) if workers > 1 else 1
 
 
 def run_tasks(
@@ -47,16 +57,16 @@ def run_tasks(
 
     Closing the generator stops all work.
     """
-    large = len([task for task in tasks if task.part.source_bytes >= _LARGE_TASK_BYTES])
-    workers = min(useful_workers(workers, len(tasks) + large), _fitting_in_memory(tasks))
-    if workers > 1:
-        with open_pool(workers) as pool:
+    if (workers := _workers_for(tasks, workers)) > 1:
+        from prepare.engine.pool import open_pool
+        from prepare.engine.trays import Trays
+
+        trays = Trays(workers)
+        with open_pool(workers, trays.setup) as pool:
             with _explaining_the_pause():
                 for warming in list(map(pool.submit, tasks[0].part.warm_ups)):
                     warming.result()
-            futures = [pool.submit(partial(save_part, task)) for task in tasks]
-            for task, future in zip(tasks, futures, strict=True):
-                yield load_part(task, future.result())
+            yield from trays.convert(pool, tasks)
     elif tasks:
         with _explaining_the_pause():
             for warm_up in tasks[0].part.warm_ups:

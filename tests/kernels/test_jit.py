@@ -1,8 +1,9 @@
 import os
 import resource
-import shutil
 import subprocess
 import sys
+
+import pytest
 
 from tests.running import ROOT
 
@@ -37,9 +38,8 @@ def test_a_kernel_runs_with_nowhere_to_cache_it():
 
 
 def test_a_damaged_stale_or_foreign_kernel_is_never_run(tmp_path):
-    shutil.copy(ROOT / "prepare/kernels/jit.py", tmp_path)
     (script := tmp_path / "script.py").write_text(
-        "from jit import kernel\n@kernel\ndef f(x): return x + 1\nprint(f(1))"
+        "from prepare.kernels.jit import kernel\n@kernel\ndef f(x): return x + 1\nprint(f(1))"
     )
 
     def output(preexec_fn=None, **variables):
@@ -59,3 +59,20 @@ def test_a_damaged_stale_or_foreign_kernel_is_never_run(tmp_path):
     assert len(list(tmp_path.rglob("*.kernel"))) == 2
     script.write_text(script.read_text().replace("x + 1", "x + 2"))
     assert output() == b"3\n"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del caching.FunctionCache",
+        "del caching.Cache._load_overload",
+        "caching.Cache._save_overload = lambda self: None",
+        "del caching.Cache.cache_path",
+    ],
+)
+def test_kernels_run_if_numbas_private_classes_change(tmp_path, change):
+    (script := tmp_path / "script.py").write_text(
+        f"from numba.core import caching\n{change}\n"
+        "from prepare.kernels.jit import kernel\n@kernel\ndef f(x): return x + 1\nprint(f(1))"
+    )
+    assert subprocess.check_output([sys.executable, script]) == b"2\n"

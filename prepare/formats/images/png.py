@@ -6,9 +6,9 @@ palette into colours, so it is given such a file with the header of a grey one.
 
 import io
 import logging
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import imagecodecs
@@ -25,6 +25,7 @@ BIT_DEPTH_AT = 24
 
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _COLOUR_TYPE_AT = 25
+_PHOTOGRAPH_BYTES = 2**18  # In a smaller file, inflating is not what takes the time.
 _CHUNK_FRAME_BYTES = 12  # Its length, its kind and its checksum.
 
 # libpng remarks on harmless things, such as colour profiles, for every file.
@@ -65,14 +66,40 @@ def bare(data: bytes) -> bytes:
     return b"".join([data[: len(SIGNATURE)], *(memoryview(data)[place] for place in kept)])
 
 
+def _checksum(*pieces: bytes | memoryview) -> bytes:
+    value = 0
+    for piece in pieces:
+        value = imagecodecs.deflate_crc32(piece, value)
+    return value.to_bytes(4, "big")
+
+
 def _as_grey(data: bytes) -> bytes:
     """A file with a palette, whose header has been checked, as one whose greys are its indices."""
     (_, first), *chunks = _chunks(data)
     header = bytearray(data[: first.stop])
     header[_COLOUR_TYPE_AT] = 0
-    header[-4:] = zlib.crc32(header[first.start + 4 : -4]).to_bytes(4, "big")
+    header[-4:] = _checksum(bytes(header[first.start + 4 : -4]))
     kept = (memoryview(data)[place] for kind, place in chunks if kind not in (b"PLTE", b"tRNS"))
     return b"".join([header, *kept])
+
+
+def _uncompressed(data: bytes, size: tuple[int, int]) -> bytes:
+    """An 8-bit RGB file with its pixels inflated, since libdeflate does that faster than libpng.
+
+    A file that is in any way odd stays as it is, for libpng to judge.
+    """
+    view, places = memoryview(data), [place for kind, place in _chunks(data) if kind == b"IDAT"]
+    if not places or any(one.stop != other.start for one, other in pairwise(places)):
+        return data
+    if any(_checksum(view[place][4:-4]) != view[place][-4:] for place in places):
+        return data
+    packed, most = b"".join(view[place][8:-4] for place in places), size[0] * (1 + 3 * size[1])
+    try:
+        stored = imagecodecs.deflate_encode(imagecodecs.deflate_decode(packed, out=most), level=0)
+    except imagecodecs.DeflateError:
+        return data
+    chunk = len(stored).to_bytes(4, "big"), b"IDAT", stored, _checksum(b"IDAT", stored)
+    return b"".join([view[: places[0].start], *chunk, view[places[-1].stop :]])
 
 
 def exif(data: bytes) -> bytes | None:
@@ -109,8 +136,11 @@ class Png:
 
     def channels(self) -> NDArray[Any]:
         """As stored, with 8 or 16 bits, and with a palette's colours."""
+        data = self._bare
+        is_photograph = self.mode == "RGB" and self.bits == 8 and len(data) >= _PHOTOGRAPH_BYTES
         with decoding(self.name):
-            return np.asarray(imagecodecs.png_decode(self._bare))
+            data = _uncompressed(data, self.size) if is_photograph else data
+            return np.asarray(imagecodecs.png_decode(data))
 
     def picture(self) -> NDArray[np.uint8]:
         """RGB, (height, width, 3). Transparency is dropped."""

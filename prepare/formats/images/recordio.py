@@ -11,6 +11,10 @@ import struct
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+import numpy as np
+
+from prepare.kernels.arrays import Integers
+
 MAGIC = b"\x0a\x23\xd7\xce"
 MAX_RECORD_BYTES = 2**26
 MAX_LABEL = 2**24  # float32 spells every whole number up to here.
@@ -18,7 +22,7 @@ MAX_LABEL = 2**24  # float32 spells every whole number up to here.
 _HEAD, _RECORD = struct.Struct("<4sI"), struct.Struct("<IfQQ")
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _LENGTH_BITS = 29
-_SEARCH_BYTES = 2**16
+_SEARCH_BYTES, _PIECE_BYTES = 2**16, 2**21
 
 
 class Damage(NamedTuple):
@@ -31,10 +35,17 @@ class Record(NamedTuple):
     data: bytes
 
 
-class Face(NamedTuple):
-    offset: int
-    label: int
-    image: bytes
+class Faces(NamedTuple):
+    """Records that follow one another, each with an image."""
+
+    offsets: list[int]
+    labels: list[int]
+    data: bytes
+    starts: list[int]  # Of each image in `data`.
+    stops: list[int]
+
+    def images(self) -> Iterator[bytes]:
+        return (self.data[start:stop] for start, stop in zip(self.starts, self.stops, strict=True))
 
 
 class Header(NamedTuple):
@@ -98,7 +109,7 @@ def read_records(file: IO[bytes], start: int, stop: int, size: int) -> Iterator[
             at = end
 
 
-def _face(offset: int, data: bytes) -> Face | Header | Damage:
+def _face(offset: int, data: bytes) -> Faces | Header | Damage:
     if len(data) < _RECORD.size:
         return Damage(offset, f"a record of {len(data)} bytes is too short for an image's header")
     labels, label, key, _ = _RECORD.unpack_from(data)
@@ -110,14 +121,46 @@ def _face(offset: int, data: bytes) -> Face | Header | Damage:
         return Header(offset, key, label)
     if not (0 <= label <= MAX_LABEL and label.is_integer()):
         return Damage(offset, f"expected a whole label from 0 to {MAX_LABEL:,}, found {label:g}")
-    return Face(offset, int(label), data[start:])
+    return Faces([offset], [int(label)], data, [start], [len(data)])
+
+
+def _plain_faces(data: bytes, offset: int) -> tuple[Faces, int]:
+    """The sound, unsplit faces that `data` starts with, all read at once, and their size."""
+    words = np.frombuffer(data, "<u4", len(data) // 4)
+    magics: Integers = np.flatnonzero(words == int.from_bytes(MAGIC, "little"))
+    heads, ends = magics[:-1], magics[1:]
+
+    def word(index: Integers | int) -> Integers:
+        return words.take(heads + index, mode="clip").astype(np.int64)
+
+    lengths, label_counts = word(1), word(2)  # With any flag, a length is too large to fit.
+    labels = word(np.where(label_counts > 0, 8, 3)).astype(np.uint32).view(np.float32)
+    starts = 4 * heads + _HEAD.size + _RECORD.size + 4 * label_counts
+    stops = 4 * heads + _HEAD.size + lengths
+    with np.errstate(invalid="ignore"):
+        is_plain = (labels >= 0) & (labels <= MAX_LABEL) & (labels == np.floor(labels))
+    is_plain &= ((stops + 3) // 4 == ends) & (starts < stops)
+    count = int(np.argmin(np.append(is_plain, False))) if data.startswith(MAGIC) else 0
+    offsets, whole_labels = offset + 4 * heads[:count], labels[:count].astype(np.int64)
+    places = starts[:count].tolist(), stops[:count].tolist()
+    size = 4 * int(magics[count]) if count else 0
+    return Faces(offsets.tolist(), whole_labels.tolist(), data, *places), size
 
 
 def read_faces(
-    file: IO[bytes], start: int, stop: int, size: int
-) -> Iterator[Face | Header | Damage]:
-    for record in read_records(file, start, stop, size):
-        yield record if isinstance(record, Damage) else _face(*record)
+    file: IO[bytes], start: int, stop: int, size: int, *, can_step_back: bool
+) -> Iterator[Faces | Header | Damage]:
+    """A piece is read at once as far as it is plain, and from there a record at a time."""
+    while start < stop:
+        end = min(start + _PIECE_BYTES, stop)
+        if can_step_back:
+            file.seek(start)
+            faces, plain_bytes = _plain_faces(file.read(end - start), start)
+            yield faces
+            start += plain_bytes
+        for record in read_records(file, start, end, size):
+            yield record if isinstance(record, Damage) else _face(*record)
+        start = file.tell()
 
 
 def encode_record(data: bytes) -> bytes:

@@ -170,7 +170,7 @@ def _check_ending(rows: _Rows) -> None:
 def _read_any_spelling(rows: _Rows, columns: int) -> NDArray[np.float32]:
     import numpy as np
 
-    from prepare.kernels.points.free_text import read_free
+    from prepare.kernels.points.number_rows import SPARE_BYTES, read_rows
 
     if columns == 3 and rows.fields(rows.line(0)) == [b"0", b"1", b"2"]:
         raise rows.error(
@@ -178,19 +178,20 @@ def _read_any_spelling(rows: _Rows, columns: int) -> NDArray[np.float32]:
         )
     first_mark = None if rows.separator == b"," else _DECIMAL_MARK.search(rows.text)
     mark = first_mark[1] if first_mark else b"."
-    ended = rows.text.endswith(b"\n")
-    text = np.frombuffer(rows.text if ended else rows.text + b"\n", np.uint8)
-    out = np.empty((columns // 3, len(text) // (2 * columns) + 1, 3), np.float32)
-    at = count = 0
-    while at < len(text):
-        at, count = read_free(text, at, ord(rows.separator), ord(mark), out, count)
+    text = np.frombuffer(rows.text + (b"\n" + bytes(SPARE_BYTES)), np.uint8)
+    out = np.empty((len(text) // (2 * columns), columns), np.float32)
+    dialect, at, count = (ord(rows.separator), ord(mark), np.ones(columns, bool)), 0, 0
+    while at < len(rows.text):
+        at, count, _ = read_rows(text, at, *dialect, out, count)
         if values := _read_line(rows, at, columns, mark):
-            out[:, count] = np.reshape(values, (-1, 3))
+            out[count] = values
             count += 1
         at += len(rows.line(at)) + 1
-    if not ended:
+    if not rows.text.endswith(b"\n"):
         _check_ending(rows)
-    return out[:, :count]
+    # Seen as one value, a triple is copied at once.
+    triples = np.ascontiguousarray(out[:count].view("V12").T)
+    return triples.view(np.float32).reshape(columns // 3, count, 3)
 
 
 def _apply_header(rows: _Rows, triples: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -117,15 +117,15 @@ class TextRows:
         is_wanted, done = np.isin(np.arange(self.columns), wanted), 0
         memory = np.empty(((_PIECE_BYTES + HEAD_BYTES) // self.columns + 1, self.columns))
         for lines in self._texts():
-            text = lines.replace(b'"', b" ") + b"\n" + bytes(SPARE_BYTES)
+            text = lines.replace(b'"', b" ") + (b"\n" + bytes(SPARE_BYTES))
+            data = np.frombuffer(text, np.uint8)
             out = memory if self.count is None else memory[: self.count - done]
             at = rows = 0
             while at <= len(lines) and rows < len(out):
-                before = rows
-                at, rows = read_rows(
-                    np.frombuffer(text, np.uint8), at, ord(self.separator), is_wanted, out, rows
+                at, rows, passed = read_rows(
+                    data, at, ord(self.separator), ord("."), is_wanted, out, rows
                 )
-                self.line += rows - before
+                self.line += passed
                 if at <= len(lines) and rows < len(out):
                     end = text.index(b"\n", at)
                     line = unquoted(lines[at:end], self.separator)

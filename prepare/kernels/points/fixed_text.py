@@ -30,7 +30,7 @@ from prepare.kernels.jit import kernel, step
 from prepare.kernels.vectors import bit_count, lowest_bit, place, spread
 
 _NUMBER_BYTES = 9  # At least: the word and what follows it.
-_WINDOW_BYTES = 64  # Read from each row's start. The longest row has 60.
+WINDOW_BYTES = 64  # Read from each row's start. The longest row has 60.
 _BATCH_NUMBERS = 768  # Of each triple; the collected words stay in the L1 cache.
 _MINUS, _NEWLINE = b"-\n"
 
@@ -62,7 +62,7 @@ def _matches(typing_context: object, text: Type, at: Type, byte: Type) -> Any:
     def build(
         context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
     ) -> Value:
-        wanted = spread(builder, args[2], _WINDOW_BYTES)
+        wanted = spread(builder, args[2], WINDOW_BYTES)
         found = _load(context, builder, signature, args, wanted.type)
         return builder.bitcast(builder.icmp_unsigned("==", found, wanted), ir.IntType(64))
 
@@ -164,10 +164,10 @@ def read_fixed(text: bytes, separator: bytes, triples: int) -> NDArray[np.float3
         return None
     # Only rows of the right shape are stored, so they cannot outnumber this.
     out = np.empty((triples, 3 * (len(text) // (3 * triples * _NUMBER_BYTES))), np.float32)
-    safe = max(0, len(text) - _WINDOW_BYTES)
+    safe = max(0, len(text) - WINDOW_BYTES)
     at, rows = _read_before(np.frombuffer(text, np.uint8), safe, ord(separator), out, 0)
     if rows >= 0:
         # The last rows are read from a padded copy, so that no load passes the end of the text.
-        tail = np.frombuffer(text[at:] + bytes(_WINDOW_BYTES), np.uint8)
+        tail = np.frombuffer(text[at:] + bytes(WINDOW_BYTES), np.uint8)
         at, rows = _read_before(tail, len(text) - at, ord(separator), out, rows)
     return out[:, : 3 * rows].reshape(triples, rows, 3) if rows > 0 else None

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from prepare.errors import DataError
 from prepare.formats.images import recordio
 from prepare.formats.images.face_lists import MAX_BYTES
-from prepare.formats.images.recordio import Damage, Face, Header
+from prepare.formats.images.recordio import Damage, Faces, Header
 from prepare.formats.source import Member
 from prepare.formats.tables import TextTable
 from prepare.progress import progress
@@ -73,19 +73,22 @@ def survey(pack: Member, index: Member, about: Member) -> Survey:
                 f"{pack.name}, byte 0: not a RecordIO pack. Expected {recordio.MAGIC.hex()}, "
                 f"found {magic.hex() or 'nothing'}."
             )
-        for record in recordio.read_faces(file, 0, pack.size, pack.size):
-            offsets.append(record.offset)
-            if isinstance(record, Face):
+        is_loose = not pack.source.is_archive
+        for record in recordio.read_faces(file, 0, pack.size, pack.size, can_step_back=is_loose):
+            if not isinstance(record, Faces):
+                offsets.append(record.offset)
+                is_damaged |= isinstance(record, Damage)
+                if isinstance(record, Header) and record.key == 0:
+                    promised = record.label - 1
+                continue
+            for number, offset in enumerate(record.offsets, len(labels)):
                 start, first = cuts[-1]
-                is_full = len(labels) - first >= _PART_FACES or record.offset - start >= _PART_BYTES
-                if is_full and not pack.source.is_archive:
-                    cuts.append((record.offset, len(labels)))
-                if not len(labels) % _PART_FACES:
-                    progress("Reading labels", record.offset, pack.size)
-                labels.append(record.label)
-            elif isinstance(record, Header) and record.key == 0:
-                promised = record.label - 1
-            is_damaged |= isinstance(record, Damage)
+                if is_loose and (number - first >= _PART_FACES or offset - start >= _PART_BYTES):
+                    cuts.append((offset, number))
+                if not number % _PART_FACES:
+                    progress("Reading labels", offset, pack.size)
+            offsets.extend(record.offsets)
+            labels.extend(record.labels)
     found, doubts, lost = np.array(labels), list[str](), None
     if index.stamp is not None:
         doubts, lost = _compare_index(pack, index, np.array(offsets), is_damaged)

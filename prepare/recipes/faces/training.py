@@ -13,7 +13,7 @@ from prepare.cache.table import Table, files
 from prepare.engine.recipe import Block, cut
 from prepare.errors import DataError
 from prepare.formats.images import recordio
-from prepare.formats.images.recordio import Damage, Face
+from prepare.formats.images.recordio import Damage, Faces
 from prepare.formats.source import Member, reading_ahead
 from prepare.messages import count_text, log
 from prepare.recipes.faces.find import FaceSet, LooseFaces
@@ -64,15 +64,19 @@ class _Records(_Training):
     start: int
     lost: str | None
 
+    def _name(self, offset: int) -> str:
+        return f"{self.pack.name}, byte {offset:,}"
+
     def _images(self) -> Iterator[tuple[Image, int] | tuple[str, str]]:
         with self.pack.open() as file:
-            stop = self.start + self.source_bytes
-            for record in recordio.read_faces(file, self.start, stop, self.pack.size):
-                name = f"{self.pack.name}, byte {record.offset:,}"
-                if isinstance(record, Face):
-                    yield Image(name, record.image), record.label
-                elif isinstance(record, Damage):
-                    yield name, f"{name}: {record.problem}"
+            span = self.start, self.start + self.source_bytes, self.pack.size
+            is_loose = not self.pack.source.is_archive
+            for found in recordio.read_faces(file, *span, can_step_back=is_loose):
+                if isinstance(found, Faces):
+                    images = map(Image, map(self._name, found.offsets), found.images())
+                    yield from zip(images, found.labels, strict=True)
+                elif isinstance(found, Damage):
+                    yield (name := self._name(found.offset)), f"{name}: {found.problem}"
         if self.lost:
             yield self.pack.name, self.lost
 

@@ -29,6 +29,7 @@ _PART_CLOUDS = 64  # Of official clouds, a 10 MB block and 40 ms of work.
 _PART_BYTES = 2**26  # Keeps parts of larger clouds as small.
 _PROBED_CLOUDS = 9  # Enough that a few odd files cannot decide whether the set has normals.
 _TEXT_BYTES_PER_POINT = 60  # The longest official row.
+_TEXT_BYTES_PER_SECOND = 5e8  # Of parsing and the grid.
 _CELLS_AT_DL_1 = 5  # An official cloud fills a little over 5 / dl**2 cells, given points enough.
 
 
@@ -76,6 +77,8 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
                 output = sum(map(self._expected_points, read)) * (24 if normals else 12)
                 about = split.clouds[rows], split.class_names, normals, split.is_meshes
                 part = Clouds((split.name,), size, output, *about)
+                if not (self.points or split.is_meshes):
+                    part = replace(part, seconds=size / _TEXT_BYTES_PER_SECOND)
                 warm_ups = [partial(self._warm_up, step, part) for step in ("read", "subsample")]
                 parts.append(replace(part, warm_ups=warm_ups))
         return parts

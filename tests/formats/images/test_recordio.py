@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+from unittest import mock
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 from prepare.formats.images.recordio import (
     MAGIC,
     Damage,
-    Face,
+    Faces,
+    encode_face,
     encode_record,
     read_faces,
     read_records,
@@ -19,8 +21,26 @@ RECORDS = st.lists(
 )
 
 
-def read(data, reader=read_records):
-    return list(reader(io.BytesIO(data), 0, len(data), len(data)))
+def read(data):
+    return list(read_records(io.BytesIO(data), 0, len(data), len(data)))
+
+
+def faces_of(data, can_step_back=True):
+    found = []
+    for run in read_faces(io.BytesIO(data), 0, len(data), len(data), can_step_back=can_step_back):
+        is_faces = isinstance(run, Faces)
+        found += zip(run.offsets, run.labels, run.images(), strict=True) if is_faces else [run]
+    return found
+
+
+@given(RECORDS, st.data())
+def test_reading_many_at_once_changes_nothing(images, data):
+    labels = st.lists(st.sampled_from([0, 1, 7, 7, 2**24, 2**25, -1, 0.5]), max_size=2)
+    pack = bytearray(b"".join(encode_face(1, data.draw(labels), image) for image in images * 3))
+    for at in data.draw(st.lists(st.integers(0, len(pack) - 1), max_size=2)):
+        pack[at] = data.draw(st.sampled_from([0, 1, 4, 0x20, 0xFF]))
+    with mock.patch("prepare.formats.images.recordio._PIECE_BYTES", data.draw(st.integers(1, 400))):
+        assert repr(faces_of(bytes(pack))) == repr(faces_of(bytes(pack), can_step_back=False))
 
 
 @given(RECORDS)
@@ -58,7 +78,7 @@ def test_mxnets_own_packs(samples):
         if "raw_framing" in name:
             assert [record.data.hex() for record in records] == [r["hex"] for r in expected]
         else:
-            faces = [face for face in read(data, read_faces) if isinstance(face, Face)]
-            assert [hashlib.sha256(face.image).hexdigest() for face in faces] == [
+            faces = [face for face in faces_of(data) if type(face) is tuple]
+            assert [hashlib.sha256(image).hexdigest() for _, _, image in faces] == [
                 r["payload_sha256"] for r in expected if r["payload_bytes"]
             ]

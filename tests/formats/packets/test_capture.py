@@ -28,7 +28,7 @@ def read(tmp_path):
         (tmp_path / "x").write_bytes(data)
         read.found = []
         for batch in read_batches(Member.at(tmp_path / "x"), BUFFERS):
-            for time, start, length, link in batch.packets.tolist():
+            for time, start, length, link, _ in batch.packets.tolist():
                 assert 0 <= start <= start + length <= len(batch.data)
                 read.found.append((batch.data[start : start + length].tobytes(), time, link))
         return read.found

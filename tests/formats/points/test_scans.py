@@ -84,15 +84,15 @@ def test_a_cut_file_is_named_and_damage_never_crashes(read, name):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("a.txt", text(header=""), r"7 columns without names.* 0 to 255.* --columns"),
-        ("a.bin", bytes(64), "--columns"),
+        ("a.txt", text(header=""), r"7 columns without names.* 0 to 255.* `columns`"),
+        ("a.bin", bytes(64), "`columns`"),
         ("a.txt", b"1 2 3\n\n4 5\n", "line 3: expected 3 numbers, found 2"),
         ("a.txt", b"1,5;2;3\n", "line 1: .*decimal points"),
         ("a.txt", b"1 2 3\n4 5 6x\n", "line 2: expected a number, found '6x'"),
         ("a.txt", b"1.25 2.25 3.25\n4.25 5.25 6.2", "ends within a number"),
         ("a.txt", b"nan 0 0\n1 inf 1\n", "no finite point"),
         ("a.txt", b"x y z label\n1 2 3 0.5\n", "labels that are whole"),
-        ("a.txt", b"x y z class label\n1 2 3 4 5\n", "both class and label .* --label"),
+        ("a.txt", b"x y z class label\n1 2 3 4 5\n", "both class and label .* `label`"),
         ("a.txt", b"x y z r g b\n1 2 3 0 0 70000\n", "colour value 70000"),
         ("a.txt", b"x y z r g b\n1 2 3 0 0 -1\n", "expected colours from 0"),
         ("a.npy", npy(np.array([[None] * 3])), "expected numbers"),
