@@ -20,6 +20,7 @@ NAMES = (
     "convert",
     "loader",
     "batches",
+    "first_use",
 )
 
 

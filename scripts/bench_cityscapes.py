@@ -64,7 +64,8 @@ def main() -> None:
             "decoding alone, imagecodecs": lambda: run(sys.executable, "-c", DECODE, source),
             "floor": lambda: read_and_write(files, out, size),
             **{name: partial(convert, *options) for name, options in JOBS.items()},
-        }
+        },
+        source,
     )
     shutil.rmtree(out)
     if int(runs["baseline"].stdout) != sum(o["counts"]["pixels"]["void"] for o in outputs):

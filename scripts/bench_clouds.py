@@ -26,7 +26,7 @@ from prepare.loading.kind import generator
 from prepare.recipes.clouds.convert import CloudsRecipe
 from prepare.recipes.clouds.sample import write_sample
 
-DL, ROOMS, ROOM_POINTS = 0.03, 60, 1_000_000
+DL, ROOMS, ROOM_POINTS = 0.03, 30, 1_000_000
 
 
 def compare(measure: str, ours: Any, peer: str, theirs: Any, rounds: int = 5) -> None:
@@ -131,7 +131,8 @@ def main() -> None:
                 sys.executable, clouds_baseline.__file__, source, out, DL
             ),
             "dsprep clouds": lambda: fresh(*command),
-        }
+        },
+        source,
     ).values()
     report("dsprep clouds", ours.seconds, "NumPy and SciPy", theirs.seconds)
     spheres(prepare.open_cache(out / f"rooms_val_dl{DL}.h5"))

@@ -51,7 +51,8 @@ def bench_annotations() -> None:
         {
             "dsprep": lambda: run(sys.executable, "-c", OURS, path),
             "pycocotools": lambda: run(sys.executable, "-c", PYCOCOTOOLS, path),
-        }
+        },
+        path,
     )
     (boxes,) = {found.stdout.split()[-1] for found in runs.values()}
     print(f"{int(boxes):,} annotations in {path.stat().st_size / 1e6:.0f} MB")
@@ -77,7 +78,8 @@ def main() -> None:
             "decoding alone": lambda: run(sys.executable, script, source),
             "floor": lambda: read_and_write(list(source.glob("*/*.jpg")), out),
             "dsprep coco": convert,
-        }
+        },
+        source,
     )
     ours, peer, floor = (runs[name].seconds for name in ("dsprep coco", "decoding alone", "floor"))
     report("coco: conversion", ours, "OpenCV, decoding alone", peer, floor)

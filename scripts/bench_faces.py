@@ -42,7 +42,8 @@ def main() -> None:
             "decoding alone": lambda: run(sys.executable, script, pack),
             "floor": lambda: read_and_write([pack], out),
             "dsprep faces": convert,
-        }
+        },
+        pack,
     )
     ours, peer, floor = (runs[name].seconds for name in ("dsprep faces", "decoding alone", "floor"))
     report("faces: conversion", ours, "OpenCV, decoding alone", peer, floor)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measure import DSPREP, Run, arguments, clear, in_turns, prepared, report, run
 
-CAPTURES = 8
+CAPTURES = 4
 NFSTREAM = """
 import sys, nfstream
 flows = nfstream.NFStreamer(
@@ -40,25 +40,27 @@ def main() -> None:
 
     labelled(300_000)  # Compiles.
     for name, capture in (("bulk traffic", bulk), ("a scan", scan)):
-        peer = partial(run, sys.executable, "-c", NFSTREAM, capture)
-        ours, theirs = in_turns({name: partial(convert, capture), "NFStream": peer}).values()
+        (ours,) = in_turns({name: partial(convert, capture)}, capture).values()
+        theirs = run(sys.executable, "-c", NFSTREAM, capture)  # Once, since it takes minutes.
+        print(f"NFStream: {theirs.cpu_seconds:.1f} s of CPU")
         report(f"flows: {name}, CPU time", ours.cpu_seconds, "NFStream", theirs.cpu_seconds)
 
     clear(several := source.with_name("several-captures"))
     for number in range(CAPTURES):
         os.link(bulk, several / f"{number}.pcap")
     one, two = in_turns(
-        {f"{CAPTURES} captures, -j {n}": partial(convert, several, "-j", n) for n in (1, 2)}
+        {f"{CAPTURES} captures, -j {n}": partial(convert, several, "-j", n) for n in (1, 2)}, bulk
     ).values()
     report("flows: two workers", two.seconds, "one worker", one.seconds)
 
-    contenders = {}
     for count in (300_000, 3_000_000):
-        contenders[f"{count:,} flows"] = partial(convert, made("scan.pcap", count))
-        contenders[f"{count:,} flows and rows"] = partial(labelled, count)
-        made("flows.csv", count)
-    contenders["a tenth of the bulk"] = partial(convert, prepared("pcap", 535_000)[0])
-    in_turns(contenders)
+        contenders = {
+            f"{count:,} flows": partial(convert, made("scan.pcap", count)),
+            f"{count:,} flows and rows": partial(labelled, count),
+        }
+        in_turns(contenders, made("scan.pcap", count), made("flows.csv", count))
+    tenth = prepared("pcap", 535_000)[0]
+    in_turns({"a tenth of the bulk": partial(convert, tenth)}, tenth)
 
 
 if __name__ == "__main__":

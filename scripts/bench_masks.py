@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import cv2
-from measure import DSPREP, Run, clear, in_turns, prepared, report, run
+from measure import DSPREP, Run, clear, in_turns, prepared, report, run, warm
 from PIL import Image
 from turns import compare
 
@@ -57,10 +57,11 @@ def measure(title: str, source: Path, out: Path, images: list[Path], masks: list
         return run(DSPREP, "masks", source, "-o", out, "-n", "set", "-q")
 
     runs = in_turns(
-        {"OpenCV": lambda: run(sys.executable, "-c", DECODE, source), "dsprep": convert}
+        {"OpenCV": lambda: run(sys.executable, "-c", DECODE, source), "dsprep": convert}, source
     )
     report(title, runs["dsprep"].seconds, "OpenCV, only decoding", runs["OpenCV"].seconds)
     cache = prepare.open_cache(max(out.glob("*.h5"), key=lambda path: path.stat().st_size))
+    warm(out)
     peers = {"OpenCV and Albumentations": usual_route(images, masks)}
     if cache.manifest["encoded"]:
         rows = itertools.cycle(range(len(cache)))

@@ -52,7 +52,8 @@ def bench_command(source: Path, files: list[Path], out: Path) -> None:
             "up to date": lambda: run(*command),
             "hdf5": lambda: convert("--format", "hdf5"),
             "floor": lambda: read_and_write(files, out, output_bytes),
-        }
+        },
+        source,
     )
     clear(out)
     baseline = run(
@@ -117,10 +118,20 @@ def bench_kernels(files: list[Path]) -> None:
         report(f"one cloud: {title}", ours, peer, theirs)
 
 
+def bench_small_set() -> None:
+    source, out = prepared("modelnet40", 400)
+    contenders = {
+        "400 clouds": lambda: run(DSPREP, "modelnet40", source, "-o", out, "-q", "--force"),
+        "importing numba": lambda: run(sys.executable, "-c", "import numba, os; os._exit(0)"),
+    }
+    in_turns(contenders, source)
+
+
 def main() -> None:
     source, out = prepared("modelnet40", 12_311)
     files = sorted(source.glob("*/*.txt"))
     bench_command(source, files, out)
+    bench_small_set()
     scan = run(sys.executable, "-c", SCAN)
     print(f"scan of 10 million points: {scan.stdout.strip()}, {scan.peak_bytes / 1e6:.0f} MB")
     bench_kernels(files)  # Last, since its imports would count towards the peaks above.

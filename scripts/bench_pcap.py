@@ -14,7 +14,6 @@ SLICE = 50  # A baseline reads this fraction of the packets in each round.
 PEERS = {"bytes": "dpkt and h5py", "flows": "dpkt, only grouping"}
 RUNS = {
     "byte": ("bytes", "-m", "byte"),
-    "packet": (None, "-m", "packet"),
     "flow": ("flows", "-m", "flow"),
     "session": ("flows", "-m", "session"),
 }
@@ -53,8 +52,18 @@ def main() -> None:
             "copy": partial(copy_and_sync, capture, out),
             **{job: partial(baseline, job) for job in PEERS},
             **{name: partial(convert, *options) for name, (_, *options) in jobs.items()},
-        }
+        },
+        capture,
     )
+    (output,) = json.loads(convert("-m", "packet").stdout)["outputs"]
+    packed = Path(output["path"]).rename(out.with_name("packets.h5"))
+    contenders = {
+        "packet": partial(convert, "-m", "packet"),
+        "copy of its output": partial(copy_and_sync, packed, out),
+    }
+    ours, copy = in_turns(contenders, packed, capture).values()
+    report("pcap: packet", ours.seconds, "a copy of its output", copy.seconds)
+    packed.unlink()
     shutil.rmtree(out)
     for name, (peer, *_) in jobs.items():
         (output,) = json.loads(runs[name].stdout)["outputs"]

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 DSPREP = Path(sys.executable).with_name("dsprep")
+OWN_FUNCTION = sys.executable, Path(__file__).with_name("own_function.py")
 ROWS = "rows.jsonl"
 _READ_BYTES, _WRITE_BYTES = 2**20, 2**23
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -62,9 +63,24 @@ def prepared(recipe: str, count: float) -> tuple[Path, Path]:
     return source, arguments().folder / "out"
 
 
-def in_turns(contenders: Mapping[str, Callable[[], Run]]) -> dict[str, Run]:
+def warm(*sources: Path) -> None:
+    """Read files and folders into the page cache, from which some machines soon drop them."""
+    buffer = bytearray(_READ_BYTES)
+    for path in (path for source in sources for path in (source, *source.rglob("*"))):
+        if path.is_file():
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
+
+
+def in_turns(contenders: Mapping[str, Callable[[], Run]], *sources: Path) -> dict[str, Run]:
     """Each one's median time and peak memory. They take turns, so noise hits them alike."""
-    rounds = [[job() for job in contenders.values()] for _ in range(arguments().repeats)]
+
+    def warmed(job: Callable[[], Run]) -> Run:
+        warm(*sources)
+        return job()
+
+    rounds = [list(map(warmed, contenders.values())) for _ in range(arguments().repeats)]
     medians = {}
     for name, runs in zip(contenders, zip(*rounds, strict=True), strict=True):
         seconds, peak = [each.seconds for each in runs], max(each.peak_bytes for each in runs)

@@ -9,16 +9,37 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from measure import DSPREP, arguments, clear, prepared, run
+from measure import DSPREP, OWN_FUNCTION, arguments, clear, prepared, run, warm
 
 COPIES = 10
-COUNTS = {
-    "modelnet40": 12_311,
-    "pcap": 5_350_000,
-    "cityscapes": 301,
-    "coco": 5000,
-    "faces": 500_000,
+JOBS = {  # By name: the recipe, its samples, and its options.
+    "modelnet40": ("modelnet40", 12_311),
+    "pcap": ("pcap", 5_350_000),
+    "sequences": ("pcap", 5_350_000, "--mode", "sequence"),
+    "cityscapes": ("cityscapes", 301),
+    "coco": ("coco", 5000),
+    "faces": ("faces", 500_000),
+    "clouds": ("clouds", 200, "--dl", "0.04"),
+    "masks": ("masks", 5000),
+    "convert": ("coco", 5000),
 }
+
+
+def link_renamed(path: Path, own: Path, large: Path) -> None:
+    parts = own.relative_to(large).parts
+    if parts[0].startswith("Area_"):
+        for n in range(COPIES):
+            copy = large.joinpath(parts[0], f"{parts[1]}{n}", *parts[2:])
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            os.link(path, copy)
+    elif parts[0] == "ImageSets":
+        names = path.read_text().split()
+        own.write_text("".join(f"{name}{n}\n" for n in range(COPIES) for name in names))
+    elif len(parts) > 1:
+        for n in range(COPIES):
+            os.link(path, own.with_stem(f"{own.stem}{n}"))
+    else:
+        os.link(path, own)
 
 
 def link_copies(recipe: str, source: Path, large: Path) -> None:
@@ -26,7 +47,9 @@ def link_copies(recipe: str, source: Path, large: Path) -> None:
     copies = range(COPIES)
     for path in filter(Path.is_file, source.rglob("*")):
         (own := large / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix == ".rec":
+        if recipe in ("clouds", "masks"):  # Each copy of a room or an image needs its own name.
+            link_renamed(path, own, large)
+        elif path.suffix == ".rec":
             with own.open("wb") as pack:
                 for _ in copies:
                     with path.open("rb") as original:
@@ -58,11 +81,14 @@ def link_copies(recipe: str, source: Path, large: Path) -> None:
             os.link(path, own)
 
 
-def measure(recipe: str, source: Path, out: Path) -> str:
+def measure(name: str, source: Path, out: Path) -> str:
     """Memory is what a process does not share with files, sampled ten times a second."""
+    recipe, _, *options = JOBS[name]
     clear(out)
+    warm(source)
     with ThreadPoolExecutor(1) as thread:
-        command = DSPREP, recipe, source, "--format", "hdf5", "-o", out, "-q", "--json"
+        program = OWN_FUNCTION if name == "convert" else (DSPREP, recipe)
+        command = *program, source, *options, "--format", "hdf5", "-o", out, "-q", "--json"
         running, peak = thread.submit(run, *command), 0
         while not running.done():
             time.sleep(0.1)
@@ -78,13 +104,14 @@ def measure(recipe: str, source: Path, out: Path) -> str:
 
 
 def main() -> None:
-    for recipe in arguments().names or COUNTS:
-        source, out = prepared(recipe, COUNTS[recipe])
+    for name in arguments().names or JOBS:
+        recipe, count, *_ = JOBS[name]
+        source, out = prepared(recipe, count)
         shutil.rmtree(large := out.with_name("tenfold"), ignore_errors=True)
-        measure(recipe, source, out)  # Compiles, and caches the source.
-        usual = measure(recipe, source, out)
+        measure(name, source, out)  # Compiles.
+        usual = measure(name, source, out)
         link_copies(recipe, source, large)
-        print(f"{recipe}: {usual}; tenfold: {measure(recipe, large, out)}", flush=True)
+        print(f"{name}: {usual}; tenfold: {measure(name, large, out)}", flush=True)
         shutil.rmtree(large)
 
 

@@ -13,15 +13,19 @@ from pathlib import Path
 
 import psutil
 import xxhash
-from measure import DSPREP, arguments, prepared, run
+from measure import DSPREP, OWN_FUNCTION, arguments, prepared, run
 
 JOBS = (  # A recipe, its samples, and its options.
     ("modelnet40", 600, ("--format", "kpconv", "--format", "hdf5")),
     ("modelnet40", 600, ("--points", "2048", "--format", "pointnet2", "--format", "pointnet-h5")),
     ("pcap", 400_000, ("--mode", "packet", "--holdout", "val=0.2")),
+    ("pcap", 400_000, ("--mode", "sequence", "--format", "hdf5,csv", "--holdout", "val=0.2")),
     ("cityscapes", 24, ()),
     ("coco", 1000, ()),
     ("faces", 20_000, ("--holdout", "val=0.2")),
+    ("clouds", 12, ("--dl", "0.04", "--reproject", "--format", "hdf5,pointcept")),
+    ("masks", 300, ()),
+    ("convert", 1000, ()),
 )
 PATIENCE_SECONDS = 10
 PYTHON_START_SECONDS = 0.1  # A signal before this is the interpreter's to handle.
@@ -43,8 +47,9 @@ STOPS = {
 
 
 def digests(folder: Path) -> dict[str, str]:
-    files = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return {path.name: xxhash.xxh3_64_hexdigest(path.read_bytes()) for path in files}
+    names = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    shown = [name for name in names if not name.startswith(".")]
+    return {name: xxhash.xxh3_64_hexdigest((folder / name).read_bytes()) for name in shown}
 
 
 def stop_once(command: list[object], seconds: float, how: str) -> tuple[float, list[str]] | None:
@@ -69,8 +74,10 @@ def stop_once(command: list[object], seconds: float, how: str) -> tuple[float, l
 
 def soak(recipe: str, count: int, options: tuple[str, ...], stops: int, tally: Counter) -> float:
     """A rebuild over an older cache is stopped up to three times, and then left to finish."""
-    source, out = prepared(recipe, count / arguments().size)
-    earlier, command = out.with_name("earlier"), [DSPREP, recipe, source, *options, "-q", "-o"]
+    is_own = recipe == "convert"
+    source, out = prepared("coco" if is_own else recipe, count / arguments().size)
+    program = OWN_FUNCTION if is_own else (DSPREP, recipe)
+    earlier, command = out.with_name("earlier"), [*program, source, *options, "-q", "-o"]
     for folder in (earlier, out):
         shutil.rmtree(folder, ignore_errors=True)
     run(*command, earlier, "--fingerprint", "content")

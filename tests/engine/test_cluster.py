@@ -1,7 +1,9 @@
 """A real Dask scheduler and its workers on loopback, and other executors."""
 
+import contextvars
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -16,6 +18,8 @@ from distributed import Client
 
 import prepare
 from prepare.engine import cluster as clusters
+from prepare.progress import listener
+from tests import flows
 from tests.running import contents, dsprep, start, wait_until
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -176,3 +180,30 @@ def test_every_part_may_run_twice(job, old):
     with Twice(1) as executor:
         job.convert(old, scheduler=executor)
     assert {name: data for name, data in contents(old).items() if data} == job.undisturbed
+
+
+def test_flows_over_several_captures_resume_on_a_cluster(tmp_path, out, client, caplog):
+    """One long flow runs through all four captures, which are a part each."""
+    (source := tmp_path / "captures").mkdir()
+    for number in range(4):
+        times = [(10 * number + n) * flows.SECOND for n in range(10)]
+        packets = [flows.Packet(t, ("10.0.0.1", 1), flows.SERVER) for t in times]
+        packets.append(flows.Packet(times[-1], ("10.0.0.9", number + 1), flows.SERVER))
+        flows.write(source / f"{number}.pcap", packets)
+    options = {"mode": "sequence", "packets": 50, "format": "hdf5,csv"}
+    prepare.pcap(source, out=tmp_path / "undisturbed", workers=1, **options)
+
+    def stop(stage, done, total):
+        if stage == "Converting" and done > total * 0.6:
+            raise KeyboardInterrupt
+
+    context = contextvars.copy_context()
+    context.run(listener.set, stop)
+    with pytest.raises(KeyboardInterrupt):
+        context.run(prepare.pcap, source, out=out, workers=1, **options)
+    caplog.set_level("INFO", "prepare")
+    prepare.pcap(source, out=out, scheduler=client, **options)
+    assert re.search("Resuming a stopped run, with [12] part", caplog.text)
+    assert contents(out) == contents(tmp_path / "undisturbed")
+    lengths = prepare.open_cache(out / "captures_sequence50.h5").flat("lengths")
+    assert (lengths > 0).sum(axis=1).tolist() == [40, 1, 1, 1, 1]

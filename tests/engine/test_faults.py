@@ -116,7 +116,7 @@ def test_a_file_size_limit(job, old):
 
 
 def test_an_output_folder_that_cannot_be_made(job):
-    with pytest.raises(OSError, match=r"Cannot write to .* Choose another folder with --out"):
+    with pytest.raises(OSError, match=r"Cannot write to .* Choose another folder with `out`"):
         job.convert(job.needed / "out")
 
 

@@ -246,7 +246,7 @@ def test_lack_of_space_is_noticed_before_starting(streams, out):
 class _FileEach(Writer):
     """A folder with a file for each sample, and the manifest beside it."""
 
-    def __init__(self, draft, final):
+    def __init__(self, draft, final, split):
         super().__init__(draft, final)
         self.folder = companions.staged(draft, final.stem)
 

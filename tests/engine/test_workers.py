@@ -6,7 +6,9 @@ import resource
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack, suppress
 
+import numpy as np
 import psutil
 import pytest
 
@@ -27,16 +29,20 @@ def many(tmp_path):
 
 @pytest.fixture
 def stuck(many, out):
-    """A run that has finished its other parts, and waits on a named pipe in place of one cloud."""
+    """A run with a worker that waits on a named pipe, in place of one cloud."""
     cloud = many / "ring" / "ring_0050.txt"
     cloud.unlink()
     os.mkfifo(cloud)
-    with start("modelnet40", many, "-o", out, "-j", 2) as process:
-        try:
-            wait_until(lambda: len(list(out.glob(".dsprep-*/*.receipt"))) == 6)
-            yield process
-        finally:
-            process.kill()
+
+    def is_being_read():
+        with suppress(OSError):
+            cleanup.callback(os.close, os.open(cloud, os.O_WRONLY | os.O_NONBLOCK))
+            return True
+
+    with start("modelnet40", many, "-o", out, "-j", 2) as process, ExitStack() as cleanup:
+        cleanup.callback(process.kill)
+        wait_until(is_being_read)
+        yield process
 
 
 def workers_of(process):
@@ -125,3 +131,19 @@ def test_other_tools_layouts_resume(many, out, tmp_path, caplog, settings, is_da
     assert f"with {5 if is_damaged else 4} parts left" in caplog.text
     prepare.modelnet40(many, out=tmp_path / "undisturbed", workers=1, **settings)
     assert contents(out) == contents(tmp_path / "undisturbed")
+
+
+def test_a_slow_part_holds_up_no_later_ones_and_large_blocks_arrive_whole(tmp_path):
+    """More parts than trays finish behind the first, and the last is larger than a tray."""
+
+    def make(number):
+        if number == 0:
+            wait_until((tmp_path / "last").exists)
+        if number == 39:
+            (tmp_path / "last").touch()
+        return {"x": np.full(2**26 + 1 if number in (5, 39) else number, number, np.uint8)}
+
+    (output,) = prepare.convert(range(40), make, ragged=["x"], out=tmp_path, workers=2).outputs
+    found = [(len(s["x"]), s["x"].sum()) for s in prepare.open_cache(output.path)]
+    sizes = [2**26 + 1 if n in (5, 39) else n for n in range(40)]
+    assert found == [(size, size * n) for n, size in enumerate(sizes)]

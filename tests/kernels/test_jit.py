@@ -8,8 +8,11 @@ import pytest
 from tests.running import ROOT
 
 
-def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
-    """numba checks no index unless asked, so the kernels' tests run once more with checks on."""
+def test_kernels_stay_in_bounds_and_suit_other_cpus(tmp_path):
+    """The kernels' tests run once more, with numba's bounds checks on and for a generic CPU.
+
+    They compare with exact references or pinned digests, so that CPU must give the same bytes.
+    """
     tests = [
         "kernels/points",
         "kernels/packets",
@@ -21,10 +24,19 @@ def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
         "loading/images/test_detection.py::test_resizes_as_pillow_does",
         "loading/images/test_faces.py",
         "loading/points/test_scenes.py",
+        "recipes/test_pcap_sequences.py",
+        "recipes/test_pcap_flow_splits.py",
+        "loading/test_draws.py",
+        "kernels/aarch64.py",
     ]
+    numba_settings = {
+        "NUMBA_BOUNDSCHECK": "1",
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", *(ROOT / "tests" / test for test in tests)],
-        env={**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)},
+        env=os.environ | numba_settings,
         capture_output=True,
         text=True,
     )

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -68,7 +68,7 @@ class Annotations(NamedTuple):
 
 def _look_up(values: Sequence[Any], table: Mapping[Any, int]) -> Integers:
     """-1 where a value is not in the table."""
-    found = np.array([table.get(value, -1) for value in values], np.int64)
+    found = np.fromiter(map(table.get, values, repeat(-1)), np.int64, len(values))
     for index in np.flatnonzero(found < 0).tolist():
         found[index] = table.get(key(values[index]), -1)
     return found

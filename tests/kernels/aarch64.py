@@ -1,0 +1,28 @@
+"""Runs after other tests have compiled the kernels. `test_jit.py` names it, so it runs only there."""
+
+import importlib
+import pkgutil
+
+from llvmlite import binding as llvm
+from numba.core.dispatcher import Dispatcher
+
+import prepare.kernels
+
+TRIPLE = "aarch64-unknown-linux-gnu"
+
+
+def test_every_kernel_compiles_for_aarch64():
+    modules = pkgutil.walk_packages(prepare.kernels.__path__, "prepare.kernels.")
+    values = (v for module in modules for v in vars(importlib.import_module(module.name)).values())
+    kernels = {value for value in values if isinstance(value, Dispatcher)}
+    assert len(kernels) > 50
+    assert sorted(kernel.__name__ for kernel in kernels if not kernel.signatures) == []
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(TRIPLE).create_target_machine(opt=0)
+    for kernel in kernels:
+        code = kernel.inspect_llvm(kernel.signatures[0])
+        assert "llvm.x86" not in code, kernel.__name__
+        module = llvm.parse_assembly(code)
+        module.triple, module.data_layout = TRIPLE, str(machine.target_data)
+        assert machine.emit_object(module)[18] == 183  # ELF's number for AArch64.
