@@ -89,7 +89,7 @@ def binary(room: dict[str, Any], folder: Path) -> None:
         (folder / "a.las", "laspy", laspy.read, [*names[:6], "intensity", "classification"]),
     ):
         recipe = CloudsRecipe(path)
-        (part,) = recipe.plan(recipe.find().splits)
+        (part,) = recipe.plan(recipe.survey(recipe.find().splits))
         compare(
             f"Reading {path.suffix}",
             lambda recipe=recipe, part=part: list(recipe.convert(part, folder)),

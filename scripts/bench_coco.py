@@ -27,8 +27,9 @@ from prepare.formats.images import coco
 from prepare.formats.images.coco_boxes import read_annotations
 from prepare.formats import source
 file = source.Member.at(pathlib.Path(sys.argv[1]))
-images, categories = coco.read_catalog(file)
-print(len(read_annotations(file, images, {c.id: n for n, c in enumerate(categories)}).boxes))
+catalog = coco.read_catalog(file)
+classes = {category.id: n for n, category in enumerate(catalog.categories)}
+print(len(read_annotations(file, catalog, classes).boxes))
 """
 
 

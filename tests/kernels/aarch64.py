@@ -1,4 +1,4 @@
-"""Runs after other tests have compiled the kernels. `test_jit.py` names it, so it runs only there."""
+"""`test_jit.py` runs this after other tests, which have compiled the kernels."""
 
 import importlib
 import pkgutil

@@ -322,9 +322,9 @@ def test_the_commands(tmp_path, out):
 def test_real_sets_agree_with_pycocotools_and_dali(samples, out):
     for name, known in json.loads((samples / "coco/expected.json").read_text())["files"].items():
         file = Member.at(samples / "coco" / name)
-        images, categories = annotation_file.read_catalog(file)
+        _, categories, _ = catalog = annotation_file.read_catalog(file)
         ids = [category.id for category in categories]
-        found = read_annotations(file, images, {id: n for n, id in enumerate(ids)})
+        found = read_annotations(file, catalog, {id: n for n, id in enumerate(ids)})
         expected = sorted(known["pycocotools"]["images"], key=lambda image: image["id"])
         assert found.boxes.tolist() == [box for image in expected for box in image["bbox_xywh"]]
         assert [ids[n] for n in found.classes] == [c for i in expected for c in i["category_ids"]]

@@ -6,8 +6,9 @@ file is polygons, which the typed decoders pass over without building them.
 
 import json
 import re
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -21,6 +22,10 @@ Loose = int | float | str | None  # Exporters write a number in any of these way
 Key = int | str | None
 T = TypeVar("T")
 
+PIECE_BYTES = 2**21  # Of annotations that are decoded at once. A smaller file is read whole.
+UNDECODED = msgspec.DecodeError, ValueError, RecursionError
+
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*(,)\s*\{")
 _WHOLE_NUMBER = re.compile(r"\s*(-?[0-9]{1,30})(\.0*)?\s*")
 
 # What an annotation may hold that a cache does not.
@@ -46,9 +51,19 @@ class Category(msgspec.Struct):
     supercategory: Any = None
 
 
-class Catalog(msgspec.Struct):
+class _Lists(msgspec.Struct):
     images: list[Image]
     categories: list[Category] | None = None
+
+
+class _ListsAndRest(_Lists):
+    annotations: Raw = Raw()
+
+
+class Catalog(NamedTuple):
+    images: list[Image]  # By id, numbers before text.
+    categories: list[Category]  # In the file's order.
+    span: range | None  # The bytes within the brackets of `annotations`, in a large, plain file.
 
 
 def key(value: Loose) -> Key:
@@ -97,9 +112,42 @@ def _require_distinct(file: Member, what: str, records: Sequence[Image | Categor
             )
 
 
-def read_catalog(file: Member) -> tuple[list[Image], list[Category]]:
-    """The images by id, numbers before text, and the categories in the file's order."""
-    catalog = decode(file, Catalog)
+def _lists_and_span(file: Member) -> tuple[_Lists, range | None]:
+    if file.size > PIECE_BYTES:
+        import numpy as np
+
+        data = file.map(MAX_BYTES)
+        with suppress(*UNDECODED):  # `decode` tries again, and words any error.
+            lists = msgspec.json.decode(memoryview(data), type=_ListsAndRest)
+            view, whole = memoryview(lists.annotations), np.frombuffer(data, np.uint8)
+            start = np.frombuffer(view, np.uint8).ctypes.data - whole.ctypes.data
+            is_list = bytes(view[:1]) == b"[" and 0 < start < len(whole)
+            span = range(start + 1, start + len(view) - 1) if is_list else None
+            return _Lists(lists.images, lists.categories), span
+    return decode(file, _Lists), None
+
+
+def decode_pieces(file: Member, span: range, kind: type[T]) -> Iterator[T]:
+    """A long list of objects, as shorter ones.
+
+    It is cut where two objects seem to meet. A cut within an object gives one of UNDECODED.
+    """
+    with file.open() as stream:
+        stream.seek(span.start)
+        rest = b""
+        for start in span[::PIECE_BYTES]:
+            data = stream.read(min(PIECE_BYTES, span.stop - start))
+            if cut := _BETWEEN_OBJECTS.search(data):
+                piece = b"".join([b"[", rest, data[: cut.start(1)], b"]"])
+                yield msgspec.json.decode(piece, type=kind)
+                rest = data[cut.end(1) :]
+            elif len(rest := rest + data) > 16 * PIECE_BYTES:
+                raise ValueError("an object is too long")
+        yield msgspec.json.decode(b"[" + rest + b"]", type=kind)
+
+
+def read_catalog(file: Member) -> Catalog:
+    catalog, span = _lists_and_span(file)
     _require_distinct(file, "images", catalog.images)
     _require_distinct(file, "categories", catalog.categories or ())
     for index, image in enumerate(catalog.images):
@@ -107,4 +155,4 @@ def read_catalog(file: Member) -> tuple[list[Image], list[Category]]:
         if not image.file_name:
             raise DataError(f"{file.name}, images[{index}]: expected a file_name or a coco_url.")
     catalog.images.sort(key=lambda image: (isinstance(found := key(image.id), str), found))
-    return catalog.images, catalog.categories or []
+    return Catalog(catalog.images, catalog.categories or [], span)

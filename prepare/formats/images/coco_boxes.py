@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
 from operator import attrgetter
@@ -13,7 +13,19 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from prepare.formats.images.coco import ANGLES, KEYPOINTS, MASKS, Image, Key, Loose, decode, key
+from prepare.formats.images.coco import (
+    ANGLES,
+    KEYPOINTS,
+    MASKS,
+    UNDECODED,
+    Catalog,
+    Image,
+    Key,
+    Loose,
+    decode,
+    decode_pieces,
+    key,
+)
 from prepare.formats.source import Member
 from prepare.kernels.arrays import Doubles, Flags, Integers, Integers32
 
@@ -108,7 +120,7 @@ def _enclose_rotated(annotations: Sequence[_Annotation], boxes: Doubles) -> int:
     return count
 
 
-def _unconverted(annotations: Sequence[_Annotation]) -> list[str]:
+def _unconverted(annotations: Sequence[_Annotation]) -> set[str]:
     def any_of(field: str, pattern: re.Pattern[bytes]) -> bool:
         values = filter(None, map(attrgetter(field), annotations))
         return any(pattern.search(memoryview(value)) for value in values)
@@ -118,7 +130,7 @@ def _unconverted(annotations: Sequence[_Annotation]) -> list[str]:
         KEYPOINTS: any_of("keypoints", _NOT_ZERO),
         ANGLES: any_of("rotation", _NOT_ZERO) or any_of("angle", _NOT_ZERO),
     }
-    return [kind for kind, is_there in found.items() if is_there]
+    return {kind for kind, is_there in found.items() if is_there}
 
 
 def _fault(annotation: _Annotation, has_box: bool, has_class: bool) -> str:
@@ -132,28 +144,45 @@ def _fault(annotation: _Annotation, has_box: bool, has_class: bool) -> str:
     return f"expected an iscrowd of 0 or 1, found {shown(annotation.iscrowd)}"
 
 
-def read_annotations(
-    file: Member, images: Sequence[Image], classes: Mapping[Key, int]
+def _gather(
+    file: Member,
+    pieces: Iterable[list[_Annotation]],
+    images: Sequence[Image],
+    classes: Mapping[Key, int],
 ) -> Annotations:
-    records = decode(file, _Annotations).annotations or []
-    rows = _look_up([a.image_id for a in records], {key(i.id): n for n, i in enumerate(images)})
-    labels = _look_up([a.category_id for a in records], classes)
-    crowd, boxes = _look_up([a.iscrowd for a in records], _CROWD), _boxes(records)
-    rotated = _enclose_rotated(records, boxes)
-    has_box, faults = np.asarray(np.isfinite(boxes).all(axis=1)), dict[int, str]()
-    is_good = has_box & (labels >= 0) & (crowd >= 0)
-    for index in np.flatnonzero(~is_good & (rows >= 0)).tolist():
-        if (row := int(rows[index])) not in faults:
-            record = records[index]
-            known_as = "" if record.id is None else f"id {str(record.id)[:40]}, "
-            faults[row] = (
-                f"{file.name}, annotations[{index}] ({known_as}of {images[row].file_name}): "
-                f"{_fault(record, has_box[index], labels[index] >= 0)}"
-            )
-    kept = np.flatnonzero(is_good & (rows >= 0))
-    kept = kept[np.argsort(rows[kept], kind="stable")]
-    offsets = np.searchsorted(rows[kept], np.arange(len(images) + 1))
-    columns = boxes[kept], labels[kept].astype(np.int32), crowd[kept] > 0
+    row_of_id = {key(image.id): row for row, image in enumerate(images)}
+    kept, faults, unconverted = [], dict[int, str](), set[str]()
+    done = orphans = rotated = 0
+    for records in pieces:
+        rows = _look_up([a.image_id for a in records], row_of_id)
+        labels = _look_up([a.category_id for a in records], classes)
+        crowd, boxes = _look_up([a.iscrowd for a in records], _CROWD), _boxes(records)
+        rotated += _enclose_rotated(records, boxes)
+        has_box = np.asarray(np.isfinite(boxes).all(axis=1))
+        is_good = has_box & (labels >= 0) & (crowd >= 0)
+        for index in np.flatnonzero(~is_good & (rows >= 0)).tolist():
+            if (row := int(rows[index])) not in faults:
+                record = records[index]
+                known_as = "" if record.id is None else f"id {str(record.id)[:40]}, "
+                place = f"annotations[{done + index}] ({known_as}of {images[row].file_name})"
+                problem = _fault(record, has_box[index], labels[index] >= 0)
+                faults[row] = f"{file.name}, {place}: {problem}"
+        columns = rows, boxes, labels.astype(np.int32), crowd > 0
+        kept.append([column[is_good & (rows >= 0)] for column in columns])
+        unconverted |= _unconverted(records)
+        done, orphans = done + len(records), orphans + int((rows < 0).sum())
+    rows, boxes, labels32, is_crowd = map(np.concatenate, zip(*kept, strict=True))
+    order = np.argsort(rows, kind="stable")
+    offsets = np.searchsorted(rows[order], np.arange(len(images) + 1))
+    kinds = [kind for kind in (MASKS, KEYPOINTS, ANGLES) if kind in unconverted]
     return Annotations(
-        offsets, *columns, faults, int((rows < 0).sum()), rotated, _unconverted(records)
+        offsets, boxes[order], labels32[order], is_crowd[order], faults, orphans, rotated, kinds
     )
+
+
+def read_annotations(file: Member, catalog: Catalog, classes: Mapping[Key, int]) -> Annotations:
+    if catalog.span:
+        with suppress(*UNDECODED):
+            pieces = decode_pieces(file, catalog.span, list[_Annotation])
+            return _gather(file, pieces, catalog.images, classes)
+    return _gather(file, [decode(file, _Annotations).annotations or []], catalog.images, classes)

@@ -14,7 +14,7 @@ from prepare.cache.manifest import PHOTO, Counts, Manifest
 from prepare.engine.recipe import Blocks, Found, Recipe, Split, cut
 from prepare.errors import DataError
 from prepare.formats.images import coco as annotation_file
-from prepare.formats.images.coco import Category, Image, Loose, key
+from prepare.formats.images.coco import Category, Loose, key
 from prepare.formats.source import Member
 from prepare.messages import log, some_of_them
 from prepare.recipes.coco import repairs
@@ -31,7 +31,7 @@ _PART_IMAGES, _PART_BYTES = 256, 2**24  # Of official images, 0.1 s of work.
 class ImageSplit(Split):
     """`files` is the annotation file, and then each image's."""
 
-    images: Sequence[Image]
+    catalog: annotation_file.Catalog
     categories: dict[int, Category]  # By class.
 
 
@@ -51,12 +51,11 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
             files = dict(zip(self.split, files.values(), strict=True))
         wanted = [spelling_of(name, files) for name in self.split] or list(files)
         catalogs = {name: annotation_file.read_catalog(file) for name, file in files.items()}
-        classes = ClassMap({name: categories for name, (_, categories) in catalogs.items()})
+        classes = ClassMap({name: catalog.categories for name, catalog in catalogs.items()})
         splits, problems = [], []
         for name in dict.fromkeys(wanted):
-            images = catalogs[name][0]
             try:
-                members = image_files(files, name, images, self.source, self.images)
+                members = image_files(files, name, catalogs[name].images, self.source, self.images)
             except NoImages as error:
                 problems.append(str(error))
                 continue
@@ -65,7 +64,7 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
                     name,
                     [files[name], *members],
                     classes.names,
-                    images,
+                    catalogs[name],
                     classes.of(name),
                     stem=f"coco_{name}",
                     settings=self.recorded(*self.shrinking.unused("scale")),
@@ -97,10 +96,10 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
 
         file, *files = split.files
         labels = {key(category.id): label for label, category in split.categories.items()}
-        annotations = read_annotations(file, split.images, labels)
-        numbers = all(_is_number(image.id) for image in split.images)
+        annotations = read_annotations(file, split.catalog, labels)
+        numbers = all(_is_number(image.id) for image in split.catalog.images)
         for rows, size in cut([file.size for file in files], _PART_IMAGES, _PART_BYTES):
-            about = split.images[rows], files[rows], annotations.of(rows), numbers
+            about = split.catalog.images[rows], files[rows], annotations.of(rows), numbers
             yield Images((split.name,), size, 0 if self.shrinking.may_shrink else size, *about)
 
     def convert(self, part: Images, scratch: Path) -> Blocks:
@@ -120,7 +119,7 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         return {
             "unconverted": list(counts.pop("unconverted")),
             "category_ids": [category and category.id for category in own],
-            "image_ids_are_text": all(isinstance(image.id, str) for image in split.images),
+            "image_ids_are_text": all(isinstance(image.id, str) for image in split.catalog.images),
             "unused_parents": [
                 n for n, c in some if str(c.name) in parents and c.name and str(n) not in used
             ],

@@ -75,8 +75,8 @@ def test_windows_follow_the_rules():
 
 def test_nearly_half_of_real_images_stay_whole(samples):
     file = Member.at(samples / "coco/annotations_only/coco_50_val2017.json")
-    images, categories = annotation_file.read_catalog(file)
-    found = read_annotations(file, images, {c.id: 0 for c in categories})
+    images, categories, _ = catalog = annotation_file.read_catalog(file)
+    found = read_annotations(file, catalog, {c.id: 0 for c in categories})
     whole = []
     for image, boxes in zip(images, np.split(found.boxes, found.offsets[1:-1]), strict=True):
         corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
