@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measure import DSPREP, Run, arguments, clear, in_turns, prepared, report, run
 
-CAPTURES = 4
+CAPTURES = 8
 NFSTREAM = """
 import sys, nfstream
 flows = nfstream.NFStreamer(
