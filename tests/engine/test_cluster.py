@@ -190,7 +190,7 @@ def test_flows_over_several_captures_resume_on_a_cluster(tmp_path, out, client, 
         packets = [flows.Packet(t, ("10.0.0.1", 1), flows.SERVER) for t in times]
         packets.append(flows.Packet(times[-1], ("10.0.0.9", number + 1), flows.SERVER))
         flows.write(source / f"{number}.pcap", packets)
-    options = {"mode": "sequence", "packets": 50, "format": "hdf5,csv"}
+    options = {"mode": "sequence", "packets": 50, "format": ["hdf5", "csv"]}
     prepare.pcap(source, out=tmp_path / "undisturbed", workers=1, **options)
 
     def stop(stage, done, total):

@@ -6,7 +6,6 @@ import resource
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
 
 import numpy as np
 import psutil
@@ -29,20 +28,16 @@ def many(tmp_path):
 
 @pytest.fixture
 def stuck(many, out):
-    """A run with a worker that waits on a named pipe, in place of one cloud."""
+    """A run that has written a part, and cannot end, since one cloud is a named pipe."""
     cloud = many / "ring" / "ring_0050.txt"
     cloud.unlink()
     os.mkfifo(cloud)
-
-    def is_being_read():
-        with suppress(OSError):
-            cleanup.callback(os.close, os.open(cloud, os.O_WRONLY | os.O_NONBLOCK))
-            return True
-
-    with start("modelnet40", many, "-o", out, "-j", 2) as process, ExitStack() as cleanup:
-        cleanup.callback(process.kill)
-        wait_until(is_being_read)
-        yield process
+    with start("modelnet40", many, "-o", out, "-j", 2) as process:
+        try:
+            wait_until(lambda: any(path.stat().st_size for path in out.glob(".dsprep-*/*.journal")))
+            yield process
+        finally:
+            process.kill()
 
 
 def workers_of(process):

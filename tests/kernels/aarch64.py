@@ -16,7 +16,8 @@ def test_every_kernel_compiles_for_aarch64():
     values = (v for module in modules for v in vars(importlib.import_module(module.name)).values())
     kernels = {value for value in values if isinstance(value, Dispatcher)}
     assert len(kernels) > 50
-    assert sorted(kernel.__name__ for kernel in kernels if not kernel.signatures) == []
+    unused = [kernel.__name__ for kernel in kernels if not kernel.signatures]
+    assert not unused, f"Add a test that uses these to test_jit.py: {', '.join(unused)}"
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(TRIPLE).create_target_machine(opt=0)

@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import subprocess
 import sys
 
@@ -50,7 +51,9 @@ def test_a_kernel_runs_with_nowhere_to_cache_it():
 
 
 def test_a_damaged_stale_or_foreign_kernel_is_never_run(tmp_path):
+    shutil.copy(ROOT / "prepare/kernels/disk_cache.py", tmp_path)  # It watches its own folder.
     (script := tmp_path / "script.py").write_text(
+        "import disk_cache, sys\nsys.modules['prepare.kernels.disk_cache'] = disk_cache\n"
         "from prepare.kernels.jit import kernel\n@kernel\ndef f(x): return x + 1\nprint(f(1))"
     )
 
@@ -84,6 +87,7 @@ def test_a_damaged_stale_or_foreign_kernel_is_never_run(tmp_path):
 )
 def test_kernels_run_if_numbas_private_classes_change(tmp_path, change):
     (script := tmp_path / "script.py").write_text(
+        "import numba\nnumba.njit(lambda: 0)()\n"  # numba's own modules still need the old names.
         f"from numba.core import caching\n{change}\n"
         "from prepare.kernels.jit import kernel\n@kernel\ndef f(x): return x + 1\nprint(f(1))"
     )

@@ -7,7 +7,7 @@ import pytest
 
 import prepare
 from prepare import DataError, open_cache
-from prepare.engine import memory, preload, workers
+from prepare.engine import memory, preload
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def encoded(frames_path, out):
 @pytest.fixture
 def two_workers(monkeypatch):
     monkeypatch.setattr(preload, "_STEP_BYTES", 1)
-    monkeypatch.setattr(workers.loky, "cpu_count", lambda: 2)
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
 
 
 def values(cache):

@@ -127,23 +127,27 @@ def _lists_and_span(file: Member) -> tuple[_Lists, range | None]:
     return decode(file, _Lists), None
 
 
+def _read_span(file: Member, span: range) -> Iterator[bytes]:
+    with file.open() as stream:
+        stream.seek(span.start)
+        for start in span[::PIECE_BYTES]:
+            yield stream.read(min(PIECE_BYTES, span.stop - start))
+
+
 def decode_pieces(file: Member, span: range, kind: type[T]) -> Iterator[T]:
     """A long list of objects, as shorter ones.
 
     It is cut where two objects seem to meet. A cut within an object gives one of UNDECODED.
     """
-    with file.open() as stream:
-        stream.seek(span.start)
-        rest = b""
-        for start in span[::PIECE_BYTES]:
-            data = stream.read(min(PIECE_BYTES, span.stop - start))
-            if cut := _BETWEEN_OBJECTS.search(data):
-                piece = b"".join([b"[", rest, data[: cut.start(1)], b"]"])
-                yield msgspec.json.decode(piece, type=kind)
-                rest = data[cut.end(1) :]
-            elif len(rest := rest + data) > 16 * PIECE_BYTES:
-                raise ValueError("an object is too long")
-        yield msgspec.json.decode(b"[" + rest + b"]", type=kind)
+    waiting: list[bytes] = []
+    for data in _read_span(file, span):
+        if cut := _BETWEEN_OBJECTS.search(data):
+            piece = b"".join([b"[", *waiting, data[: cut.start(1)], b"]"])
+            yield msgspec.json.decode(piece, type=kind)
+            waiting = [data[cut.end(1) :]]
+        else:
+            waiting.append(data)
+    yield msgspec.json.decode(b"".join([b"[", *waiting, b"]"]), type=kind)
 
 
 def read_catalog(file: Member) -> Catalog:

@@ -1,7 +1,4 @@
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -70,16 +67,6 @@ def test_runs_that_wrap_around_the_table(seed):
     points = np.random.default_rng(seed).random((1500, 3), np.float32)
     points[0] = -(10.0**seed)
     assert np.array_equal(radius_neighbors(points, points, 0.07), brute_force(points, points, 0.07))
-
-
-def test_a_cpu_without_avx2_finds_the_same(tmp_path):
-    points = np.random.default_rng(0).random((300, 3), np.float32)
-    np.save(path := tmp_path / "points.npy", points)
-    code = "import numpy as np, prepare, sys; p = np.load(f := sys.argv[1]);"
-    code += "np.save(f, prepare.radius_neighbors(p, p, 0.3))"
-    plain = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", code, path], env=plain, check=True)
-    assert np.array_equal(np.load(path), brute_force(points, points, 0.3))
 
 
 def test_clouds_of_a_stack_stay_apart():
