@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 F = TypeVar("F", bound=Callable[..., Any])
 
 # NumPy's error model drops the test for division by zero, which stops loops from vectorising.
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+# No kernel is called through a C pointer, and the wrapper for that would take long to compile.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: F) -> F:

@@ -27,6 +27,9 @@ def test_kernels_stay_in_bounds_and_suit_other_cpus(tmp_path):
         "loading/points/test_scenes.py",
         "recipes/test_pcap_sequences.py",
         "recipes/test_pcap_flow_splits.py",
+        "recipes/test_pcap_flow_labels.py",
+        "loading/test_any_cache.py::test_a_class_share_and_jitter",
+        "loading/test_any_cache.py::test_bytes_are_the_same_pixels_before_normalising",
         "loading/test_draws.py",
         "kernels/aarch64.py",
     ]

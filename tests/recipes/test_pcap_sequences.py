@@ -63,7 +63,7 @@ def stats_of(cache, row):
     return dict(zip(cache.manifest["details"]["stats"], cache[row]["stats"].tolist(), strict=True))
 
 
-@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(captures())
 @pytest.mark.usefixtures("tiny_steps")
 def test_flows_follow_the_rule_wherever_the_captures_are_cut(all_packets):

@@ -53,17 +53,30 @@ def recolour(
 
 @kernel
 def commonest_share(labels: Bytes, rows: Unsigned32, columns: Unsigned32, ignored: int) -> float:
-    """Among the pixels in these rows and columns that are not `ignored`. It is 1 if all are."""
-    counts = np.zeros(
-        (4, 256), np.int64
-    )  # Neighbours are mostly alike, and would wait on one count.
-    for row in rows:
-        source = labels[row]
-        for i in range(len(columns)):
-            counts[i & 3, source[columns[i]]] += 1
+    """Among the pixels in these rows and columns that are not `ignored`. It is 1 if all are.
+
+    rows, columns: ascending, and not empty. They repeat where a map is enlarged.
+    """
+    first, stop = np.int64(columns[0]), np.int64(columns[-1]) + 1
+    before = np.zeros(stop - first + 1, np.int64)  # How many of `columns` lie before each.
+    for column in columns:
+        before[column - first + 1] += 1
+    for x in range(1, len(before)):
+        before[x] += before[x - 1]
+    counts, repeats = np.zeros(256, np.int64), 0
+    for index, row in enumerate(rows):
+        repeats += 1
+        if index + 1 < len(rows) and rows[index + 1] == row:
+            continue
+        source, start = labels[row, first:stop], 0
+        for x in range(len(source) - 1):  # A map has long runs, so each is counted at its end.
+            if source[x] != source[x + 1]:
+                counts[source[x]] += repeats * (before[x + 1] - start)
+                start = before[x + 1]
+        counts[source[-1]] += repeats * (before[-1] - start)
+        repeats = 0
     most = total = 0
-    for label in range(256):
+    for label, count in enumerate(counts):
         if label != ignored:
-            count = counts[0, label] + counts[1, label] + counts[2, label] + counts[3, label]
             most, total = max(most, count), total + count
     return most / total if total else 1.0

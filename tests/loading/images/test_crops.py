@@ -6,6 +6,7 @@ import pytest
 
 import prepare
 from prepare import CropBatches, Loader
+from prepare.kernels.images.tones import commonest_share
 from prepare.loading.images import crops
 
 MEAN = np.float32([104, 116, 122])
@@ -111,3 +112,14 @@ def test_an_encoded_cache_gives_the_same_batches(frames, frames_path, out, prelo
 def test_refuses_settings(frames, settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         Loader(frames, CropBatches(**settings))
+
+
+@pytest.mark.parametrize("count", [1, 5, 40])
+def test_the_commonest_share_counts_repeated_rows_and_columns(count):
+    random = np.random.default_rng(count)
+    labels = random.choice(np.uint8([0, 0, 0, 3, 255]), (9, 13))
+    labels.flags.writeable = False
+    rows, columns = (np.sort(random.integers(n, size=count)).astype("u4") for n in labels.shape)
+    counts = np.bincount(labels[np.ix_(rows, columns)].ravel(), minlength=256)[:255]
+    expected = counts.max() / counts.sum() if counts.any() else 1
+    assert commonest_share(labels, rows, columns, 255) == expected
