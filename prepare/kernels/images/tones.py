@@ -75,8 +75,8 @@ def commonest_share(labels: Bytes, rows: Unsigned32, columns: Unsigned32, ignore
                 start = before[x + 1]
         counts[source[-1]] += repeats * (before[-1] - start)
         repeats = 0
-    most = total = 0
-    for label, count in enumerate(counts):
-        if label != ignored:
-            most, total = max(most, count), total + count
-    return most / total if total else 1.0
+    counts[ignored] = 0
+    most = total = np.int64(0)
+    for count in counts:
+        most, total = (count if count > most else most), total + count
+    return float(most / total) if total else 1.0
