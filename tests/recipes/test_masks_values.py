@@ -1,3 +1,4 @@
+import io
 from itertools import islice
 
 import imagecodecs
@@ -193,11 +194,16 @@ def test_images_of_16_bits_share_one_factor(encode, channels, tmp_path):
     assert found[0]["image"].max() == 255
 
 
+def tiff_with_a_fourth_band():
+    Image.new("RGBX", LABELS.shape[::-1]).save(file := io.BytesIO(), "TIFF")
+    return file.getvalue()
+
+
 @pytest.mark.parametrize(
     "image",
     [
         encoded(LABELS.astype(np.float32), "TIFF"),
-        imagecodecs.tiff_encode(np.dstack([LABELS] * 4), photometric="rgb", extrasample=0),
+        tiff_with_a_fourth_band(),
         imagecodecs.tiff_encode(np.dstack([LABELS] * 6), planarconfig="contig"),
     ],
     ids=["floats", "infrared", "six bands"],

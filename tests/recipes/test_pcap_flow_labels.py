@@ -128,7 +128,7 @@ def test_an_unmatched_flow_is_counted_and_normal_only_on_request(source):
 
 
 @pytest.mark.parametrize(
-    ("start", "matches"), [(30.001, True), (30.002, False), (31, True), (32, False)]
+    ("start", "matches"), [(30.001, True), (30.002, False), (31, True), (31.0, True), (32, False)]
 )
 def test_a_row_is_widened_by_what_its_clock_can_tell(source, start, matches):
     cache = labelled(source, plain((2, start, 40, "late"), (3, 10_830, 10_830, "other")))
@@ -140,6 +140,13 @@ def test_an_attack_beats_normal_and_the_first_attack_wins(source):
     cache = labelled(source, plain(*rows))
     assert label_names(cache) == ["first"]
     assert cache.manifest["counts"]["flows"]["conflicts"] == 1
+
+
+def test_a_full_stop_or_wide_letters_make_no_other_name(source):
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in "SCAN")
+    rows = (1, -10_770, -10_770, "normal."), (2, 30, 30, "scan"), (3, 10_830, 10_830, wide)
+    cache = labelled(source, plain(*rows, (4, 10_850, 10_850, "scan.")).replace("tcp", "tcp.", 1))
+    assert label_names(cache) == ["normal", "scan", "scan", "scan"]
 
 
 def test_a_reused_port_has_each_connection_s_own_label(tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 
 from prepare.errors import DataError
 from prepare.formats.large_tables import Cells, Columns, stretches
-from prepare.formats.packets.label_rules import NORMAL_NAME, is_normal
+from prepare.formats.packets.label_rules import NORMAL_NAME, is_normal, plain_word
 from prepare.formats.packets.protocols import PROTOCOLS
 from prepare.formats.packets.table_kinds import CIC_2017, CTU, IOT_GAP, UNSW, Kind, recognise
 from prepare.formats.packets.table_times import HOUR, SECOND, read_durations, read_times
@@ -83,7 +83,7 @@ def _port(cell: bytes) -> int:
 
 
 def _protocol(cell: bytes) -> int:
-    text = cell.decode().lower()
+    text = plain_word(cell.decode())
     if (number := whole_number(text)) is None and text:
         return _PROTOCOLS.get(text, ANY_PROTOCOL)
     if number is None or not 0 <= number < ANY_PROTOCOL:

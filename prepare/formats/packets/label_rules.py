@@ -5,6 +5,7 @@ An empty cell matches anything. So whatever could shift or drop a cell is refuse
 
 import ipaddress
 import re
+import unicodedata
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
@@ -48,8 +49,13 @@ class Rule(NamedTuple):
     label: str
 
 
+def plain_word(text: str) -> str:
+    """What names are compared by. Some tables end each with a full stop, as KDD Cup 1999's does."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+
+
 def is_normal(label: str) -> bool:
-    return label.lower() in (NORMAL_NAME, "benign", "-1")
+    return plain_word(label) in (NORMAL_NAME, "benign", "-1")
 
 
 def _time(cell: str) -> int:

@@ -95,7 +95,7 @@ def read_times(cells: Cells, day_comes_first: bool) -> Times:
         start, digits = shape.start("fraction"), min(9, len(shape["fraction"] or b""))
         fraction = _number(own.characters, start, start + digits) * 10 ** (9 - digits)
         times.values[rows] = seconds * SECOND + fraction
-        times.has_fraction[rows] = digits > 0
+        times.has_fraction[rows] = (digits > 1) | (fraction > 0)  # pandas writes 7 as 7.0.
         times.has_seconds[rows] = shape.re is _EPOCH or bool(shape["second"])
         times.is_day_first[rows] = shape.re is _DAY_FIRST
     return times

@@ -8,8 +8,8 @@ from pathlib import Path
 from prepare.cache.manifest import UNUSED_CLASS
 from prepare.errors import DataError
 from prepare.formats import compression
-from prepare.formats.packets.label_rules import NORMAL_NAME, Rule, is_normal, read_rules
-from prepare.formats.source import Member, Source, fold
+from prepare.formats.packets.label_rules import NORMAL_NAME, Rule, is_normal, plain_word, read_rules
+from prepare.formats.source import Member, Source
 from prepare.formats.tables import whole_number
 from prepare.messages import some_of_them
 from prepare.recipes.class_file import Classes, read_classes
@@ -88,7 +88,7 @@ def number_labels(labels: Sequence[str], places: Sequence[str]) -> tuple[list[in
                 "Use one kind throughout."
             )
         else:
-            found.append(attacks.setdefault(fold(label), (len(attacks) + 1, label))[0])
+            found.append(attacks.setdefault(plain_word(label), (len(attacks) + 1, label))[0])
     return found, [UNUSED_CLASS, *(name for _, name in attacks.values()), NORMAL_NAME]
 
 
