@@ -54,7 +54,8 @@ def class_name(cache: Cache, label: int) -> str:
 
 def legend_text(cache: Cache, label: int) -> str:
     names = cache.manifest["class_names"]
-    return f"{label} {names[label]}" if 0 <= label < len(names) else f"class {label}"
+    is_named = 0 <= label < len(names) and names[label] != str(label)
+    return f"{label} {names[label]}" if is_named else f"class {label}"
 
 
 def spread(count: int, most: int) -> list[int]:

@@ -81,4 +81,4 @@ def test_inspect_counts_each_class_and_warns_of_an_absent_one(data, out):
     (birds,) = prepare.convert(items, lambda label: {"label": label}, **options).outputs
     shown = dsprep("inspect", birds.path)
     assert "  owl  2\n  tit  0\n  jay  1\n" in shown.stdout
-    assert shown.stderr == "Warning: the val split has nothing of 1 class: tit.\n"
+    assert shown.stderr == "Warning: the val split lacks 1 class: tit.\n"

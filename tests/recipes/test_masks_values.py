@@ -182,7 +182,14 @@ def test_exif_is_followed_unless_a_mask_fits_only_the_stored_pixels(
         pairs(tmp_path / "both", [images[0], stored[0]], [LABELS] * 2)
 
 
-@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
+def wide_tiff(pixels, **options):
+    try:
+        return imagecodecs.tiff_encode(pixels, **options)
+    except NotImplementedError:
+        pytest.skip("this imagecodecs reads TIFF, but does not write it")
+
+
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, wide_tiff])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_images_of_16_bits_share_one_factor(encode, channels, tmp_path):
     images = [
@@ -202,15 +209,15 @@ def tiff_with_a_fourth_band():
 @pytest.mark.parametrize(
     "image",
     [
-        encoded(LABELS.astype(np.float32), "TIFF"),
-        tiff_with_a_fourth_band(),
-        imagecodecs.tiff_encode(np.dstack([LABELS] * 6), planarconfig="contig"),
+        lambda: encoded(LABELS.astype(np.float32), "TIFF"),
+        tiff_with_a_fourth_band,
+        lambda: wide_tiff(np.dstack([LABELS] * 6), planarconfig="contig"),
     ],
     ids=["floats", "infrared", "six bands"],
 )
 def test_other_images_are_sent_to_convert(image, tmp_path):
     with pytest.raises(DataError, match=r"prepare\.convert"):
-        pairs(tmp_path, [image], [LABELS], "tif")
+        pairs(tmp_path, [image()], [LABELS], "tif")
 
 
 def test_mixed_sizes_are_encoded_and_jpeg_files_are_kept(tmp_path):

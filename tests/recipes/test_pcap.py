@@ -209,7 +209,7 @@ def test_warns_of_files_passed_over_or_read_twice(folder, caplog):
 
 def test_warns_of_what_a_holdout_or_a_mode_misses(folder, caplog):
     prepare.pcap(folder, chunk=1, label_by="file", holdout="val=0.3")
-    assert "The val split has nothing of day10, day2. In byte mode" in caplog.text
+    assert "The val split has no sample of day10, day2. In byte mode" in caplog.text
     (folder / "day10").write_bytes(pcap([ethernet(ipv4(tcp()))]))
     prepare.pcap(folder, mode="session", label_by="file")
     assert "Label day2 lost 1 of its 1 packet" in caplog.text

@@ -75,7 +75,7 @@ class Pyramids:
         self.dl = settings.dl or cache.manifest["settings"].get("dl")
         if not self.dl:
             raise SettingsError(
-                "The cache is of no grid, so give the first layer's cell as dl, such as 0.02."
+                "The cache was made without a grid. Give the first layer's cell, such as dl=0.02."
             )
         self._memories = defaultdict[tuple[int, int], Recycler](partial(Recycler, np.int64))
 

@@ -11,7 +11,8 @@ FAR, DARK, UNCLASSIFIED = "far_from_origin", "dark_colours", "unclassified"
 
 _WARNINGS = {
     FAR: "reach over 16,384 units from their origin, where float32 no longer keeps millimetres",
-    DARK: "have far lower colour values than the others, and may be on a smaller scale",
+    DARK: "have far lower colour values than the others, and come out nearly black. If they are "
+    "on a smaller scale, convert them apart",
     UNCLASSIFIED: "have only the classes 0 and 1, which in LAS mean unclassified",
     "counting_row": "start with the row 0 1 2, which was read as a point. It may be a header",
     "in_degrees": "seem to be in degrees, which float32 rounds by a metre. Use a projected copy",
@@ -46,4 +47,4 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
     for kind, problem in _WARNINGS.items():
         if note := manifest["notes"].get(kind):
             yield f"Some clouds ({examples_text(note)}) {problem}."
-    yield from renumbered_beside(manifest, path, "Fix their numbers with --classes.")
+    yield from renumbered_beside(manifest, path, "If they belong together, pass --classes.")

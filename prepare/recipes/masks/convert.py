@@ -132,7 +132,7 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
             "layout": split.whole.layout,
             "values": f"{meaning.reading}, {meaning.rule}",
             "store": split.decisions.store,
-            "turned_by_exif": split.decisions.turns,
+            "follows_exif": split.decisions.turns,
             "factor_for_16_bits": 255 / brightest if brightest else None,
         }
 
@@ -158,7 +158,7 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
             yield f"Some images ({examples_text(note)}) {WARNINGS[ODD_JPEG]}."
         if len([name for name in manifest["class_names"] if counts["pixels"][name]]) < 2:
             yield f"The {manifest['split']} split has pixels of fewer than two classes."
-        yield from renumbered_beside(manifest, path, "Fix their numbers with --classes.")
+        yield from renumbered_beside(manifest, path, "If they belong together, pass --classes.")
         if self.holdout:
             yield from stale_splits(manifest, path)
 

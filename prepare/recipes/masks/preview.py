@@ -11,6 +11,7 @@ from prepare.cache.samples import Cache
 from prepare.formats.images.cityscapes import VOID
 from prepare.formats.images.photo import Picture
 from prepare.loading.images.crops import DEEPLAB_MEAN
+from prepare.messages import count_text
 from prepare.recipes.sheet import PAPER, Sheet, colour_of, legend_text, name_of, spread
 
 _FRAMES = 12
@@ -21,8 +22,9 @@ _OPACITY = 0.5
 
 def _sheet(cache: Cache, frames: Sequence[tuple[Picture, Any, str]], side: int) -> Sheet:
     colours = cache.manifest["details"].get("palette") or list(map(colour_of, range(VOID)))
-    palette = np.zeros((256, 3), np.uint8)  # Void is black.
+    palette = np.zeros((256, 3), np.uint8)
     palette[: len(colours)] = colours
+    palette[VOID] = 255 if [0, 0, 0] in colours else 0  # Black, unless a class is.
     tiles, seen = [], set[int]()
     for image, label, name in frames:
         height, width = label.shape
@@ -32,7 +34,7 @@ def _sheet(cache: Cache, frames: Sequence[tuple[Picture, Any, str]], side: int) 
         margins = (0, 0), (_MARGIN_PIXELS, side + _MARGIN_PIXELS - size[0]), (0, 0)
         labels = np.unique(label).tolist()
         seen.update(labels)
-        detail = f"{width} x {height}, {len(labels)} different labels"
+        detail = f"{width} x {height}, {count_text(len(labels), 'label')}"
         tiles.append((np.pad(small, margins, constant_values=PAPER), name, detail))
     tallest = max(len(tile) for tile, _, _ in tiles)
     for number, (tile, *texts) in enumerate(tiles):

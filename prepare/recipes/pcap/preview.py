@@ -36,7 +36,7 @@ def _tile(cache: Cache, row: int, data: Picture | None = None) -> tuple[Picture,
     fragment, detail = cache[row], f"#{row:,}"
     if cache.manifest["recipe"] == "pcap":
         packets = fragment["packets"]
-        detail += f": {count_text(len(packets), 'packet')} from {packets[0, 0]:,}"
+        detail += f": {count_text(len(packets), 'packet')}, from no. {packets[0, 0]:,}"
     picture = _draw(fragment["data"] if data is None else data)
     return picture, caption(cache, int(fragment["label"])), detail
 

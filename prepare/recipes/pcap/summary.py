@@ -178,7 +178,7 @@ def _absent_classes(settings: Settings, manifest: Manifest) -> Iterator[str]:
             else ""
         )
     names = some_of_them(absent) if manifest["class_names"] else f"label {some_of_them(absent)}"
-    yield f"The {manifest['split']} split has nothing of {names}.{why}"
+    yield f"The {manifest['split']} split has no sample of {names}.{why}"
 
 
 def warnings(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str]:
@@ -205,7 +205,7 @@ def warnings(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str
     if settings.holdout:
         yield from _absent_classes(settings, manifest)
     yield from renumbered_beside(
-        manifest, path, "Fix their numbers with --classes.", _numbered_names
+        manifest, path, "If they belong together, pass --classes.", _numbered_names
     )
 
 
