@@ -57,6 +57,7 @@ def option_of(setting: Field[object]) -> click.Option:
         kind = FOLDER if setting.name == "out" else PATH
     elif declared.kind is bool:
         more["is_flag"] = True
+        kind = None  # click 8.2.0 never sets a flag that has a type.
     return click.Option(
         [setting.name, f"--{setting.name.replace('_', '-')}", *declared.spellings],
         type=kind,
