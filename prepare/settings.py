@@ -53,7 +53,8 @@ class Declared:
 
     def __post_init__(self) -> None:
         for each in fields(self):
-            value, declaration = getattr(self, each.name), each.metadata[Declaration]
+            value = getattr(self, each.name)
+            declaration = each.metadata[Declaration]
             if value is None and each.default is None:
                 value = () if declaration.is_repeatable else None
             else:

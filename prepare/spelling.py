@@ -23,7 +23,9 @@ _LOOKS_LIKE_A_VALUE = re.compile(r"none|.*[\d=,+].*")
 
 
 def _as_keyword(settings: Mapping[str, Declaration], found: re.Match[str]) -> str:
-    name, value, rest = (found["name"] or "").replace("-", "_"), found["value"], found["rest"] or ""
+    name = (found["name"] or "").replace("-", "_")
+    value = found["value"]
+    rest = found["rest"] or ""
     if name not in settings:
         return found[0]
     declared = settings[name]
@@ -51,7 +53,8 @@ def speaking_python(settings: Mapping[str, Declaration]) -> Iterator[None]:
     """Respells the errors and the log of whatever runs in here."""
 
     def respell(record: logging.LogRecord) -> bool:
-        record.msg, record.args = for_python(record.getMessage(), settings), ()
+        record.msg = for_python(record.getMessage(), settings)
+        record.args = ()
         return True
 
     log.addFilter(respell)

@@ -52,10 +52,8 @@ def main() -> None:
         clear(out)
         return run(sys.executable, script, source, out)
 
-    script, size = (
-        Path(__file__).with_name("cityscapes_baseline.py"),
-        sum(o["bytes"] for o in outputs),
-    )
+    script = Path(__file__).with_name("cityscapes_baseline.py")
+    size = sum(o["bytes"] for o in outputs)
     files = [path for path in source.glob("*/*/*/*.png") if "instance" not in path.name]
     runs = in_turns(
         {

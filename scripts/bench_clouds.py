@@ -36,10 +36,8 @@ def compare(measure: str, ours: Any, peer: str, theirs: Any, rounds: int = 5) ->
 
 def text(table: Any, spelling: str) -> None:
     np.savetxt(file := io.BytesIO(), table, [spelling] * 3 + ["%d"] * 3)
-    data, options = (
-        file.getvalue(),
-        pyarrow.csv.ReadOptions(use_threads=False, autogenerate_column_names=True),
-    )
+    data = file.getvalue()
+    options = pyarrow.csv.ReadOptions(use_threads=False, autogenerate_column_names=True)
     compare(
         f"Text, {spelling}",
         lambda: list(text_scan(io.BytesIO(data), Member.at(Path(__file__))).read(range(6))),

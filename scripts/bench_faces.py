@@ -48,10 +48,8 @@ def main() -> None:
     ours, peer, floor = (runs[name].seconds for name in ("dsprep faces", "decoding alone", "floor"))
     report("faces: conversion", ours, "OpenCV, decoding alone", peer, floor)
 
-    cache, kind = (
-        prepare.open_cache(out / "drawn_train.h5"),
-        prepare.FaceBatches(resize=120, cutout=16),
-    )
+    cache = prepare.open_cache(out / "drawn_train.h5")
+    kind = prepare.FaceBatches(resize=120, cutout=16)
     cache._table.arrays["image"].max()  # Into the page cache.
 
     def pillow() -> object:

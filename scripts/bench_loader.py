@@ -41,10 +41,8 @@ def cold_crops(path: Path, kind: object, workers: int) -> float:
     """Crops a second over one epoch, with the file dropped from the page cache. It needs Linux."""
     with path.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    loader, started = (
-        prepare.Loader(prepare.open_cache(path), kind, workers=workers),
-        time.perf_counter(),
-    )
+    loader = prepare.Loader(prepare.open_cache(path), kind, workers=workers)
+    started = time.perf_counter()
     return sum(map(len, loader)) / (time.perf_counter() - started)
 
 

@@ -72,10 +72,8 @@ def dali_crops(images: np.ndarray, labels: np.ndarray, rescale: bool) -> Iterato
     def pipeline() -> tuple[object, object]:
         image, label = fn.external_source(frames, 2, layout=["HWC", "HWC"], no_copy=True)
         if rescale:  # Only the window that is kept.
-            side, whole = (
-                SIDE / fn.random.uniform(range=(0.7, 1.5)),
-                types.Constant(np.float32(images.shape[1:3])),
-            )
+            side = SIDE / fn.random.uniform(range=(0.7, 1.5))
+            whole = types.Constant(np.float32(images.shape[1:3]))
             start = fn.random.uniform(range=(0, 1), shape=2) * (whole - side)
             window = {"roi_start": start, "roi_end": start + side, "size": (SIDE, SIDE)}
             image = fn.resize(image, antialias=False, **window)

@@ -103,14 +103,14 @@ def report(measure: str, ours: float, peer: str, theirs: float, floor: float | N
 
 def read_and_write(files: Sequence[Path], out: Path, output_bytes: int | None = None) -> Run:
     """The floor: on every CPU, only read the files, and write and sync as much as the output."""
-    lanes, total = os.cpu_count() or 1, sum(file.stat().st_size for file in files)
+    threads, total = os.cpu_count() or 1, sum(file.stat().st_size for file in files)
     share, chunk = (output_bytes or total) / total, os.urandom(_WRITE_BYTES)
     pieces = [(file, at) for file in files for at in range(0, file.stat().st_size, _READ_BYTES)]
 
-    def lane(number: int) -> None:
+    def work(number: int) -> None:
         buffer, owed = bytearray(_READ_BYTES), 0.0
         with (folder / str(number)).open("wb", buffering=0) as output:
-            for path, at in pieces[number::lanes]:
+            for path, at in pieces[number::threads]:
                 with path.open("rb", buffering=0) as file:
                     file.seek(at)
                     owed += share * file.readinto(buffer)
@@ -120,8 +120,8 @@ def read_and_write(files: Sequence[Path], out: Path, output_bytes: int | None = 
 
     clear(folder := out.with_name("floor"))
     started = time.perf_counter()
-    with ThreadPoolExecutor(lanes) as pool:
-        list(pool.map(lane, range(lanes)))
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, range(threads)))
     seconds = time.perf_counter() - started
     shutil.rmtree(folder)
     return Run(seconds, 0, "")

@@ -73,7 +73,8 @@ def read(file: IO[bytes], columns: dict[str, Column]) -> Table:
 
 def create_file(file: io.RawIOBase, libver: int, alignment: int = 1) -> Any:
     """Older releases of h5py stamp the clock on a file's root, unless it is made this way."""
-    creation, access = h5p.create(h5p.FILE_CREATE), h5p.create(h5p.FILE_ACCESS)
+    creation = h5p.create(h5p.FILE_CREATE)
+    access = h5p.create(h5p.FILE_ACCESS)
     creation.set_obj_track_times(False)
     access.set_fileobj_driver(h5fd.fileobj_driver, file)
     access.set_libver_bounds(libver, libver)

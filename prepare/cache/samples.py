@@ -201,7 +201,8 @@ class CacheFile(Cache):
     def _photo(self, column: str, row: int) -> tuple[Photo, int]:
         from prepare.formats.images.photo import Photo
 
-        photo, turns = Photo(*self._file(column, row)), self._table.arrays.get(ORIENTATION)
+        photo = Photo(*self._file(column, row))
+        turns = self._table.arrays.get(ORIENTATION)
         return photo, photo.orientation if turns is None else int(turns[row])
 
     def __repr__(self) -> str:

@@ -13,8 +13,7 @@ from h5py import h5d, h5f, h5p
 
 from prepare.cache.hdf5 import create_file, write_manifest
 from prepare.cache.manifest import Column, Manifest
-
-_ALIGNMENT_BYTES = 64  # A cache line, and enough for any dtype.
+from prepare.cache.table import ALIGNMENT_BYTES
 
 
 class _Sketch(io.RawIOBase):
@@ -78,7 +77,7 @@ def lay_out(
 ) -> Skeleton:
     sketch = _Sketch()
     # The oldest file format with checksums on its metadata, and with attributes over 64 KB.
-    with create_file(sketch, h5f.LIBVER_V18, _ALIGNMENT_BYTES) as hdf5:
+    with create_file(sketch, h5f.LIBVER_V18, ALIGNMENT_BYTES) as hdf5:
         order = sorted(columns, key=lambda name: name != bulk)
         positions = {name: _allocate(hdf5, name, columns[name]) for name in order}
         if manifest:

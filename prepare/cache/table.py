@@ -21,6 +21,8 @@ from prepare.errors import DataError
 Array = NDArray[Any]  # A column may hold any type.
 Arrays = dict[str, Array]
 
+ALIGNMENT_BYTES = 64  # Where a column may start: a cache line, and enough for any dtype.
+
 
 def ragged(name: str, samples: Sequence[Array]) -> Arrays:
     """The two arrays of a ragged column, from each sample's rows."""
@@ -47,6 +49,11 @@ def decoded_text(values: Array) -> Array:
 
 def column_bytes(column: Column) -> int:
     return np.dtype(column["dtype"]).itemsize * math.prod(column["shape"])
+
+
+def aligned_bytes(column: Column) -> int:
+    """With the padding up to the next column's start."""
+    return -(-column_bytes(column) // ALIGNMENT_BYTES) * ALIGNMENT_BYTES
 
 
 def _form(column: Column) -> tuple[str, list[int]]:

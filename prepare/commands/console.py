@@ -21,7 +21,9 @@ class Console(logging.Handler):
 
     def __init__(self, quiet: bool, unit: str = "B") -> None:
         super().__init__()
-        self._quiet, self._unit, self._bar = quiet, unit, Bar(unit)
+        self._quiet = quiet
+        self._unit = unit
+        self._bar = Bar(unit)
         self._last_line = time.monotonic()
 
     def __enter__(self) -> "Console":

@@ -33,7 +33,8 @@ def _class_counts(cache: Path, manifest: Manifest) -> tuple[str, dict[str, int]]
 
     from prepare.layouts.opening import open_cache
 
-    names, column = manifest["class_names"], manifest["columns"].get("label")
+    names = manifest["class_names"]
+    column = manifest["columns"].get("label")
     group = next((group for group in _BY_CLASS if group in manifest["counts"]), "classes")
     counts = manifest["counts"].get(group, {})
     if not counts and column and len(column["shape"]) == 1 and manifest["recipe"] == "faces":

@@ -19,7 +19,8 @@ class _Path(click.Path):
         return super().convert(value, param, ctx)
 
 
-PATH, FOLDER = _Path(path_type=Path), _Path(file_okay=False, path_type=Path)
+PATH = _Path(path_type=Path)
+FOLDER = _Path(file_okay=False, path_type=Path)
 
 
 class _Several(click.Choice[object]):

@@ -116,13 +116,14 @@ def speed(
 ) -> None:
     """Measure how fast a cache feeds training, and which classes it draws."""
     from prepare import open_cache
-    from prepare.loading.try_out import measure, trial_loader, usual_kind
+    from prepare.loading.try_out import fitted_loader, measure, usual_kind
 
     if not 0 < seconds <= 3600:
         raise SettingsError(f"seconds must be above 0 and at most 3600, got {seconds!r}.")
     with Console(quiet=False):
-        opened, settings = open_cache(cache, preload), given(settings) | {"train": not evaluation}
-        loader = trial_loader(usual_kind(opened), opened, settings, **given({"workers": workers}))
+        opened = open_cache(cache, preload)
+        settings = given(settings) | {"train": not evaluation}
+        loader = fitted_loader(usual_kind(opened), opened, settings, **given({"workers": workers}))
     result = measure(loader, opened, seconds)
     if as_json:
         say(json.dumps(result))

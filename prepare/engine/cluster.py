@@ -216,7 +216,8 @@ def open_cluster(scheduler: Any, targets: Sequence[Target]) -> Iterator[Cluster]
     """An executor or a client that the caller gave stays open."""
     witnesses = _source_witnesses(targets)
     if isinstance(scheduler, str | os.PathLike):
-        client, remarks = _client(os.fspath(scheduler)), logging.getLogger("distributed.client")
+        client = _client(os.fspath(scheduler))
+        remarks = logging.getLogger("distributed.client")
         level = remarks.level
         remarks.setLevel(logging.CRITICAL)  # It logs a traceback for what is reported here.
         try:

@@ -34,7 +34,8 @@ class Draft:
         self._parts = self._intact(self._read_journal(keys))
         self._writer.start(_with_samples(self._parts))
         self._journal.write_bytes(b"".join(map(_line, keys, self._parts)))
-        self._awaited, self._current = deque(keys[len(self._parts) :]), list[Written]()
+        self._awaited = deque(keys[len(self._parts) :])
+        self._current = list[Written]()
 
     def _read_journal(self, keys: Sequence[str]) -> list[list[Written]]:
         parts = []

@@ -16,7 +16,8 @@ from prepare.messages import size_text
 
 CAN_BE_PASSED = hasattr(reduction, "DupFd")  # Windows cannot give a process an open file.
 
-_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
 _GROUP_FILES = {  # For versions 2 and 1: the limit's file, and the names of two statistics.
     "": ("memory.max", "anon", "shmem"),
     "memory": ("memory.limit_in_bytes", "total_rss", "total_shmem"),
@@ -74,7 +75,8 @@ def free_memory() -> int:
 
 def require_memory(size: int, remedy: str) -> None:
     """Each of torchrun's ranks on this machine will ask for as much, or already has."""
-    ranks, memory = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), psutil.virtual_memory()
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    memory = psutil.virtual_memory()
     allowances = [(memory.available, getattr(memory, "shared", 0)), *_group_allowances()]
     free = min(free + min(shared, (ranks - 1) * size) for free, shared in allowances)
     if ranks * size > free:

@@ -19,14 +19,13 @@ from typing import NamedTuple
 import numpy as np
 
 from prepare.cache.manifest import Column, Counts, Skipped, Stretch, seal, unseal
-from prepare.cache.table import Array, Arrays, Table, column_bytes
+from prepare.cache.table import Array, Arrays, Table, aligned_bytes, column_bytes
 from prepare.engine.failures import Failure
 from prepare.engine.recipe import AnyRecipe, Block, Blocks, Part
 
 Advance = Callable[[int], None]  # It hears of source bytes as they are done.
 
 _NO_TRAY = memoryview(b"")
-_ALIGNMENT_BYTES = 64
 
 
 class Receipt(Stretch):
@@ -138,26 +137,24 @@ def _files(task: Task, attempt: str, number: int, receipt: Receipt) -> dict[str,
     return {name: task.folder / f"{stem}.{n}.block" for n, name in enumerate(receipt["columns"])}
 
 
-def _room_for(column: Column) -> int:
-    return -(-column_bytes(column) // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
-
-
 def _on_tray(tray: memoryview, place: int, receipt: Receipt) -> Arrays:
     arrays: Arrays = {}
     for name, column in receipt["columns"].items():
         arrays[name] = np.ndarray(column["shape"], column["dtype"], tray, place)
-        place += _room_for(column)
+        place += aligned_bytes(column)
     return arrays
 
 
 def save_part(
     task: Task, advance: Advance = lambda source_bytes: None, tray: memoryview = _NO_TRAY
 ) -> SavedPart:
-    attempt, receipts, failure = uuid.uuid4().hex[:12], list[Receipt](), None
+    attempt = uuid.uuid4().hex[:12]
+    receipts = list[Receipt]()
+    failure = None
     places, end = list[int](), 0
     with closing(convert_part(task, advance)) as blocks:
         for block in blocks:
-            place, end = end, end + sum(map(_room_for, block.receipt["columns"].values()))
+            place, end = end, end + sum(map(aligned_bytes, block.receipt["columns"].values()))
             if end < len(tray):
                 places.append(place)
                 for name, array in _on_tray(tray, place, block.receipt).items():

@@ -12,7 +12,7 @@ import numpy as np
 
 from prepare.cache.manifest import OFFSETS, PHOTO, Column
 from prepare.cache.samples import CacheFile, Rows
-from prepare.cache.table import Array, Table, column_bytes
+from prepare.cache.table import Array, Table, aligned_bytes
 from prepare.engine.memory import CAN_BE_PASSED, SharedMemory, require_memory
 from prepare.engine.pool import open_pool
 from prepare.engine.workers import useful_workers
@@ -21,7 +21,6 @@ from prepare.messages import log, size_text
 from prepare.progress import progress, showing_progress
 
 _STEP_BYTES = 2**25  # Of one task, and of one step of the progress.
-_ALIGNMENT_BYTES = 64
 _SHRINKING_OPTIONS = {"scale": "--scale", "max_side": "--max-side"}  # By setting.
 
 Sizes = dict[str, Any]  # By ragged column of pictures: each one's height and width.
@@ -58,22 +57,21 @@ def _decoded_columns(cache: CacheFile, sizes: Sizes) -> dict[str, Column]:
     return columns
 
 
-def _aligned_bytes(column: Column) -> int:
-    return -(-column_bytes(column) // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
-
-
 class Preloaded(CacheFile):
     """A process that is forked or spawned with it shares its memory. Elsewhere it maps the file."""
 
     def __init__(self, mapped: CacheFile, memory: SharedMemory, sizes: Sizes) -> None:
-        self._mapped, self._memory, self._sides, self._encoded = mapped, memory, sizes, {}
+        self._mapped = mapped
+        self._memory = memory
+        self._picture_sizes = sizes
+        self._encoded = {}
         self._path, self._manifest = mapped._path, mapped.manifest
         self._writable, position = {}, 0
         for name, column in _decoded_columns(mapped, sizes).items():
             self._writable[name] = np.ndarray(
                 column["shape"], column["dtype"], memory.data, position
             )
-            position += _aligned_bytes(column)
+            position += aligned_bytes(column)
         for name, own in sizes.items():
             self._writable[name + OFFSETS] = np.append(0, own.prod(axis=1).cumsum())
         self._table = Table({name: array.view() for name, array in self._writable.items()})
@@ -83,12 +81,12 @@ class Preloaded(CacheFile):
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is None or not CAN_BE_PASSED:
             return self._mapped.__reduce__()
-        return Preloaded, (self._mapped, self._memory, self._sides)
+        return Preloaded, (self._mapped, self._memory, self._picture_sizes)
 
     def _view(self, column: str, row: int) -> Any:
         value = self._table.value(column, row)
-        if column in self._sides:
-            return value.reshape(*self._sides[column][row], *value.shape[1:])
+        if column in self._picture_sizes:
+            return value.reshape(*self._picture_sizes[column][row], *value.shape[1:])
         return value
 
     def _numbers(self, column: str, row: int) -> Array:
@@ -103,7 +101,7 @@ class Preloaded(CacheFile):
         steps = []
         for name in names:
             array = self._writable[name]
-            rows = range(len(self if name in self._sides else array))
+            rows = range(len(self if name in self._picture_sizes else array))
             step = max(1, _STEP_BYTES * len(rows) // max(1, array.nbytes))
             steps += [(name, rows[start : start + step]) for start in rows[::step]]
         return steps
@@ -116,7 +114,7 @@ class Preloaded(CacheFile):
         places = [Table(self._writable).value(name, row) for row in rows]
         for row, place in zip(rows, places, strict=True):
             value = self._mapped._view(name, row)
-            value = value.reshape(-1, *value.shape[2:]) if name in self._sides else value
+            value = value.reshape(-1, *value.shape[2:]) if name in self._picture_sizes else value
             if (value.shape, value.dtype) != (place.shape, place.dtype):
                 raise DataError(f"{self._path}: sample {row} differs in form from the first.")
             place[...] = value
@@ -148,7 +146,7 @@ def _load_in_worker(name: str, rows: range) -> int:
 
 def preloaded(mapped: CacheFile) -> CacheFile:
     sizes = _ragged_sizes(mapped)
-    size = sum(map(_aligned_bytes, _decoded_columns(mapped, sizes).values()))
+    size = sum(map(aligned_bytes, _decoded_columns(mapped, sizes).values()))
     options = [o for name, o in _SHRINKING_OPTIONS.items() if name in mapped.manifest["settings"]]
     smaller = f"Convert with a smaller {options[0]}, or open" if options else "Open"
     require_memory(size, f"{smaller} it without preload, which reads it as it is needed.")

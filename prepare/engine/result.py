@@ -13,9 +13,9 @@ class Output:
     format: str
     status: str  # "written" or "up-to-date"; under `check`, also "out-of-date".
     reason: str | None  # Why it was, or is, out of date.
-    samples: int | None  # None while it is out of date.
-    bytes: int | None
-    counts: dict[str, dict[str, int]] | None  # The manifest's.
+    samples: int | None = None  # None while it is out of date.
+    bytes: int | None = None
+    counts: dict[str, dict[str, int]] | None = None  # The manifest's.
 
 
 @dataclass(frozen=True)

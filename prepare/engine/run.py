@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from prepare.cache import companions
@@ -52,20 +53,10 @@ def run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
 
 def _describe(target: Target, state: State, written: dict[Path, str | None]) -> list[Output]:
     """The output, and any further shards."""
-    named = target.split.name, target.layout.name
+    output = partial(Output, split=target.split.name, format=target.layout.name)
     if state.outdated or not state.manifest:
-        return [
-            Output(
-                target.layout.shown(target.path),
-                *named,
-                "out-of-date",
-                state.outdated,
-                None,
-                None,
-                None,
-            )
-        ]
-    news = "written" if target.path in written else "up-to-date", written.get(target.path)
+        path = target.layout.shown(target.path)
+        return [output(path, status="out-of-date", reason=state.outdated)]
     shards = [name for name, about in companions.of(state.manifest).items() if about["samples"]]
     manifests = {target.path: state.manifest}
     for path in map(target.path.with_name, shards):
@@ -73,8 +64,16 @@ def _describe(target: Target, state: State, written: dict[Path, str | None]) -> 
     outputs = []
     for path, manifest in manifests.items():
         size = manifest["details"].get("bytes") or path.stat().st_size  # It may stand for a folder.
-        shown = target.layout.shown(path)
-        outputs.append(Output(shown, *named, *news, manifest["samples"], size, manifest["counts"]))
+        outputs.append(
+            output(
+                target.layout.shown(path),
+                status="written" if target.path in written else "up-to-date",
+                reason=written.get(target.path),
+                samples=manifest["samples"],
+                bytes=size,
+                counts=manifest["counts"],
+            )
+        )
     return outputs
 
 

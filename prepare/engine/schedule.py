@@ -28,7 +28,8 @@ Runner = Callable[[Sequence[Task], Advance], Generator[Arrivals, None, None]]
 
 def make_tasks(targets: Sequence[Target], folder: Path) -> list[Task]:
     """A task's key depends on its own splits alone, so it survives another split finishing."""
-    recipe, by_split = targets[0].recipe, {target.split.name: target for target in targets}
+    recipe = targets[0].recipe
+    by_split = {target.split.name: target for target in targets}
     parts = recipe.plan([target.split for target in by_split.values()])
     splits = [tuple(name for name in part.splits if name in by_split) for part in parts]
     cuts, numbers = defaultdict[tuple[str, ...], list[int]](list), []

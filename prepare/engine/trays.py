@@ -37,7 +37,9 @@ class Trays:
     def __init__(self, workers: int) -> None:
         # Half are being filled, or are about to be, and the others wait for their turn.
         count = min(2 * workers + 2, int(_SHARE_OF_MEMORY * free_memory()) // _TRAY_BYTES)
-        self._free, self._change, self._is_writing = list[int](), threading.Condition(), False
+        self._free = list[int]()
+        self._change = threading.Condition()
+        self._is_writing = False
         self.setup: Callable[[], None] | None = None  # For each worker.
         if CAN_BE_PASSED and count:
             with suppress(OSError):  # A limit on the size of files, or of the address space.

@@ -134,7 +134,9 @@ class CsvColumns:
         self, file: str, separator: str, titles: list[str], wanted: Mapping[str, int], header: int
     ) -> None:
         """`wanted` gives each role's column. `header` is the line above the first row."""
-        self._file, self._separator, self._titles = file, ord(separator), titles
+        self._file = file
+        self._separator = ord(separator)
+        self._titles = titles
         self._wanted, self._header, self._lines_before = wanted, header, 0
         self._slots = np.full(len(titles), NOT_WANTED)
         self._slots[list(wanted.values())] = range(len(wanted))
@@ -157,10 +159,8 @@ class CsvColumns:
     def read(self, lines_of_text: bytes) -> Columns:
         text = np.frombuffer(lines_of_text, np.uint8)
         most = int(np.count_nonzero(text <= ord("\r")))
-        spans, counts = (
-            np.zeros((most, len(self._wanted), 2), np.int32),
-            np.zeros((most, 2), np.int32),
-        )
+        spans = np.zeros((most, len(self._wanted), 2), np.int32)
+        counts = np.zeros((most, 2), np.int32)
         count = find_cells(text, self._separator, self.quote, self._slots, spans, counts)
         lines = np.arange(count) + (self._lines_before + 1)
         self._lines_before += count

@@ -27,7 +27,8 @@ COLOUR = re.compile(r"#[0-9a-f]{6}\b", re.IGNORECASE)
 _HEAD_BYTES = 2**13
 _LINE_END = re.compile(r"\r\n?|\n")
 _GAP = r"""["']?[\s,;|]+["']?"""
-_ANY_GAP, _ANY_SEPARATOR = re.compile(_GAP), re.compile(f"[{SEPARATORS}]")
+_ANY_GAP = re.compile(_GAP)
+_ANY_SEPARATOR = re.compile(f"[{SEPARATORS}]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _NOT_UTF8 = re.compile("[\0\N{REPLACEMENT CHARACTER}]")
 

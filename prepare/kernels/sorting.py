@@ -3,6 +3,9 @@
 from prepare.kernels.arrays import Integers
 from prepare.kernels.jit import bare_step
 
+# A key holds what it sorts by in its high 32 bits, and an index in these.
+INDEX_MASK = 0xFFFFFFFF
+
 
 @bare_step
 def shell_sort(values: Integers) -> None:

@@ -236,16 +236,26 @@ def _weigh_pixels(
     return void(pixels, i64, weights, i64, i64, out, i64), build
 
 
+def _read_only(typing_context: object, array: Type) -> Any:
+    """The same array, typed as `flat_view` gives it, so that a kernel is not compiled for both."""
+
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
+        context.nrt.incref(builder, array, args[0])
+        return args[0]
+
+    return array.copy(readonly=True)(array), build
+
+
 def _prefetch(typing_context: object, array: Type, at: Type) -> Any:
     """Start fetching `array[at]` into the CPU's cache. Any `at` is safe."""
 
     def build(
         context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
     ) -> Value:
-        address, flag = (
-            place(context, builder, array, args[0], args[1], ir.IntType(8)),
-            ir.IntType(32),
-        )
+        address = place(context, builder, array, args[0], args[1], ir.IntType(8))
+        flag = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
         builder.call(hint, [address, flag(0), flag(3), flag(1)])  # To be read, soon, as data.
@@ -256,5 +266,5 @@ def _prefetch(typing_context: object, array: Type, at: Type) -> Any:
 lowest_bit, bit_count, below = intrinsic(_lowest_bit), intrinsic(_bit_count), intrinsic(_below)
 weigh_pixels, highest = intrinsic(_weigh_pixels), intrinsic(_highest)
 lower_distances, boxes_within = intrinsic(_lower_distances), intrinsic(_boxes_within)
-copy_block = intrinsic(_copy_block)
+copy_block, read_only = intrinsic(_copy_block), intrinsic(_read_only)
 blend_pixels, prefetch = intrinsic(_blend_pixels), intrinsic(_prefetch)

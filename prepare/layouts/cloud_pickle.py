@@ -118,7 +118,8 @@ class PickleWriter(Writer):
             return file.tell()
 
     def add(self, block: Arrival) -> dict[str, object]:
-        length, noted = self._append(_appending(*self.lists(block.table))), self.noted(block.table)
+        length = self._append(_appending(*self.lists(block.table)))
+        noted = self.noted(block.table)
         self._noted += noted
         return {"length": length, "checksum": self._digest.hexdigest(), "noted": noted}
 

@@ -24,19 +24,19 @@ from prepare.engine.parts import Arrival
 from prepare.engine.recipe import Split
 from prepare.errors import DataError
 from prepare.formats.packets.label_rules import NORMAL_NAME
+from prepare.formats.packets.protocols import MAPPED_IPV4
 from prepare.formats.packets.statistics import STATISTICS, is_whole
 from prepare.formats.spreadsheets import as_text
 from prepare.layouts import CSV, MANIFEST_SUFFIX
 
 _TITLES = ["host_a", "port_a", "host_b", "port_b", "protocol", "start", "end", "label", *STATISTICS]
 _HEADER = f"{','.join(_TITLES)}\n".encode()
-_MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 
 
 @lru_cache(2**16)
 def _address(packed: bytes) -> str:
-    if packed.startswith(_MAPPED_IPV4):
-        return socket.inet_ntop(socket.AF_INET, packed[len(_MAPPED_IPV4) :])
+    if packed.startswith(MAPPED_IPV4):
+        return socket.inet_ntop(socket.AF_INET, packed[len(MAPPED_IPV4) :])
     return socket.inet_ntop(socket.AF_INET6, packed)
 
 
@@ -66,7 +66,8 @@ def _label_cell(label: int, names: Sequence[str]) -> str:
 
 def _rows(table: Table, names: Sequence[str]) -> bytes:
     arrays = table.arrays
-    starts, durations = arrays["time_ns"], arrays["stats"][:, STATISTICS.index("duration_s")]
+    starts = arrays["time_ns"]
+    durations = arrays["stats"][:, STATISTICS.index("duration_s")]
     ends = starts + np.rint(durations * 1e9).astype(np.int64)
     labels = {label: _label_cell(label, names) for label in np.unique(arrays["label"]).tolist()}
     hosts = list(

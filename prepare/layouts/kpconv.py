@@ -68,7 +68,8 @@ class KPConv(PickleLayout):
     def clouds(self, loaded: object) -> Clouds:
         match loaded:
             case (list(points), list(normals), labels):
-                points, normals = list(map(as_array, points)), list(map(as_array, normals))
+                points = list(map(as_array, points))
+                normals = list(map(as_array, normals))
                 labels = as_array(labels)
             case _:
                 raise ValueError("expected a tuple of points, normals and labels")
@@ -96,10 +97,13 @@ class KPConv(PickleLayout):
 
 def foreign_manifest(name: str, table: Table) -> Manifest:
     """What can be known of a record that KPConv wrote itself, mostly from the file's name."""
-    split, settings, class_names = "unknown", {}, list[str]()
+    split = "unknown"
+    settings = {}
+    class_names = list[str]()
     if match := _FILE_NAME.fullmatch(name):
         classes = 10 if match[1] else 40
-        split, class_names = match[2].removesuffix("ing"), list(CLASS_NAMES[classes])
+        split = match[2].removesuffix("ing")
+        class_names = list(CLASS_NAMES[classes])
         settings = {"dl": float(match[3]), "classes": classes}
     names = dict(enumerate(class_names))
     counts = Counter(names.get(label, str(label)) for label in table.arrays["label"].tolist())

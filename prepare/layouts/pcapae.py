@@ -57,7 +57,8 @@ class _Output(io.FileIO):
 
 
 def _write(path: Path, tables: Iterable[Table], manifest: Manifest) -> None:
-    for_group, for_dataset = h5p.create(h5p.GROUP_CREATE), h5p.create(h5p.DATASET_CREATE)
+    for_group = h5p.create(h5p.GROUP_CREATE)
+    for_dataset = h5p.create(h5p.DATASET_CREATE)
     for_group.set_obj_track_times(False)
     for_dataset.set_obj_track_times(False)
     fragments = (f for t in tables for f in zip(t.arrays["data"], t.rows("packets"), strict=True))

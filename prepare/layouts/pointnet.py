@@ -63,7 +63,9 @@ def _by_shard(tables: Iterable[Table]) -> Iterator[tuple[int, Table]]:
 
 def _fill(path: Path, tables: Iterable[Table], samples: int, whole: Manifest) -> Manifest:
     """Write a shard's datasets, and return its manifest."""
-    points, blocks, classes = whole["settings"]["points"], list[Stretch](), Counter[str]()
+    points = whole["settings"]["points"]
+    blocks = list[Stretch]()
+    classes = Counter[str]()
     positions = lay_out(_datasets(samples, points), "data").positions
     with path.open("wb") as file:
         for datasets in map(_as_datasets, tables):

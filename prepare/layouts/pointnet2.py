@@ -47,7 +47,8 @@ class PointNet2(PickleLayout):
     name, tool = POINTNET2, "PointNet++"
 
     def file_name(self, split: Split) -> str:
-        classes, points = split.settings["classes"], split.settings["points"]
+        classes = split.settings["classes"]
+        points = split.settings["points"]
         sampling = "_fps" if split.settings["sampling"] == "fps" else ""
         return f"modelnet{classes}_{split.name}_{points}pts{sampling}.dat"
 

@@ -63,9 +63,8 @@ def draw_weighted(weights: Weights, count: int, random: np.random.Generator) -> 
 def _renamed(error: Exception, message: str) -> Exception:
     """Of the same class if that takes a message, so that the user's `except` still catches it."""
     with suppress(Exception):
-        if message in str((renamed := type(error)(message)).args[0]) and not isinstance(
-            error, StopIteration
-        ):
+        renamed = type(error)(message)
+        if message in str(renamed.args[0]) and not isinstance(error, StopIteration):
             return renamed
     return RuntimeError(message)
 

@@ -119,7 +119,8 @@ class Loader(Generic[B]):
             # A thread's current GPU is the first, where pinning would open a context for each rank.
             self._gpu = require_torch().cuda.current_device()
         batches._require_suitable(cache)
-        self._feed, self._weights = batches._feed(cache), _checked_weights(weights, cache)
+        self._feed = batches._feed(cache)
+        self._weights = _checked_weights(weights, cache)
         self._description = describe(batches, seed, cache._identity, self._weights)
         self._has_one_length, self._first_length = False, 0
         self._planned: tuple[int, Plan] | None = None
@@ -214,7 +215,10 @@ class Loader(Generic[B]):
             )
 
     def _go_to(self, epoch: int, step: int) -> int:
-        self._epoch, self._start, self._step, self._move = epoch, step, step, self._move + 1
+        self._epoch = epoch
+        self._start = step
+        self._step = step
+        self._move = self._move + 1
         return self._move
 
     def _build(self, epoch: int, plan: Plan, step: int) -> B:
@@ -226,7 +230,8 @@ class Loader(Generic[B]):
 
     def _place(self) -> tuple[int, int]:
         """The rank and the world's size. Scripts often make a loader before the process group."""
-        (rank, ranks), usual = self._given_place, _place_in_the_group() or self._usual_place
+        rank, ranks = self._given_place
+        usual = _place_in_the_group() or self._usual_place
         if ranks is None:
             ranks = usual[1]
         if rank is None:
@@ -250,5 +255,6 @@ class Loader(Generic[B]):
 
     def _steps(self, plan: Plan) -> range:
         """Training drops the remainder, so that the ranks stay in step."""
-        (rank, ranks), count = self._place(), self._count(plan)
+        rank, ranks = self._place()
+        count = self._count(plan)
         return range(rank, count - count % ranks if self._train else count, ranks)

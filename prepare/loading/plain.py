@@ -129,7 +129,8 @@ class _Columns(ShuffledFeed[ColumnBatch]):
         return for_each_row(self._cache, rows, work)
 
     def _gathered(self, name: str, values: list[Array]) -> Sample:
-        form, shapes = self._forms.get(name), {value.shape for value in values}
+        form = self._forms.get(name)
+        shapes = {value.shape for value in values}
         dtype = np.result_type(*{value.dtype for value in values})
         # A transform may have made it something else, such as a picture from a file's bytes.
         is_rows = form and form.is_ragged and {len(shape) for shape in shapes} == {len(form.shape)}

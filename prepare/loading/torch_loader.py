@@ -39,11 +39,9 @@ class _Tickets:
     """
 
     def __init__(self, loader: Loader[Any]) -> None:
-        self._loader, self.batch_size, self.drop_last = (
-            loader,
-            loader._feed.batch_size,
-            loader._train,
-        )
+        self._loader = loader
+        self.batch_size = loader._feed.batch_size
+        self.drop_last = loader._train
         self._asked, self._shift = 0, 0  # Their sum is the epoch.
         self._last_asked: int | None = None
         self._named: int | None = None
@@ -82,7 +80,9 @@ class _Tickets:
         return len(self.plan()) - self._coming()[1]
 
     def __iter__(self) -> Iterator[list[_Ticket]]:
-        (epoch, start), plan, asked = self._coming(), self.plan(), self._asked
+        epoch, start = self._coming()
+        plan = self.plan()
+        asked = self._asked
         peek = _PEEK_BATCHES * self._loader._place()[1]
         for step in range(start, len(plan)):
             if step - start == peek:
@@ -95,7 +95,9 @@ class _Tickets:
         self._note(asked, epoch, was_cut_short=False)
 
     def _note(self, asked: int, epoch: int, was_cut_short: bool) -> None:
-        self._last_asked, self._shift, self._was_cut_short = asked, epoch - asked, was_cut_short
+        self._last_asked = asked
+        self._shift = epoch - asked
+        self._was_cut_short = was_cut_short
 
 
 class _Samples:

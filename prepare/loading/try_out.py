@@ -30,7 +30,7 @@ def usual_kind(cache: Cache) -> Any:
     return next(kind for kind in kinds_for(cache) if is_faces or kind.__name__ != "FaceBatches")
 
 
-def trial_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:
+def fitted_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:
     if others := settings.keys() - {field.name for field in fields(kind)}:
         raise SettingsError(
             f"--{min(others)} does not apply to {kind.__name__}, which this cache takes."
@@ -54,7 +54,9 @@ def endless(loader: Loader[Any]) -> Generator[Any, None, None]:
 
 def measure(loader: Loader[Any], cache: Cache, seconds: float) -> dict[str, Any]:
     next(iter(loader))  # Compiles the kernels.
-    samples, drawn, started = 0, Counter[int](), time.perf_counter()
+    samples = 0
+    drawn = Counter[int]()
+    started = time.perf_counter()
     with closing(endless(loader)) as batches:
         for count, batch in enumerate(batches, 1):  # noqa: B007
             labels, samples = batch._labels().ravel(), samples + len(batch)

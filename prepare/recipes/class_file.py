@@ -78,7 +78,8 @@ class Classes:
 def _read_table(table: TextTable) -> Classes | None:
     if not (header := table.header(lambda titles: {"value", "name"} <= set(titles), ",;\t| ")):
         return None
-    value, name = header.titles.index("value"), header.titles.index("name")
+    value = header.titles.index("value")
+    name = header.titles.index("name")
     rows = []
     for line, cells in table.rows(header.separator):
         if line > header.line:

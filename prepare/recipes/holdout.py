@@ -40,7 +40,8 @@ def split_sizes(holdout: Holdout, count: int) -> list[int]:
 
 def deal(holdout: Holdout, seed: int, present: NDArray[np.bool_]) -> SplitNumbers:
     """The split of each thing, in exact shares, or NO_SPLIT for those not `present`."""
-    things, split_numbers = np.flatnonzero(present), np.full(len(present), NO_SPLIT, np.int8)
+    things = np.flatnonzero(present)
+    split_numbers = np.full(len(present), NO_SPLIT, np.int8)
     if holdout:
         things = things[np.argsort(_scrambled(things, seed))]
     split_numbers[things] = np.repeat(range(1 + len(holdout)), split_sizes(holdout, len(things)))

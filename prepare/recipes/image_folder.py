@@ -2,11 +2,13 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from prepare.cache.manifest import Manifest, examples_text
 from prepare.errors import DataError
+from prepare.formats.images import photo_notes
 from prepare.formats.source import Member, Source, Spellings
 from prepare.messages import count_text, log
 from prepare.recipes import PREVIEW_MARK
@@ -42,7 +44,9 @@ class ImageFolder:
         return self.source.member(name + self._suffixes[0])
 
     def _as_listed(self, name: str) -> str | None:
-        steps, folder, found = name.split("/"), self.source, list[str]()
+        steps = name.split("/")
+        folder = self.source
+        found = list[str]()
         for depth, step in enumerate(steps, 1):
             key = "/".join(found), depth < len(steps)
             if key not in self._listings:
@@ -88,3 +92,9 @@ def is_preview(file: Member) -> bool:
     with suppress(DataError), file.open() as stream:
         return PREVIEW_MARK.encode() in stream.read(_MARK_WITHIN_BYTES)
     return False
+
+
+def photo_warnings(manifest: Manifest, path: Path) -> Iterator[str]:
+    for kind, problem in photo_notes.WARNINGS.items():
+        if note := manifest["notes"].get(kind):
+            yield f"In {path.name}, some images ({examples_text(note)}) {problem}."

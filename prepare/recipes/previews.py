@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngImageFile
 from prepare.cache.manifest import headline
 from prepare.cache.samples import Cache
 from prepare.layouts.opening import open_cache
-from prepare.loading.try_out import endless, is_of_flows, trial_loader, usual_kind
+from prepare.loading.try_out import endless, fitted_loader, is_of_flows, usual_kind
 from prepare.recipes import recipe_module
 from prepare.recipes.sheet import Sheet, draw, marked_header
 
@@ -33,7 +33,7 @@ def sheet_of(cache: Cache, augment: bool = False) -> Sheet:
         "pcap.sequences" if is_of_flows(cache) else _DRAWN_BY[kind.__name__], "preview"
     )
     if augment and hasattr(drawing, "training_sheet"):  # Plain batches are not augmented.
-        batches = endless(trial_loader(kind, cache, {}, workers=0))
+        batches = endless(fitted_loader(kind, cache, {}, workers=0))
         return cast(Sheet, drawing.training_sheet(cache, batches))
     return cast(Sheet, drawing.sheet(cache))
 
@@ -42,9 +42,8 @@ def draw_preview(path: Path, augment: bool) -> tuple[bytes, int]:
     """A PNG file, and the number of samples in it."""
     cache = open_cache(path)
     title, sheet = headline(cache.manifest), sheet_of(cache, augment)
-    return draw(f"{title}, as training sees it" if augment else title, sheet), len(
-        sheet.tiles
-    ) // sheet.views
+    picture = draw(f"{title}, as training sees it" if augment else title, sheet)
+    return picture, len(sheet.tiles) // sheet.views
 
 
 class _Marked(PngImageFile):

@@ -103,7 +103,8 @@ def _legend(entries: Sequence[tuple[Sequence[int], str]], width: int) -> Picture
     height += _MARGIN_PIXELS if entries else 0
     legend = np.full((height, width, 3), PAPER, np.uint8)
     for index, (colour, name) in enumerate(entries):
-        top, left = _LINE_PIXELS * (index // columns), _KEY_PIXELS * (index % columns)
+        top = _LINE_PIXELS * (index // columns)
+        left = _KEY_PIXELS * (index % columns)
         legend[top + 2 : top + _LINE_PIXELS - 2, left + _MARGIN_PIXELS :][:, :16] = colour
         _write(legend, name, left + _LINE_PIXELS, top, _KEY_PIXELS - _LINE_PIXELS, grey=0)
     return legend
@@ -120,12 +121,14 @@ def draw(title: str, content: Sheet) -> bytes:
     tiles = content.tiles
     height, width, _ = tiles[0][0].shape
     columns = min(_WIDTH_PIXELS // width, len(tiles))
-    head, step = _LINE_PIXELS + 2 * _MARGIN_PIXELS, height + 2 * _LINE_PIXELS + _MARGIN_PIXELS
+    head = _LINE_PIXELS + 2 * _MARGIN_PIXELS
+    step = height + 2 * _LINE_PIXELS + _MARGIN_PIXELS
     shape = head + step * math.ceil(len(tiles) / columns), max(_MIN_WIDTH_PIXELS, width * columns)
     sheet = np.full((*shape, 3), PAPER, np.uint8)
     _write(sheet, title, 0, _MARGIN_PIXELS, shape[1], grey=0)
     for index, (picture, caption, detail) in enumerate(tiles):
-        top, left = head + step * (index // columns), width * (index % columns)
+        top = head + step * (index // columns)
+        left = width * (index % columns)
         sheet[top : top + height, left : left + width] = picture
         _write(sheet, caption, left, top + height, width, grey=0)
         _write(sheet, detail, left, top + height + _LINE_PIXELS, width, grey=110)

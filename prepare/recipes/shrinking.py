@@ -6,9 +6,8 @@ from fractions import Fraction
 from typing import Any
 
 from prepare.errors import SettingsError
+from prepare.formats.images import Size
 from prepare.settings import declare, whole
-
-Size = tuple[int, int]  # Height and width.
 
 
 def _parse_scale(name: str, given: float) -> float:

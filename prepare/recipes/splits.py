@@ -54,7 +54,8 @@ def holdout_text(holdout: Holdout) -> list[str]:
 
 def _checked_holdout(name: str, given: Shares) -> Holdout:
     holdout = _parse_holdout(given)
-    names, shares = split_names(holdout), [share for _, share in holdout]
+    names = split_names(holdout)
+    shares = [share for _, share in holdout]
     if len(set(names)) < len(names) or not all(map(_OWN_NAME.fullmatch, names)):
         raise SettingsError(
             f"{name} must have different names, of lower-case letters and digits, and not "

@@ -253,6 +253,7 @@ def listed(root, tmp_path):
         "{i2} {l2}\n{i0} {l0}",
         "\ufeffOf 2026/12/25\r\nimage\tlabel\r\n{i2}\t{l2}\r\n\r\n{root}/{i0}  {root}/{t0}\r\n",
         '"/{i2}","/{l2}"\n./{i0};./{t0};\n',
+        ',image,label\n0,{i2},{l2}\n"1","{i0}","{t0}"\n',
     ],
 )
 def test_lists(root, listed, text):

@@ -1,1 +1,3 @@
 """Image files, and the annotations, lists and packs that go with them."""
+
+Size = tuple[int, int]  # An image's height and width.

@@ -5,6 +5,7 @@ file is polygons, which the typed decoders pass over without building them.
 """
 
 import json
+import mmap
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -26,6 +27,8 @@ PIECE_BYTES = 2**21  # Of annotations that are decoded at once. A smaller file i
 UNDECODED = msgspec.DecodeError, ValueError, RecursionError
 
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*(,)\s*\{")
+_ANNOTATIONS_START = re.compile(rb'"annotations"\s*:\s*\[')
+_ANNOTATIONS_END = re.compile(rb'\}\s*(\])\s*(,\s*"(images|categories|licenses|info)"|\}\s*\Z)')
 _WHOLE_NUMBER = re.compile(r"\s*(-?[0-9]{1,30})(\.0*)?\s*")
 
 # What an annotation may hold that a cache does not.
@@ -56,8 +59,8 @@ class _Lists(msgspec.Struct):
     categories: list[Category] | None = None
 
 
-class _ListsAndRest(_Lists):
-    annotations: Raw = Raw()
+class _ListsAroundMark(_Lists):
+    annotations: list[bool] | None = None
 
 
 class Catalog(NamedTuple):
@@ -112,18 +115,24 @@ def _require_distinct(file: Member, what: str, records: Sequence[Image | Categor
             )
 
 
-def _lists_and_span(file: Member) -> tuple[_Lists, range | None]:
-    if file.size > PIECE_BYTES:
-        import numpy as np
+def _likely_spans(data: bytes | mmap.mmap) -> Iterator[range]:
+    """Where the annotations seem to lie. Their end is first sought near the file's own."""
+    if start := _ANNOTATIONS_START.search(data):
+        for origin in (max(start.end(), len(data) - len(data) // 10), start.end()):
+            if end := _ANNOTATIONS_END.search(data, origin):
+                yield range(start.end(), end.start(1))
 
+
+def _lists_and_span(file: Member) -> tuple[_Lists, range | None]:
+    """A large file is read with a mark in place of its annotations, which shows they were those."""
+    if file.size > PIECE_BYTES:
         data = file.map(MAX_BYTES)
-        with suppress(*UNDECODED):  # `decode` tries again, and words any error.
-            lists = msgspec.json.decode(memoryview(data), type=_ListsAndRest)
-            view, whole = memoryview(lists.annotations), np.frombuffer(data, np.uint8)
-            start = np.frombuffer(view, np.uint8).ctypes.data - whole.ctypes.data
-            is_list = bytes(view[:1]) == b"[" and 0 < start < len(whole)
-            span = range(start + 1, start + len(view) - 1) if is_list else None
-            return _Lists(lists.images, lists.categories), span
+        for span in _likely_spans(data):
+            with suppress(*UNDECODED):  # `decode` tries again, and words any error.
+                rest = b"".join([data[: span.start], b"true", data[span.stop :]])
+                lists = msgspec.json.decode(rest, type=_ListsAroundMark)
+                if lists.annotations == [True] and lists.categories is not None:
+                    return lists, span
     return decode(file, _Lists), None
 
 

@@ -71,7 +71,8 @@ class Annotations(NamedTuple):
     def of(self, images: slice) -> "Annotations":
         """What is known of the whole file goes with the first images."""
         offsets = self.offsets[images.start : images.stop + 1]
-        rows, own = slice(offsets[0], offsets[-1]), range(images.start, images.stop)
+        rows = slice(offsets[0], offsets[-1])
+        own = range(images.start, images.stop)
         faults = {row - own.start: self.faults[row] for row in own if row in self.faults}
         columns = self.boxes[rows], self.classes[rows], self.crowd[rows]
         whole = (0, 0, []) if own.start else (self.orphans, self.rotated, self.unconverted)
@@ -151,12 +152,15 @@ def _gather(
     classes: Mapping[Key, int],
 ) -> Annotations:
     row_of_id = {key(image.id): row for row, image in enumerate(images)}
-    kept, faults, unconverted = [], dict[int, str](), set[str]()
+    kept = []
+    faults = dict[int, str]()
+    unconverted = set[str]()
     done = orphans = rotated = 0
     for records in pieces:
         rows = _look_up([a.image_id for a in records], row_of_id)
         labels = _look_up([a.category_id for a in records], classes)
-        crowd, boxes = _look_up([a.iscrowd for a in records], _CROWD), _boxes(records)
+        crowd = _look_up([a.iscrowd for a in records], _CROWD)
+        boxes = _boxes(records)
         rotated += _enclose_rotated(records, boxes)
         has_box = np.asarray(np.isfinite(boxes).all(axis=1))
         is_good = has_box & (labels >= 0) & (crowd >= 0)

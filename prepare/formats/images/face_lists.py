@@ -96,7 +96,7 @@ def _header(table: TextTable) -> Header | None:
     below = (row for row in table.rows(header.separator) if row.line > header.line)
     cells = next(below, Row(0, [])).cells
     titles = list(filter(None, header.titles))
-    is_usual = titles[-1] in _LABEL_TITLES and len(titles) == 1 + sum(map(is_image, cells))
+    is_usual = titles[-1] in _LABEL_TITLES and len(titles) == 1 + len(list(filter(is_image, cells)))
     if header.separator == tables.BLANKS:  # It may be a title in words, so the row must fit it.
         label = next(n for n, title in enumerate(header.titles) if title in _LABEL_TITLES)
         if not any(_number(cell) is not None for cell in cells[label : label + 1]):
@@ -214,10 +214,12 @@ def _lfw(table: TextTable) -> Pairs:
 
 
 def read(file: Member) -> Faces | Pairs:
-    table, head = TextTable.read(file, MAX_BYTES), TextTable.head_of(file)
+    table = TextTable.read(file, MAX_BYTES)
+    head = TextTable.head_of(file)
     lines = table.entries(_is_heading)
     if header := _header(head):
-        first_rows, rows = _rows_by_header(table, header), _rows_by_header(table, header)
+        first_rows = _rows_by_header(table, header)
+        rows = _rows_by_header(table, header)
     else:
         first_rows, rows = _plain_rows(lines), _plain_rows(lines)
     kind = _kind(head.lines(), first_rows)

@@ -1,8 +1,8 @@
 """Reads the values in a mask file. What they mean is decided for a whole set, and not here."""
 
 import io
-from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from prepare.errors import DataError
 from prepare.formats.images import bands, photo, png
 from prepare.formats.images.photo import UPRIGHT, Photo
 from prepare.formats.source import Member
+from prepare.kernels.counting import count_values
 
 GREY, PALETTE, COLOUR, ALPHA = "grey", "palette", "colour", "alpha"
 WHITE = 0xFFFFFF  # A colour is one number, 0xrrggbb.
@@ -28,30 +29,11 @@ class Mask:
     colours: tuple[int, ...] = ()  # By index. For ALPHA, the one colour that is visible, if any.
     is_jpeg: bool = False
     orientation: int = UPRIGHT
-    grey_png: bytes | None = None  # Its file, if that is an 8-bit grey PNG file.
+    grey_png: bytes | None = None  # An 8-bit grey PNG file of its values, if one is at hand.
 
 
 def colour_text(colour: int) -> str:
     return f"#{colour:06x}"
-
-
-def runs_of(values: Values) -> tuple[Values, NDArray[np.int64]]:
-    """Each run's value and length. A mask has a few thousand among its millions of pixels."""
-    flat = values.ravel()
-    edges = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [len(flat)]])
-    return flat[edges[:-1]], edges[1:] - edges[:-1]
-
-
-def count_values(values: Values) -> Counter[int]:
-    firsts, lengths = runs_of(values)
-    if values.itemsize <= 2:
-        counts = np.bincount(firsts, lengths)
-        found = np.flatnonzero(counts)
-        counts = counts[found]
-    else:
-        found, places = np.unique(firsts, return_inverse=True)
-        counts = np.bincount(places, lengths)
-    return Counter(dict(zip(found.tolist(), counts.astype(np.int64).tolist(), strict=True)))
 
 
 def _packed(rgb: Values) -> Values:
@@ -64,7 +46,8 @@ def _packed(rgb: Values) -> Values:
 def _of_channels(channels: Values, name: str, **about: Any) -> Mask:
     if channels.ndim == 2:
         return Mask(GREY, channels, **about)
-    opaque, has_alpha = np.iinfo(channels.dtype).max, channels.shape[2] in (2, 4)
+    opaque = np.iinfo(channels.dtype).max
+    has_alpha = channels.shape[2] in (2, 4)
     first, *others = np.moveaxis(channels[..., :-1] if has_alpha else channels, -1, 0)
     if all(np.array_equal(first, other) for other in others):
         mask = Mask(GREY, np.ascontiguousarray(first), **about)
@@ -84,15 +67,23 @@ def _of_channels(channels: Values, name: str, **about: Any) -> Mask:
     return Mask(ALPHA, alpha, tuple(colours), **about)
 
 
-def _of_palette(indices: Values, palette: bytes, **about: Any) -> Mask:
+@lru_cache(maxsize=16)
+def _colours_of(palette: bytes) -> tuple[int, ...]:
     entries = np.frombuffer(palette.ljust(3 * 256, b"\0"), np.uint8, 3 * 256).reshape(-1, 3)
-    return Mask(PALETTE, indices, tuple(_packed(entries).tolist()), **about)
+    return tuple(_packed(entries).tolist())
 
 
 def _read_png(image: Photo) -> Mask:
     file, orientation = png.Png(image.data, image.name), image.orientation
     if file.mode == "P":
-        mask = _of_palette(file.numbers(), file.palette, orientation=orientation)
+        grey = file.as_grey if file.bits == 8 else None
+        mask = Mask(
+            PALETTE,
+            file.numbers(),
+            _colours_of(file.palette),
+            orientation=orientation,
+            grey_png=grey,
+        )
         used = count_values(mask.values) if file.has_transparency else ()
         if len(used) < 2 or len({mask.colours[index] for index in used}) > 1:
             return mask  # Otherwise only its transparency tells its pixels apart.
@@ -110,7 +101,7 @@ def _read_other(image: Any, name: str) -> Mask:
     if getattr(image, "is_animated", False):
         raise DataError(f"{name}: a mask must have one page or frame, and this has several")
     if image.mode == "P":
-        return _of_palette(np.asarray(image), bytes(image.getpalette()))
+        return Mask(PALETTE, np.asarray(image), _colours_of(bytes(image.getpalette())))
     if image.mode in ("F", "I") or image.mode.startswith("I;16"):
         values = np.asarray(image)
         if not np.array_equal(whole := np.nan_to_num(values).clip(0, 65_535).round(), values):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from prepare.errors import DataError
-from prepare.formats.images import jpeg, png
+from prepare.formats.images import Size, jpeg, png
 from prepare.formats.images.photo_notes import FEW_BITS, ODD_JPEG
 from prepare.formats.images.png import decoding, sides_text
 
@@ -38,7 +38,6 @@ _TAG_WARNINGS = "(Possibly c|C)orrupt EXIF|Truncated File|Metadata|Tag data"
 warnings.filterwarnings("ignore", _TAG_WARNINGS, module="PIL")
 
 Picture = NDArray[np.uint8]  # RGB, (height, width, 3)
-Size = tuple[int, int]  # Height and width.
 
 
 def turned_size(size: Size, orientation: int) -> Size:
@@ -59,7 +58,8 @@ class Photo:
 
     def __init__(self, data: bytes, name: str) -> None:
         self.data, self.name = data, name
-        self.is_jpeg, self.is_png = data.startswith(jpeg.START), data.startswith(png.SIGNATURE)
+        self.is_jpeg = data.startswith(jpeg.START)
+        self.is_png = data.startswith(png.SIGNATURE)
         self.size = self._read_size()
         if self.size[0] * self.size[1] > MAX_PIXELS:
             raise DataError(
@@ -67,6 +67,8 @@ class Photo:
             )
 
     def _read_size(self) -> Size:
+        if self.is_png and (size := png.stated_size(self.data)):
+            return size
         try:
             height, width, _, _ = simplejpeg.decode_jpeg_header(self.data, strict=False)
         except (ValueError, KeyError, IndexError):

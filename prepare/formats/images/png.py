@@ -6,8 +6,10 @@ palette into colours, so it is given such a file with the header of a grey one.
 
 import io
 import logging
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +19,7 @@ from numpy.typing import NDArray
 from PIL.PngImagePlugin import PngImageFile
 
 from prepare.errors import DataError
+from prepare.formats.images import Size
 
 MAX_PIXELS = 2**25  # An 8K frame, 16 times Cityscapes'.
 MAX_BYTES = 5 * MAX_PIXELS
@@ -24,7 +27,9 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 BIT_DEPTH_AT = 24
 
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
-_COLOUR_TYPE_AT = 25
+_COLOUR_TYPE_AT, _INTERLACING_AT = 25, 28
+_END = b"\0\0\0\0IEND\xaeB`\x82"
+_HEADER = slice(12, 33)  # Its kind, its data and its checksum.
 _PHOTOGRAPH_BYTES = 2**18  # In a smaller file, inflating is not what takes the time.
 _CHUNK_FRAME_BYTES = 12  # Its length, its kind and its checksum.
 
@@ -73,6 +78,15 @@ def _checksum(*pieces: bytes | memoryview) -> bytes:
     return value.to_bytes(4, "big")
 
 
+def stated_size(data: bytes) -> Size | None:
+    """From a header that is intact. Pillow takes a hundred times as long to tell."""
+    header, checksum = data[_HEADER][:-4], data[_HEADER][-4:]
+    if not header.startswith(b"IHDR") or _checksum(header) != checksum:
+        return None
+    width, height = struct.unpack_from(">II", header, 4)
+    return (height, width) if height and width else None
+
+
 def _as_grey(data: bytes) -> bytes:
     """A file with a palette, whose header has been checked, as one whose greys are its indices."""
     (_, first), *chunks = _chunks(data)
@@ -83,23 +97,44 @@ def _as_grey(data: bytes) -> bytes:
     return b"".join([header, *kept])
 
 
-def _uncompressed(data: bytes, size: tuple[int, int]) -> bytes:
-    """An 8-bit RGB file with its pixels inflated, since libdeflate does that faster than libpng.
+def _inflated(data: bytes, most_bytes: int) -> tuple[bytes, slice] | None:
+    """Its filtered rows, by libdeflate, which is faster than libpng, and the place they came from.
 
-    A file that is in any way odd stays as it is, for libpng to judge.
+    A file that is in any way odd gives None, and is left for libpng to judge.
     """
-    view, places = memoryview(data), [place for kind, place in _chunks(data) if kind == b"IDAT"]
+    view = memoryview(data)
+    places = [place for kind, place in _chunks(data) if kind == b"IDAT"]
     if not places or any(one.stop != other.start for one, other in pairwise(places)):
-        return data
+        return None
     if any(_checksum(view[place][4:-4]) != view[place][-4:] for place in places):
-        return data
-    packed, most = b"".join(view[place][8:-4] for place in places), size[0] * (1 + 3 * size[1])
+        return None
+    packed = b"".join(view[place][8:-4] for place in places)
     try:
-        stored = imagecodecs.deflate_encode(imagecodecs.deflate_decode(packed, out=most), level=0)
+        rows = imagecodecs.deflate_decode(packed, out=most_bytes)
     except imagecodecs.DeflateError:
+        return None
+    return bytes(rows), slice(places[0].start, places[-1].stop)
+
+
+def _uncompressed(data: bytes, size: Size) -> bytes:
+    """An 8-bit RGB file in which libpng has only the filters to undo."""
+    if not (inflated := _inflated(data, size[0] * (1 + 3 * size[1]))):
         return data
+    rows, place = inflated
+    stored = imagecodecs.deflate_encode(rows, level=0)
     chunk = len(stored).to_bytes(4, "big"), b"IDAT", stored, _checksum(b"IDAT", stored)
-    return b"".join([view[: places[0].start], *chunk, view[places[-1].stop :]])
+    return b"".join([data[: place.start], *chunk, data[place.stop :]])
+
+
+def _unfiltered_bytes(data: bytes, size: Size) -> NDArray[np.uint8] | None:
+    """The pixels of a file with one byte for each, unless it uses filters. Palettes seldom do."""
+    length = size[0] * (1 + size[1])  # Each row starts with its filter.
+    if data[_INTERLACING_AT] or not (inflated := _inflated(data, length)):
+        return None
+    values, place = np.frombuffer(inflated[0], np.uint8), inflated[1]
+    if len(values) != length or data[place.stop :] != _END or values[:: 1 + size[1]].any():
+        return None
+    return values.reshape(size[0], -1)[:, 1:].copy()
 
 
 def exif(data: bytes) -> bytes | None:
@@ -119,7 +154,9 @@ class Png:
     """A file whose header has been read."""
 
     def __init__(self, data: bytes, name: str) -> None:
-        self.data, self.name, self._bare = data, name, bare(data)
+        self.data = data
+        self.name = name
+        self._bare = bare(data)
         with decoding(name):
             header = PngImageFile(io.BytesIO(self._bare))
         self.size = header.height, header.width
@@ -151,11 +188,18 @@ class Png:
             )
         return np.ascontiguousarray(self.channels()[..., :3])
 
+    @cached_property
+    def as_grey(self) -> bytes:
+        """For a file with a palette: one whose greys are its indices, if those have 8 bits."""
+        return _as_grey(self._bare)
+
     def numbers(self) -> NDArray[Any]:
         """Grey values or palette indices, (height, width), as uint8 or uint16."""
         if self.mode == "P":
+            if self.bits == 8 and (plain := _unfiltered_bytes(self.as_grey, self.size)) is not None:
+                return plain
             with decoding(self.name):
-                greys = np.asarray(imagecodecs.png_decode(_as_grey(self._bare)))
+                greys = np.asarray(imagecodecs.png_decode(self.as_grey))
             return greys if self.bits == 8 else greys // (255 // (2**self.bits - 1))
         if self.mode.startswith("RGB") or self.mode == "LA" or self.bits < 8:
             found = "a colour picture" if self.mode.startswith("RGB") else f"mode {self.mode}"
@@ -167,7 +211,7 @@ class Png:
         return values if values.ndim == 2 else np.ascontiguousarray(values[..., 0])
 
 
-def sides_text(size: tuple[int, int]) -> str:
+def sides_text(size: Size) -> str:
     return f"{size[1]} x {size[0]}"
 
 

@@ -79,7 +79,8 @@ def _read_record(file: IO[bytes], at: int, size: int) -> tuple[bytes, int]:
             raise ValueError(f"expected RecordIO's magic {MAGIC.hex()}, found {magic.hex()}")
         if flag not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)):
             raise ValueError(f"a part with the flag {flag} is out of place")
-        at, total = at + _HEAD.size + length + -length % 4, total + length + len(MAGIC)
+        at = at + _HEAD.size + length + -length % 4
+        total = total + length + len(MAGIC)
         if total > MAX_RECORD_BYTES:
             raise ValueError(f"this record is over the limit of {MAX_RECORD_BYTES:,} bytes")
         if at > size:
@@ -141,7 +142,8 @@ def _plain_faces(data: bytes, offset: int) -> tuple[Faces, int]:
         is_plain = (labels >= 0) & (labels <= MAX_LABEL) & (labels == np.floor(labels))
     is_plain &= ((stops + 3) // 4 == ends) & (starts < stops)
     count = int(np.argmin(np.append(is_plain, False))) if data.startswith(MAGIC) else 0
-    offsets, whole_labels = offset + 4 * heads[:count], labels[:count].astype(np.int64)
+    offsets = offset + 4 * heads[:count]
+    whole_labels = labels[:count].astype(np.int64)
     places = starts[:count].tolist(), stops[:count].tolist()
     size = 4 * int(magics[count]) if count else 0
     return Faces(offsets.tolist(), whole_labels.tolist(), data, *places), size

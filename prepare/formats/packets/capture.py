@@ -82,10 +82,8 @@ class _Pcap:
 
 class _Pcapng:
     def __init__(self) -> None:
-        self._section, self._interfaces = (
-            np.zeros(1, r.SECTION),
-            np.zeros(r.MAX_INTERFACES, r.INTERFACE),
-        )
+        self._section = np.zeros(1, r.SECTION)
+        self._interfaces = np.zeros(r.MAX_INTERFACES, r.INTERFACE)
 
     def scan(self, data: Bytes, packets: Records) -> tuple[int, int, int, int]:
         return r.scan_pcapng(data, self._section, self._interfaces, packets)

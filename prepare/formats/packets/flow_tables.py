@@ -13,7 +13,7 @@ import numpy as np
 from prepare.errors import DataError
 from prepare.formats.large_tables import Cells, Columns, stretches
 from prepare.formats.packets.label_rules import NORMAL_NAME, is_normal, plain_word
-from prepare.formats.packets.protocols import PROTOCOLS
+from prepare.formats.packets.protocols import MAPPED_IPV4, PROTOCOLS
 from prepare.formats.packets.table_kinds import CIC_2017, CTU, IOT_GAP, UNSW, Kind, recognise
 from prepare.formats.packets.table_times import HOUR, SECOND, read_durations, read_times
 from prepare.formats.source import Member
@@ -35,7 +35,6 @@ _PROTOCOLS = (
     | dict.fromkeys(("arp", "rarp", "man"), _NOT_IP)
 )
 _NO_ADDRESS = b"\xff" * 16
-_MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 _NO_PORT, _LAST_PORT = -1, 2**16 - 1
 _UNSET = ("", "-", "(empty)")
 _MILLISECOND, _MICROSECOND = 10**6, 10**3
@@ -69,7 +68,7 @@ def _address(cell: bytes) -> bytes:
     with suppress(OSError, ValueError):
         if b":" in cell:
             return socket.inet_pton(socket.AF_INET6, cell.decode().strip("[]").partition("%")[0])
-        return _MAPPED_IPV4 + socket.inet_pton(socket.AF_INET, cell.decode())
+        return MAPPED_IPV4 + socket.inet_pton(socket.AF_INET, cell.decode())
     return _NO_ADDRESS
 
 
@@ -193,7 +192,8 @@ class TableReader:
             lengths = read_durations(columns["duration"], _MICROSECOND if kind.is_cic else SECOND)
         else:
             is_set = ~np.isin(columns["end"].values, (b"", b"-"))
-            ends, lengths = read_times(columns["end"][is_set], False), np.zeros(len(keys), np.int64)
+            ends = read_times(columns["end"][is_set], False)
+            lengths = np.zeros(len(keys), np.int64)
             is_alike = ends.is_local == starts.is_local[is_set]
             columns["end"][is_set].require(is_alike, "a time in the same zone as the start")
             lengths[is_set] = (ends.values - starts.values[is_set]).clip(0)

@@ -1,4 +1,6 @@
-"""IANA's keywords for the protocols that IP carries."""
+"""IANA's keywords for the protocols that IP carries, and how IPv6 spells an IPv4 address."""
+
+MAPPED_IPV4 = bytes(10) + b"\xff\xff"  # Its four bytes follow.
 
 # In the order of their numbers, from 0. A `?` has no keyword.
 _KEYWORDS = """

@@ -42,7 +42,8 @@ class Times(NamedTuple):
 def _by_shape(cells: Cells) -> Iterator[tuple[bytes, Integers]]:
     characters = cells.characters
     shapes = np.where(characters - np.uint8(ord("0")) < 10, np.uint8(ord("0")), characters)
-    shapes, rows = shapes.view(cells.values.dtype)[:, 0], np.arange(len(characters))
+    shapes = shapes.view(cells.values.dtype)[:, 0]
+    rows = np.arange(len(characters))
     while len(rows):
         is_alike = shapes == shapes[0]
         yield bytes(shapes[0]), rows[is_alike]
@@ -92,7 +93,8 @@ def read_times(cells: Cells, day_comes_first: bool) -> Times:
             times.is_local[rows] = not shape["zone"]
             times.lacks_half[rows] = not shape["zone"] and not shape["half"]
         own.require((seconds >= -86400) & (seconds < _LAST_SECOND), "a time from 1970 to 2105")
-        start, digits = shape.start("fraction"), min(9, len(shape["fraction"] or b""))
+        start = shape.start("fraction")
+        digits = min(9, len(shape["fraction"] or b""))
         fraction = _number(own.characters, start, start + digits) * 10 ** (9 - digits)
         times.values[rows] = seconds * SECOND + fraction
         times.has_fraction[rows] = (digits > 1) | (fraction > 0)  # pandas writes 7 as 7.0.

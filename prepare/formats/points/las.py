@@ -8,11 +8,9 @@ import laspy
 import numpy as np
 
 from prepare.errors import DataError
-from prepare.formats.points.fields import plain_name
+from prepare.formats.points.fields import IN_DEGREES, plain_name
 from prepare.formats.points.scan import PIECE_POINTS, Pieces, Scan, require_room
 from prepare.formats.source import Member
-
-DEGREES = "in_degrees"
 
 _DEGREE_SCALE = 1e-7
 _VLR_BYTES = 54  # At least.
@@ -60,7 +58,8 @@ def las_scan(stream: IO[bytes], file: Member) -> Scan:
                 is_on_the_globe = (
                     abs(np.asarray(points.x)).max() <= 180 and abs(np.asarray(points.y)).max() <= 90
                 )
-                notes.extend([DEGREES] if is_on_the_globe else [])
+                if is_on_the_globe:
+                    notes.append(IN_DEGREES)
             yield piece
 
     return Scan(names, types, None if header.are_points_compressed else count, read, notes)

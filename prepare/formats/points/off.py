@@ -64,7 +64,8 @@ def parse_mesh(text: bytes, name: str) -> tuple[NDArray[np.float64], NDArray[np.
         np.frombuffer(text, np.uint8), header.end(), vertices, sides, corners
     )
     if at < len(text):
-        line, words = 1 + len(_LINE_END.findall(text, 0, at)), text[at : at + _HEAD_BYTES]
+        line = 1 + len(_LINE_END.findall(text, 0, at))
+        words = text[at : at + _HEAD_BYTES]
         problem = _problem(_LINE_END.split(words)[0].split(), rows, points, faces)
         raise DataError(f"{name}, line {line}: {problem}")
     if rows < points + faces:

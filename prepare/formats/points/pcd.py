@@ -31,7 +31,8 @@ def _compressed(
     stream: IO[bytes], file: Member, names: list[str], record: np.dtype[np.void], count: int
 ) -> Scan:
     """Unpacked, it has all points' first field, then their second, and so on, without padding."""
-    place, types = f"{file.name}, byte {stream.tell():,}", [record[n] for n in range(len(names))]
+    place = f"{file.name}, byte {stream.tell():,}"
+    types = [record[n] for n in range(len(names))]
     sizes = [0 if name == "_" else count * t.itemsize for name, t in zip(names, types, strict=True)]
     require_room(file, stream.tell(), 1, 8)
     stored, size = struct.unpack("<II", stream.read(8))
@@ -93,13 +94,15 @@ def pcd_scan(stream: IO[bytes], file: Member) -> Scan:
             for _, k, size in zip(names, *described, strict=True)
         ]
         types = [k if n == 1 else np.dtype((k, (n,))) for k, n in zip(kinds, repeats, strict=True)]
-        record, (data,) = packed(types), header["DATA"]
+        record = packed(types)
+        (data,) = header["DATA"]
         count = (
             int(header["POINTS"][0])
             if "POINTS" in header
             else int(header["WIDTH"][0]) * int(header["HEIGHT"][0])
         )
-        width, height = int(header.get("WIDTH", [count])[0]), int(header.get("HEIGHT", [1])[0])
+        width = int(header.get("WIDTH", [count])[0])
+        height = int(header.get("HEIGHT", [1])[0])
         if (
             count < 0
             or any(k.kind not in "iuf" for k in kinds)

@@ -123,10 +123,8 @@ def _walk_text(
 def ply_scan(stream: IO[bytes], file: Member) -> Scan:
     order, elements, line = _read_header(stream, file)
     for element in elements:
-        names, types = (
-            [p.name for p in element.scalars],
-            [np.dtype(order + p.code) for p in element.scalars],
-        )
+        names = [p.name for p in element.scalars]
+        types = [np.dtype(order + p.code) for p in element.scalars]
         has_lists = len(names) < len(element.properties)
         rows = (
             _walk_binary(stream, file, element, order)

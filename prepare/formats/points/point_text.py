@@ -12,29 +12,28 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from prepare.errors import DataError
+from prepare.formats.points.words import (
+    COMMENT,
+    ENDING_LINES,
+    HEAD_BYTES,
+    HEADER_EXTRAS,
+    NUMBER,
+    WORD,
+    fields_of,
+    is_cut_in_a_number,
+    look_like_values,
+    separator_of,
+)
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
 MAX_BYTES = 2**31  # Some 35 million points; an official cloud is 0.6 MB.
-HEAD_BYTES = 2**16  # The first row must begin within this, and no line may be longer.
-_ENDING_LINES = 20  # Enough to tell whether all numbers have equally many decimals.
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
 
-_NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-WORD = re.compile(rb'[^\s,;|"]+')
-# What a word of a row may look like, even a damaged row. Headers are mostly other words.
-VALUE = re.compile(
-    rb"[+-]?(\.?\d.*|.*\d\.\d.*|nan|inf|infinity|na|n/a|null|none|#\S+)", re.IGNORECASE
-)
-# A spreadsheet's #N/A or #DIV/0!, and the 1.#INF of old C libraries, are values, not comments.
-COMMENT = re.compile(rb"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
-# What a header may add to its names: quotes, and units as in `X (m)` or `z[m]`.
-HEADER_EXTRAS = re.compile(rb"""["']| *\([^)]*\)| *\[[^]]*\]""")
 _DECIMAL_MARK = re.compile(rb"([.,])\d")
 _QUOTED = re.compile(rb'"[^"]*"')
-_DECIMALS = re.compile(rb"[+-]?\d+[.,]([\de+-]+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,7 @@ class _Rows:
         return _line_at(self.text, at)
 
     def fields(self, line: bytes) -> list[bytes]:
-        line = COMMENT.sub(b"", line).rstrip(b" \t" + self.separator)
-        if self.separator == b" " or not line:
-            return line.split()
-        return [field.strip() for field in line.split(self.separator)]
+        return fields_of(line, self.separator)
 
     def columns(self) -> int:
         found = len(self.fields(self.line(0)))
@@ -71,32 +67,10 @@ def _line_at(text: bytes, at: int) -> bytes:
     return text[at : end if end >= 0 else at + HEAD_BYTES]
 
 
-def count_numbers(words: list[bytes]) -> int:
-    return len(list(filter(_NUMBER.fullmatch, words)))
-
-
-def look_like_values(words: list[bytes]) -> bool:
-    """A damaged row does too. A title such as `Scan 2024-05-01 12:30` does not."""
-    if words and words[0].isalpha() and not VALUE.fullmatch(words[0]) and count_numbers(words) < 2:
-        return False
-    return 2 * len(list(filter(VALUE.fullmatch, words))) > len(words)
-
-
 def _is_row(line: bytes) -> bool:
     words = WORD.findall(COMMENT.sub(b"", line))
     are_pandas_names = words == b"0 1 2 3 4 5".split()
     return look_like_values(words) and not are_pandas_names
-
-
-def separator_of(row: bytes) -> bytes:
-    row = COMMENT.sub(b"", row)
-    for separator in (b";", b"|"):
-        if separator in row:
-            return separator
-    words = row.split()
-    # Commas inside blank-separated words are decimal marks: "0,5 1,5 2,5".
-    spaced = len(words) >= 3 and all(word == word.strip(b",") for word in words)
-    return b"," if b"," in row and not spaced else b" "
 
 
 def _unquote(text: bytes) -> bytes:
@@ -139,7 +113,7 @@ def _read_line(rows: _Rows, at: int, columns: int, mark: bytes) -> list[float]:
     for field in fields:
         shown = repr(field[:40].decode(errors="replace")) if field else "an empty field"
         plain = field.replace(mark, b".")
-        if not _NUMBER.fullmatch(plain) or abs(float(plain)) >= _FLOAT32_OVERFLOW:
+        if not NUMBER.fullmatch(plain) or abs(float(plain)) >= _FLOAT32_OVERFLOW:
             raise rows.error(at, f"expected a finite float32 number, found {shown}")
         if mark == b"," and b"." in field:
             raise rows.error(at, f"expected a decimal comma like the ones before it, found {shown}")
@@ -147,17 +121,8 @@ def _read_line(rows: _Rows, at: int, columns: int, mark: bytes) -> list[float]:
     return values
 
 
-def is_cut_in_a_number(last_rows: list[list[bytes]]) -> bool:
-    """A cut inside the last number leaves a valid row. Its fewer decimals give it away."""
-    if not last_rows[-1]:
-        return False
-    fields = [field for row in last_rows for field in row]
-    *earlier, last = (len(m[1]) if (m := _DECIMALS.fullmatch(field)) else 0 for field in fields)
-    return len(set(earlier)) == 1 and last < earlier[0]
-
-
 def _check_ending(rows: _Rows) -> None:
-    last_rows = list(map(rows.fields, rows.text.rsplit(b"\n", _ENDING_LINES)[-_ENDING_LINES:]))
+    last_rows = list(map(rows.fields, rows.text.rsplit(b"\n", ENDING_LINES)[-ENDING_LINES:]))
     if is_cut_in_a_number(last_rows):
         fields = last_rows[-1]
         raise rows.error(
@@ -180,7 +145,9 @@ def _read_any_spelling(rows: _Rows, columns: int) -> NDArray[np.float32]:
     mark = first_mark[1] if first_mark else b"."
     text = np.frombuffer(rows.text + (b"\n" + bytes(SPARE_BYTES)), np.uint8)
     out = np.empty((len(text) // (2 * columns), columns), np.float32)
-    dialect, at, count = (ord(rows.separator), ord(mark), np.ones(columns, bool)), 0, 0
+    dialect = (ord(rows.separator), ord(mark), np.ones(columns, bool))
+    at = 0
+    count = 0
     while at < len(rows.text):
         at, count, _ = read_rows(text, at, *dialect, out, count)
         if values := _read_line(rows, at, columns, mark):

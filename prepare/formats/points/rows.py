@@ -8,32 +8,24 @@ from typing import IO
 import numpy as np
 
 from prepare.errors import DataError
-from prepare.formats.points.point_text import (
-    COMMENT,
+from prepare.formats.points.fields import STRAY_BYTE
+from prepare.formats.points.scan import Pieces
+from prepare.formats.points.words import (
+    ENDING_LINES,
     HEAD_BYTES,
     WORD,
+    fields_of,
     is_cut_in_a_number,
     look_like_values,
 )
-from prepare.formats.points.scan import Pieces
 from prepare.formats.source import Member
 from prepare.kernels.arrays import Doubles
 from prepare.kernels.points.number_rows import SPARE_BYTES, read_rows
 
-STRAY_BYTE = "stray_bytes"
-
 _PIECE_BYTES = 2**19
 _NUMBER = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_ENDING_LINES = 20
 _QUOTED = re.compile(rb'"([^"]*)"')
 _CONTROL = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1f\x7f]")
-
-
-def fields_of(line: bytes, separator: bytes) -> list[bytes]:
-    line = COMMENT.sub(b"", line).rstrip(b" \t\r\n" + separator)
-    if separator == b" " or not line:
-        return line.split()
-    return [each.strip() for each in line.split(separator)]
 
 
 def unquoted(line: bytes, separator: bytes) -> bytes:
@@ -73,7 +65,7 @@ class TextRows:
             if end:
                 yield (last := text)
         if rest:
-            lines = [*last.rsplit(b"\n", _ENDING_LINES)[-_ENDING_LINES:], rest]
+            lines = [*last.rsplit(b"\n", ENDING_LINES)[-ENDING_LINES:], rest]
             rows = [fields_of(line, self.separator) for line in lines]
             if last and is_cut_in_a_number(rows):
                 raise self._error(

@@ -43,7 +43,8 @@ def npy_scan(stream: IO[bytes], file: Member) -> Scan:
             f"{file.name}: expected numbers with a row for each point, or named fields, found "
             f"{dtype} of shape {shape}"
         )
-    (count, columns), start = shape, stream.tell()
+    count, columns = shape
+    start = stream.tell()
     if not is_by_column:
         return record_scan(stream, file, None, packed([dtype] * columns), count)
     require_room(file, start, count, columns * dtype.itemsize)

@@ -9,21 +9,20 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from prepare.errors import DataError
-from prepare.formats.points.fields import KNOWN_NAMES, plain_name
-from prepare.formats.points.point_text import (
+from prepare.formats.points.fields import COUNTING_ROW, KNOWN_NAMES, plain_name
+from prepare.formats.points.rows import TextRows, unquoted
+from prepare.formats.points.scan import Scan
+from prepare.formats.points.words import (
     COMMENT,
     HEAD_BYTES,
     HEADER_EXTRAS,
     WORD,
     count_numbers,
+    fields_of,
     look_like_values,
     separator_of,
 )
-from prepare.formats.points.rows import TextRows, fields_of, unquoted
-from prepare.formats.points.scan import Scan
 from prepare.formats.source import Member
-
-COUNTING_ROW = "counting_row"
 
 _SEPARATORS = (b"\t", b",", b";", b"|", b" ")
 _TELLING_NAMES = KNOWN_NAMES | {"id", "lat", "lon", "latitude", "longitude", "east", "north"}

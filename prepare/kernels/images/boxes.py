@@ -16,9 +16,8 @@ def _overlap(box: Any, window: Any) -> Any:
     """Intersection over union."""
     width = max(0.0, min(box[2], window[2]) - max(box[0], window[0]))
     height = max(0.0, min(box[3], window[3]) - max(box[1], window[1]))
-    areas = (box[2] - box[0]) * (box[3] - box[1]) + (window[2] - window[0]) * (
-        window[3] - window[1]
-    )
+    areas = (box[2] - box[0]) * (box[3] - box[1])
+    areas += (window[2] - window[0]) * (window[3] - window[1])
     return width * height / (areas - width * height)
 
 

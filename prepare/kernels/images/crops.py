@@ -63,11 +63,9 @@ def copy_window(
     for row in range(height):
         _fetch(image, label, top + row + _ROWS_AHEAD, left, width)
         y = corner[0] + row
-        red, green, blue = (
-            images[planes[0], y, x:],
-            images[planes[1], y, x:],
-            images[planes[2], y, x:],
-        )
+        red = images[planes[0], y, x:]
+        green = images[planes[1], y, x:]
+        blue = images[planes[2], y, x:]
         _split(image[top + row, 3 * left :], width, red, green, blue, shade, mirror)
         source, target = label[top + row, left:], labels[y, x:]
         if mirror:
@@ -121,11 +119,9 @@ def resample_window(
         for i in range(3 * width):
             mixed[i] = upper[i] + weight * (lower[i] - upper[i])
         y = corner[0] + row
-        red, green, blue = (
-            images[planes[0], y, x:],
-            images[planes[1], y, x:],
-            images[planes[2], y, x:],
-        )
+        red = images[planes[0], y, x:]
+        green = images[planes[1], y, x:]
+        blue = images[planes[2], y, x:]
         _split(mixed, width, red, green, blue, shade, False)
         source, target = label[rows[2][row]], labels[y, x:]
         for i in range(width):

@@ -33,10 +33,8 @@ def _taps(start: float, stop: float, whole: int, count: int, filter: int) -> tup
     scale = (stop - start) / count
     reach = filter * max(1.0, scale)
     width = min(whole, int(np.ceil(2 * reach)))
-    firsts, weights = (
-        np.empty(count, np.int64),
-        np.zeros((count, -(-width // _TAPS) * _TAPS), np.float32),
-    )
+    firsts = np.empty(count, np.int64)
+    weights = np.zeros((count, -(-width // _TAPS) * _TAPS), np.float32)
     for pixel in range(count):
         centre, total = start + (pixel + 0.5) * scale - 0.5, 0.0
         firsts[pixel] = max(0, min(int(np.floor(centre - reach)) + 1, whole - width))
@@ -60,7 +58,7 @@ def _mix_rows(
         a, b = image[min(first + tap, last), left:], image[min(first + tap + 1, last), left:]
         c, d = image[min(first + tap + 2, last), left:], image[min(first + tap + 3, last), left:]
         p, q, r, s = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
-        kept = np.float32(tap > 0)
+        kept = np.float32(1 if tap else 0)
         for i in range(count):
             upper = p * np.float32(a[i]) + q * np.float32(b[i])
             out[i] = kept * out[i] + upper + (r * np.float32(c[i]) + s * np.float32(d[i]))
@@ -68,9 +66,8 @@ def _mix_rows(
 
 @bare_step
 def _sample_row(mixed: Floats, starts: Any, weights: Floats, taps: int, pixels: Any) -> None:
-    pixels[3 * len(starts)] = mixed[
-        max(starts[0], starts[-1]) + 3 * taps
-    ]  # Last lanes, for checks.
+    reach = max(starts[0], starts[-1]) + 3 * taps
+    pixels[3 * len(starts)] = mixed[reach]  # The last lanes, for checks.
     for x in range(len(starts)):
         weigh_pixels(mixed, starts[x], weights, x * taps, taps, pixels, 3 * x)
 

@@ -180,11 +180,9 @@ def _of_side(flow: Record, side: int) -> tuple[float, ...]:
 
 @bare_step
 def _of_both(flow: Record) -> tuple[float, ...]:
-    gaps, duration, squares = (
-        packet_count(flow) - 1,
-        flow["end"] - flow["start"],
-        flow["gap_squares"],
-    )
+    gaps = packet_count(flow) - 1
+    duration = flow["end"] - flow["start"]
+    squares = flow["gap_squares"]
     return (
         duration / _SECOND_NS,
         flow["gap_min"] / _SECOND_NS,

@@ -150,10 +150,8 @@ def _segment(data: Bytes, header: Record) -> int:
     at, is_tcp = i64(header["transport"]), header["protocol"] == TCP
     if at + (20 if is_tcp else 8) > header["end"]:
         return SHORT_SEGMENT
-    header["source_port"], header["target_port"] = (
-        number_at(data, at, 2),
-        number_at(data, at + 2, 2),
-    )
+    header["source_port"] = number_at(data, at, 2)
+    header["target_port"] = number_at(data, at + 2, 2)
     size = max(20, 4 * (number_at(data, at + 12, 1) >> 4)) if is_tcp else 8
     header["payload"] = min(at + size, header["end"])
     return SEGMENT

@@ -4,12 +4,14 @@ The products are written out, since BLAS would start threads, and round by the C
 """
 
 import numpy as np
+from numba import boolean, int64
 from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Floats
 from prepare.kernels.jit import kernel
 from prepare.kernels.points.cells import number_cells
 from prepare.kernels.points.grid import cell_keys, cell_means
+from prepare.kernels.vectors import read_only
 
 Lengths = NDArray[np.int32]
 
@@ -30,12 +32,14 @@ def _multiply(xyz: Floats, matrix: Floats, out: Floats) -> None:
 @kernel
 def _coarsen(xyz: Floats, lengths: Lengths, turns: Floats, dl: np.float32, out: Floats) -> Lengths:
     """turns: (2, clouds, 3, 3), there and back. `out` has room for all of `xyz`."""
-    kept, start, end = np.empty_like(lengths), 0, 0
+    kept, start, end = np.empty(len(lengths), np.int32), 0, 0
     for cloud, length in enumerate(lengths):
         turned = np.empty(3 * length, np.float32)
         _multiply(xyz[start : start + len(turned)], turns[0, cloud], turned)
-        cells, counts = number_cells(cell_keys(turned, dl))
-        _multiply(cell_means(turned, 3, cells, counts, True), turns[1, cloud], out[end:])
+        # With these types, the kernels are those that `grid_subsample` has compiled.
+        cells, counts = number_cells(cell_keys(read_only(turned), dl))
+        means = cell_means(read_only(turned), int64(3), cells, counts, boolean(True))
+        _multiply(means, turns[1, cloud], out[end:])
         kept[cloud], start, end = len(counts), start + len(turned), end + 3 * len(counts)
     return kept
 

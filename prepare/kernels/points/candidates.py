@@ -11,7 +11,7 @@ from numba import uint64 as u64
 
 from prepare.kernels.arrays import Floats
 from prepare.kernels.jit import bare_step, kernel, step
-from prepare.kernels.points.bounds import bounds
+from prepare.kernels.points.bounds import Box, X, Y, Z, bounds
 from prepare.kernels.vectors import BLOCK, copy_block
 
 _CELL_SLACK = 1.0001  # Rounding must not put two neighbours two cells apart.
@@ -29,6 +29,13 @@ def point_at(xyz: Floats, index: Any) -> Any:
     return xyz[at], xyz[at + u64(1)], xyz[at + u64(2)]
 
 
+@bare_step
+def _span(one: Box, other: Box, axis: np.int64) -> tuple[float, float]:
+    """Where two boxes start on an axis, and how far they then reach."""
+    low = np.float64(min(one[axis], other[axis]))
+    return low, np.float64(max(one[3 + axis], other[3 + axis])) - low
+
+
 @step
 def make_grid(queries: Floats, supports: Floats, radius: float) -> Any:
     """Its corner, its cells in a unit of length, its table's size, and the steps in that table.
@@ -37,11 +44,8 @@ def make_grid(queries: Floats, supports: Floats, radius: float) -> Any:
     wraps around in it, which only adds candidates. One empty cell surrounds it.
     """
     one, other = bounds(queries), bounds(supports)
-    low, extent = np.empty(3), np.empty(3)
-    for axis in range(3):
-        low[axis] = min(one[axis], other[axis])
-        extent[axis] = max(one[3 + axis], other[3 + axis]) - low[axis]
-    corner, count = (low[0], low[1], low[2]), len(supports) // 3
+    x, y, z = _span(one, other, X), _span(one, other, Y), _span(one, other, Z)
+    corner, extent, count = (x[0], y[0], z[0]), (x[1], y[1], z[1]), len(supports) // 3
     room = min(_LEAST_CELLS + max(4 * count, min(16 * count, _CACHED_CELLS)), _MAX_CELLS)
     density = 1 / max(radius * _CELL_SLACK, max(extent[0], extent[1], extent[2]) / _MAX_CELLS)
     width, depth = int(extent[0] * density) + 3, int(extent[1] * density) + 3
@@ -81,11 +85,12 @@ def by_cell(xyz: Floats, grid: Any) -> Any:
     for entry in range(len(starts)):
         total += starts[entry]
         starts[entry] = total
-    places = np.empty_like(cells)
+    places = np.empty(len(cells), np.uint32)
     for i, cell in enumerate(cells):
         places[i] = starts[cell] = starts[cell] - np.uint32(1)
     planes = np.empty((4, len(cells) + BLOCK), np.float32)
-    planes[:, len(cells) :] = 0
+    for spare in range(4 * BLOCK):
+        planes[spare // BLOCK, len(cells) + spare % BLOCK] = 0
     x, y, z, indices = planes[0], planes[1], planes[2], planes[3].view(np.uint32)
     for i, at in enumerate(places):
         (x[at], y[at], z[at]), indices[at] = point_at(xyz, i), i

@@ -8,6 +8,7 @@ match does, and the unpredictable choice between a new and a known cell needs no
 from collections.abc import Iterable
 
 import numpy as np
+from numba import int64 as i64
 from numba import uint32 as u32
 from numba import uint64 as u64
 
@@ -55,7 +56,7 @@ def _counts(cells: Unsigned32, count: int) -> Integers32:
 def number_cells(keys: Integers) -> tuple[Unsigned32, Integers32]:
     """Each point's cell, and each cell's number of points."""
     cells, known = np.empty(len(keys), np.uint32), np.empty(len(keys) + 1, np.int64)
-    return cells, _counts(cells, _number(keys, _table_for(len(keys)), known, 0, cells))
+    return cells, _counts(cells, _number(keys, _table_for(len(keys)), known, i64(0), cells))
 
 
 def number_cells_in_pieces(

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 from numba import uint32 as u32
-from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Floats, Integers
-from prepare.kernels.jit import kernel, step
+from prepare.kernels.jit import bare_step, kernel, step
+from prepare.kernels.points.bounds import X, Y, Z
+from prepare.kernels.sorting import INDEX_MASK
 
 _CURVE_BITS = 10  # For each axis; also the width of one pass of the sort.
 _CROWD = 128  # More points than this in one cell of the curve get a finer curve of their own.
-_INDEX_MASK = 0xFFFFFFFF
 
 
 @step
@@ -22,21 +22,26 @@ def _spaced(cell: Any) -> Any:
     return cell
 
 
-@step
+@bare_step
+def _span(xyz: Floats, keys: Integers, axis: np.int64) -> tuple[float, float]:
+    """Where these points start on an axis, and how far they then reach."""
+    least = most = xyz[3 * (keys[0] & INDEX_MASK) + axis]
+    for key in keys:
+        value = xyz[u32(key) * 3 + axis]
+        least, most = min(least, value), max(most, value)
+    return np.float64(least), np.float64(most) - np.float64(least)
+
+
+@bare_step
 def _give_codes(xyz: Floats, keys: Integers) -> bool:
     """Put each point's Morton code within their box above its index. False if all are one point."""
-    low, extent = np.empty(3), 0.0
-    for axis in range(3):
-        least = most = xyz[3 * (keys[0] & _INDEX_MASK) + axis]
-        for key in keys:
-            value = xyz[u32(key) * 3 + axis]
-            least, most = min(least, value), max(most, value)
-        low[axis], extent = least, max(extent, np.float64(most) - np.float64(least))
+    x, y, z = _span(xyz, keys, X), _span(xyz, keys, Y), _span(xyz, keys, Z)
+    low, extent = (x[0], y[0], z[0]), max(x[1], y[1], z[1])
     if extent == 0:
         return False
     scale, top = 2**_CURVE_BITS / extent, 2**_CURVE_BITS - 1
     for i in range(len(keys)):
-        point, code = keys[i] & _INDEX_MASK, 0
+        point, code = keys[i] & INDEX_MASK, 0
         for axis in range(3):
             code |= _spaced(min(top, int((xyz[3 * point + axis] - low[axis]) * scale))) << axis
         keys[i] = code << 32 | point
@@ -63,14 +68,9 @@ def _sort_by_code(keys: Integers, spare: Integers) -> None:
 
 
 @kernel
-def along_the_curve(xyz: NDArray[np.float32]) -> NDArray[np.int64]:
-    """The points' indices. Those of one repeated point stay in order. xyz: flat, and not empty.
-
-    One far outlier puts all other points into one cell, so each crowded cell is sorted again.
-    """
-    count = len(xyz) // 3
-    keys, spare = np.arange(count), np.empty(count, np.int64)
-    runs, waiting = np.empty((count // _CROWD + 1, 2), np.int64), 1
+def _sort_along(xyz: Floats, keys: Integers, spare: Integers, runs: Integers) -> None:
+    """One far outlier puts all other points into one cell, so each crowded cell is sorted again."""
+    count, waiting = len(keys), 1
     runs[0, 0], runs[0, 1] = 0, count
     while waiting:
         waiting -= 1
@@ -84,6 +84,11 @@ def along_the_curve(xyz: NDArray[np.float32]) -> NDArray[np.int64]:
                     runs[waiting, 0], runs[waiting, 1] = start, at
                     waiting += 1
                 start = at
-    for i in range(count):
-        keys[i] &= _INDEX_MASK
+
+
+def along_the_curve(xyz: Floats) -> Integers:
+    """The points' indices. Those of one repeated point stay in order. xyz: flat, and not empty."""
+    keys = np.arange(len(xyz) // 3, dtype=np.int64)
+    _sort_along(xyz, keys, np.empty_like(keys), np.empty((len(keys) // _CROWD + 1, 2), np.int64))
+    keys &= INDEX_MASK
     return keys

@@ -17,7 +17,7 @@ from prepare.kernels.arrays import Floats, Integers
 from prepare.kernels.jit import bare_step, flat_view, kernel, step
 from prepare.kernels.points.curve import along_the_curve
 from prepare.kernels.points.precision import as_float32
-from prepare.kernels.sorting import shell_sort
+from prepare.kernels.sorting import INDEX_MASK, shell_sort
 from prepare.kernels.vectors import LANES, below, boxes_within, highest, lower_distances, lowest_bit
 
 _DISTANCE, _LARGEST = 3, 6  # The last rows of a leaf (x, y, z) and of boxes (lows, highs).
@@ -109,7 +109,7 @@ def _list_at(
 
 @bare_step
 def _distance_of(leaves: Floats, listed: int) -> Any:
-    place = u64(listed & 0xFFFFFFFF)
+    place = u64(listed & INDEX_MASK)
     return leaves[place // u64(LANES), _DISTANCE, place % u64(LANES)]
 
 

@@ -112,10 +112,11 @@ def _majorities(
 
     Most cells have only one label, so only the points of the others are gathered to vote.
     """
-    winners, ends = np.empty(len(counts), np.int32), np.zeros(len(counts), np.int32)
+    winners, ends, seen = np.empty(len(counts), np.int32), np.zeros(len(counts), np.int32), 0
     for i in range(len(labels)):
-        winners[cells[i]] = labels[i]
-    for i in range(len(labels)):
+        if seen < len(counts):  # Cells are numbered as they appear, so this one may be next.
+            winners[u64(seen)] = labels[i]
+        seen = max(seen, cells[i] + 1)
         if winners[cells[i]] != labels[i]:
             ends[cells[i]] = 1
     total = 1  # So an end of 0 marks a cell that needs no vote.

@@ -25,13 +25,13 @@ from prepare.kernels.jit import flat_view, kernel
 from prepare.kernels.points.candidates import SPARE_BLOCKS, by_cell, gather, make_grid, point_at
 from prepare.kernels.points.precision import as_float32
 from prepare.kernels.points.tree import search_tree
+from prepare.kernels.sorting import INDEX_MASK
 from prepare.kernels.vectors import BLOCK, place, spread, square_sum
 
 _PROBES = 12
 _FEW_QUERIES = 200  # Comparing so many with all points costs less than building a tree.
 _CROWD = 1024  # With more candidates than this, a query is left to the tree.
 _PIECE_QUERIES = 2**21  # Bounds the memory.
-_INDEX_MASK = 0xFFFFFFFF
 _LEAST_RADIUS = 1e-15
 
 
@@ -103,7 +103,7 @@ def _in_a_grid(queries: Floats, points: Floats, radius: float, out: Integers) ->
             found = 0 if found > _CROWD else found
             for at in range(firsts[cell], firsts[cell + 1]):
                 key = closest(candidates, found, asking[0, at], asking[1, at], asking[2, at])
-                out[order[at]] = np.int64(key & u64(_INDEX_MASK)) if key < reach else -1
+                out[order[at]] = np.int64(key & u64(INDEX_MASK)) if key < reach else -1
 
 
 def _usual_distance(queries: Floats, xyz: Floats) -> float:
@@ -132,7 +132,7 @@ def fill_nearest(queries: Floats, points: Floats, out: NDArray[np.signedinteger[
         )
         out[left] = rows[:, 0]
     elif len(left):
-        out[left] = _among_all(flat_view(queries[left]), xyz) & _INDEX_MASK
+        out[left] = _among_all(flat_view(queries[left]), xyz) & INDEX_MASK
 
 
 def nearest(queries: ArrayLike, points: ArrayLike) -> Integers:

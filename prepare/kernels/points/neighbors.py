@@ -70,10 +70,8 @@ def _search(
     layers, places = np.empty(len(keys), np.uint32), np.empty(len(near), np.int64)
     lanes, ends = np.empty(GROUP, np.int64), np.zeros(GROUP + 1, np.int64)
     exact, cell, found = np.empty(held, np.int64), -1, 0
-    crowd, is_crowded = (
-        _CROWD + _CROWD_A_COLUMN * width if width else held,
-        np.zeros(GROUP, np.bool_),
-    )
+    crowd = _CROWD + _CROWD_A_COLUMN * width if width else held
+    is_crowded = np.zeros(GROUP, np.bool_)
     for group in range(0, asked, GROUP):
         for lane in range(GROUP):
             at = u64(min(group + lane, asked - 1))  # Spare lanes repeat the last query.

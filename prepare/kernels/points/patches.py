@@ -4,6 +4,7 @@ The cloud is ordered along a curve and cut into patches, each with its bounding 
 only into the patches that reach its sphere.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from prepare.kernels.arrays import Doubles, Floats, Integers, Integers32
 from prepare.kernels.jit import bare_step, flat_view, kernel
 from prepare.kernels.points.candidates import point_at
 from prepare.kernels.points.curve import along_the_curve
+from prepare.kernels.sorting import INDEX_MASK
 
 _PATCH_POINTS = 128
 
@@ -22,21 +24,28 @@ class Patches(NamedTuple):
     boxes: Floats  # (patches, 6): the lows, then the highs.
 
 
+@bare_step
+def _members(order: Integers32, patch: int) -> range:
+    return range(patch * _PATCH_POINTS, min(len(order), (patch + 1) * _PATCH_POINTS))
+
+
 @kernel
-def _boxes(xyz: Floats, order: Integers32) -> Floats:
-    boxes = np.empty((-(-len(order) // _PATCH_POINTS), 6), np.float32)
-    boxes[:, :3], boxes[:, 3:] = np.inf, -np.inf
-    for at, index in enumerate(order):
-        box = boxes[at // _PATCH_POINTS]
-        for axis, value in enumerate(point_at(xyz, index)):
-            box[axis], box[3 + axis] = min(box[axis], value), max(box[3 + axis], value)
-    return boxes
+def _fill_boxes(xyz: Floats, order: Integers32, boxes: Floats) -> None:
+    for patch in range(len(boxes)):
+        for axis in range(3):
+            low, high = np.float32(np.inf), np.float32(-np.inf)
+            for at in _members(order, patch):
+                value = xyz[3 * order[at] + axis]
+                low, high = min(low, value), max(high, value)
+            boxes[patch, axis], boxes[patch, 3 + axis] = low, high
 
 
 def patches_of(points: Floats) -> Patches:
     """They must be finite, and not empty."""
     order = along_the_curve(xyz := flat_view(points)).astype(np.int32)
-    return Patches(xyz, order, _boxes(xyz, order))
+    boxes = np.empty((-(-len(order) // _PATCH_POINTS), 6), np.float32)
+    _fill_boxes(xyz, order, boxes)
+    return Patches(xyz, order, boxes)
 
 
 @bare_step
@@ -55,18 +64,16 @@ def _to_point(xyz: Floats, index: int, centre: Floats) -> float:
     return float(x * x + y * y + z * z)
 
 
-@bare_step
-def _members(order: Integers32, patch: int) -> range:
-    return range(patch * _PATCH_POINTS, min(len(order), (patch + 1) * _PATCH_POINTS))
-
-
 @kernel
 def within(patches: Patches, centre: Floats, radius: float) -> Integers:
     """The indices of the points within a radius, along the curve."""
     xyz, order, boxes = patches
-    near = [p for p in range(len(boxes)) if _to_box(boxes, p, centre) <= radius * radius]
-    found, count = np.empty(len(near) * _PATCH_POINTS, np.int64), 0
-    for patch in near:
+    near, near_count = np.empty(len(boxes), np.int64), 0
+    for patch in range(len(boxes)):
+        if _to_box(boxes, patch, centre) <= radius * radius:
+            near[near_count], near_count = patch, near_count + 1
+    found, count = np.empty(near_count * _PATCH_POINTS, np.int64), 0
+    for patch in near[:near_count]:
         for at in _members(order, patch):
             found[count] = order[at]
             count += 1 if _to_point(xyz, order[at], centre) <= radius * radius else 0
@@ -74,42 +81,48 @@ def within(patches: Patches, centre: Floats, radius: float) -> Integers:
 
 
 @kernel
-def _reach(boxes: Floats, centre: Floats) -> Doubles:
-    """How far each patch's farthest corner is."""
-    reach = np.zeros(len(boxes))
+def _fill_reach(boxes: Floats, centre: Floats, squares: Doubles) -> None:
+    """Add the squared distance of each patch's farthest corner."""
     for patch in range(len(boxes)):
         for axis in range(3):
             low, high = np.float64(boxes[patch, axis]), np.float64(boxes[patch, 3 + axis])
-            reach[patch] += max(centre[axis] - low, high - centre[axis]) ** 2
-    return np.sqrt(reach)
+            squares[patch] += max(centre[axis] - low, high - centre[axis]) ** 2
 
 
 def nearest_few(patches: Patches, centre: Floats, count: int) -> Integers:
     """The indices of the `count` nearest points, or of all, from the nearest on."""
-    reach = _reach(patches.boxes, centre)
-    enough = min(len(reach) - 1, -(-count // _PATCH_POINTS))  # The last patch may not be full.
-    found = within(patches, centre, float(np.partition(reach, enough)[enough]) * (1 + 1e-9))
+    _fill_reach(patches.boxes, centre, squares := np.zeros(len(patches.boxes)))
+    enough = min(len(squares) - 1, -(-count // _PATCH_POINTS))  # The last patch may not be full.
+    reach = math.sqrt(np.partition(squares, enough)[enough])
+    found = within(patches, centre, reach * (1 + 1e-9))
     gaps = patches.xyz.reshape(-1, 3)[found] - centre
     bits = np.einsum("na,na->n", gaps, gaps).view(np.int32).astype(np.int64)
-    return np.asarray(np.sort(bits << 32 | found)[:count] & 0xFFFFFFFF)
+    return np.asarray(np.sort(bits << 32 | found)[:count] & INDEX_MASK)
+
+
+@bare_step
+def _place_of_lowest(values: Doubles, places: range) -> int:
+    best = places.start
+    for at in places:
+        if values[at] < values[best]:
+            best = at
+    return best
 
 
 @kernel
-def spread_centres(
-    patches: Patches, potentials: Doubles, shifts: Floats, radius: float
-) -> tuple[Integers, Floats]:
-    """As KPConv does: each centre is the point of lowest potential, plus its row of `shifts`.
-
-    The points around it then gain potential. `potentials` is in the order of the curve.
-    """
+def _spread(
+    patches: Patches,
+    potentials: Doubles,
+    lowest: Doubles,
+    radius: float,
+    chosen: Integers,
+    centres: Floats,
+) -> None:
+    """lowest: each patch's lowest potential. centres: they start as the shifts."""
     xyz, order, boxes = patches
-    chosen, centres = np.empty(len(shifts), np.int64), shifts.copy()
-    lowest = np.array(
-        [potentials[p * _PATCH_POINTS :][:_PATCH_POINTS].min() for p in range(len(boxes))]
-    )
-    for turn in range(len(shifts)):
-        first = lowest.argmin() * _PATCH_POINTS
-        index = chosen[turn] = order[first + potentials[first:][:_PATCH_POINTS].argmin()]
+    for turn in range(len(chosen)):
+        emptiest = _place_of_lowest(lowest, range(len(lowest)))
+        index = chosen[turn] = order[_place_of_lowest(potentials, _members(order, emptiest))]
         centre = centres[turn]
         for axis in range(3):
             centre[axis] += xyz[3 * index + axis]
@@ -120,4 +133,16 @@ def spread_centres(
                     closeness = 1 - _to_point(xyz, order[at], centre) / (radius * radius)
                     potentials[at] += max(0.0, closeness) ** 2
                     lowest[patch] = min(lowest[patch], potentials[at])
+
+
+def spread_centres(
+    patches: Patches, potentials: Doubles, shifts: Floats, radius: float
+) -> tuple[Integers, Floats]:
+    """As KPConv does: each centre is the point of lowest potential, plus its row of `shifts`.
+
+    The points around it then gain potential. `potentials` is in the order of the curve.
+    """
+    chosen, centres = np.empty(len(shifts), np.int64), shifts.copy()
+    lowest = np.minimum.reduceat(potentials, np.arange(0, len(potentials), _PATCH_POINTS))
+    _spread(patches, potentials, lowest, radius, chosen, centres)
     return chosen, centres

@@ -15,10 +15,9 @@ _PROBED_POINTS = 100
 
 def coarse_step(points: NDArray[Any]) -> float:
     """float32's step at a cloud (n, 3) that lies far from the origin for its size, or else 0."""
-    if (
-        not len(points)
-        or max(map(abs, points[len(points) // 2].tolist() + points[0].tolist())) < _FAR
-    ):
+    if not len(points):
+        return 0
+    if max(map(abs, points[len(points) // 2].tolist() + points[0].tolist())) < _FAR:
         return 0
     some = points[:: max(1, len(points) // _PROBED_POINTS)].astype(np.float64)
     if not np.isfinite(some).all():

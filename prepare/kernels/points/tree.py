@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from prepare.kernels.arrays import Floats, Integers
 from prepare.kernels.jit import bare_step, kernel, step
 from prepare.kernels.points.candidates import point_at
+from prepare.kernels.sorting import INDEX_MASK
 
 _LEAF_POINTS = 16
-_INDEX_MASK = 0xFFFFFFFF
 _MAX_DEPTH = 32
 
 
@@ -121,10 +121,8 @@ def _find_best(point: Any, xyz: Floats, tree: Any, waiting: Integers, best: Inte
                     _replace_worst(best, len(best), key)
             continue
         near, far = 2 * node, 2 * node + 1
-        near_key, far_key = (
-            _node_key(point, boxes, nodes, near),
-            _node_key(point, boxes, nodes, far),
-        )
+        near_key = _node_key(point, boxes, nodes, near)
+        far_key = _node_key(point, boxes, nodes, far)
         if far_key < near_key:
             near, far, near_key, far_key = far, near, far_key, near_key
         waiting[depth, 0], waiting[depth, 1] = far, far_key
@@ -156,6 +154,6 @@ def search_tree(
         counts[query] = 0
         for column in range(len(best) - 1, -1, -1):
             if best[0] < out_of_reach:
-                rows[query, column] = first + (best[0] & _INDEX_MASK)
+                rows[query, column] = first + (best[0] & INDEX_MASK)
                 counts[query] += 1
             _replace_worst(best, column, best[column])

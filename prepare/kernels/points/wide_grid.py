@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from prepare.kernels.arrays import Doubles, Floats, Integers, Integers32, Unsigned32
+from prepare.kernels.arrays import Floats, Integers, Integers32, Unsigned32
 from prepare.kernels.jit import flat_view, kernel
 from prepare.kernels.points.cells import number_cells_in_pieces
 
@@ -19,15 +19,13 @@ _PROBED_POINTS = 1000
 
 
 @kernel
-def _keys(xyz: Floats, dl: float, reach: Doubles) -> Integers:
+def _keys(xyz: Floats, dl: float, reach: tuple[float, ...]) -> Integers:
     """-1 for a point outside the window, which has `reach` cells on either side of zero."""
-    keys, sides = np.empty(len(xyz) // 3, np.int64), (2 * reach).astype(np.int64)
+    keys, sides = np.empty(len(xyz) // 3, np.int64), (int(2 * reach[0]), int(2 * reach[1]))
     for i in range(len(keys)):
-        x, y, z = (
-            np.floor(xyz[3 * i] / dl),
-            np.floor(xyz[3 * i + 1] / dl),
-            np.floor(xyz[3 * i + 2] / dl),
-        )
+        x = np.floor(xyz[3 * i] / dl)
+        y = np.floor(xyz[3 * i + 1] / dl)
+        z = np.floor(xyz[3 * i + 2] / dl)
         keys[i] = -1
         if abs(x) < reach[0] and abs(y) < reach[1] and abs(z) < reach[2]:
             row = int(y + reach[1]) + sides[1] * int(z + reach[2])
@@ -45,7 +43,7 @@ def cells_of_wide(points: Floats, dl: float) -> tuple[Unsigned32, Integers32]:
     def pieces() -> Iterator[Integers]:
         for start in range(0, len(points), _PIECE_POINTS):
             piece = points[start : start + _PIECE_POINTS]
-            keys = _keys(flat_view(piece), dl, reach)
+            keys = _keys(flat_view(piece), dl, tuple(reach.tolist()))
             for at in np.flatnonzero(keys < 0).tolist():
                 cell = tuple(np.floor(piece[at].astype(np.float64) / dl).tolist())
                 keys[at] = outside.setdefault(cell, -1 - len(outside))

@@ -147,7 +147,8 @@ class _Cut(NamedTuple):
         """For each pixel: the source's one before it, the next one's weight, and the nearest."""
         centres = (2 * np.arange(self.start, self.start + self.length)[::step] + 1) * whole
         places = np.clip(centres / (2 * scaled) - 0.5, 0, whole - 1)
-        before, nearest = places.astype(np.uint32), self.nearest(whole, scaled)[::step].copy()
+        before = places.astype(np.uint32)
+        nearest = self.nearest(whole, scaled)[::step].copy()
         return before, (places - before).astype(np.float32), nearest
 
 
@@ -213,6 +214,8 @@ class _Crops(ShuffledFeed[CropBatch]):
 
     def _cuts(self, classes: Array, scaled: list[int], random: np.random.Generator) -> list[_Cut]:
         most = self._settings.max_class_share
+        if scaled[0] <= self._size[0] and scaled[1] <= self._size[1]:
+            most = None  # Every draw would take the whole frame.
         for redraws in range(_MAX_REDRAWS + 1):
             cuts = [_Cut.draw(n, side, random) for n, side in zip(scaled, self._size, strict=True)]
             if most is None or redraws == _MAX_REDRAWS:
@@ -233,7 +236,8 @@ class _Crops(ShuffledFeed[CropBatch]):
         recolour(image, window, light, colours, self._plane_shade)
 
     def _crop(self, random: np.random.Generator, row: int, target: Array, label: Array) -> None:
-        settings, (pixels, classes) = self._settings, self._frame(row)
+        settings = self._settings
+        pixels, classes = self._frame(row)
         factors = _factors(settings.rescale, random) if settings.rescale else (1, 1)
         height, width = classes.shape
         scaled = [
@@ -246,7 +250,8 @@ class _Crops(ShuffledFeed[CropBatch]):
             if (down.length, across.length) != label.shape:
                 image[...], label[...] = 0, VOID
             shade = _UNSHADED if settings.jitter else self._shade
-            corner, out = (down.offset, left), (shade, self._planes, image, label)
+            corner = (down.offset, left)
+            out = (shade, self._planes, image, label)
             if scaled == [height, width]:
                 window = down.start, across.start, down.length, across.length
                 copy_window(pixels, classes, window, corner, mirror, *out)

@@ -95,6 +95,10 @@ class DetectionBatch(Batch):
         return results
 
 
+def _by_channel(values: float | Sequence[float]) -> object:
+    return np.repeat(values, 3).tolist() if np.ndim(values) == 0 else values
+
+
 def _as_listed(id: int | str) -> int | str:
     """Where a file mixes numbers and text, the cache holds all as text."""
     return number if str(number := key(id)) == id and number is not None else id
@@ -155,12 +159,7 @@ class DetectionBatches(Kind[DetectionBatch]):
         require_count("batch_size", self.batch_size)
         require_size(self.size)
         require_choice("dtype", self.dtype, DTYPES)
-        require_shade(
-            *(
-                np.repeat(v, 3).tolist() if np.ndim(v) == 0 else v
-                for v in (self.mean, self.deviation)
-            )
-        )
+        require_shade(_by_channel(self.mean), _by_channel(self.deviation))
         if self.expand is True or not (self.expand and 1 <= self.expand < math.inf):
             raise SettingsError(f"expand must be a number, 1 or more, got {self.expand!r}.")
 
@@ -169,10 +168,10 @@ class DetectionBatches(Kind[DetectionBatch]):
 
 
 def draw_window(boxes: Any, random: np.random.Generator) -> Corners:
-    while (
-        len(boxes)
-        and (least := _LEAST_OVERLAPS[int(random.random() * len(_LEAST_OVERLAPS))]) is not None
-    ):
+    while len(boxes):
+        least = _LEAST_OVERLAPS[int(random.random() * len(_LEAST_OVERLAPS))]
+        if least is None:
+            break
         window = try_windows(boxes, least, random.random((TRIES, 4)))
         if window[2]:
             return window
@@ -212,10 +211,8 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         cache, images = self._cache, self._canvas.empty(len(rows), 3, *self._size)
         drawn = for_each_row(cache, rows, partial(self._draw, random), images)
         most = max(1, *(len(each.targets) for each in drawn))
-        targets, crowd = (
-            np.full((len(rows), most, 5), -1, np.float32),
-            np.zeros((len(rows), most), bool),
-        )
+        targets = np.full((len(rows), most, 5), -1, np.float32)
+        crowd = np.zeros((len(rows), most), bool)
         for number, each in enumerate(drawn):
             targets[number, : len(each.targets)] = each.targets
             crowd[number, : len(each.crowd)] = each.crowd
@@ -238,7 +235,8 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         self, random: np.random.Generator, shape: Sequence[float]
     ) -> tuple[int, int, int, int]:
         """Where a window of this shape lands. Whole pixels keep its edges sharp."""
-        settings, (growth, across, down) = self._settings, random.random(3).tolist()
+        settings = self._settings
+        growth, across, down = random.random(3).tolist()
         expands, sides = settings.train and settings.expand > 1, self._size
         factor = 1 + growth * (settings.expand - 1) if expands else 1
         if settings.keep_aspect:
@@ -250,7 +248,8 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         return left, top, left + width, top + height
 
     def _boxes(self, row: int) -> tuple[Array, Array, Array]:
-        boxes, classes = self._cache._view("boxes", row), self._cache._view("classes", row)
+        boxes = self._cache._view("boxes", row)
+        classes = self._cache._view("classes", row)
         has_crowds = "crowd" in self._cache._forms
         crowd = self._cache._view("crowd", row) > 0 if has_crowds else np.zeros(len(boxes), bool)
         if not len(boxes) == len(classes) == crowd.size:
@@ -260,12 +259,15 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         ):
             raise DataError("boxes must be left, top, right and bottom, in fractions of the image")
         if not self._settings.crowd:
-            boxes, classes, crowd = boxes[~crowd], classes[~crowd], crowd[~crowd]
+            boxes = boxes[~crowd]
+            classes = classes[~crowd]
+            crowd = crowd[~crowd]
         return boxes.astype(np.float64), classes, crowd
 
     def _draw(self, random: np.random.Generator, row: int, target: Array) -> _Drawn:
         settings, train = self._settings, self._settings.train
-        (boxes, classes, crowd), (colours, light) = self._boxes(row), _UNCHANGED
+        boxes, classes, crowd = self._boxes(row)
+        colours, light = _UNCHANGED
         window = draw_window(boxes, random) if train and settings.crop else _WHOLE
         if train and settings.jitter:
             hue, saturation, brightness, contrast = random.uniform(*_COLOUR_RANGES).tolist()

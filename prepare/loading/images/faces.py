@@ -133,7 +133,9 @@ class _Faces(ShuffledFeed[FaceBatch]):
         self._settings, self._canvas = settings, Canvas(settings.dtype, 127.5, 127.5)
 
     def build(self, rows: Rows, random: np.random.Generator) -> FaceBatch:
-        settings, size, count = self._settings, self._settings.size, len(rows)
+        settings = self._settings
+        size = self._settings.size
+        count = len(rows)
         side, cutout = (settings.resize or size, settings.cutout) if settings.train else (size, 0)
         mirrors = (random.random(count) < 0.5) & bool(settings.train and settings.mirror)
         corners = random.integers(side - size + 1, size=(count, 2))
@@ -141,7 +143,8 @@ class _Faces(ShuffledFeed[FaceBatch]):
         images = self._canvas.empty(count, 3, size, size)
 
         def draw(row: int, image: Array, mirror: bool, corner: list[int], hole: list[int]) -> None:
-            face, (y, x) = self._cache._view("image", row), hole
+            face = self._cache._view("image", row)
+            y, x = hole
             with self._canvas.drawing(image) as out:
                 _put(face, side, corner[0], corner[1], mirror, settings.channels, out)
                 if cutout:

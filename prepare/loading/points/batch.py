@@ -45,7 +45,8 @@ class PyramidBatch(Batch):
 
     def _local(self, indices: Any, query_layer: int, support_layer: int) -> list[Any]:
         lengths = as_numpy(self.lengths[support_layer])
-        clouds, firsts = self._by_cloud(as_numpy(indices), query_layer), lengths.cumsum() - lengths
+        clouds = self._by_cloud(as_numpy(indices), query_layer)
+        firsts = lengths.cumsum() - lengths
         return [
             np.where(rows < lengths.sum(), rows - first, -1)
             for rows, first in zip(clouds, firsts, strict=True)

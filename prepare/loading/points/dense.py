@@ -136,6 +136,7 @@ class _Pieces(Feed[DenseBatch]):
         return np.resize(found, count)
 
     def build(self, rows: Array, random: np.random.Generator) -> DenseBatch:
-        members, clouds = list(map(self._members, rows)), rows["cloud"].copy()
+        members = list(map(self._members, rows))
+        clouds = rows["cloud"].copy()
         labels = self._scenes.labels(clouds, members).reshape(len(rows), -1)
         return _batch(self._scenes, clouds, members, rows["centre"].copy(), labels)

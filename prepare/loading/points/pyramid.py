@@ -41,7 +41,8 @@ class Links(NamedTuple):
 
 def _turns(axes: NDArray[Any], angles: NDArray[Any]) -> Floats:
     """Rodrigues' formula, for (n, 3) unit axes."""
-    cosines, sines = np.cos(angles)[:, None, None], np.sin(angles)[:, None, None]
+    cosines = np.cos(angles)[:, None, None]
+    sines = np.sin(angles)[:, None, None]
     crosses = np.einsum("ijk,nj->nik", _CROSS, axes)
     turns = cosines * np.eye(3) + sines * crosses + (1 - cosines) * axes[:, :, None] * axes[:, None]
     return np.asarray(turns, np.float32)
@@ -87,7 +88,8 @@ class Pyramids:
     def draw_turns(self, rows: Rows, random: np.random.Generator, augment: bool) -> Turns:
         count, shape = len(rows), (self.settings.layers - 1, 3)
         if augment:
-            rots, scales = self._rotations(count, random), self._scales(count, random)
+            rots = self._rotations(count, random)
+            scales = self._scales(count, random)
             return Turns(rots, scales, random.random((count, *shape)))
         # Grids are turned as in training, but always the same way for a cloud.
         grids = np.array([generator(row).random(shape) for row in rows.tolist()])
@@ -100,10 +102,8 @@ class Pyramids:
             noise = random.standard_normal(first.points.shape, np.float32)
             noise *= np.float32(self.settings.noise)
             first.points[...] += noise
-        layers, grids = (
-            [first],
-            _any_turns(turns.grids.reshape(-1, 3)).reshape(*turns.grids.shape, 3),
-        )
+        layers = [first]
+        grids = _any_turns(turns.grids.reshape(-1, 3)).reshape(*turns.grids.shape, 3)
         for layer in range(1, self.settings.layers):
             layers.append(Layer(*coarser(*layers[-1], grids[:, layer - 1], self.dl * 2**layer)))
         return layers

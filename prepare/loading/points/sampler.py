@@ -32,7 +32,9 @@ class Sampler:
         if settings.balanced:
             self._groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
             self._quota = size // len(self._groups) + 1
-        self._potentials, self._seed, self._next_epoch = np.zeros(0), -1, 0
+        self._potentials = np.zeros(0)
+        self._seed = -1
+        self._next_epoch = 0
 
     def chances(self) -> NDArray[np.float64]:
         """How likely a draw is to be each cloud, in the long run."""

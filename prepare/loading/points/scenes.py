@@ -20,7 +20,7 @@ _LOOKED_AT_ONCE = 2**12
 _KEPT_POINTS = 2**28  # So many points' patches are kept, at 4 bytes each.
 
 
-class Kept:
+class KeptPatches:
     """Patches by cloud. Those that were made first are dropped first."""
 
     def __init__(self, most_points: int = _KEPT_POINTS) -> None:
@@ -28,8 +28,9 @@ class Kept:
 
     def get(self, row: int, points: Callable[[int], Floats]) -> Patches:
         if (patches := self._found.get(row)) is None:
-            patches = self._found[row] = patches_of(points(row))
-            self._room -= len(patches.order)
+            patches = patches_of(points(row))
+            if self._found.setdefault(row, patches) is patches:  # Unless another thread was first.
+                self._room -= len(patches.order)
             while self._room < 0 and len(self._found) > 1:
                 self._room += len(self._found.popitem(last=False)[1].order)
         return patches
@@ -37,7 +38,9 @@ class Kept:
 
 class Scenes:
     def __init__(self, cache: Cache) -> None:
-        self.cache, self.sizes, self._kept = cache, cache._sizes("points"), Kept()
+        self.cache = cache
+        self.sizes = cache._sizes("points")
+        self._kept = KeptPatches()
         if not len(self.sizes) or self.sizes.min() < 1:
             raise DataError(f"{cache!r} has an empty cloud, or no clouds at all.")
         for name in ("colors", "normals", "intensity", "labels"):
@@ -84,7 +87,9 @@ def pieces_of(cloud: int, points: Integers, centres: Floats) -> Array:
 
 def covering(patches: Patches, around: Callable[[Floats], Integers]) -> Integers:
     """Points whose surroundings, as `around` gives them, hold every point between them."""
-    is_covered, chosen, points = np.zeros(len(patches.order), bool), [], patches.xyz.reshape(-1, 3)
+    is_covered = np.zeros(len(patches.order), bool)
+    chosen = []
+    points = patches.xyz.reshape(-1, 3)
     for start in range(0, len(points), _LOOKED_AT_ONCE):
         some = patches.order[start : start + _LOOKED_AT_ONCE]
         while len(some := some[~is_covered[some]]):

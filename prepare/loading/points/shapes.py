@@ -18,7 +18,8 @@ class Shapes:
         self._settings, self._cache = settings, cache
         if settings.features == 4 and "normals" not in cache._forms:
             raise SettingsError("features=4 needs normals, and the cache has none.")
-        self.sizes, self.labels = cache._sizes("points"), cache._whole("label").astype(np.int64)
+        self.sizes = cache._sizes("points")
+        self.labels = cache._whole("label").astype(np.int64)
         if not len(self.sizes) or self.sizes.min() < 1 or self.labels.min() < 0:
             raise DataError(f"{cache!r} has an empty cloud, a negative label, or no clouds at all.")
         self._swap = np.eye(3, dtype=np.float32)[[0, 2, 1] if settings.orient else [0, 1, 2]]

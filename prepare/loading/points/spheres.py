@@ -19,7 +19,7 @@ from prepare.loading.points.batch import SphereBatch
 from prepare.loading.points.calibration import limits_of, lowest_point_limit
 from prepare.loading.points.pyramid import Layer, Pyramids, Turns, stacked
 from prepare.loading.points.sampler import pack
-from prepare.loading.points.scenes import Kept, Scenes, covering, pieces_of, shares_of
+from prepare.loading.points.scenes import KeptPatches, Scenes, covering, pieces_of, shares_of
 from prepare.loading.points.settings import PyramidSettings
 
 _FIRST_POTENTIAL = 0.001
@@ -94,14 +94,12 @@ class _Spheres(Feed[SphereBatch]):
 
     def __init__(self, settings: SphereBatches, cache: Cache) -> None:
         self._settings, self.batch_size = settings, settings.batch_size
-        self._pyramids, self._scenes = (
-            Pyramids(settings, cache, settings.conv_radius),
-            Scenes(cache),
-        )
+        self._pyramids = Pyramids(settings, cache, settings.conv_radius)
+        self._scenes = Scenes(cache)
         self._features = settings.features or (5 if "colors" in cache._forms else 1)
         if self._features > 2 and "colors" not in cache._forms:
             raise SettingsError(f"features={self._features} needs colours, and the cache has none.")
-        self._kept_coarse = Kept(_MOST_COARSE_POINTS)
+        self._kept_coarse = KeptPatches(_MOST_COARSE_POINTS)
         self._cover: Plan | None = None
         self._areas = self._scenes.sizes
         if self._areas.sum() <= 4 * _MOST_COARSE_POINTS:
@@ -142,7 +140,9 @@ class _Spheres(Feed[SphereBatch]):
         self, count: int, weights: Weights | None, random: np.random.Generator, least: int
     ) -> tuple[Array, Integers]:
         """Spheres in random order, less those of under `least` points, and their sizes."""
-        radius, drawn, sizes = float(self._settings.radius), [], []
+        radius = float(self._settings.radius)
+        drawn = []
+        sizes = []
         for row, share in enumerate(shares_of(count, self._areas, weights, random).tolist()):
             if share:
                 coarse = self._coarse(row)
@@ -195,7 +195,8 @@ class _Spheres(Feed[SphereBatch]):
     def build(self, rows: Array, random: np.random.Generator) -> SphereBatch:
         settings, pyramids, limits = self._settings, self._pyramids, self.dataset.neighbor_limits
         layers, turns, members = self._layers(rows, random, settings._augments)
-        (points, lengths), clouds = layers[0], rows["cloud"].copy()
+        points, lengths = layers[0]
+        clouds = rows["cloud"].copy()
         features = np.ones((len(points), self._features), np.float32)
         if self._features > 2:
             colours = self._scenes.gather("colors", clouds, members)

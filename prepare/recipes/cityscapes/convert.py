@@ -14,6 +14,7 @@ from typing import Any
 from prepare.cache.manifest import NUMBERS, PICTURE, Counts, Manifest
 from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split
 from prepare.errors import DataError
+from prepare.formats.images import Size
 from prepare.formats.images.cityscapes import (
     FRAMES,
     TRAIN_CLASSES,
@@ -31,7 +32,6 @@ from prepare.recipes.image_folder import warn_of_repeats
 from prepare.recipes.masks.columns import (
     PART_FRAMES,
     PART_PIXELS,
-    Size,
     announce_size,
     picture_details,
 )
@@ -104,7 +104,8 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
 
     def _plan(self, split: FrameSplit, size: Size, scheme: SetScheme | None) -> Sequence[Frames]:
         parts = []
-        pixels, kept = math.prod(size), math.prod(self.shrinking.size_of(size))
+        pixels = math.prod(size)
+        kept = math.prod(self.shrinking.size_of(size))
         step = min(PART_FRAMES, max(1, PART_PIXELS // pixels))
         for start in range(0, len(split.frames), step):
             frames = split.frames[start : start + step]

@@ -110,7 +110,8 @@ class Tree:
                 for ending in filter(path.lower().endswith, found):
                     file = branch.root.member(f"{branch.path}/{path}")
                     first = found[ending].setdefault(path.rpartition("/")[2][: -len(ending)], file)
-                    if not file.source.is_archive and first[2:] != file[2:]:
+                    is_same = (first.size, first.stamp) == (file.size, file.stamp)
+                    if not file.source.is_archive and not is_same:
                         raise DataError(
                             f"{first.path} and {file.path} are the same frame. Name one copy of "
                             "the dataset."
@@ -128,7 +129,8 @@ class Tree:
         if not images:
             raise DataError(f"Found no {FRAMES}/{split}/*/*_{FRAMES}.png in {where}. {WHERE_FROM}")
         if not labels and split != "test":
-            other = " For gtCoarse, pass --coarse." * (kind == FINE and self.has(COARSE, split))
+            has_coarse = kind == FINE and self.has(COARSE, split)
+            other = " For gtCoarse, pass --coarse." if has_coarse else ""
             raise DataError(
                 f"Found no {kind}/{split}/*/*_{kind}_{IDS}.png in {where}, so "
                 f"{next(iter(images.values())).name} and the other frames have no labels. Name "

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.errors import DataError
-from prepare.formats.images import png
+from prepare.formats.images import Size, png
 from prepare.formats.images.cityscapes import (
     CLASSES,
     IDS,
@@ -22,12 +22,11 @@ from prepare.formats.images.cityscapes import (
     SetScheme,
     scheme_by_name,
 )
-from prepare.formats.images.mask import count_values
 from prepare.formats.images.png import Png
 from prepare.formats.source import Member
+from prepare.kernels.counting import count_values
 from prepare.recipes.cityscapes.find import Frame
 from prepare.recipes.cityscapes.settings import Settings
-from prepare.recipes.masks.columns import Size
 from prepare.recipes.masks.layers import Layer, Sample, resized
 
 Pixels = NDArray[Any]
@@ -36,7 +35,8 @@ _PROBED_FRAMES = 5  # Enough that an odd file or two cannot decide the split's s
 _DECIDING_LABELS = 5
 _SCHEME_WORDS = {IDS: "raw ids", TRAIN_IDS: "train ids"}
 _TO_TRAIN_ID = np.array([kind.train_id for kind in CLASSES] + [VOID] * (256 - len(CLASSES)), "u1")
-_IDS, _TRAIN_IDS = frozenset(range(len(CLASSES))), frozenset([*range(len(TRAIN_CLASSES)), VOID])
+_IDS = frozenset(range(len(CLASSES)))
+_TRAIN_IDS = frozenset([*range(len(TRAIN_CLASSES)), VOID])
 
 
 def open_png(file: Member, size: Size | None = None) -> Png:

@@ -13,6 +13,7 @@ from prepare.recipes.cityscapes.settings import Settings
 from prepare.recipes.image_folder import ImageFolder
 
 _LIKE_A_PATH = re.compile(r"\.png|_\d{6}|\w[/\\]\w+[/\\]\w*[^\W\d]", re.IGNORECASE)
+_ROW_NUMBER = re.compile(r'^\d+"?[\t,;]\s*"?')  # As pandas saves its index.
 _LABEL_TITLE = re.compile("label|mask|gt|truth|annotation|target|seg")
 _TITLE = re.compile(
     rf"\w{{0,20}}({_LABEL_TITLE.pattern}|image|img|frame|input|path|file)\w{{0,20}}"
@@ -87,10 +88,12 @@ def _is_label_first(table: TextTable) -> bool:
 
 
 def listed_frames(file: Member, tree: Tree, settings: Settings, split: str) -> list[Frame]:
-    table, paths, frames = TextTable.read(file), _Paths(tree), list[Frame]()
+    table = TextTable.read(file)
+    paths = _Paths(tree)
+    frames = list[Frame]()
     is_label_first = _is_label_first(table)
     for line, entry in table.entries(lambda entry: not _LIKE_A_PATH.search(entry)):
-        entries = paths_of(entry, (".png",))
+        entries = paths_of(_ROW_NUMBER.sub("", entry), (".png",))
         try:
             frames.append(
                 _frame(entries[::-1] if is_label_first else entries, paths, settings, split)

@@ -7,9 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.formats.images import png
+from prepare.formats.images import Size, png
 from prepare.formats.images.cityscapes import CLASSES, FINE, FRAMES, IDS, INSTANCES, INSTANCES_AN_ID
-from prepare.recipes.masks.columns import Size
 
 DEFAULT_COUNT = 8
 _ID = {kind.name: number for number, kind in enumerate(CLASSES)}
@@ -22,7 +21,8 @@ _THINGS = {"pole": (4, 0.006, 0.4), "car": (5, 0.15, 0.17), "person": (6, 0.025,
 
 def _scene(size: Size, random: np.random.Generator) -> NDArray[np.uint16]:
     """An instance map."""
-    scene, corner = np.full(size, _ID["sky"], np.uint16), np.array(size[::-1])
+    scene = np.full(size, _ID["sky"], np.uint16)
+    corner = np.array(size[::-1])
 
     def draw(value: int, *points: tuple[float, float]) -> None:
         cv2.fillPoly(scene, [(np.array(points) * corner).astype(np.int32)], (value,))
@@ -67,13 +67,14 @@ def write_sample(
     for index, split in enumerate(
         ["train"] * (count - val - test) + ["val"] * val + ["test"] * test
     ):
-        random, city = np.random.default_rng(index), _CITIES[split][index % len(_CITIES[split])]
+        random = np.random.default_rng(index)
+        city = _CITIES[split][index % len(_CITIES[split])]
         instances = _scene(size, random)
         ids = np.where(instances < INSTANCES_AN_ID, instances, instances // INSTANCES_AN_ID)
         photo, known = _photo(ids.astype(np.uint8), random), split != "test"
         for kind, suffix, pixels in (
             (FRAMES, "", photo),
-            (FINE, f"_{IDS}", ids.astype(np.uint8) * known),
+            (FINE, f"_{IDS}", np.where(known, ids, 0).astype(np.uint8)),
             (FINE, f"_{INSTANCES}", np.where(known, instances, 0).astype(instances.dtype)),
         ):
             path = folder / kind / split / city / f"{city}_{index:06d}_000019_{kind}{suffix}.png"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,13 +12,15 @@ from prepare.errors import DataError
 from prepare.formats.images.class_tables import IGNORE
 from prepare.formats.points.fields import COLORS, LABELS, POINTS
 from prepare.formats.source import reading_ahead
-from prepare.kernels.points.grid import cells_of, majority_rows, mean_rows
+from prepare.kernels.counting import count_values
+from prepare.kernels.points.grid import cells_of, grid_subsample, majority_rows, mean_rows
 from prepare.kernels.points.nearest import fill_nearest
 from prepare.kernels.points.wide_grid import cells_of_wide
 from prepare.recipes.class_file import IGNORED, value_of
 from prepare.recipes.clouds import report
 from prepare.recipes.clouds.convert import Clouds, class_folder
 from prepare.recipes.clouds.find import Cloud
+from prepare.recipes.clouds.opening import opened
 from prepare.recipes.clouds.reading import NEAR, ReadCloud
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.clouds.survey import Decisions
@@ -57,7 +60,9 @@ def _reprojection(read: ReadCloud, points: Array) -> Arrays:
 
 
 def _colour_notes(read: ReadCloud, name: str) -> Iterator[str]:
-    low, high, scale = read.arrays[COLORS].min(), read.arrays[COLORS].max(), read.colour_scale
+    low = read.arrays[COLORS].min()
+    high = read.arrays[COLORS].max()
+    scale = read.colour_scale
     if not (low >= 0 and high <= scale):
         raise DataError(f"{name}: expected colours from 0 to {scale:,}, found {low:g} to {high:g}")
     if scale > 1 and 0 < high <= (255 if scale > 255 else 1):
@@ -67,11 +72,7 @@ def _colour_notes(read: ReadCloud, name: str) -> Iterator[str]:
 def _label_counts(labels: Array, name: str) -> Counter[int]:
     counts = Counter[int]()
     for start in range(0, len(labels), _COUNTED_AT_ONCE):
-        some = labels[start : start + _COUNTED_AT_ONCE]
-        changes = np.append(0, np.flatnonzero(some[1:] != some[:-1]) + 1)
-        values, which = np.unique(some[changes], return_inverse=True)
-        sizes = np.bincount(which, np.diff(changes, append=len(some))).astype(np.int64)
-        counts.update(dict(zip(values.tolist(), sizes.tolist(), strict=True)))
+        counts.update(count_values(labels[start : start + _COUNTED_AT_ONCE]))
         if len(counts) > _MAX_LABEL_KINDS:
             raise DataError(
                 f"{name}: it has over {_MAX_LABEL_KINDS:,} different labels. Choose another field "
@@ -85,7 +86,9 @@ class _Gathered:
 
     def __init__(self, split: str, decisions: Decisions, settings: Settings) -> None:
         self._split, self._decisions, self._settings = split, decisions, settings
-        self._clouds, self._origins, self._arrays = list[Cloud](), list[Array](), list[Arrays]()
+        self._clouds = list[Cloud]()
+        self._origins = list[Array]()
+        self._arrays = list[Arrays]()
         self._counts = {"points": Counter[str](), "classes": Counter[str]()}
         self._notes: list[tuple[str, str]] = []
         self.bad: list[tuple[str, str]] = []
@@ -101,18 +104,13 @@ class _Gathered:
         if COLORS in arrays:
             arrays[COLORS] /= np.float32(read.colour_scale)
         labels = _label_counts(arrays[LABELS], name) if LABELS in arrays else Counter()
-        if (
-            name.lower().endswith((".las", ".laz"))
-            and labels
-            and not self._decisions.classes
-            and labels.keys() <= {0, 1}
-        ):
+        is_las = name.lower().endswith((".las", ".laz"))
+        if is_las and labels and labels.keys() <= {0, 1} and not self._decisions.classes:
             notes.append(report.UNCLASSIFIED)
         if settings.reproject and not self._split.startswith(TRAIN):
             arrays |= _reprojection(read, arrays[POINTS])
-        names = dict(enumerate(c.names if (c := self._decisions.classes) else ())) | {
-            IGNORED: IGNORE
-        }
+        classes = self._decisions.classes
+        names = {IGNORED: IGNORE, **dict(enumerate(classes.names if classes else ()))}
         group = "point_classes" if self._decisions.folder_classes else "classes"
         for label, count in sorted(labels.items()):
             self._counts.setdefault(group, Counter())[names.get(label, str(label))] += count
@@ -167,3 +165,18 @@ def make_blocks(part: Clouds, settings: Settings) -> Blocks:
             gathered.bad.append((cloud.name, str(error)))
         gathered.source_bytes += size
     yield gathered.block()
+
+
+def warm_up_reading(part: Clouds, settings: Settings) -> None:
+    """Compile the kernels that the first piece of its first file needs."""
+    layout, file = part.decisions.layout, part.clouds[0].files[0]
+    with suppress(DataError), opened(file, layout, settings.columns) as scan:
+        next(scan.read([0]), None)
+
+
+def warm_up_subsampling(settings: Settings) -> None:
+    points = np.zeros((1, 3), np.float32)
+    if settings.dl:
+        grid_subsample(points, labels=np.zeros(1, np.int32), dl=settings.dl)
+        if settings.reproject:
+            fill_nearest(points, points, np.empty(1, np.int32))

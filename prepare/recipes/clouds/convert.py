@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,7 +81,8 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
         if not self.source:
             raise SettingsError("Name the clouds: a file, a folder or an archive.")
         home, own_name = home_and_name(self.source[0])
-        name, suffix = self.name or own_name or "clouds", grid_suffix(self.dl)
+        name = self.name or own_name or "clouds"
+        suffix = grid_suffix(self.dl)
         out = Path(os.path.abspath(self.out or home))
         not_clouds = [
             out / f"{name}{suffix}_{each}" for each in self.format if each in (PLY, POINTCEPT)
@@ -120,9 +122,8 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
         if {PLY, POINTCEPT} & set(self.format):
             flat: dict[str, str] = {}
             for cloud in clouds:
-                if (
-                    other := flat.setdefault(fold(cloud.name.replace("/", "-")), cloud.name)
-                ) != cloud.name:
+                other = flat.setdefault(fold(cloud.name.replace("/", "-")), cloud.name)
+                if other != cloud.name:
                     raise DataError(
                         f"{other} and {cloud.name} would be written to one file. Rename one."
                     )
@@ -151,14 +152,26 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
                 )
                 if self.reproject:
                     factor += factor // 2
-                about = 0 if self.dl else size // 8, clouds[rows], split.decisions
-                parts.append(Clouds((split.name,), size, *about, memory_bytes=factor * size))
+                output = 0 if self.dl else size // 8
+                part = Clouds((split.name,), size, output, clouds[rows], split.decisions)
+                warm_ups = partial(self._warm_up_reading, part), self._warm_up_subsampling
+                parts.append(replace(part, memory_bytes=factor * size, warm_ups=warm_ups))
         return parts
 
     def convert(self, part: Clouds, scratch: Path) -> Blocks:
         from prepare.recipes.clouds.blocks import make_blocks
 
         return make_blocks(part, self)
+
+    def _warm_up_reading(self, part: Clouds) -> None:
+        from prepare.recipes.clouds.blocks import warm_up_reading
+
+        warm_up_reading(part, self)
+
+    def _warm_up_subsampling(self) -> None:
+        from prepare.recipes.clouds.blocks import warm_up_subsampling
+
+        warm_up_subsampling(self)
 
     def details(self, split: CloudSplit, counts: Counts) -> dict[str, Any]:
         assert split.decisions

@@ -111,7 +111,8 @@ def _warn_of_others(layout: str, clouds: Sequence[Cloud], files: Sequence[_Liste
 def _sweeps(files: Sequence[_Listed]) -> list[Cloud]:
     matches = ((scenes.KITTI_FILE.search(_whole_path(file)), file) for _, file in files)
     known = {found.groups(): file for found, file in matches if found}
-    has_labels, clouds = any(folder == "labels" for _, folder, _ in known), []
+    has_labels = any(folder == "labels" for _, folder, _ in known)
+    clouds = []
     for (sequence, folder, scan), file in sorted(known.items()):
         if folder == "velodyne":
             split = scenes.kitti_split(int(sequence))
@@ -155,7 +156,8 @@ def _by_lists(clouds: list[Cloud], lists: Sequence[Member]) -> list[Cloud]:
 
     splits: dict[int, str] = {}
     for file in lists:
-        split, table = _LIST_STEM.sub(r"\1", file.path.stem).lower(), TextTable.read(file)
+        split = _LIST_STEM.sub(r"\1", file.path.stem).lower()
+        table = TextTable.read(file)
 
         for line, entry in table.entries(is_title):
             if len(found := named(entry)) != 1:
@@ -185,7 +187,8 @@ def _wrapper(paths: Sequence[str], keeps_a_folder: bool) -> str:
 
 
 def _loose(files: Sequence[_Listed], keeps_a_folder: bool) -> list[Cloud]:
-    wrapper, clouds = _wrapper([path for path, _ in files], keeps_a_folder), dict[str, Cloud]()
+    wrapper = _wrapper([path for path, _ in files], keeps_a_folder)
+    clouds = dict[str, Cloud]()
     for path, file in sorted(files, key=lambda each: each.path):
         name = posixpath.splitext(path.removeprefix(wrapper))[0]
         if name in clouds:
@@ -217,11 +220,7 @@ def find_clouds(
 ) -> tuple[str, list[Cloud], list[Member]]:
     """The layout, the clouds, and the lists of splits."""
     files = [each for place in places for each in _files_in(place, len(places) > 1)]
-    files = (
-        [f for f in files if not any(f.file.path.is_relative_to(p) for p in not_clouds)]
-        if not_clouds
-        else files
-    )
+    files = [f for f in files if not any(f.file.path.is_relative_to(p) for p in not_clouds)]
     layout, lists = FILES, list[Member]()
     if clouds := _rooms(files):
         layout = S3DIS

@@ -22,7 +22,8 @@ _VIEWS = {"from above": (0, 1, 2, 1), "from the side": (0, 2, 1, -1)}  # Right, 
 
 def _draw(points: Array, colours: Array, view: tuple[int, int, int, int]) -> Picture:
     """A ceiling or a wall in front would hide the room, so it is cut away."""
-    flat, nearness = points[:, view[:2]].astype(np.float64), points[:, view[2]] * float(view[3])
+    flat = points[:, view[:2]].astype(np.float64)
+    nearness = points[:, view[2]] * float(view[3])
     low, high = np.percentile(flat, [0.1, 99.9], axis=0)  # An outlier must not shrink the rest.
     far, near = np.percentile(nearness, [0.5, 99.5])
     is_in_front = nearness > near - 0.04 * (near - far)

@@ -12,6 +12,8 @@ from prepare.formats.points.rows import TextRows
 from prepare.formats.points.text import head_lines
 from prepare.formats.source import Member
 from prepare.kernels.arrays import Doubles, Flags
+from prepare.kernels.points.grid import MAX_POINTS
+from prepare.kernels.points.triples import fill_triples
 from prepare.recipes.class_file import IGNORED, Classes
 from prepare.recipes.clouds.find import KITTI, S3DIS, Cloud
 from prepare.recipes.clouds.opening import opened
@@ -22,7 +24,8 @@ NEAR = 2**13  # Up to here float32 keeps half a millimetre, and a cloud needs no
 
 _FAIR_ORIGIN = 2**10  # An origin this close to the median is as good as the median.
 _PROBED_POINTS = 101  # Of each piece, for the median.
-_MAX_POINTS = 2**31 - 1
+_SHORT_ROW_BYTES, _MOST_GUESSED_POINTS = 20, 2**24  # For a file that gives no count.
+_NO_ORIGIN = np.zeros(3)
 
 
 def _median(points: Doubles) -> Doubles:
@@ -54,7 +57,7 @@ class _LabelMap:
 
 def _read_label_file(file: Member, layout: str) -> Array:
     if layout == KITTI:
-        data = file.read(4 * _MAX_POINTS)
+        data = file.read(4 * MAX_POINTS)
         if len(data) % 4:
             raise DataError(f"{file.name}, byte {len(data):,}: the file ends within a label")
         return np.frombuffer(data, "<u2")[::2]  # The other half numbers the instances.
@@ -110,8 +113,8 @@ class ReadCloud:
 
     def _resize(self, count: int) -> None:
         """In place. The system moves large arrays without copying them."""
-        if count > _MAX_POINTS:
-            raise DataError(f"{self._cloud.name}: over the limit of {_MAX_POINTS:,} points")
+        if count > MAX_POINTS:
+            raise DataError(f"{self._cloud.name}: over the limit of {MAX_POINTS:,} points")
         for name, array in self.arrays.items():
             if len(array):
                 array.resize((count, *array.shape[1:]), refcheck=False)
@@ -126,11 +129,9 @@ class ReadCloud:
         return classes.numbers[name]
 
     def _pieces(self, file: Member) -> Iterator[dict[str, list[Array]]]:
-        layout, wanted, label_file = (
-            self._decisions.layout,
-            self._decisions.columns,
-            self._cloud.label_file,
-        )
+        layout = self._decisions.layout
+        wanted = self._decisions.columns
+        label_file = self._cloud.label_file
         is_beside = LABELS in wanted and label_file and self._settings.label is None
         labels = _read_label_file(label_file, layout) if label_file and is_beside else None
         with opened(file, layout, self._settings.columns) as scan:
@@ -144,6 +145,9 @@ class ReadCloud:
                 self.colour_scale = 255 if is_byte else self._decisions.colour_scale
             if scan.count:
                 self._resize(self.count + scan.count)
+            elif not self.count:  # Room that stays unused costs nothing, and growing does.
+                size = sum(each.size for each in self._cloud.files)
+                self._resize(min(size // _SHORT_ROW_BYTES, _MOST_GUESSED_POINTS))
             done = 0
             for values in scan.read([index for own in fields.values() for index in own]):
                 each, size = iter(values), len(values[0])
@@ -161,16 +165,13 @@ class ReadCloud:
 
     def _place_points(self, axes: list[Array], out: Array) -> Flags | None:
         """Returns which of them are finite, unless all are."""
-        probes = np.column_stack([axis[:: 1 + len(out) // _PROBED_POINTS] for axis in axes]).astype(
-            np.float64
-        )
+        step = 1 + len(out) // _PROBED_POINTS
+        probes = np.array([axis[::step] for axis in axes], np.float64).T
         self._probes.append(probes)
         if self._origin is None and np.isfinite(probes).all(axis=1).any():
             median = _median(probes)
             self._origin = median if abs(median).max() > NEAR else np.zeros(3)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for number, (axis, origin) in enumerate(zip(axes, self.origin, strict=True)):
-                out[:, number] = np.subtract(axis, origin, dtype=np.float64) if origin else axis
+        fill_triples(axes, self.origin, out)
         reach, is_finite = max(-float(out.min()), float(out.max())), None
         if not np.isfinite(reach):
             is_finite = np.asarray(np.isfinite(out).all(axis=1))
@@ -198,6 +199,7 @@ class ReadCloud:
                 else self._map_labels(piece.pop(LABELS)[0], file)
             )
         for name, own in piece.items():
-            out = self.arrays[name][rows].reshape(size, len(own))
-            for number, values in enumerate(own):
-                out[:, number] = values
+            if len(own) == 3:
+                fill_triples(own, _NO_ORIGIN, self.arrays[name][rows])
+            else:
+                self.arrays[name][rows] = own[0]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from prepare.cache.manifest import Manifest, examples_text
+from prepare.formats.points.fields import COUNTING_ROW, IN_DEGREES, STRAY_BYTE
 from prepare.messages import count_text, shares_text
 from prepare.recipes.classes import renumbered_beside
 
@@ -14,8 +15,8 @@ _WARNINGS = {
     DARK: "have far lower colour values than the others, and come out nearly black. If they are "
     "on a smaller scale, convert them apart",
     UNCLASSIFIED: "have only the classes 0 and 1, which in LAS mean unclassified",
-    "counting_row": "start with the row 0 1 2, which was read as a point. It may be a header",
-    "in_degrees": "seem to be in degrees, which float32 rounds by a metre. Use a projected copy",
+    COUNTING_ROW: "start with the row 0 1 2, which was read as a point. It may be a header",
+    IN_DEGREES: "seem to be in degrees, which float32 rounds by a metre. Use a projected copy",
 }
 
 
@@ -38,7 +39,7 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
         )
         if classes := manifest["counts"]["classes"]:
             yield f"  {shares_text(classes)}"
-        if note := manifest["notes"].get("stray_bytes"):
+        if note := manifest["notes"].get(STRAY_BYTE):
             rows = count_text(note["count"], "row")
             yield f"  stray bytes mended in {rows} ({examples_text(note)})"
 

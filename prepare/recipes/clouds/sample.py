@@ -20,13 +20,15 @@ Box = tuple[Doubles, Doubles]  # Its lowest and its highest corner.
 
 
 def _objects(random: np.random.Generator) -> Iterator[tuple[str, Box]]:
-    corner, (width, depth) = np.append(random.uniform(-20, 20, 2), 0), random.uniform(4, 7, 2)
+    corner = np.append(random.uniform(-20, 20, 2), 0)
+    width, depth = random.uniform(4, 7, 2)
     yield "floor_1", (corner, np.add(corner, (width, depth, 0)))
     yield "ceiling_1", (np.add(corner, (0, 0, _HEIGHT)), np.add(corner, (width, depth, _HEIGHT)))
     for number, (x0, y0, x1, y1) in enumerate(
         [(0, 0, 1, 0), (0, 1, 1, 1), (0, 0, 0, 1), (1, 0, 1, 1)], 1
     ):
-        low, high = (x0 * width, y0 * depth, 0), (x1 * width, y1 * depth, _HEIGHT)
+        low = (x0 * width, y0 * depth, 0)
+        high = (x1 * width, y1 * depth, _HEIGHT)
         yield f"wall_{number}", (corner + low, corner + high)
     for name, (wide, deep, bottom, top) in _FURNITURE.items():
         for number in (1, 2):

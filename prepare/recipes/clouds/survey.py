@@ -91,7 +91,9 @@ def _brightest(file: Member, layout: str, settings: Settings) -> tuple[float, bo
 
 
 def _colour_scale(files: Sequence[Member], layout: str, settings: Settings) -> int:
-    scale, done, total = 1, 0, sum(file.size for file in files)
+    scale = 1
+    done = 0
+    total = sum(file.size for file in files)
     jobs = (partial(_brightest, file, layout, settings) for file in files)
     with closing(in_order(jobs, min(settings.workers or _THREADS, _THREADS), _THREADS)) as results:
         for file, (largest, are_floats) in zip(files, results, strict=True):

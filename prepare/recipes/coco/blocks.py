@@ -63,7 +63,8 @@ def _box_columns(part: Images, rows: list[int], sizes: NDArray[Any], counts: Cou
     read = np.flatnonzero(np.isin(owners, rows))
     owners = np.searchsorted(rows, owners[read])
     boxes, is_kept, mended = _fit_boxes(annotations.boxes[read], sizes[owners])
-    kept, per_image = read[is_kept], np.bincount(owners[is_kept], minlength=len(rows))
+    kept = read[is_kept]
+    per_image = np.bincount(owners[is_kept], minlength=len(rows))
     classes, crowd = annotations.classes[kept], annotations.crowd[kept]
     counts["classes"].update(map(str, classes.tolist()))
     counts["images"].update(without_boxes=int((per_image == 0).sum()))

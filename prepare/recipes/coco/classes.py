@@ -31,7 +31,9 @@ class ClassMap:
     """The training split's categories in their order, then any that only other splits have."""
 
     def __init__(self, categories: Mapping[str, Sequence[Category]]) -> None:
-        self._categories, self._labels, self.names = categories, dict[_Identity, int](), list[str]()
+        self._categories = categories
+        self._labels = dict[_Identity, int]()
+        self.names = list[str]()
         self._order = sorted(categories, key=lambda split: ("train" not in split.lower(), split))
         for some in map(categories.__getitem__, self._order):
             for identity, category in zip(_identities(some), some, strict=True):

@@ -44,9 +44,8 @@ def _is_number(id: Loose) -> bool:
 class Coco(Settings, Recipe[ImageSplit, Images]):
     def find(self) -> Found[ImageSplit]:
         home, files = find_files(self.source, self.annotations)
-        is_named = self.annotations or [source.suffix.lower() for source in self.source] == [
-            ".json"
-        ]
+        suffixes = [source.suffix.lower() for source in self.source]
+        is_named = self.annotations or suffixes == [".json"]
         if is_named and len(self.split) == 1:
             files = dict(zip(self.split, files.values(), strict=True))
         wanted = [spelling_of(name, files) for name in self.split] or list(files)
@@ -99,8 +98,15 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         annotations = read_annotations(file, split.catalog, labels)
         numbers = all(_is_number(image.id) for image in split.catalog.images)
         for rows, size in cut([file.size for file in files], _PART_IMAGES, _PART_BYTES):
-            about = split.catalog.images[rows], files[rows], annotations.of(rows), numbers
-            yield Images((split.name,), size, 0 if self.shrinking.may_shrink else size, *about)
+            yield Images(
+                (split.name,),
+                source_bytes=size,
+                output_bytes=0 if self.shrinking.may_shrink else size,
+                images=split.catalog.images[rows],
+                files=files[rows],
+                annotations=annotations.of(rows),
+                ids_are_numbers=numbers,
+            )
 
     def convert(self, part: Images, scratch: Path) -> Blocks:
         from prepare.recipes.coco.blocks import make_block

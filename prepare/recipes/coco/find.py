@@ -114,7 +114,8 @@ def spelling_of(split: str, files: Mapping[str, Member]) -> str:
 
 def _usual_folders(file: Member, split: str, sources: Sequence[Path]) -> Iterator[Source]:
     """Where a split's images may be, the likeliest first. A zip is opened only once it is due."""
-    root, (folder, _, _) = file.source, file.name.rpartition("/")
+    root = file.source
+    folder, _, _ = file.name.rpartition("/")
     bases = [root, *(Source.at(path) for path in sources if path.suffix.lower() != ".json")]
     if file.path.name.lower() == _ROBOFLOW:
         yield root.inside(folder) if folder else root

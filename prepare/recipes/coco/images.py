@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from prepare.errors import DataError
-from prepare.formats.images import photo, png
+from prepare.formats.images import Size, photo, png
 from prepare.formats.images.coco import Image, key
-from prepare.formats.images.photo import UPRIGHT, Photo, Size, turned_size
+from prepare.formats.images.photo import UPRIGHT, Photo, turned_size
 from prepare.formats.source import Member
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.settings import Settings
@@ -36,7 +36,9 @@ def _scaled_down(file: Photo, orientation: int, shrinking: Shrinking) -> bytes:
 
 
 def store(image: Image, member: Member, settings: Settings) -> Stored:
-    file, stated, notes = Photo(member.read(photo.MAX_BYTES), member.name), _stated_size(image), []
+    file = Photo(member.read(photo.MAX_BYTES), member.name)
+    stated = _stated_size(image)
+    notes = []
     upright = turned_size(file.size, orientation := file.orientation)
     if orientation != UPRIGHT:
         ignored = settings.exif == "ignore" or (

@@ -8,6 +8,7 @@ from prepare.formats.images import photo_notes
 from prepare.formats.images.coco import ANGLES, KEYPOINTS, MASKS
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
+from prepare.recipes.image_folder import photo_warnings
 
 CLIPPED, NO_SIZE, OUTSIDE = "boxes_clipped", "boxes_without_size", "boxes_outside"
 ORPHANS, ROTATED = "boxes_of_unlisted_images", "boxes_rotated"
@@ -33,7 +34,8 @@ _MOST_CLIPPED = 0.5
 
 def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
     for manifest in manifests:
-        boxes, repairs = manifest["counts"]["boxes"], manifest["counts"]["repairs"]
+        boxes = manifest["counts"]["boxes"]
+        repairs = manifest["counts"]["repairs"]
         yield (
             f"{manifest['split']}: {count_text(manifest['samples'], 'image')} "
             f"({manifest['counts']['images']['without_boxes']:,} without boxes), "
@@ -46,7 +48,9 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
 
 
 def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
-    split, notes, counts = manifest["split"], manifest["notes"], manifest["counts"]
+    split = manifest["split"]
+    notes = manifest["notes"]
+    counts = manifest["counts"]
     for kind, outcome in (
         (EXIF_APPLIED, "was applied"),
         (EXIF_IGNORED, "was ignored, since the annotations give the stored size"),
@@ -57,9 +61,7 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
                 f"({examples_text(notes[kind])}) {outcome}. Look at `dsprep preview`, and decide "
                 "with --exif apply or --exif ignore."
             )
-    for kind, problem in photo_notes.WARNINGS.items():
-        if note := notes.get(kind):
-            yield f"Some {split} images ({examples_text(note)}) {problem}."
+    yield from photo_warnings(manifest, path)
     if ANGLES in manifest["details"]["unconverted"]:
         yield (
             f"Some {split} annotations have a rotation or an angle, whose unit is not known, so "

@@ -8,7 +8,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from prepare.formats.images.photo import Size, encode_jpeg
+from prepare.formats.images import Size
+from prepare.formats.images.photo import encode_jpeg
 
 DEFAULT_COUNT = 24
 _SIZES = (480, 640), (427, 640), (640, 480), (375, 500)
@@ -37,7 +38,8 @@ def describe_image(id: int) -> dict[str, Any]:
 
 def describe_objects(image: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The largest first, so that the rest are drawn over it."""
-    random, frame = np.random.default_rng(image["id"]), np.array([image["width"], image["height"]])
+    random = np.random.default_rng(image["id"])
+    frame = np.array([image["width"], image["height"]])
     shares = np.sort(random.uniform(0.14, 0.5, min(99, random.poisson(_OBJECTS_EACH))) ** 2)
     for number, share in enumerate(shares[::-1]):
         category = int(random.choice(list(_SHAPES)))

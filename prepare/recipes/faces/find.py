@@ -111,7 +111,8 @@ def _beside(source: Source, root: Source) -> Iterator[Source]:
 
 
 def _listed(file: Member, given: Path | None) -> LooseFaces | LoosePairs:
-    listing, root = face_lists.read(file), Source.at(given) if given else file.source
+    listing = face_lists.read(file)
+    root = Source.at(given) if given else file.source
     suffixes = listing.suffixes if isinstance(listing, face_lists.Pairs) else ()
     if not (folder := best_folder(levels(root), listing.paths, suffixes)):
         raise DataError(
@@ -129,7 +130,8 @@ def _listed(file: Member, given: Path | None) -> LooseFaces | LoosePairs:
 
 
 def _set_of(file: Member, images: Path | None) -> FaceSet:
-    suffix, siblings = file.path.suffix.lower(), Spellings(file.source.names(folders=False))
+    suffix = file.path.suffix.lower()
+    siblings = Spellings(file.source.names(folders=False))
     if suffix == ".idx":
         raise DataError(f"{file.name} is only a pack's index. Name its .rec, or their folder.")
     if suffix == ".rec":
@@ -146,7 +148,8 @@ def _sets_in(source: Source, root: Source, images: Path | None) -> list[FaceSet]
     files, names = _set_files(root), root.names(folders=False)
     if any(file.name.lower().endswith(".rec") for file in files):  # A list was its source.
         files = [file for file in files if not _is_training_list(file)]
-    sets, taken = [_set_of(file, images) for file in files], {file.name for file in files}
+    sets = [_set_of(file, images) for file in files]
+    taken = {file.name for file in files}
     strays = [name for name in names if _MAYBE_A_LIST.fullmatch(name) and name not in taken]
     if all(isinstance(each, PairPack) for each in sets) and has_identities(root):
         if other := next(_left_in(_beside(source, root)), None):

@@ -66,7 +66,11 @@ def _compare_property(file: Member, labels: NDArray[Any]) -> Iterator[str]:
 
 def survey(pack: Member, index: Member, about: Member) -> Survey:
     """A zip's member can only be read from its start, so it stays one part."""
-    labels, offsets, cuts, promised, is_damaged = array("q"), array("q"), [(0, 0)], None, False
+    labels = array("q")
+    offsets = array("q")
+    cuts = [(0, 0)]
+    promised = None
+    is_damaged = False
     with pack.open() as file:
         if (magic := file.read(len(recordio.MAGIC))) != recordio.MAGIC:
             raise DataError(
@@ -89,7 +93,9 @@ def survey(pack: Member, index: Member, about: Member) -> Survey:
                     progress("Reading labels", offset, pack.size)
             offsets.extend(record.offsets)
             labels.extend(record.labels)
-    found, doubts, lost = np.array(labels), list[str](), None
+    found = np.array(labels)
+    doubts = list[str]()
+    lost = None
     if index.stamp is not None:
         doubts, lost = _compare_index(pack, index, np.array(offsets), is_damaged)
     if not is_damaged:  # Otherwise they are bound to differ.

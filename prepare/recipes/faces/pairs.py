@@ -69,6 +69,6 @@ def plan(found: FaceSet, split: str) -> list[FacePart]:
     images, parts = found.images, list[FacePart]()
     sizes = [left.size + right.size for left, right in zip(images[::2], images[1::2], strict=True)]
     for rows, size in cut(sizes, PART_FILES // 2, BLOCK_BYTES):
-        about = images[2 * rows.start : 2 * rows.stop], found.same[rows], found.folds[rows]
-        parts.append(_Files((split,), size, size, *about))
+        own = images[2 * rows.start : 2 * rows.stop]
+        parts.append(_Files((split,), size, size, own, found.same[rows], found.folds[rows]))
     return parts

@@ -35,9 +35,13 @@ class Gathered:
     """One split's samples on their way into a block. A sample is one image, or a pair."""
 
     def __init__(self, split: str) -> None:
-        self.split, self.images, self.values = split, list[bytes](), list[Any]()
+        self.split = split
+        self.images = list[bytes]()
+        self.values = list[Any]()
         self.bad: list[tuple[str, str]] = []
-        self._counts, self._notes, self._bytes = Counter[str](), list[tuple[str, str]](), 0
+        self._counts = Counter[str]()
+        self._notes = list[tuple[str, str]]()
+        self._bytes = 0
 
     def add(self, images: Sequence[Image], value: object) -> int:
         """Returns the bytes that it now holds more."""

@@ -19,7 +19,8 @@ def _as_picture(planes: Any) -> Picture:
 
 
 def _face_tile(cache: Cache, row: int, picture: Picture) -> tuple[Picture, str, str]:
-    label, names = int(cache.flat("label")[row]), cache.manifest["class_names"]
+    label = int(cache.flat("label")[row])
+    names = cache.manifest["class_names"]
     caption = f"{names[label]} ({label})" if names else f"identity {label}"
     detail = f"row {row}, {picture.shape[1]} x {picture.shape[0]}"
     return fitted(picture, _FACE_PIXELS), caption, detail

@@ -19,9 +19,11 @@ _GRAIN = 2.0  # With it an image takes about 3 kB, as in faces_emore.
 
 def draw_face(identity: int, shot: int) -> bytes:
     """A mark on its left cheek shows whether a picture was mirrored."""
-    own, random = np.random.default_rng(identity), np.random.default_rng([identity, shot, 1])
+    own = np.random.default_rng(identity)
+    random = np.random.default_rng([identity, shot, 1])
     skin, eyes, hair = own.integers((120, 0, 0), (255, 120, 160), (3, 3)).T.tolist()
-    (width, height), gap = own.integers((30, 40), (42, 52)).tolist(), int(own.integers(13, 21))
+    width, height = own.integers((30, 40), (42, 52)).tolist()
+    gap = int(own.integers(13, 21))
     picture = np.full((_SIDE, _SIDE, 3), random.integers(40, 220, 3), np.uint8)
     x, y = random.integers(52, 61, 2).tolist()
     cv2.ellipse(picture, (x, y - 8), (width + 4, height), 0, 0, 360, hair, -1, cv2.LINE_AA)
@@ -58,7 +60,7 @@ def write_sample(
     (folder / "property").write_text(f"{identities},{_SIDE},{_SIDE}\n")
     same = [pair % 2 == 0 for pair in range(_PAIRS)]
     images = [
-        draw_face(identities + 2 * pair + (side and not flag), side)
+        draw_face(identities + 2 * pair + (0 if flag else side), side)
         for pair, flag in enumerate(same)
         for side in (0, 1)
     ]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from prepare.cache.manifest import Manifest, examples_text
-from prepare.formats.images import photo_notes
+from prepare.cache.manifest import Manifest
 from prepare.recipes.classes import renumbered_beside
+from prepare.recipes.image_folder import photo_warnings
 from prepare.recipes.splits import TRAIN, stale_splits
 
 ALIGNED_SIZE = 112, 112
@@ -21,9 +21,7 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
             f"In {name}, {images[OTHER_SIZE]:,} of {images['all']:,} images are not 112 x 112. "
             "Batches resize them, but dsprep does not align faces."
         )
-    for kind, problem in photo_notes.WARNINGS.items():
-        if note := manifest["notes"].get(kind):
-            yield f"In {name}, some images ({examples_text(note)}) {problem}."
+    yield from photo_warnings(manifest, path)
     if "label" in manifest["columns"]:
         yield from renumbered_beside(manifest, path)
     folds = manifest["counts"].get("folds", {})

@@ -34,11 +34,9 @@ class _Training(FacePart):
         """Each image with its label, or the name and the fault of what cannot be one."""
 
     def blocks(self) -> Generator[Block, None, None]:
-        split_numbers, gathered, size = (
-            iter(self.split_numbers.tolist()),
-            [Gathered(s) for s in self.splits],
-            0,
-        )
+        split_numbers = iter(self.split_numbers.tolist())
+        gathered = [Gathered(s) for s in self.splits]
+        size = 0
         for image, label in self._images():
             if isinstance(image, str):
                 for each in gathered:  # Nothing tells whose it would have been.
@@ -130,8 +128,16 @@ def plan(found: FaceSet, settings: Settings) -> list[FacePart]:
         labels, cuts, doubts, lost = survey(*found.files)
         split_numbers = _split_numbers(labels, settings, found.stem)
         for (start, first), (stop, last) in pairwise(cuts):
-            about = split_numbers[first:last], pack, start, lost if stop == pack.size else None
-            parts.append(_Records(splits, stop - start, (stop - start) * 9 // 10, *about))
+            part = _Records(
+                splits,
+                source_bytes=stop - start,
+                output_bytes=(stop - start) * 9 // 10,
+                split_numbers=split_numbers[first:last],
+                pack=pack,
+                start=start,
+                lost=lost if stop == pack.size else None,
+            )
+            parts.append(part)
         for doubt in doubts:
             log.warning("%s", doubt)
     if len(labels):

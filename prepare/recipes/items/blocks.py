@@ -32,7 +32,9 @@ class _Gathered:
     """The samples on their way into the next block."""
 
     def __init__(self, part: Items, settings: Settings) -> None:
-        self._part, self._settings, self._split = part, settings, part.splits[0]
+        self._part = part
+        self._settings = settings
+        self._split = part.splits[0]
         self._columns: Mapping[str, object] = {}
         self._forms: dict[str, object] = {}
         self._claims: dict[str, tuple[str, str]] = {}
@@ -74,7 +76,10 @@ class _Gathered:
                 self._forms[name] = form
 
     def add_bad(self, index: int, bad: Exception, kept: int) -> None:
-        name, root, problem, error = self.name_of(index), self._part.root, str(bad), bad.__cause__
+        name = self.name_of(index)
+        root = self._part.root
+        problem = str(bad)
+        error = bad.__cause__
         reason = f"{name}: {problem.replace(root, '') if len(root) > 1 else problem}"
         if isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike):
             file = os.path.abspath(error.filename)
@@ -86,7 +91,8 @@ class _Gathered:
         self._cause = self._cause or error
 
     def _class_counts(self, table: Table) -> dict[str, dict[str, int]]:
-        labels, names = table.arrays.get("label"), dict(enumerate(self._settings.class_names))
+        labels = table.arrays.get("label")
+        names = dict(enumerate(self._settings.class_names))
         if not names or labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
             return {}
         found = zip(*(each.tolist() for each in np.unique(labels, return_counts=True)), strict=True)
@@ -95,10 +101,22 @@ class _Gathered:
     def take_block(self) -> Block:
         table = as_table(self.samples) if self.samples else None
         counts = self._class_counts(table) if table else {}
-        about = self.items_done, counts, self.notes, self._bad, self._cause, dict(self._claims)
-        self.samples, self.notes, self._bad, self._cause = [], [], [], None
+        block = Block(
+            self._split,
+            table,
+            source_bytes=self.items_done,
+            counts=counts,
+            notes=self.notes,
+            bad=self._bad,
+            cause=self._cause,
+            claims=dict(self._claims),
+        )
+        self.samples = []
+        self.notes = []
+        self._bad = []
+        self._cause = None
         self.size = self.items_done = 0
-        return Block(self._split, table, *about)
+        return block
 
 
 class _BadItem(Exception):

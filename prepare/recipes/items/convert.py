@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prepare.cache.manifest import PHOTO, Manifest, examples_text
+from prepare.cache.manifest import PHOTO, Manifest
 from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split
 from prepare.errors import DataError
-from prepare.formats.images import photo_notes
 from prepare.formats.source import Member
 from prepare.messages import some_of_them
 from prepare.recipes.function import public_function
+from prepare.recipes.image_folder import photo_warnings
 from prepare.recipes.items.digests import digest_of, function_digest
 from prepare.recipes.items.paths import common_root, members, with_paths
 from prepare.recipes.items.settings import Settings
@@ -52,7 +52,8 @@ class Convert(Settings, Recipe[ItemSplit, Items]):
     progress_unit = ""
 
     def find(self) -> Found[ItemSplit]:
-        settings, named_in_settings = dict(sorted((self.settings or {}).items())), list[str]()
+        settings = dict(sorted((self.settings or {}).items()))
+        named_in_settings = list[str]()
         digests = {
             "function": function_digest(self.function),
             "settings": digest_of(settings, named_in_settings),
@@ -101,9 +102,7 @@ class Convert(Settings, Recipe[ItemSplit, Items]):
         return make_blocks(part, self)
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
-        for kind, problem in photo_notes.WARNINGS.items():
-            if note := manifest["notes"].get(kind):
-                yield f"In {path.name}, some images ({examples_text(note)}) {problem}."
+        yield from photo_warnings(manifest, path)
         labels = manifest["counts"].get("classes", {})
         if unnamed := [label for label in labels if label not in (*self.class_names, "-1")]:
             yield f"In {path.name}, class_names has no name for the labels {some_of_them(unnamed)}."

@@ -44,7 +44,8 @@ def _picture(values: Array) -> Picture:
 
 
 def _tile(cache: Cache, row: int) -> tuple[Picture, str, str]:
-    sample, names = cache[row], dict(enumerate(cache.manifest["class_names"]))
+    sample = cache[row]
+    names = dict(enumerate(cache.manifest["class_names"]))
     arrays = {name: value for name, value in sample.items() if np.ndim(value)}
     words = [f"{name}={str(sample[name])[:24]}" for name in sample if name not in arrays][:3]
     if isinstance(label := sample.get("label"), np.integer) and label in names:
@@ -53,7 +54,8 @@ def _tile(cache: Cache, row: int) -> tuple[Picture, str, str]:
     drawn = max(images or arrays, key=lambda name: arrays[name].size, default="")
     picture, detail = np.full((1, 1, 3), PAPER, np.uint8), f"row {row}"
     if drawn and arrays[drawn].size:
-        picture, detail = _picture(arrays[drawn]), f"{detail}: {drawn} {arrays[drawn].shape}"
+        picture = _picture(arrays[drawn])
+        detail = f"{detail}: {drawn} {arrays[drawn].shape}"
     return fitted(picture, _TILE_PIXELS), ", ".join(words), detail
 
 

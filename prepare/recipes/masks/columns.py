@@ -12,8 +12,6 @@ STRAY_COLOURS = "stray_colours"  # A kind of note, and a group of counts.
 PART_PIXELS = 2**23  # Four frames of Cityscapes: 0.3 s of work.
 PART_FRAMES = 64
 
-Size = tuple[int, int]  # Height and width.
-
 
 def announce_size(stem: str, store: str, size: int, samples: int, noun: str) -> None:
     about = "" if store == RAW else "about "

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from prepare.cache.manifest import NUMBERS, PHOTO, PICTURE, Counts, Manifest, examples_text
 from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split
 from prepare.formats.images.cityscapes import VOID
-from prepare.formats.images.photo_notes import ODD_JPEG, WARNINGS
 from prepare.formats.source import Member
 from prepare.messages import count_text, log, shares_text
 from prepare.recipes.class_file import Classes, read_classes
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
+from prepare.recipes.image_folder import photo_warnings
 from prepare.recipes.locate import home_and_name
 from prepare.recipes.masks import columns
 from prepare.recipes.masks.columns import PART_FRAMES, PART_PIXELS, RAW, STRAY_COLOURS
@@ -104,7 +104,8 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
         assert split.decisions
         store = split.decisions.store
         pixels, kept = split.decisions.usual_pixels, split.decisions.usual_kept
-        pairs, parts = [pair for pair in split.whole.pairs if pair.split == split.name], []
+        pairs = [pair for pair in split.whole.pairs if pair.split == split.name]
+        parts = []
         step = min(PART_FRAMES, max(1, PART_PIXELS // pixels))
         for start in range(0, len(pairs), step):
             own = pairs[start : start + step]
@@ -154,8 +155,7 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
         if note := notes.get(STRAY_COLOURS):
             pixels = count_text(counts[STRAY_COLOURS]["pixels"], "pixel")
             yield f"Ignored {pixels} of colours that CamVid's table lacks ({examples_text(note)})."
-        if note := notes.get(ODD_JPEG):
-            yield f"Some images ({examples_text(note)}) {WARNINGS[ODD_JPEG]}."
+        yield from photo_warnings(manifest, path)
         if len([name for name in manifest["class_names"] if counts["pixels"][name]]) < 2:
             yield f"The {manifest['split']} split has pixels of fewer than two classes."
         yield from renumbered_beside(manifest, path, "If they belong together, pass --classes.")

@@ -55,7 +55,8 @@ def _listed(table: TextTable, matches: dict[str, Match], masks: dict[str, File])
     def is_title(entry: str) -> bool:
         return not name_of(entry) and (" " in entry or not re.search(r"\d", entry))
 
-    entries, some = table.entries(is_title), next(iter(matches.values()))
+    entries = table.entries(is_title)
+    some = next(iter(matches.values()))
     if table.lines() and not any(name_of(entry) for _, entry in entries):
         line, entry = (entries or table.lines())[0]
         raise table.wrong(line, f"one image's name on each line, such as {some.name}", entry)
@@ -76,7 +77,9 @@ def _by_voc_lists(
         lists = {n: f for n, f in lists.items() if not re.search("^trainval|aug", n)}
     if has_extra_masks:
         lists.pop(TRAIN, None)
-    by_name, splits, owners = {each.name: each for each in matches}, {}, dict[str, str]()
+    by_name = {each.name: each for each in matches}
+    splits = {}
+    owners = dict[str, str]()
     for name, file in lists.items():
         whole.texts.append(file.member())
         if own := list(_listed(TextTable.read(file.member()), by_name, dict(place.masks))):

@@ -12,10 +12,10 @@ from prepare.cache.manifest import ORIENTATION
 from prepare.cache.table import Table, files, text
 from prepare.engine.recipe import Block, Blocks
 from prepare.errors import DataError
-from prepare.formats.images import png
-from prepare.formats.images.mask import count_values
+from prepare.formats.images import Size, png
 from prepare.formats.source import Member, reading_ahead
-from prepare.recipes.masks.columns import RAW, STRAY_COLOURS, Size
+from prepare.kernels.counting import count_values
+from prepare.recipes.masks.columns import RAW, STRAY_COLOURS
 
 Pixels = NDArray[Any]
 
@@ -82,7 +82,8 @@ class _Gathered:
         self._names: list[str] = []
         self._columns: dict[str, list[Any]] = {}
         self._orientations: list[int] = []
-        self._labels, self._moments = Counter[int](), np.zeros((2, 3), np.int64)
+        self._labels = Counter[int]()
+        self._moments = np.zeros((2, 3), np.int64)
         self._notes: list[tuple[str, str]] = []
         self._source_bytes = self._stray_pixels = self.bytes = 0
 

@@ -8,8 +8,9 @@ import numpy as np
 from prepare.errors import DataError
 from prepare.formats.images import bands
 from prepare.formats.images.cityscapes import VOID
-from prepare.formats.images.mask import Mask, count_values, runs_of
+from prepare.formats.images.mask import Mask
 from prepare.formats.images.photo import UPRIGHT, Photo, turned
+from prepare.kernels.counting import count_values, runs_of
 from prepare.recipes.masks.columns import ENCODED, STRAY_COLOURS
 from prepare.recipes.masks.find import Pair
 from prepare.recipes.masks.layers import Layer, Pixels, Sample, resized
@@ -23,14 +24,18 @@ def _relabelled(values: Pixels, labels: dict[int, int]) -> Pixels:
         table = np.zeros(256, np.uint8)
         table[list(labels)] = list(labels.values())
         return np.asarray(cv2.LUT(values, table))
-    (firsts, lengths), known = runs_of(values), sorted(labels)
+    firsts, lengths = runs_of(values)
+    known = sorted(labels)
     table = np.array([labels[value] for value in known], np.uint8)
     return table[np.searchsorted(known, firsts)].repeat(lengths).reshape(values.shape)
 
 
 def _label(mask: Mask, name: str, meaning: Meaning) -> tuple[Layer, int]:
     """With the number of its pixels that are of no listed colour."""
-    value_of, labels, counts, strays = value_reader(mask, meaning.reading), {}, Counter[int](), 0
+    value_of = value_reader(mask, meaning.reading)
+    labels = {}
+    counts = Counter[int]()
+    strays = 0
     for value, pixels in count_values(mask.values).items():
         if value_of(value) not in meaning.labels:
             if not meaning.ignores_strays:

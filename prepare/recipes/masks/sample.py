@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from prepare.formats.images import Size
 from prepare.formats.images.cityscapes import VOID
 from prepare.formats.images.photo import encode_jpeg
-from prepare.recipes.masks.columns import Size
 
 DEFAULT_COUNT = 40
 # Each class's colour in the masks, and its usual one in the photographs.
@@ -25,7 +25,8 @@ _VAL_EVERY = 5
 
 def _scene(size: Size, random: np.random.Generator) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """A photograph and its mask, in which each thing has an ignored outline."""
-    mask, tones = np.zeros(size, np.uint8), np.array([tone for _, tone in _CLASSES.values()])
+    mask = np.zeros(size, np.uint8)
+    tones = np.array([tone for _, tone in _CLASSES.values()])
     for label, corners in ((1, 24), (2, 4), (3, 3)):
         angles = np.linspace(0, 2 * np.pi, corners, endpoint=False) + random.uniform(0, np.pi)
         outline = np.column_stack([np.cos(angles), np.sin(angles)]) * random.uniform(0.12, 0.25)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from prepare.engine.recipe import BAD_SAMPLES_SHOWN, bad_samples_error
 from prepare.engine.workers import useful_workers
 from prepare.errors import DataError
-from prepare.formats.images import bands, png
+from prepare.formats.images import Size, bands, png
 from prepare.formats.images.mask import PALETTE, Mask, read_mask
 from prepare.formats.images.photo import Photo, turned_size
 from prepare.messages import log
@@ -17,7 +17,7 @@ from prepare.prefetch import in_order
 from prepare.progress import progress
 from prepare.recipes.class_file import Classes
 from prepare.recipes.masks import values
-from prepare.recipes.masks.columns import ENCODED, RAW, Size
+from prepare.recipes.masks.columns import ENCODED, RAW
 from prepare.recipes.masks.find import MaskSet, Pair
 from prepare.recipes.masks.settings import Settings
 from prepare.recipes.masks.values import Census, Look, Meaning
@@ -154,10 +154,15 @@ def _palette(meaning: Meaning, census: Census) -> list[list[int]]:
 
 
 def survey(whole: MaskSet, given: Classes | None, settings: Settings) -> Decisions:
-    census, images, bad, pairs = Census(), _Images(settings.shrinking), list[str](), whole.pairs
+    census = Census()
+    images = _Images(settings.shrinking)
+    bad = list[str]()
+    pairs = whole.pairs
     starts = range(0, len(pairs), _JOB_PAIRS)
     jobs = (partial(_see_all, pairs[start : start + _JOB_PAIRS], census) for start in starts)
     threads = min(_MOST_THREADS, useful_workers(settings.workers, len(starts)))
+    sizes = [sum(file.size for file in pair.files) for pair in pairs]
+    done, total = 0, sum(sizes)
     with closing(in_order(jobs, threads, 2 * threads)) as results:
         for start, job in zip(starts, results, strict=True):
             for seen in job:
@@ -168,10 +173,12 @@ def survey(whole: MaskSet, given: Classes | None, settings: Settings) -> Decisio
                     images.add(seen)
             if settings.on_error == "fail" and len(bad) >= BAD_SAMPLES_SHOWN:
                 break
-            progress("Reading masks", start + len(job), len(pairs))
+            done += sum(sizes[start : start + _JOB_PAIRS])
+            progress("Reading masks", done, total)
     if bad and (settings.on_error == "fail" or not images.count):
         raise bad_samples_error(bad)
-    meaning, turns = values.decide(census, given, whole.classes, whole.is_camvid), images.turns()
+    meaning = values.decide(census, given, whole.classes, whole.is_camvid)
+    turns = images.turns()
     return Decisions(
         meaning,
         _palette(meaning, census),

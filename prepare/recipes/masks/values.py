@@ -19,8 +19,8 @@ from prepare.formats.images.mask import (
     WHITE,
     Mask,
     colour_text,
-    count_values,
 )
+from prepare.kernels.counting import count_values
 from prepare.messages import one_line
 from prepare.recipes.class_file import IGNORED, Classes, Value
 

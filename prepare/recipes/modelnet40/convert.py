@@ -16,6 +16,7 @@ from prepare.cache.manifest import HDF5, Manifest
 from prepare.engine.recipe import Blocks, Found, Recipe, cut
 from prepare.errors import DataError, SettingsError
 from prepare.formats.points import point_text
+from prepare.formats.points.words import HEAD_BYTES
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import warn_of_repeats
@@ -75,8 +76,15 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
                     for s in sizes[rows]
                 ]
                 output = sum(map(self._expected_points, read)) * (24 if normals else 12)
-                about = split.clouds[rows], split.class_names, normals, split.is_meshes
-                part = Clouds((split.name,), size, output, *about)
+                part = Clouds(
+                    (split.name,),
+                    size,
+                    output,
+                    clouds=split.clouds[rows],
+                    class_names=split.class_names,
+                    normals=normals,
+                    is_meshes=split.is_meshes,
+                )
                 if not (self.points or split.is_meshes):
                     part = replace(part, seconds=size / _TEXT_BYTES_PER_SECOND)
                 warm_ups = [partial(self._warm_up, step, part) for step in ("read", "subsample")]
@@ -114,7 +122,7 @@ def _have_normals(clouds: Sequence[Cloud]) -> bool:
     votes = []
     for cloud in clouds[:: max(1, len(clouds) // _PROBED_CLOUDS)]:
         with suppress(DataError), cloud.file.open() as file:  # Converting it will report it.
-            votes.append(point_text.has_normals(file.read(2 * point_text.HEAD_BYTES), cloud.name))
+            votes.append(point_text.has_normals(file.read(2 * HEAD_BYTES), cloud.name))
     return votes.count(True) >= votes.count(False)
 
 

@@ -46,12 +46,14 @@ def _draw(points: NDArray[Any], normals: NDArray[Any] | None) -> Picture:
 
 def _tile(cache: Cache, row: int, points: NDArray[Any] | None = None) -> tuple[Picture, str, str]:
     cloud = cache[row]
-    label, shown = int(cloud["label"]), cloud["points"] if points is None else points
+    label = int(cloud["label"])
+    shown = cloud["points"] if points is None else points
     caption = f"{dict(enumerate(cache.manifest['class_names'])).get(label, 'class')} ({label})"
     detail = f"{cloud.get('name', f'row {row}')}: {len(shown):,} points"
     normals = cloud.get("normals") if points is None else None
     if cache.manifest["recipe"] == "clouds" and points is None:  # Scans have Z up.
-        shown, normals = shown[:, [1, 2, 0]], None if normals is None else normals[:, [1, 2, 0]]
+        shown = shown[:, [1, 2, 0]]
+        normals = None if normals is None else normals[:, [1, 2, 0]]
     return _draw(shown, normals), caption, detail
 
 

@@ -33,7 +33,10 @@ def _triangles(outline: Vectors, sides: int) -> Vectors:
     radius, height = outline.T
     x, z = radius * np.cos(angles), radius * np.sin(angles)
     grid = np.stack([x, np.broadcast_to(height, x.shape), z], axis=-1)
-    a, b, c, d = grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]
+    a = grid[:-1, :-1]
+    b = grid[:-1, 1:]
+    c = grid[1:, 1:]
+    d = grid[1:, :-1]
     return np.stack([a, b, c, a, c, d], axis=-2).reshape(-1, 3, 3)
 
 

@@ -29,7 +29,8 @@ def draw_points(
     share, u, v = random.random((3, count, 1))
     faces = faces[np.searchsorted(ends, share[:, 0] * ends[-1])]
     is_outside = u + v > 1  # Half of the parallelogram, which is folded onto the triangle.
-    u, v = np.where(is_outside, 1 - u, u), np.where(is_outside, 1 - v, v)
+    u = np.where(is_outside, 1 - u, u)
+    v = np.where(is_outside, 1 - v, v)
     points = corners[faces, 0] + u * edges[faces, 0] + v * edges[faces, 1]
     return np.stack([points, normals[faces] / areas[faces, None]])
 

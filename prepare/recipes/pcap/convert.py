@@ -116,7 +116,9 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         # Records' headers seldom take half of a capture. Other settings may keep next to nothing.
         is_plain = (self.mode, self.layer) == ("byte", "link") and not (tables or inputs.classes)
         output = size // 2 if is_plain and len(splits) == len(self.splits) else 0
-        passes = 1 + [self.needs_listing, self.needs_survey].count(True)
+        passes = 2 if self.needs_listing else 1
+        if self.needs_survey:
+            passes += 1
         return [Captures(self.splits, passes * size, output, inputs, tables)]
 
     def convert(self, part: Captures, scratch: Path) -> Blocks:

@@ -129,7 +129,8 @@ def _time_text(nanoseconds: int) -> str:
 class FlowLabeller:
     def __init__(self, settings: Settings, inputs: Inputs, tables: FlowTables) -> None:
         self._settings, self._inputs, self._tables = settings, inputs, tables
-        self._touched, self._counts = untouched(len(tables.ends)), Counter[str]()
+        self._touched = untouched(len(tables.ends))
+        self._counts = Counter[str]()
         # Every so many of the flows whose ends are in the tables.
         self._sample = _Spans(np.zeros((0, 2), np.uint64), np.zeros(0, int), np.zeros(0, int))
         self._stride = 1
@@ -138,7 +139,8 @@ class FlowLabeller:
         """A flow's second digest is for the rows that take any protocol."""
         keys, salt = flows["key"].copy(), self._tables.salt
         own, protocols = digests(keys, salt), keys[:, -1] >> PROTOCOL_SHIFT
-        both, is_other = np.column_stack([own, own]), (protocols != TCP) & (protocols != UDP)
+        both = np.column_stack([own, own])
+        is_other = (protocols != TCP) & (protocols != UDP)
         keys[:, -1] = ANY_PROTOCOL << PROTOCOL_SHIFT
         both[is_other, 1] = digests(keys[is_other], salt)
         return _Spans(both, flows["start"].clip(NO_TIME + 1), flows["end"].copy())
@@ -151,7 +153,8 @@ class FlowLabeller:
         pairs = zip(self._sample, spans, strict=True)
         columns = [np.concatenate([old, new[is_known][:: self._stride]]) for old, new in pairs]
         while len(columns[0]) > _SAMPLED_FLOWS:
-            columns, self._stride = [column[::2].copy() for column in columns], 2 * self._stride
+            columns = [column[::2].copy() for column in columns]
+            self._stride = 2 * self._stride
         self._sample = _Spans._make(columns)
 
     def labels(self, flows: Records, is_counted: bool = True) -> Integers32:
@@ -187,7 +190,8 @@ class FlowLabeller:
     def _check_times(self) -> None:
         used, zone = self._tables.offset_minutes, self._settings.time_zone
         sampled = len(self._sample.starts)
-        lacks_zone, now = used is not None and not zone, self._matches_at(used or 0)
+        lacks_zone = used is not None and not zone
+        now = self._matches_at(used or 0)
         if not lacks_zone and 2 * now > sampled:
             return
         # In a tie, a whole hour is likelier, and then a small offset.

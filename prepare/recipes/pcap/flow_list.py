@@ -19,7 +19,8 @@ from prepare.recipes.pcap.traffic import Batch
 class FlowList:
     def __init__(self, settings: Settings, inputs: Inputs, tables: FlowTables | None) -> None:
         self._settings, self._inputs = settings, inputs
-        self._finder, self._dealer = FlowFinder(settings, inputs), new_dealer(settings)
+        self._finder = FlowFinder(settings, inputs)
+        self._dealer = new_dealer(settings)
         self._labeller = FlowLabeller(settings, inputs, tables) if tables else None
         self._labels, self._dealt_by = np.zeros(0, np.int32), np.zeros(0, np.int64)  # By flow.
         self._first_packets = np.zeros(len(inputs.captures), np.int64)  # 0 if it has none.
@@ -55,10 +56,8 @@ class FlowList:
         for flows in self._finder.rest():
             self._add_flows(flows)
         self._dealer.decide()
-        labels, counts = (
-            self._labels[: self._count],
-            scarce_classes(self._settings, self._inputs, self._dealer),
-        )
+        labels = self._labels[: self._count]
+        counts = scarce_classes(self._settings, self._inputs, self._dealer)
         if self._labeller:
             counts |= self._labeller.finish()
             counts["flows_by_label"] = count_by_name(labels, self._inputs.label_name)

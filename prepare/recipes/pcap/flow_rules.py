@@ -91,7 +91,8 @@ class FlowFinder:
 
     def over_before(self, batch: Batch) -> Iterator[Records]:
         """Takes out flows that are over. It must be run to its end before `follow`."""
-        times, group = batch.packets["time"], _group(self._settings, self._inputs, batch.capture)
+        times = batch.packets["time"]
+        group = _group(self._settings, self._inputs, batch.capture)
         if batch.capture != self._capture:
             self._capture = batch.capture
             yield from self._start_capture(Edge(int(times[0]), group))

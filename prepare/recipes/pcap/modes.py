@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.errors import DataError
+from prepare.kernels.arrays import Integers
 from prepare.kernels.packets import headers as h
 from prepare.kernels.packets.flows import NO_FLOW, grown, queue
 from prepare.recipes.holdout import NO_SPLIT, SplitNumbers, deal, draw, split_sizes
@@ -15,8 +16,6 @@ from prepare.recipes.pcap.layers import Fates, bytes_of
 from prepare.recipes.pcap.packet_counts import Fate
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.traffic import Batch
-
-Integers = NDArray[np.int64]
 
 _UNIT_BYTES = 64  # In flow mode, of each packet. One that fits half of it takes only that half.
 _RANKS = np.array([{h.TCP: 0, h.UDP: 1}.get(protocol, 2) for protocol in range(256)], np.uint8)
@@ -55,9 +54,8 @@ class Mode(ABC):
         is_used = np.zeros(len(present), np.bool_)
         is_used[conversations] = True
         split_numbers = np.full(len(present), NO_SPLIT, np.int8)
-        split_numbers[flows] = deal(self.settings.holdout, self.settings.seed, is_used)[
-            conversations
-        ]
+        by_conversation = deal(self.settings.holdout, self.settings.seed, is_used)
+        split_numbers[flows] = by_conversation[conversations]
         return split_numbers
 
     @abstractmethod
@@ -90,7 +88,8 @@ class _Bytes(Mode):
         positions = sizes.cumsum() + (self._placed - sizes)
         self._placed = int(positions[-1] + sizes[-1])
         if self._placed // self.chunk > self.fragments:
-            self.fragments, self.tail = self._placed // self.chunk, self.tail[:0]
+            self.fragments = self._placed // self.chunk
+            self.tail = self.tail[:0]
         late = slice(np.searchsorted(positions, self.fragments * self.chunk), None)
         self.tail = np.append(self.tail, labels[late][sizes[late] > 0])
         return Places(positions, sizes, starts, sizes), fates
@@ -155,7 +154,8 @@ class _Flows(Mode):
 
     def survey(self, batch: Batch) -> None:
         flows, room = batch.flows, batch.flow_count + 1
-        self._totals, self._ranks = grown(self._totals, room), grown(self._ranks, room)
+        self._totals = grown(self._totals, room)
+        self._ranks = grown(self._ranks, room)
         self._ranks[flows] = _RANKS[batch.headers["protocol"]]
         self._ranks[NO_FLOW] = 0
         queue(flows, self._units(batch)[2], self._totals)
@@ -166,7 +166,8 @@ class _Flows(Mode):
         self._ends = counts[self._order].cumsum()
         self._bases = np.empty_like(counts)
         self._bases[self._order] = (self._ends - counts[self._order]) * self.chunk
-        self._quotas, self.fragments = counts * self.chunk, int(self._ends[-1])
+        self._quotas = counts * self.chunk
+        self.fragments = int(self._ends[-1])
         self._split_numbers = self._deal_flows(counts > 0)
         self._totals[:] = 0
 

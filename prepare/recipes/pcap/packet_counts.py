@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.kernels.counting import count_values
 from prepare.kernels.packets.flows import grown, raise_labels
 from prepare.kernels.packets.headers import UNKNOWN_LINK
 from prepare.recipes.pcap.inputs import Inputs
@@ -35,13 +35,6 @@ class Fate(IntEnum):
 def fate_at(depths: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Why packets that could be followed no deeper than this are left out. The orders agree."""
     return depths + np.uint8(Fate.UNKNOWN_LINK_TYPE - UNKNOWN_LINK)
-
-
-def count_values(values: NDArray[Any]) -> dict[int, int]:
-    if len(values) and values.min() == values.max():
-        return {int(values[0]): len(values)}
-    found, counts = np.unique(values, return_counts=True)
-    return dict(zip(found.tolist(), counts.tolist(), strict=True))
 
 
 def count_by_name(labels: NDArray[np.int32], name_of: Callable[[int], str]) -> dict[str, int]:
@@ -87,7 +80,9 @@ class PacketCounts:
             self._fates[label * len(Fate) + Fate.INCOMPLETE_TAIL] += count
 
     def counts(self) -> dict[str, dict[str, int]]:
-        read, lost, reasons = Counter[str](), Counter[str](), Counter[str]()
+        read = Counter[str]()
+        lost = Counter[str]()
+        reasons = Counter[str]()
         for key, count in sorted(self._fates.items()):
             label, fate = divmod(key, len(Fate))
             read[self._inputs.label_name(label)] += count

@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from prepare.kernels.arrays import Bytes, Integers
 from prepare.kernels.packets.fragments import PIECE, copy_spans
 from prepare.kernels.records import joined
-
-Integers = NDArray[np.int64]
-Bytes = NDArray[np.uint8]
 
 _HELD_BYTES = 2**23  # More means fewer, longer appends to the pages' files.
 
@@ -96,7 +94,9 @@ class OnDisk:
         # NumPy sorts 16 bits or fewer by radix.
         order = pages.astype(np.min_scalar_type(pages.max(initial=0))).argsort(kind="stable")
         spans = records["span"].astype(int)
-        starts, spans, records = (spans.cumsum() - spans)[order], spans[order], records.take(order)
+        starts = (spans.cumsum() - spans)[order]
+        spans = spans[order]
+        records = records.take(order)
         bounds = np.append(0, spans.cumsum())
         data = np.empty(bounds[-1], np.uint8)
         copy_spans(np.concatenate(held_data), starts, spans, data, bounds[:-1], spans)
@@ -114,10 +114,12 @@ class OnDisk:
         self._put_away()
         for number in sorted(self._numbers):
             paths = self._paths(number)
-            records, data = np.fromfile(paths[0], PIECE), np.fromfile(paths[1], np.uint8)
+            records = np.fromfile(paths[0], PIECE)
+            data = np.fromfile(paths[1], np.uint8)
             for path in paths:
                 path.unlink()
-            page, spans = np.zeros(self._page_bytes, np.uint8), records["span"].astype(int)
+            page = np.zeros(self._page_bytes, np.uint8)
+            spans = records["span"].astype(int)
             if len(data) != spans.sum():
                 raise OSError("a scratch file lost some of its bytes")
             _fill(page, data, spans.cumsum() - spans, spans, records)

@@ -44,8 +44,10 @@ _HEAD = np.dtype(
 
 def _records(numbers: NDArray[np.int64], flows: NDArray[np.int64]) -> NDArray[np.uint8]:
     random = np.random.default_rng(numbers[0])
-    sizes, service = random.choice(_SIZES, len(numbers)), _SERVICES[flows % len(_SERVICES)]
-    is_udp, is_reply = service == 53, random.random((len(numbers), 1)) < 0.5
+    sizes = random.choice(_SIZES, len(numbers))
+    service = _SERVICES[flows % len(_SERVICES)]
+    is_udp = service == 53
+    is_reply = random.random((len(numbers), 1)) < 0.5
     seconds, microseconds = np.divmod(numbers * _GAP_MICROSECONDS, 10**6)
 
     def columns(*values: object) -> NDArray[np.int64]:
@@ -77,7 +79,8 @@ def _records(numbers: NDArray[np.int64], flows: NDArray[np.int64]) -> NDArray[np
 
 
 def _table_row(flow: int, count: int) -> str:
-    client, service = ip_address(_CLIENTS + flow % _HOSTS), _SERVICES[flow % len(_SERVICES)]
+    client = ip_address(_CLIENTS + flow % _HOSTS)
+    service = _SERVICES[flow % len(_SERVICES)]
     protocol, label = (17, "DNS Tunnel") if service == 53 else (6, "BENIGN")
     ends = f"{client},{1024 + flow},{ip_address(_SERVER)},{service},{protocol}"
     return f"{ends},{_LOCAL_START},{count * _GAP_MICROSECONDS},{label}\n"

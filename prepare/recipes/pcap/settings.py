@@ -249,10 +249,8 @@ class Settings(Options):
 
     def for_manifest(self) -> dict[str, Any]:
         """A setting that is not in use is left out, so that a new one makes no cache stale."""
-        is_sequence, is_drawn = (
-            self.mode == SEQUENCE,
-            bool(self.holdout) and self.together != "time",
-        )
+        is_sequence = self.mode == SEQUENCE
+        is_drawn = bool(self.holdout) and self.together != "time"
         always = {
             "flow_timeout": self.timeout,
             "labels": self.labels,

@@ -36,7 +36,8 @@ class Stream:
         self, settings: Settings, inputs: Inputs, tables: FlowTables | None, scratch: Path
     ) -> None:
         self._settings, self._inputs = settings, inputs
-        self._mode, self._packet_counts = MODES[settings.mode](settings), PacketCounts(inputs)
+        self._mode = MODES[settings.mode](settings)
+        self._packet_counts = PacketCounts(inputs)
         self._listed = FlowList(settings, inputs, tables) if settings.needs_listing else None
         self._page_fragments = max(1, PAGE_BYTES // (settings.chunk + _FRAGMENT_EXTRA_BYTES))
         self._page_bytes = size = self._page_fragments * settings.chunk
@@ -63,10 +64,10 @@ class Stream:
             yield from self._share_out(page)
         self._packet_counts.leave_in_tail(self._mode.tail)
         counts = self._packet_counts.counts() | listed
-        counts |= (
-            {"flows": self._flow_counts() | listed.get("flows", {})} if settings.forms_flows else {}
-        )
-        counts |= {"rule_matches": matches} if matches else {}
+        if settings.forms_flows:
+            counts["flows"] = self._flow_counts() | listed.get("flows", {})
+        if matches:
+            counts["rule_matches"] = matches
         if len(self._written) < len(settings.splits):
             problems = "".join(f"\n  {why}" for why in self._bad)
             raise DataError(why_empty(settings, counts, self._written) + problems)

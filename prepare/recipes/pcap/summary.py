@@ -211,7 +211,8 @@ def warnings(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str
 
 def why_empty(settings: Settings, counts: Counts, written: Mapping[str, int]) -> str:
     """Why a split got no samples."""
-    read, noun = counts["packets"]["read"], "flow" if settings.mode == SEQUENCE else "fragment"
+    read = counts["packets"]["read"]
+    noun = "flow" if settings.mode == SEQUENCE else "fragment"
     if not read:
         return f"No {noun}s: the captures hold no packets."
     if written:

@@ -117,10 +117,8 @@ def cache_of(root, **settings):
 
 
 def test_boxes_stay_on_their_objects(rectangles):
-    loader, checked = (
-        Loader(cache_of(rectangles), DetectionBatches(batch_size=4, size=(240, 300))),
-        0,
-    )
+    loader = Loader(cache_of(rectangles), DetectionBatches(batch_size=4, size=(240, 300)))
+    checked = 0
     for batch in (batch for _ in range(25) for batch in loader):
         assert batch.images.shape == (4, 3, 240, 300)
         assert 0 <= batch.images.min() <= batch.images.max() <= 1

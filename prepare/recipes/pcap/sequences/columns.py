@@ -41,7 +41,8 @@ def _sequences(settings: Settings, flows: Records, steps: Records) -> Arrays:
     fill_sequences(fields, flows["opener"].copy(), *columns)
     arrays: Arrays = dict(zip(("lengths", "directions", "gaps_ns"), columns, strict=True))
     if size := sum(settings.bytes):
-        arrays["data"], is_kept = np.zeros((*shape, size), np.uint8), rows >= 0
+        arrays["data"] = np.zeros((*shape, size), np.uint8)
+        is_kept = rows >= 0
         arrays["data"][rows[is_kept], steps["place"][is_kept]] = steps["data"][is_kept]
     return arrays
 

@@ -38,7 +38,8 @@ class Finding:
         self._settings, self._inputs, self._is_last = settings, inputs, is_last
         self._is_alone = is_last and not first_capture
         self._finder = FlowFinder(settings, inputs, first_capture, first_capture << _NUMBER_BITS)
-        self._labeller, self._packet_counts = Labeller(inputs), PacketCounts(inputs)
+        self._labeller = Labeller(inputs)
+        self._packet_counts = PacketCounts(inputs)
         self._sorter, self._step = Sorter(), step_dtype(settings)
 
     def _blocks(self, runs: Iterable[tuple[str, Records]]) -> Iterator[Block]:

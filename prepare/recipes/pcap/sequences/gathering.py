@@ -38,9 +38,11 @@ class Gathering:
     ) -> None:
         self._settings, self._inputs = settings, inputs
         self._labeller = FlowLabeller(settings, inputs, tables) if tables else None
-        self._dealer, self._runs = new_dealer(settings), whole_flows(settings, earlier, scratch)
+        self._dealer = new_dealer(settings)
+        self._runs = whole_flows(settings, earlier, scratch)
         self._receipts = [block.receipt for part in earlier for block in part]
-        self._counts, self._written = defaultdict[str, Counter[str]](Counter), Counter[str]()
+        self._counts = defaultdict[str, Counter[str]](Counter)
+        self._written = Counter[str]()
         for receipt in self._receipts:
             self._add_counts(receipt["counts"])
         self._counts.pop(EDGES, None)

@@ -43,7 +43,8 @@ class _Found:
 class _Joiner:
     def __init__(self, settings: Settings, scratch: Path) -> None:
         self._settings, self._scratch = settings, scratch
-        self._table, self._sorter = Connections(settings.timeout_ns), Sorter()
+        self._table = Connections(settings.timeout_ns)
+        self._sorter = Sorter()
         self.runs: Runs = defaultdict(list)
 
     def _save(self, runs: Iterable[tuple[str, Records]]) -> None:

@@ -13,7 +13,9 @@ from prepare.recipes.sheet import PAPER, Sheet, spread_over_classes
 _WIDTH_PIXELS, _HALF_PIXELS, _MARGIN_PIXELS = 224, 70, 10
 _FULL_BYTES = 1500  # Ethernet's usual limit. Longer packets are drawn as long as that.
 _MOST_BARS = 56
-_FORWARD, _BACK, _AXIS = (40, 110, 200), (230, 130, 30), (170, 170, 170)
+_FORWARD = (40, 110, 200)
+_BACK = (230, 130, 30)
+_AXIS = (170, 170, 170)
 _KEYWORDS = {number: name for name, number in PROTOCOLS.items()}
 
 
@@ -26,7 +28,8 @@ def _draw(lengths: Integers, directions: Integers) -> Picture:
     # By the square root, so that a bare ACK still shows.
     heights = np.sqrt(lengths.clip(0, _FULL_BYTES) / _FULL_BYTES) * _HALF_PIXELS
     for place in np.flatnonzero(directions[:_MOST_BARS]).tolist():
-        left, is_forward = _MARGIN_PIXELS + place * step, directions[place] > 0
+        left = _MARGIN_PIXELS + place * step
+        is_forward = directions[place] > 0
         tip = round(_HALF_PIXELS - heights[place] if is_forward else _HALF_PIXELS + heights[place])
         colour = _FORWARD if is_forward else _BACK
         cv2.rectangle(picture, (left, _HALF_PIXELS), (left + step - 3, tip), colour, cv2.FILLED)

@@ -27,7 +27,8 @@ class Sorter:
     """Collects records by kind, and gives each kind's as a run once there are enough."""
 
     def __init__(self) -> None:
-        self._held, self._bytes = defaultdict[str, list[Records]](list), defaultdict[str, int](int)
+        self._held = defaultdict[str, list[Records]](list)
+        self._bytes = defaultdict[str, int](int)
 
     def _run(self, kind: str) -> tuple[str, Records]:
         held, self._bytes[kind] = self._held.pop(kind), 0

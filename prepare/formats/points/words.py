@@ -1,0 +1,56 @@
+"""Tells the words of a line of points apart: numbers, separators, comments and a header's names."""
+
+import re
+
+HEAD_BYTES = 2**16  # The first row must begin within this, and no line may be longer.
+ENDING_LINES = 20  # Enough to tell whether all numbers have equally many decimals.
+
+NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+WORD = re.compile(rb'[^\s,;|"]+')
+# What a word of a row may look like, even a damaged row. Headers are mostly other words.
+VALUE = re.compile(
+    rb"[+-]?(\.?\d.*|.*\d\.\d.*|nan|inf|infinity|na|n/a|null|none|#\S+)", re.IGNORECASE
+)
+# A spreadsheet's #N/A or #DIV/0!, and the 1.#INF of old C libraries, are values, not comments.
+COMMENT = re.compile(rb"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
+# What a header may add to its names: quotes, and units as in `X (m)` or `z[m]`.
+HEADER_EXTRAS = re.compile(rb"""["']| *\([^)]*\)| *\[[^]]*\]""")
+_DECIMALS = re.compile(rb"[+-]?\d+[.,]([\de+-]+)", re.IGNORECASE)
+
+
+def fields_of(line: bytes, separator: bytes) -> list[bytes]:
+    line = COMMENT.sub(b"", line).rstrip(b" \t\r\n" + separator)
+    if separator == b" " or not line:
+        return line.split()
+    return [each.strip() for each in line.split(separator)]
+
+
+def count_numbers(words: list[bytes]) -> int:
+    return len(list(filter(NUMBER.fullmatch, words)))
+
+
+def look_like_values(words: list[bytes]) -> bool:
+    """A damaged row does too. A title such as `Scan 2024-05-01 12:30` does not."""
+    if words and words[0].isalpha() and not VALUE.fullmatch(words[0]) and count_numbers(words) < 2:
+        return False
+    return 2 * len(list(filter(VALUE.fullmatch, words))) > len(words)
+
+
+def separator_of(row: bytes) -> bytes:
+    row = COMMENT.sub(b"", row)
+    for separator in (b";", b"|"):
+        if separator in row:
+            return separator
+    words = row.split()
+    # Commas inside blank-separated words are decimal marks: "0,5 1,5 2,5".
+    spaced = len(words) >= 3 and all(word == word.strip(b",") for word in words)
+    return b"," if b"," in row and not spaced else b" "
+
+
+def is_cut_in_a_number(last_rows: list[list[bytes]]) -> bool:
+    """A cut inside the last number leaves a valid row. Its fewer decimals give it away."""
+    if not last_rows[-1]:
+        return False
+    fields = [field for row in last_rows for field in row]
+    *earlier, last = (len(m[1]) if (m := _DECIMALS.fullmatch(field)) else 0 for field in fields)
+    return len(set(earlier)) == 1 and last < earlier[0]
