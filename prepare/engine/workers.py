@@ -2,12 +2,17 @@
 
 import threading
 from bisect import bisect_right
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import accumulate
+from typing import TypeVar
 
 from prepare.engine.parts import Advance, Arrivals, Task, convert_part, load_part, save_part
 from prepare.messages import log
+from prepare.prefetch import in_order
+
+T = TypeVar("T")
 
 _TASKS_PER_WORKER = 2  # With fewer, starting a worker costs more than it saves.
 _LARGE_TASK_BYTES = 2**30  # Such a task repays a worker by itself.
@@ -32,6 +37,14 @@ def useful_workers(asked: int | None, tasks: int) -> int:
     import loky  # It knows the limits of containers.
 
     return min(int(loky.cpu_count()), most)
+
+
+def results_of_workers(jobs: Iterable[Callable[[], T]], workers: int) -> Generator[T, None, None]:
+    """In order. It serves a survey whose jobs would hold the GIL for seconds."""
+    from prepare.engine.pool import open_pool
+
+    with open_pool(workers) as pool:
+        yield from in_order((partial(pool.run, job) for job in jobs), workers + 1, 2 * workers)
 
 
 def _fitting_in_memory(tasks: Sequence[Task]) -> int:

@@ -272,3 +272,16 @@ def test_a_network_learns_the_sample_unless_its_masks_are_mirrored(mirrored, tmp
     right, known = confusion.diagonal(), confusion[:4]
     things_iou = (right / (known.sum(0) + known.sum(1) - right))[1:].mean()
     assert things_iou < 0.3 if mirrored else things_iou > 0.85
+
+
+def test_workers_survey_a_large_set_as_one_process_does(tmp_path, monkeypatch):
+    monkeypatch.setattr("prepare.recipes.masks.survey._MANY_PAIRS", 100)
+    write_sample(root := tmp_path / "set", 140, size=(24, 32))
+    (root / "SegmentationClass/shapes_000133.png").write_bytes(b"damaged")
+    results = [
+        prepare.masks(root, out=tmp_path / str(n), workers=n, on_error="skip") for n in (1, 2)
+    ]
+    alone, shared = ([output.path.read_bytes() for output in each.outputs] for each in results)
+    assert alone == shared
+    with pytest.raises(DataError, match="shapes_000133"):
+        prepare.masks(root, workers=2)

@@ -1,13 +1,13 @@
 """Reads every mask and every image's header, and decides what must be the same for the set."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from prepare.engine.recipe import BAD_SAMPLES_SHOWN, bad_samples_error
-from prepare.engine.workers import useful_workers
+from prepare.engine.workers import results_of_workers, useful_workers
 from prepare.errors import DataError
 from prepare.formats.images import Size, bands, png
 from prepare.formats.images.mask import PALETTE, Mask, read_mask
@@ -24,8 +24,9 @@ from prepare.recipes.masks.values import Census, Look, Meaning
 from prepare.recipes.sheet import colour_of
 from prepare.recipes.shrinking import Shrinking
 
-_MOST_THREADS = 8  # Decoding releases the GIL.
-_JOB_PAIRS = 8
+_MOST_THREADS = 8
+_JOB_PAIRS = 32
+_MANY_PAIRS = 3000  # With so many, processes repay their start. Threads only speed up large masks.
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def sizes_differ(pair: Pair, image: Size, mask: Size) -> DataError:
     )
 
 
-def _see(pair: Pair, census: Census) -> _Seen | DataError:
+def _see(pair: Pair, seeks_plateau: bool) -> _Seen | DataError:
     try:
         image, mask = opened(pair)
         brightest = int(bands.read_pixels(image).rgb.max()) if bands.is_wide(image) else None
@@ -77,12 +78,29 @@ def _see(pair: Pair, census: Census) -> _Seen | DataError:
     fits = turned_size(own, mask.orientation) == upright, own == image.size
     if not any(fits):
         return sizes_differ(pair, upright, own)
-    look = values.look_at(mask, pair.mask.name, seeks_plateau=not census.has_plateau)
+    look = values.look_at(mask, pair.mask.name, seeks_plateau)
     return _Seen(pair.image.name, look, image.size, upright, *fits, image.is_jpeg, brightest)
 
 
-def _see_all(pairs: Sequence[Pair], census: Census) -> list[_Seen | DataError]:
-    return [_see(pair, census) for pair in pairs]
+def _see_all(pairs: Sequence[Pair], seeks_plateau: bool) -> list[_Seen | DataError]:
+    return [_see(pair, seeks_plateau) for pair in pairs]
+
+
+def _sightings(
+    pairs: Sequence[Pair], census: Census, settings: Settings
+) -> Generator[list[_Seen | DataError], None, None]:
+    """Of _JOB_PAIRS at a time. Once the census has a plateau, no other is sought."""
+    starts = range(0, len(pairs), _JOB_PAIRS)
+    jobs = (
+        partial(_see_all, pairs[start : start + _JOB_PAIRS], not census.has_plateau)
+        for start in starts
+    )
+    workers = useful_workers(settings.workers, len(starts))
+    is_packed = pairs[0].image.source.is_unpacked_to_read
+    if workers > 1 and len(pairs) >= _MANY_PAIRS and not is_packed:
+        return results_of_workers(jobs, workers)
+    threads = min(_MOST_THREADS, workers)
+    return in_order(jobs, threads, 2 * threads)
 
 
 class _Images:
@@ -158,13 +176,10 @@ def survey(whole: MaskSet, given: Classes | None, settings: Settings) -> Decisio
     images = _Images(settings.shrinking)
     bad = list[str]()
     pairs = whole.pairs
-    starts = range(0, len(pairs), _JOB_PAIRS)
-    jobs = (partial(_see_all, pairs[start : start + _JOB_PAIRS], census) for start in starts)
-    threads = min(_MOST_THREADS, useful_workers(settings.workers, len(starts)))
     sizes = [sum(file.size for file in pair.files) for pair in pairs]
     done, total = 0, sum(sizes)
-    with closing(in_order(jobs, threads, 2 * threads)) as results:
-        for start, job in zip(starts, results, strict=True):
+    with closing(_sightings(pairs, census, settings)) as results:
+        for start, job in zip(range(0, len(pairs), _JOB_PAIRS), results, strict=True):
             for seen in job:
                 if isinstance(seen, DataError):
                     bad.append(str(seen))

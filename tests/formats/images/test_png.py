@@ -1,5 +1,6 @@
 import io
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -73,3 +74,12 @@ def test_no_cut_or_flip_changes_the_pixels_unnoticed(image):
 def test_a_huge_picture_is_refused_by_its_header():
     with pytest.raises(DataError, match="x: 9000 x 4000 is over the limit"):
         Png(saved(Image.new("1", (9000, 4000))), "x")
+
+
+@pytest.mark.parametrize("filter", ["NONE", "SUB", "UP", "PAETH"])
+def test_a_palettes_indices_under_any_filter(filter):
+    grey = imagecodecs.png_encode(VALUES, filter=imagecodecs.PNG.FILTER[filter])
+    usual = saved(with_palette(VALUES))
+    data = usual[: usual.index(b"IDAT") - 4] + grey[grey.index(b"IDAT") - 4 :]
+    assert Image.open(io.BytesIO(data)).mode == "P"
+    assert np.array_equal(Png(data, "a.png").numbers(), VALUES)
