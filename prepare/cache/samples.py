@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 Rows = NDArray[np.int64]
 Read = Callable[[Path], tuple[Manifest, Table]]
 
+_FEW_ROWS = 16  # So few may all be the rows 0 and 1 by chance.
+
 
 def _require_sound_offsets(path: Path, manifest: Manifest, table: Table) -> None:
     """One wrong offset would give a sample the rows of others, and they are quick to check."""
@@ -230,6 +232,8 @@ def _chosen_rows(rows: ArrayLike | slice, count: int) -> Rows:
             f"rows must be whole numbers, a slice, or a mask of {count:,} flags, "
             f"got {given.dtype} of shape {given.shape}."
         )
+    if count > _FEW_ROWS and given.shape == (count,) and 0 <= given.min() <= given.max() <= 1:
+        raise SettingsError("rows has a 0 or a 1 for each sample. As a mask, pass rows == 1.")
     if len(outside := given[(given < -count) | (given >= count)]):
         raise IndexError(f"row {outside[0]} is out of range: the cache has {count}")
     return given.astype(np.int64) % max(1, count)

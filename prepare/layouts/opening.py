@@ -34,7 +34,7 @@ def read(path: Path) -> tuple[Manifest, Table]:
         return kpconv.foreign_manifest(path.name, table), table
 
 
-def open_cache(path: Place | Iterable[Place], preload: bool = False) -> Cache:
+def open_cache(path: Place | Iterable[Place | Cache], preload: bool = False) -> Cache:
     """Open an HDF5 cache, which is memory-mapped, or another tool's layout, which is read whole.
 
     The result has `len()`, `cache[i]` (a dict of columns), `.flat(column)`, `.subset(rows)` and
@@ -42,7 +42,7 @@ def open_cache(path: Place | Iterable[Place], preload: bool = False) -> Cache:
     No code from the file runs.
 
     Args:
-        path: The cache's file, or a list of them to open as one.
+        path: The cache's file, or a list of files or open caches to use as one.
         preload: Bring it into memory now, with its images decoded.
 
     Raises:
@@ -50,7 +50,8 @@ def open_cache(path: Place | Iterable[Place], preload: bool = False) -> Cache:
         MemoryError: It is to be preloaded, and does not fit.
     """
     if not isinstance(path, str | os.PathLike):
-        if not (caches := [open_cache(each, preload) for each in path]):
+        caches = [each if isinstance(each, Cache) else open_cache(each, preload) for each in path]
+        if not caches:
             raise DataError("The list of caches is empty.")
         return Joined(caches) if len(caches) > 1 else caches[0]
     cache = CacheFile(Path(path), read)

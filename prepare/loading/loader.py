@@ -42,6 +42,8 @@ def _checked_weights(given: ArrayLike | None, cache: Cache) -> Weights | None:
             cache._whole("label"), return_inverse=True, return_counts=True
         )
         return np.asarray(1 / counts[classes])
+    if isinstance(given, Mapping):
+        raise SettingsError("weights must have a number for each row, and not for each class.")
     weights = np.array(as_numpy(given), np.float64)
     if weights.shape != (len(cache),) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
         raise SettingsError(

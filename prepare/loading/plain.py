@@ -79,7 +79,8 @@ class _Columns(ShuffledFeed[ColumnBatch]):
     def __init__(self, settings: Batches, cache: Cache) -> None:
         super().__init__(cache, settings.batch_size, settings.train)
         names = [settings.columns] if isinstance(settings.columns, str) else settings.columns
-        for name in names or ():
+        names = [] if names is None else list(map(str, names))
+        for name in names:
             if name not in cache._forms:
                 raise SettingsError(
                     f"There is no column {name!r}, only {forms_text(cache._forms)}."

@@ -89,6 +89,17 @@ def test_balanced_weights(made):
     cache = open_cache(made(lambda n: {"label": min(n // 10, 1)}, count=2000))
     labels = np.hstack([batch["label"] for batch in Loader(cache, Batches(), weights="balanced")])
     assert 0.45 < labels.mean() < 0.55
+    with pytest.raises(ValueError, match="not for each class"):
+        Loader(cache, Batches(), weights={0: 1, 1: 2})
+
+
+def test_zeros_and_ones_are_not_taken_for_rows(made):
+    cache = open_cache(made(lambda n: {"label": n % 2}, count=20))
+    with pytest.raises(ValueError, match="rows == 1"):
+        cache.subset(cache.flat("label"))
+    joined = open_cache([cache.subset([3]), cache])
+    (batch,) = Loader(joined, Batches(train=False, columns=np.array(["label"])))
+    assert batch["label"].tolist() == [1, *[0, 1] * 10]
 
 
 def test_subsets_and_joined_caches(path, made):

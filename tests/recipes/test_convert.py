@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import types
 from pathlib import Path
 
 import numpy as np
@@ -193,6 +194,43 @@ def test_what_makes_a_cache_stale(reason):
     for size in (1, 2):
         assert reason([1.0], read, settings={"a": np.zeros(size)})
         assert reason([1.0], functools.partial(read, a=[size]), name="partial")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "class Reader:\n def scaled(self, n): return n * 2\nvalue = lambda n: Reader().scaled(n)",
+        "class Reader:\n def __call__(self, n): return n * self.k\nvalue = Reader()\nvalue.k = 2",
+        "class Config:\n k = 2\nvalue = lambda n: n * Config.k",
+        "import argparse\nargs = argparse.Namespace(k=2)\nvalue = lambda n: n * args.k",
+        "import numpy\nK = numpy.int16(2)\nvalue = lambda n: n * K",
+        "import pathlib\nP = pathlib.Path('v2')\nvalue = lambda n: str(P)",
+        "import re\nR = re.compile('2')\nvalue = lambda n: R.pattern",
+    ],
+)
+def test_a_change_in_what_the_function_reaches_is_noticed(reason, code):
+    code += "\nread = lambda n: {'x': value(n)}"
+    reason([1], cell(code))
+    assert reason([1], cell(code)) is None
+    assert reason([1], cell(code.replace("2", "3"))) == "the function changed"
+
+
+def test_a_change_in_ones_own_module_is_noticed(reason, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "own", own := types.ModuleType("own"))
+    own.__file__ = str(tmp_path / "own.py")
+    read = cell("import own\nread = lambda n: {'x': own.scaled(n)}")
+    for factor, expected in ((2, "it does not exist"), (2, None), (3, "the function changed")):
+        exec(f"def scaled(n): return n * {factor}", vars(own))
+        assert reason([1], read) == expected
+
+
+def test_files_in_an_array_or_a_partial_are_sources(reason, files):
+    read = functools.partial(lambda item, table: {"x": 1}, table=files[0])
+    items = [np.array([str(files[1])])]
+    reason(items, read)
+    for file in files[:2]:
+        file.write_text("longer")
+        assert "the source changed" in reason(items, read)
 
 
 def test_another_process_finds_it_up_to_date_and_a_terminal_gets_a_bar(out):

@@ -42,7 +42,8 @@ def _shown(settings: object) -> dict[str, Any]:
     """For the manifest. Their digest notices a change that does not show here."""
 
     def stand_in(value: Any) -> object:
-        return value.item() if getattr(value, "shape", None) == () else f"<{type(value).__name__}>"
+        is_number = getattr(value, "shape", None) == () and hasattr(value, "item")
+        return value.item() if is_number else f"<{type(value).__name__}>"
 
     plain = with_paths(settings, lambda place: "<path>", os.path.isfile)
     return dict(json.loads(json.dumps(plain, default=stand_in, skipkeys=True)))
@@ -55,7 +56,7 @@ class Convert(Settings, Recipe[ItemSplit, Items]):
         settings = dict(sorted((self.settings or {}).items()))
         named_in_settings = list[str]()
         digests = {
-            "function": function_digest(self.function),
+            "function": function_digest(self.function, named_in_settings),
             "settings": digest_of(settings, named_in_settings),
             "image or ragged columns": digest_of([sorted(self.images), sorted(self.ragged)], []),
         }

@@ -3,10 +3,17 @@
 import dis
 import os
 import pickle
-from collections.abc import Iterator, Mapping
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from enum import Enum
 from functools import cached_property, partial
-from types import CodeType, FunctionType, MethodType, SimpleNamespace
+from numbers import Number
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
+from typing import Any, cast
 
 import xxhash
 
@@ -14,7 +21,12 @@ from prepare.errors import SettingsError
 from prepare.formats.source import fold
 
 _PLAIN = {int, float, complex, bool, bytes, type(None), tuple, list, dict}
+_CONSTANTS = (Number, bytes, NoneType, Enum, range, slice)
+_SPECIAL = ("__init__", "__post_init__", "__call__", "__getitem__", "__iter__")
+_READS = ("LOAD_ATTR", "LOAD_METHOD")
 _CHANGES = ("STORE_GLOBAL", "STORE_DEREF")
+
+Values = dict[str, object]
 
 
 class _Hasher(pickle.Pickler):
@@ -23,6 +35,7 @@ class _Hasher(pickle.Pickler):
     def __init__(self, places: list[str]) -> None:
         self.digest, self._places = xxhash.xxh3_64(), places
         super().__init__(SimpleNamespace(write=self.digest.update), protocol=4)
+        self._classes: dict[type, bytes] = {}  # A million items may be of one.
         self.fast = True  # Otherwise equal values would differ by whether they are one object.
 
     @cached_property
@@ -34,7 +47,7 @@ class _Hasher(pickle.Pickler):
     def _is_file(self, text: str) -> bool:
         """Most text is no path, and asking the system about a million would take seconds."""
         may_be = "/" in text or os.sep in text or fold(text) in self._names_here
-        return may_be and os.path.isfile(text)
+        return may_be and os.path.isfile(os.path.expanduser(text))
 
     def persistent_id(self, value: object) -> bytes | None:
         if type(value) in _PLAIN:
@@ -42,14 +55,18 @@ class _Hasher(pickle.Pickler):
         if isinstance(value, str) and not self._is_file(value):
             return None
         if isinstance(value, str | os.PathLike):
-            self._places.append(os.path.abspath(value))
+            self._places.append(os.path.abspath(os.path.expanduser(value)))
             return b"file"
         if isinstance(value, set | frozenset):  # Its order differs between runs.
             return repr(sorted(digest_of(each, self._places) for each in value)).encode()
-        if isinstance(value, FunctionType):
-            return function_digest(value).encode()
         if isinstance(value, type):
-            return value.__qualname__.encode()
+            if value not in self._classes:
+                self._classes[value] = function_digest(value, []).encode()
+            return self._classes[value]
+        if isinstance(value, FunctionType):
+            return function_digest(value, []).encode()
+        if type(value).__name__ == "ndarray" and cast(Any, value).dtype.kind == "U":
+            return digest_of(cast(Any, value).tolist(), self._places).encode()  # It may name files.
         if type(value).__module__ == "torch" and hasattr(value, "numpy"):
             return digest_of(value.numpy(force=True), []).encode()  # Its pickle holds an address.
         return None
@@ -68,13 +85,27 @@ def digest_of(value: object, places: list[str]) -> str:
 
 
 def _constant_text(value: object) -> str | None:
-    """None for what may change as a program runs, and for a place, since data may be moved."""
+    """None for what may change as a program runs, and for an absolute path, since data may move."""
     if isinstance(value, tuple | frozenset):
         texts = [str(_constant_text(each)) for each in value]
         return repr(texts if isinstance(value, tuple) else sorted(texts))
-    if isinstance(value, str) and os.path.isabs(value) and os.path.dirname(value) != value:
-        return None
-    return repr(value) if value is None or isinstance(value, int | float | str | bytes) else None
+    if isinstance(value, str | PurePath):
+        is_absolute = os.path.isabs(value) and os.path.dirname(value) != str(value)
+        return None if is_absolute else repr(value)
+    if isinstance(value, re.Pattern):
+        return repr((value.pattern, value.flags))
+    is_numpy_value = type(value).__module__.startswith("numpy") and getattr(value, "shape", 0) == ()
+    return repr(value) if is_numpy_value or isinstance(value, _CONSTANTS) else None
+
+
+def _is_users(module: str | None) -> bool:
+    """Whether a module is a script, a notebook or any other that was not installed."""
+    if module not in sys.modules or module == "__main__":
+        return True
+    file = getattr(sys.modules[module], "__file__", None)
+    if not file or module.partition(".")[0] in (*sys.stdlib_module_names, "prepare"):
+        return False
+    return not {"site-packages", "dist-packages"} & set(PurePath(file).parts)
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[str, object]]:
@@ -90,9 +121,6 @@ def _outer_values(function: FunctionType, steps: list[tuple[str, object]]) -> di
     """What it reads from around it, less the variables that it changes itself."""
     used = [str(name) for operation, name in steps if operation in ("LOAD_GLOBAL", "LOAD_NAME")]
     found = {name: function.__globals__[name] for name in used if name in function.__globals__}
-    for name, value in list(found.items()):
-        if isinstance(value, FunctionType) and value.__module__ != function.__module__:
-            del found[name]  # A library's.
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.
             found[name] = cell.cell_contents
@@ -100,36 +128,79 @@ def _outer_values(function: FunctionType, steps: list[tuple[str, object]]) -> di
     return {name: value for name, value in found.items() if name not in changed}
 
 
-def _describe(value: object, seen: set[int]) -> Iterator[object]:
+def _with_attributes(name: str, value: object, read: Sequence[str], depth: int = 3) -> Values:
+    """A module or a namespace counts only by those of its attributes that the code reads."""
+    found = {name: value}
+    is_module = isinstance(value, ModuleType) and _is_users(value.__name__)
+    if depth and (is_module or isinstance(value, Namespace | SimpleNamespace)):
+        for each in filter(vars(value).__contains__, read):
+            found |= _with_attributes(f"{name}.{each}", vars(value)[each], read, depth - 1)
+    return found
+
+
+def _function_parts(function: FunctionType) -> Values:
+    code, steps = function.__code__, list(_instructions(function.__code__))
+    texts = [
+        (operation, _constant_text(value) if isinstance(value, frozenset) else repr(value))
+        for operation, value in steps
+    ]
+    parts: Values = {"code": ascii([code.co_varnames[: code.co_argcount], texts])}
+    defaults = {str(n): default for n, default in enumerate(function.__defaults__ or ())}
+    read = list(dict.fromkeys(str(name) for operation, name in steps if operation in _READS))
+    outer = defaults | (function.__kwdefaults__ or {}) | _outer_values(function, steps)
+    for name, value in outer.items():
+        parts |= _with_attributes(f"value {name}", value, read)
+    return parts
+
+
+def _class_parts(kind: type) -> Values:
+    """Python and dataclasses add members of their own, with two underscores."""
+    members = {n: m for n, m in vars(kind).items() if n in _SPECIAL or not n.startswith("__")}
+    return members | {f"base {n}": base for n, base in enumerate(kind.__bases__)}
+
+
+def _parts(value: Any, places: list[str]) -> Values:
+    """What its behaviour follows from. A library's function or class goes by its name alone."""
+    if isinstance(value, partial):
+        parts = {"function": value.func, **value.keywords, "positional": value.args}
+        with suppress(SettingsError):
+            parts["arguments"] = digest_of((value.args, value.keywords), places)
+        return parts
+    if isinstance(value, MethodType):
+        return {"function": value.__func__, "owner": value.__self__}
+    if isinstance(value, property | cached_property):
+        return {"function": value.fget if isinstance(value, property) else value.func}
+    if isinstance(value, FunctionType) and _is_users(value.__globals__.get("__name__")):
+        return _function_parts(value)
+    if isinstance(value, type):
+        return _class_parts(value) if _is_users(value.__module__) else {"name": value.__qualname__}
+    attributes = getattr(value, "__dict__", {})
+    if _is_users(type(value).__module__):
+        slots = getattr(type(value), "__slots__", ())
+        return {"class": type(value), **attributes, **{n: getattr(value, n, None) for n in slots}}
+    if isinstance(value, staticmethod | classmethod):
+        return {"function": value.__func__}
     if not callable(value):
-        yield _constant_text(value)
+        return {}
+    if "__wrapped__" in attributes:
+        return {"function": value.__wrapped__}
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    return {"name": name} if name else {"class": type(value), **attributes}
+
+
+def _describe(value: object, places: list[str], seen: dict[int, object]) -> Iterator[str]:
+    if (text := _constant_text(value)) is not None:
+        yield text
     elif id(value) not in seen:
-        seen.add(id(value))
-        inner: Mapping[str, object] = {}
-        if isinstance(value, FunctionType):
-            steps = list(_instructions(value.__code__))
-            for operation, argument in steps:
-                is_set = isinstance(argument, frozenset)
-                yield operation, _constant_text(argument) if is_set else repr(argument)
-            defaults = {str(n): default for n, default in enumerate(value.__defaults__ or ())}
-            inner = defaults | (value.__kwdefaults__ or {}) | _outer_values(value, steps)
-        elif isinstance(value, partial):
-            with suppress(SettingsError):
-                yield digest_of((value.args, value.keywords), [])
-            inner = {"function": value.func}
-        elif isinstance(value, MethodType):
-            inner = {"function": value.__func__, **getattr(value.__self__, "__dict__", {})}
-        elif hasattr(value, "__wrapped__"):
-            inner = {"function": value.__wrapped__}
-        elif isinstance(type(value).__call__, FunctionType) and not isinstance(value, type):
-            inner = {"function": type(value).__call__, **getattr(value, "__dict__", {})}
-        else:
-            yield getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
-        for name, each in inner.items():
-            yield name
-            yield from _describe(each, seen)
+        seen[id(value)] = value
+        for name, part in _parts(value, places).items():
+            yield str(name)
+            yield from _describe(part, places, seen)
 
 
-def function_digest(function: object) -> str:
-    """Of its code, the constants that it reads, and the functions of its module that it calls."""
-    return xxhash.xxh3_64_hexdigest(ascii(list(_describe(function, set()))).encode())
+def function_digest(function: object, places: list[str]) -> str:
+    """Of its code, and of the constants and the user's other code that it reaches.
+
+    The files that a `functools.partial` names are added to `places`.
+    """
+    return xxhash.xxh3_64_hexdigest(ascii(list(_describe(function, places, {}))).encode())
