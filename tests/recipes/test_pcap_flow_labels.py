@@ -174,6 +174,41 @@ def test_classes_fix_the_numbers_merge_and_ignore(source):
         labelled(source, CIC, time_zone="-03:00", classes=classes)
 
 
+def test_a_class_that_is_mapped_to_normal_loses_to_an_attack(source):
+    classes = source.with_name("classes.csv")
+    classes.write_text("value,name\nweb,normal\nscan,attack\n")
+    cache = labelled(source, plain((2, 0, 40, "web"), (2, 20, 40, "scan")), classes=classes)
+    assert label_names(cache) == ["attack"]
+
+
+def test_a_recent_table_of_the_small_hours_is_not_moved_to_the_afternoon(tmp_path):
+    source = write(tmp_path / "a.pcap", [at(1461 * 86_400 - 9 * 3600, 3)])  # 2021-07-06 03:00
+    table = CIC.replace("2017", "2021").replace("Source", "Src").replace("Destination", "Dst")
+    assert label_names(labelled(source, table, time_zone="-03:00")) == ["PortScan"]
+
+
+def test_doubts_about_tables(source, caplog):
+    table = plain((2, 30, 30, "0"), (3, 10_830, 10_830, "1"))
+    labelled(source, table.replace("tcp", "HTTP", 1), unmatched="normal")
+    assert "have the protocol HTTP" in caplog.text
+    assert "label -1, and the tables use 0" in caplog.text
+    (folder := source.with_name("tables")).mkdir()
+    for name in ("monday.csv", "tuesday.txt"):
+        (folder / name).write_text(table)
+    converted(source, flow_labels=folder)
+    assert "Passed over tuesday.txt" in caplog.text
+
+
+def test_one_table_in_another_zone_is_noticed(tmp_path, caplog):
+    source = write(tmp_path / "a.pcap", [at(port, port) for port in range(1, 8)])
+    rows = (
+        f"10.0.0.1,{port},10.0.0.2,80,tcp,2017-07-06 {12 if port < 6 else 15}:00:0{port},,x\n"
+        for port in range(1, 8)
+    )
+    assert len(labelled(source, PLAIN + "".join(rows), time_zone="-03:00")) == 5
+    assert "match at +00:00" in caplog.text
+
+
 def test_a_csv_keeps_labels_as_text_and_can_be_given_back(source, out):
     table = source.with_name("table.csv")
     table.write_text(plain((2, 30, 30, "=1+1"), (3, 10_830, 10_830, '"a,""b"""')))

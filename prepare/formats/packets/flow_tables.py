@@ -22,6 +22,7 @@ from prepare.formats.tables import titles_of, whole_number
 from prepare.kernels.arrays import Flags, Integers, Integers32, Unsigned64
 from prepare.kernels.packets.flow_keys import digests, keys_of
 from prepare.kernels.packets.headers import TCP, UDP
+from prepare.messages import log
 from prepare.prefetch import run_ahead
 
 MAX_LABELS = 2**12
@@ -39,6 +40,7 @@ _NO_PORT, _LAST_PORT = -1, 2**16 - 1
 _UNSET = ("", "-", "(empty)")
 _MILLISECOND, _MICROSECOND = 10**6, 10**3
 _LAST_AFTERNOON_HOUR = 7  # CIC recorded from about 9 to 5.
+_OLD_CLOCK_UNTIL = 1_546_300_800 * SECOND  # 2019. CIC's later sets have a 24-hour clock.
 _REMEMBERED = 2**17  # Addresses whose values are kept.
 _AHEAD = 2  # Stretches that a second CPU cuts into cells in the meantime.
 
@@ -144,11 +146,18 @@ class TableReader:
         self.kinds: dict[str, str] = {}  # By file.
         self.skipped = 0  # Rows without IP addresses, or without ports where they count.
         self.first_skipped = ""
+        self.odd_protocols: dict[str, None] = {}
 
     def _skip(self, cells: Cells, is_skipped: Flags) -> None:
         self.skipped += int(np.count_nonzero(is_skipped))
         if is_skipped.any() and not self.first_skipped:
             self.first_skipped = f"{cells.file}, line {cells.lines[is_skipped.argmax()]:,}"
+
+    def _note_odd_protocols(self, columns: Columns, is_unknown: Flags) -> None:
+        """A row with ports, under a name such as HTTP, is meant for TCP or UDP."""
+        names, ports = (columns[role].values[is_unknown] for role in ("protocol", "port_b"))
+        for name in np.unique(names[~np.isin(ports, (b"", b"-", b"0", b"0.0")) & (names != b"0")]):
+            self.odd_protocols.setdefault(name.decode(errors="replace"))
 
     def _keys(self, kind: Kind, columns: Columns) -> tuple[Integers, Flags]:
         """The keys of the rows that have one, and which rows those are."""
@@ -162,6 +171,7 @@ class TableReader:
             protocols[protocols == 0] = ANY_PROTOCOL
         is_six = (ends[:, 0, 0] != 0) | (ends[:, 0, 1] >> 32 != 0xFFFF)
         protocols[is_six & (protocols == PROTOCOLS["icmp"])] = PROTOCOLS["ipv6-icmp"]
+        self._note_odd_protocols(columns, protocols == ANY_PROTOCOL)
         has_ports = (protocols == TCP) | (protocols == UDP)
         for side, role in enumerate(("port_a", "port_b")):
             ends[has_ports, side, 2] = columns[role][has_ports].numbers(_port, "a port", _LAST_PORT)
@@ -197,6 +207,8 @@ class TableReader:
             is_alike = ends.is_local == starts.is_local[is_set]
             columns["end"][is_set].require(is_alike, "a time in the same zone as the start")
             lengths[is_set] = (ends.values - starts.values[is_set]).clip(0)
+        has_old_clock = starts.is_day_first & (starts.values < _OLD_CLOCK_UNTIL)
+        has_old_clock |= kind is CIC_2017
         return _Read(
             digests(keys, self._salt),
             starts.values,
@@ -204,7 +216,7 @@ class TableReader:
             np.where(starts.has_fraction, _MILLISECOND, SECOND),
             self._labels(kind, columns),
             starts.is_local & (not kind.is_utc),
-            starts.lacks_half & (starts.is_day_first | (kind is CIC_2017)) & (not kind.is_utc),
+            starts.lacks_half & has_old_clock & (not kind.is_utc),
         )
 
     def _stretches(self, file: Member) -> Iterator[_Read]:
@@ -229,7 +241,9 @@ class TableReader:
         rows = _Read(*map(np.concatenate, zip(*self._stretches(file), strict=True)))
         hours = rows.starts // HOUR % 24
         bare = hours[rows.may_be_afternoon]
-        if ((bare >= 1) & (bare <= 12)).all():  # A clock of 12 hours, with no AM or PM.
-            rows.starts[rows.may_be_afternoon & (hours <= _LAST_AFTERNOON_HOUR)] += 12 * HOUR
+        is_afternoon = rows.may_be_afternoon & (hours <= _LAST_AFTERNOON_HOUR)
+        if is_afternoon.any() and ((bare >= 1) & (bare <= 12)).all():
+            log.info("%s has no AM or PM, so its hours 1 to 7 are read as afternoon.", file.name)
+            rows.starts[is_afternoon] += 12 * HOUR
         ends = rows.starts + rows.lengths + rows.margins
         return Rows(rows.digests, rows.starts - rows.margins, ends, rows.labels, rows.is_local)

@@ -27,6 +27,8 @@ _TABLE = re.compile(
     r"(\.(csv|tsv|binetflow|labeled)|(^|/)conn[^/]*\.(log|json))(\.(gz|bz2|xz|zst))?$",
     re.IGNORECASE,
 )
+_MAYBE_A_TABLE = re.compile(r"\.(txt|log|json|jsonl|ndjson|xlsx?|ods|parquet)$", re.IGNORECASE)
+_DOCUMENT = re.compile(r"readme|licen[cs]e|synthetic", re.IGNORECASE)
 _HEAD_BYTES = 512
 _WHERE_FROM = (
     "tcpdump and Wireshark record captures. To try dsprep without one, run "
@@ -132,7 +134,7 @@ def find_captures(sources: Sequence[Path]) -> tuple[list[Member], list[str]]:
     return list(map(renamed, files)), strays
 
 
-def _tables_at(path: Path) -> list[Member]:
+def _tables_at(path: Path, strays: list[str]) -> list[Member]:
     if not (path.is_dir() or archives.SUFFIX.search(path.name)):
         return [Member.at(path)]
     source = Source.at(path)
@@ -142,19 +144,24 @@ def _tables_at(path: Path) -> list[Member]:
         for name in names
         if name.endswith(f".csv{MANIFEST_SUFFIX}")
     }
-    tables = [
-        source.member(name)
-        for name in names
-        if _TABLE.search(name) and name.removesuffix(MANIFEST_SUFFIX) not in ours
-    ]
-    if not tables:
-        raise DataError(f"{source} holds no tables, such as .csv or .binetflow files, or conn.log.")
-    return tables
+    names = [name for name in names if name.removesuffix(MANIFEST_SUFFIX) not in ours]
+    if not (tables := list(filter(_TABLE.search, names))):
+        raise DataError(
+            f"{source} holds no tables, such as .csv or .binetflow files, or conn.log. Name each "
+            "table that has another suffix, or that dsprep wrote."
+        )
+    others = (name for name in names if not (_TABLE.search(name) or _DOCUMENT.search(name)))
+    strays += filter(_MAYBE_A_TABLE.search, others)
+    return list(map(source.member, tables))
 
 
-def find_tables(places: Sequence[Path]) -> list[Member]:
-    """The tables of `--flow-labels`. Those that dsprep wrote count only if they are named."""
-    return [table for place in places for table in _tables_at(place)]
+def find_tables(places: Sequence[Path]) -> tuple[list[Member], list[str]]:
+    """The tables of `--flow-labels`, and the files that were passed over but may be some.
+
+    Those that dsprep wrote count only if they are named.
+    """
+    strays: list[str] = []
+    return [table for place in places for table in _tables_at(place, strays)], strays
 
 
 def default_stem(sources: Sequence[Path]) -> str:

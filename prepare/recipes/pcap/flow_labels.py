@@ -2,6 +2,7 @@
 
 import secrets
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -28,11 +29,14 @@ from prepare.kernels.packets.label_rows import (
 from prepare.kernels.packets.records import NO_TIME
 from prepare.messages import count_text, log, some_of_them
 from prepare.progress import progress
+from prepare.recipes.class_file import IGNORED
 from prepare.recipes.pcap.inputs import Inputs, number_labels
 from prepare.recipes.pcap.settings import NORMAL, UNMATCHED, Settings
 
 _QUARTER_MINUTES, _MINUTE = 15, 60 * SECOND
-_OFFSETS_MINUTES = range(-12 * 60, 14 * 60 + 1, _QUARTER_MINUTES)
+_OFFSETS_MINUTES = sorted(  # The likeliest first: whole hours, and then small offsets.
+    range(-12 * 60, 14 * 60 + 1, _QUARTER_MINUTES), key=lambda n: (n % 60 != 0, abs(n))
+)
 _SAMPLED_FLOWS = 2**16  # The offsets are tried on at most so many.
 _ATTACK, _NORMAL, _UNKNOWN = range(3)  # Where rows disagree, the lowest wins.
 
@@ -92,11 +96,34 @@ def _in_utc(rows: Rows, zone: str | None) -> tuple[Rows, int | None]:
     return rows, int(offsets[np.bincount(places).argmax()]) // 60
 
 
-def _rank(name: str) -> int:
+def _means_normal(name: str) -> bool:
     number = whole_number(name)
-    if is_normal(name) or (number is not None and number <= 0):
+    return is_normal(name) or name.lower() == "false" or (number is not None and number <= 0)
+
+
+def _rank(inputs: Inputs, label: int) -> int:
+    name = inputs.label_name(label)
+    number = inputs.class_of(label) if inputs.classes else IGNORED
+    if _means_normal(name) or (number != IGNORED and is_normal(inputs.class_name(number))):
         return _NORMAL
     return _UNKNOWN if name.lower() == BACKGROUND else _ATTACK
+
+
+def _doubts(
+    settings: Settings, inputs: Inputs, reader: TableReader, labels: list[int]
+) -> Iterator[str]:
+    if reader.odd_protocols:
+        yield (
+            f"Rows with ports have the protocol {some_of_them(list(reader.odd_protocols))}, which "
+            "matches no TCP or UDP flow. If they are those, write tcp or udp."
+        )
+    if settings.unmatched == "normal" and 0 in labels and not inputs.classes:
+        yield "Unmatched flows get the label -1, and the tables use 0. --classes can merge the two."
+    classes = inputs.classes
+    if classes and classes.is_list and 0 not in map(inputs.class_of, labels):
+        first = classes.names[0]
+        if not is_normal(first):
+            yield f"No row has {first!r}. If that line of {classes.origin} is a heading, delete it."
 
 
 def read_tables(settings: Settings, inputs: Inputs) -> tuple[FlowTables, Inputs]:
@@ -113,10 +140,12 @@ def read_tables(settings: Settings, inputs: Inputs) -> tuple[FlowTables, Inputs]
     if reader.skipped:
         skipped = count_text(reader.skipped, "row")
         log.info("Skipped %s without IP addresses or ports (%s).", skipped, reader.first_skipped)
+    for doubt in _doubts(settings, inputs, reader, numbers):
+        log.warning("%s", doubt)
     rows, offset = _in_utc(rows, settings.time_zone)
     labels, places = np.unique(np.array(numbers, np.int32), return_inverse=True)
     index = index_rows(rows.digests, rows.starts, rows.ends, places.astype(np.int32)[rows.labels])
-    ranks = np.array([_rank(inputs.label_name(label)) for label in labels.tolist()])
+    ranks = np.array([_rank(inputs, label) for label in labels.tolist()])
     kinds = list(dict.fromkeys(reader.kinds.values()))
     ends = rows.ends[index.lines]
     return FlowTables(index, ends, labels, ranks, salt, reader.skipped, offset, kinds), inputs
@@ -170,12 +199,27 @@ class FlowLabeller:
         found = tables.labels[tables.index.labels[rows]]
         return np.where(rows == NO_ROW, np.int32(unmatched), found)
 
-    def _matches_at(self, offset_minutes: int) -> int:
-        """Of the sample, if the tables' clock were this far ahead of UTC."""
-        keys, starts, ends = self._sample
+    def _are_matched(self, spans: _Spans, offset_minutes: int) -> Flags:
+        """If the tables' clock were this far ahead of UTC."""
         shift = (offset_minutes - (self._tables.offset_minutes or 0)) * _MINUTE
-        rows = self._match(_Spans(keys, starts + shift, ends + shift), is_counted=False)[0]
-        return int(np.count_nonzero(rows != NO_ROW))
+        shifted = _Spans(spans.digests, spans.starts + shift, spans.ends + shift)
+        return np.asarray(self._match(shifted, is_counted=False)[0] != NO_ROW)
+
+    def _matches_at(self, offset_minutes: int) -> int:
+        return int(np.count_nonzero(self._are_matched(self._sample, offset_minutes)))
+
+    def _warn_of_another_zone(self, used: int) -> None:
+        """Where most flows match, one table among several may still have another clock."""
+        is_missed = ~self._are_matched(self._sample, used)
+        missed = _Spans._make(column[is_missed] for column in self._sample)
+        counts = {n: np.count_nonzero(self._are_matched(missed, n)) for n in _OFFSETS_MINUTES}
+        best = max(counts, key=counts.__getitem__)
+        if 2 * counts[best] > len(missed.starts) > 1:
+            log.warning(
+                "Most flows that have a row but miss its time would match at %s. Some table may "
+                "need another --time-zone than the rest.",
+                offset_text(best),
+            )
 
     def _why_none_match(self) -> str:
         starts, index = self._sample.starts, self._tables.index
@@ -193,10 +237,10 @@ class FlowLabeller:
         lacks_zone = used is not None and not zone
         now = self._matches_at(used or 0)
         if not lacks_zone and 2 * now > sampled:
+            if used is not None:
+                self._warn_of_another_zone(used)
             return
-        # In a tie, a whole hour is likelier, and then a small offset.
-        offsets = sorted(_OFFSETS_MINUTES, key=lambda minutes: (minutes % 60 != 0, abs(minutes)))
-        best = max(offsets, key=self._matches_at)
+        best = max(_OFFSETS_MINUTES, key=self._matches_at)
         most, fitting = self._matches_at(best), offset_text(best)
         share = f"{most / max(1, sampled):.0%} of the flows whose ends are in the tables"
         if lacks_zone:

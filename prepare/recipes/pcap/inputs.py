@@ -120,7 +120,9 @@ def _labelled(settings: Settings, sources: Sequence[Path]) -> Inputs:
         numbers, names = number_labels([rule.label for rule in rules], places)
         return replace(inputs, label_file=file, rules=rules, rule_labels=numbers, label_names=names)
     if settings.flow_labels:
-        return replace(inputs, tables=find_tables(settings.flow_labels))
+        tables, strays = find_tables(settings.flow_labels)
+        doubt = f"Passed over {some_of_them(strays)}. If any is a table, name it in --flow-labels."
+        return replace(inputs, tables=tables, doubts=[*inputs.doubts, *([doubt] if strays else [])])
     return replace(inputs, label_file=Member.at(settings.ground)) if settings.ground else inputs
 
 
