@@ -95,6 +95,15 @@ def test_refused_layouts(paths, words, tmp_path):
         prepare.masks(tree(tmp_path, paths))
 
 
+@pytest.mark.parametrize("folder", ["", "ImageSets/"])
+@pytest.mark.parametrize("line", ["{0}", "{0}.jpg", "images/{0}.jpg masks/{0}.png"])
+def test_lists_beside_the_folders_make_the_splits(folder, line, tmp_path, caplog):
+    lists = {f"{folder}train.txt": line.format("a"), f"{folder}Val.txt": line.format("b")}
+    paths = "images/a.jpg images/b.jpg images/c.jpg masks/a.png masks/b.png masks/c.png"
+    assert names(tree(tmp_path, paths, **lists)) == {"train": ["a"], "val": ["b"]}
+    assert "c.png" in caplog.text
+
+
 def test_what_is_left_out_is_reported(tmp_path, caplog):
     source = tree(
         tmp_path, "train/img/a.jpg train/img/c.jpg train/m/a.png train/m/z.png test/img/b.jpg"

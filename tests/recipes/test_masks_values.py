@@ -51,6 +51,13 @@ def convert(root, *masks, classes=None, **options):
         ),
         ([encoded(LABELS.astype(np.float32), "TIFF")], None, [LABELS], THREE),
         ([with_palette(2 - LABELS, [[2] * 3, [1] * 3, [0] * 3])], None, [LABELS], THREE),
+        ([with_palette(LABELS, [[0] * 3, [255] * 3, [255] * 3])], None, [LABELS], THREE),
+        (
+            [with_palette(BINARY, [[0] * 3, [255] * 3])],
+            "value,name\n0,a\n1,b",
+            [BINARY],
+            ["a", "b"],
+        ),
         ([mapped(0, 255, 2)], None, [mapped(0, 255, 2)], THREE),
         ([BINARY * 255], None, [BINARY], TWO),
         ([BINARY.astype(bool), BINARY * 0], "road\ncrack", [BINARY, BINARY * 0], ["road", "crack"]),

@@ -10,7 +10,7 @@ from prepare.cache.manifest import NUMBERS, PHOTO, PICTURE, Counts, Manifest, ex
 from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split
 from prepare.formats.images.cityscapes import VOID
 from prepare.formats.source import Member
-from prepare.messages import count_text, log, shares_text
+from prepare.messages import count_text, log, shares_text, some_of_them
 from prepare.recipes.class_file import Classes, read_classes
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
@@ -145,9 +145,9 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
         for manifest in manifests:
             pixels = manifest["counts"]["pixels"]
             present = {name: count for name, count in pixels.items() if count}
-            absent = len([name for name in manifest["class_names"] if name not in present])
+            absent = [name for name in manifest["class_names"] if name not in present]
             yield f"{manifest['split']}: {count_text(manifest['samples'], 'image')}"
-            lacking = f"; no pixel of {count_text(absent, 'class')}" if absent else ""
+            lacking = f"; no pixel of {some_of_them(absent)}" if absent else ""
             yield f"  {shares_text(present)}{lacking}"
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:

@@ -12,7 +12,7 @@ from prepare.errors import DataError, SettingsError
 from prepare.formats.images import class_tables
 from prepare.formats.images.cityscapes import FRAMES, VOID
 from prepare.formats.source import Member, Spellings
-from prepare.formats.tables import TextTable
+from prepare.formats.tables import TextTable, paths_of
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.class_file import IGNORED, Classes
 from prepare.recipes.masks import folders
@@ -48,9 +48,13 @@ def _listed(table: TextTable, matches: dict[str, Match], masks: dict[str, File])
     spellings = Spellings([*matches, *masks])
 
     def name_of(entry: str) -> str | None:
-        name = entry.replace("\\", "/")
-        bare = posixpath.splitext(name)[0] if name.lower().endswith(PICTURE_SUFFIXES) else name
-        return spellings.get(name) or spellings.get(bare)
+        """A line may also give an image's path, and then its mask's."""
+        path = entry.replace("\\", "/")
+        image = paths_of(path, PICTURE_SUFFIXES)[0]
+        bare = posixpath.splitext(image)[0] if image.lower().endswith(PICTURE_SUFFIXES) else path
+        steps = bare.split("/")
+        endings = ("/".join(steps[first:]) for first in range(len(steps)))
+        return next(filter(None, map(spellings.get, [path, *endings])), None)
 
     def is_title(entry: str) -> bool:
         return not name_of(entry) and (" " in entry or not re.search(r"\d", entry))
@@ -65,13 +69,24 @@ def _listed(table: TextTable, matches: dict[str, Match], masks: dict[str, File])
         yield matches.get(name) or Match(name, missing, masks.get(name))
 
 
-def _by_voc_lists(
-    tree: Tree, place: Place, matches: Sequence[Match], whole: MaskSet
+def _split_lists(tree: Tree, place: Place, has_splits: bool) -> dict[str, File]:
+    """VOC's, or else those beside the folders of a set that has no other splits."""
+
+    def lists_in(folder: Folder | None) -> dict[str, File]:
+        files = {posixpath.basename(file.name).lower(): file for file in tree.files(folder)}
+        return {n.removesuffix(".txt"): file for n, file in files.items() if n.endswith(".txt")}
+
+    image_sets = tree.child(place.parent, "ImageSets")
+    if (lists := lists_in(tree.child(image_sets, "Segmentation"))) or has_splits:
+        return lists
+    beside = lists_in(place.parent) | lists_in(image_sets)
+    return {name: file for name, file in beside.items() if SPLIT_NAME.fullmatch(name)}
+
+
+def _by_lists(
+    tree: Tree, place: Place, lists: dict[str, File], whole: MaskSet
 ) -> dict[str, list[Match]] | None:
-    files = tree.files(tree.child(tree.child(place.parent, "ImageSets"), "Segmentation"))
-    lists = {
-        posixpath.basename(f.name).lower()[:-4]: f for f in files if f.name.lower().endswith(".txt")
-    }
+    matches = match(place.images, place.masks)
     has_extra_masks = bool(tree.child(place.parent, folders.VOC_EXTRA_MASKS))
     if TRAIN in lists or "val" in lists:  # These repeat them.
         lists = {n: f for n, f in lists.items() if not re.search("^trainval|aug", n)}
@@ -96,10 +111,11 @@ def _by_voc_lists(
 def _splits_of(tree: Tree, place: Place, whole: MaskSet) -> dict[str, list[Match]]:
     above = next(filter(SPLIT_NAME.fullmatch, reversed(place.parent)), WHOLE)
     own = place.split or above.lower()
-    if tree.child(place.parent, "ImageSets") or tree.child(place.parent, folders.VOC_EXTRA_MASKS):
-        matches = match(place.images, place.masks)
-        if listed := _by_voc_lists(tree, place, matches, whole):
-            return {own if name == WHOLE else name: each for name, each in listed.items()}
+    has_splits = own != WHOLE or any(folders.by_split(place.images))
+    lists = _split_lists(tree, place, has_splits)
+    is_listed = lists or tree.child(place.parent, folders.VOC_EXTRA_MASKS)
+    if is_listed and (listed := _by_lists(tree, place, lists, whole)):
+        return {own if name == WHOLE else name: each for name, each in listed.items()}
     masks = folders.by_split(place.masks)
     return {
         split or own: match(images, masks.get(split or own) or masks.get(None, []))

@@ -143,9 +143,16 @@ def _are_class_numbers(values: Iterable[int]) -> bool:
     return bool(own) and max(own) < _SOFT[0] and 2 * len(own) > max(own)
 
 
-def _was_grey(census: Census, listed: Mapping[Value, int]) -> bool:
+def _was_grey(census: Census, table: Classes | None) -> bool:
     """Whether a palette of greys is an optimiser's, which numbers them in an order of its own."""
     greys = {colour // GREY_STEP for colour in census.palette.values()}
+    listed = table.numbers if table else {}
+    if len(greys) < len(census.palette):  # An optimiser gives each grey one index.
+        return False
+    is_in_order = sorted(census.palette, key=census.palette.__getitem__) == sorted(census.palette)
+    lists_indices = census.palette.keys() <= listed.keys() and not greys <= listed.keys()
+    if table and not table.is_list and lists_indices and is_in_order and GREY not in census.kinds:
+        return False
     is_black_and_white = set(census.palette.values()) <= {0, WHITE}
     are_labels = greys <= listed.keys() or _are_class_numbers(greys)
     return is_black_and_white or are_labels or GREY in census.kinds
@@ -170,7 +177,7 @@ def _reading(census: Census, table: Classes | None) -> tuple[str, Tally]:
         lists_numbers = any(isinstance(value, int) for value in listed)
         if census.colours.keys() <= listed.keys() or not (has_numbers and lists_numbers):
             return COLOURS, census.colours
-    if PALETTE in census.kinds and are_grey and (_was_grey(census, listed) or not has_numbers):
+    if PALETTE in census.kinds and are_grey and (_was_grey(census, table) or not has_numbers):
         return SHADES, {int(shade): found for shade, found in shades.items()}
     return (NUMBERS, census.numbers) if has_numbers else (COLOURS, census.colours)
 
