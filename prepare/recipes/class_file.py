@@ -11,7 +11,15 @@ from prepare.formats.tables import Line, TextTable, whole_number
 
 IGNORED = -1
 
-_TITLE = re.compile(r"(\b|_)(class(es)?|labels?|categor(y|ies)|names?|targets?)(\b|_)|:$|^0$", re.I)
+_TITLE = re.compile(
+    r"(\b|_)((class|label)(es|s| ?names?)?|categor(y|ies)|names?|targets?|types?|attack_cat)(\b|_)"
+    r"|:$|^[0x]$|^sep=",
+    re.IGNORECASE,
+)
+_MARKUP = re.compile(r"[\[{]$|\[\s*[\"']|\{|- |\|")  # Of JSON, YAML or Markdown.
+_RULE = re.compile(r":?-{3,}:?")  # Under the header of a Markdown table.
+_YEAR = re.compile(r"\b(19|20)\d\d\b")
+_LABELME_IGNORED = "__ignore__"  # It heads labelme's lists, and has the number -1.
 _TABLE_ROW = re.compile(r"(-?\d+|#\w{6})\s*[,;\t|:=.) ]\s*\S|.*[,;\t|:=]\s*(-?\d+|#\w{6})$")
 _NUMBERED = re.compile(r"(.*\S) +\d+")
 
@@ -82,7 +90,7 @@ def _read_table(table: TextTable) -> Classes | None:
     name = header.titles.index("name")
     rows = []
     for line, cells in table.rows(header.separator):
-        if line > header.line:
+        if line > header.line and not any(map(_RULE.fullmatch, cells)):
             is_whole = len(cells) > max(value, name) and cells[value] and cells[name]
             if (
                 not is_whole
@@ -103,16 +111,25 @@ def _is_table(entries: Sequence[str]) -> bool:
 def _may_be_heading(first: Line, *others: Line) -> bool:
     if _TITLE.search(first.entry):
         return not others or not (_TITLE.search(others[0].entry) or others[0].entry.isdigit())
+    if not others:
+        return False
+    has_count_or_year = first.entry.isdigit() or _YEAR.search(first.entry)
+    if has_count_or_year and not any(re.search(r"\d", line.entry) for line in others):
+        return True
     is_set_apart = len(others) > 1 and others[0].number > first.number + 1
-    return (
-        is_set_apart
-        and others[-1].number - others[0].number == len(others) - 1
-        and " " in first.entry
-    )
+    are_together = others[-1].number - others[0].number == len(others) - 1
+    is_unlike = " " in first.entry or (others[0].entry.islower() and not first.entry.islower())
+    return is_set_apart and are_together and is_unlike
 
 
 def _read_list(table: TextTable) -> Classes:
     lines, seen = table.entries(), dict[str, int]()
+    if lines and lines[0].entry == _LABELME_IGNORED:
+        del lines[0]
+    if marked := next((line for line in lines if _MARKUP.match(line.entry)), None):
+        raise table.wrong(
+            marked.number, "a plain name, and no JSON, YAML or list mark", marked.entry
+        )
     if lines and _is_table([entry for _, entry in lines[-2:]]):
         raise DataError(f"{table.name} looks like a table. Give it the header value,name.")
     if lines and _may_be_heading(*lines):

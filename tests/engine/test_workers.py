@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -142,3 +143,21 @@ def test_a_slow_part_holds_up_no_later_ones_and_large_blocks_arrive_whole(tmp_pa
     found = [(len(s["x"]), s["x"].sum()) for s in prepare.open_cache(output.path)]
     sizes = [2**26 + 1 if n in (5, 39) else n for n in range(40)]
     assert found == [(size, size * n) for n, size in enumerate(sizes)]
+
+
+def test_a_part_that_a_worker_saved_is_not_used_once_its_source_changes(many, out, tmp_path):
+    def stop_when_all_are_saved(*_):
+        wait_until(lambda: len(list(out.glob(".dsprep-*/*.receipt"))) == 7)
+        raise KeyboardInterrupt
+
+    def stopped_run():
+        listener.set(stop_when_all_are_saved)
+        with ThreadPoolExecutor(1) as executor, pytest.raises(KeyboardInterrupt):
+            prepare.modelnet40(many, out=out, scheduler=executor)
+
+    contextvars.copy_context().run(stopped_run)
+    cloud = many / "ring" / "ring_0050.txt"
+    cloud.write_bytes(cloud.read_bytes().replace(b"1", b"2"))
+    prepare.modelnet40(many, out=out, workers=1)
+    prepare.modelnet40(many, out=tmp_path / "fresh", workers=1)
+    assert contents(out) == contents(tmp_path / "fresh")

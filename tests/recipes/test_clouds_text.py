@@ -33,6 +33,13 @@ def convert(root, files, **options):
         "My room scan\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
         "2024\n//X Y Z\n2\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
         "x|y|z\n1.5|2.5|3.5\n4.5|5.5|6.5\n",
+        "# Exported with z up, y forward, x right\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
+        "# axes z y x\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
+        "# Format: z y x\n3.5 2.5 1.5\n6.5 5.5 4.5\n",
+        "% z y x in metres\n3.5 2.5 1.5\n6.5 5.5 4.5\n",
+        "y,x,z\n# z,y,x\n2.5,1.5,3.5\n5.5,4.5,6.5\n",
+        "2024 05 01\nz,y,x\n3.5,2.5,1.5\n6.5,5.5,4.5\n",
+        "Return #,z,y,x\n1,3.5,2.5,1.5\n2,6.5,5.5,4.5\n",
     ],
 )
 def test_the_same_points(text, tmp_path):
@@ -48,6 +55,8 @@ def test_the_same_points(text, tmp_path):
         ("c,b,a\n0.5,1.5,1\n", "found c, b, a"),
         ("0\t1\t2\n1.5\t2.5\t3.5\n", "header or a point"),
         ("0;1;2\n10;20;30\n", "header or a point"),
+        ('"1,5","2,5","3,5"\n', "decimal points"),
+        ("x,y,z,label\n1.5,2.5,3.5,wall\n", "labels must be numbers"),
         ("0 1 2\n1.5 2.5 3.5\n", "header or a point"),
     ],
 )
@@ -59,6 +68,7 @@ def test_refused(text, words, tmp_path):
 def test_modelnets_reader_also_goes_by_a_header_with_units():
     text = b"Scan 2024-05-01 12:30\nY (m),X (m),Z (m)\n2.5,1.5,3.5\n5.5,4.5,6.5\n"
     assert parse_cloud(text, "a")[0].tolist() == POINTS
+    assert parse_cloud(b"# up z y x then\n1.5 2.5 3.5\n4.5 5.5 6.5\n", "a")[0].tolist() == POINTS
     with pytest.raises(DataError, match="no z"):
         parse_cloud(b"x,y,label\n2.5,1.5,3\n", "a")
 
@@ -68,8 +78,12 @@ def test_modelnets_reader_also_goes_by_a_header_with_units():
     [
         *(
             (f"{title}\nfloor\nwall\n", "heading")
-            for title in ("Classes:", "Label name", "0", "Room things\n")
+            for title in (
+                *("Classes:", "Label name", "ClassName", "type", "x", "sep=,"),
+                *("0", "2", "Office 2024", "Room things\n", "Rooms\n"),
+            )
         ),
+        *((text, "JSON") for text in ('["floor", "wall"]', '[\n"a",\n"b"\n]', "- floor\n- wall")),
         *(
             (text, "table")
             for text in (
@@ -92,6 +106,35 @@ def test_such_names_are_a_list(text, tmp_path):
     files = {"a.csv": "x,y,z,label\n1,1,1,0\n2,2,2,1\n", "c.txt": text}
     (cache,) = convert(tmp_path, files, classes=tmp_path / "c.txt")
     assert cache.manifest["class_names"] == text.split("\n")
+
+
+@pytest.mark.parametrize(
+    "text", ["__ignore__\nfloor\nwall", "|value|name|\n|---|---|\n|0|floor|\n|1|wall|"]
+)
+def test_lines_that_name_no_class(text, tmp_path):
+    files = {"a.csv": "x,y,z,label\n1,1,1,0\n2,2,2,1\n", "c.txt": text}
+    (cache,) = convert(tmp_path, files, classes=tmp_path / "c.txt")
+    assert cache.manifest["class_names"] == ["floor", "wall"]
+
+
+def test_labels_may_lie_beside_a_cloud_of_any_format(tmp_path):
+    np.save(tmp_path / "a.npy", POINTS)
+    assert convert(tmp_path, {"a.labels": "4\n7\n"})[0][0]["labels"].tolist() == [4, 7]
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "words"),
+    [
+        ({"a.label": bytes(4)}, {}, "Left out a.label"),
+        ({"site_notes.txt": "1 1 1\n"}, {}, "Took site_notes.txt for notes"),
+        ({"b.txt": "8.501 47.301 400\n8.502 47.302 430\n"}, {}, "seem to be in degrees"),
+        ({"a.txt": "x y z intensity\n1 1 1 nan\n"}, {}, "NaN or infinite"),
+        ({"test/b.txt": "2 2 2\n"}, {"split": {"val": "a*"}}, "No `split` matches test/b"),
+    ],
+)
+def test_warnings(files, options, words, tmp_path, caplog):
+    convert(tmp_path, {"a.txt": "1 1 1\n"} | files, **options)
+    assert words in caplog.text
 
 
 def test_lists_and_label_files_as_people_name_them(tmp_path):

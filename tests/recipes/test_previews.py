@@ -17,14 +17,14 @@ def sheet(result):
 
 
 def test_a_box_is_drawn_where_it_lies(tmp_path):
-    Image.new("RGB", (364, 364)).save(tmp_path / "a.png")
+    Image.new("RGB", (364, 300)).save(tmp_path / "a.png")
     content = {
         "images": [{"id": 1, "file_name": "a.png"}],
         "categories": [{"id": 1, "name": "i"}],
         "annotations": [{"image_id": 1, "category_id": 1, "bbox": [40, 200, 100, 60]}],
     }
     (tmp_path / "result.json").write_text(json.dumps(content))
-    image = sheet(prepare.coco(tmp_path)).tiles[0][0][:, -364:].any(axis=2)
+    image = sheet(prepare.coco(tmp_path)).tiles[0][0][-300:, -364:].any(axis=2)
     assert np.flatnonzero(image[230])[[0, -1]].tolist() == [39, 140]
     assert np.flatnonzero(image[:, 100])[[0, -1]].tolist() == [199, 260]
 
@@ -61,6 +61,17 @@ def test_a_cloud_has_y_up(tmp_path):
     ((tile, caption, _),) = sheet(result).tiles
     upper, lower = (np.ptp(np.nonzero(half[..., 0] < 200)[1]) for half in np.vsplit(tile, 2))
     assert (caption, upper < 5, lower > 100) == ("lamp (19)", True, True)
+
+
+def test_a_scene_is_drawn_from_above_and_from_the_side(tmp_path):
+    low, high = np.random.default_rng(0).random((2, 3000, 3))
+    rows = np.r_[np.c_[low, np.zeros(3000)], np.c_[high + np.array([2, 2, 2]), np.ones(3000)]]
+    np.save(tmp_path / "a.npy", rows * (1, -1, 1, 1))  # Class 1 is to the right, south and up.
+    tiles, legend, _ = sheet(prepare.clouds(tmp_path, columns="x,y,z,label"))
+    assert [text for _, text in legend] == ["class 0", "class 1"]
+    for (tile, _, _), is_lower in zip(tiles, (True, False), strict=True):
+        first, second = (np.argwhere((tile == c).all(axis=2)).mean(axis=0) for c, _ in legend)
+        assert (second > first).tolist() == [is_lower, True]
 
 
 def test_any_columns_are_drawn_and_saved(out):

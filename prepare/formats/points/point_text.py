@@ -16,11 +16,12 @@ from prepare.formats.points.words import (
     COMMENT,
     ENDING_LINES,
     HEAD_BYTES,
-    HEADER_EXTRAS,
     NUMBER,
     WORD,
     fields_of,
+    header_text,
     is_cut_in_a_number,
+    is_prose,
     look_like_values,
     separator_of,
 )
@@ -165,13 +166,15 @@ def _apply_header(rows: _Rows, triples: NDArray[np.float32]) -> NDArray[np.float
     """Honour what a header states: the number of points, and the order of the columns."""
     groups, count, _ = triples.shape
     for number, line in enumerate(rows.header, 1):
-        words = WORD.findall(HEADER_EXTRAS.sub(b"", line.lower().lstrip(b"#/")))
+        words = WORD.findall(header_text(line.lower()))
         if line.strip(b" \t,;").isdigit() and words[0].lstrip(b"0") != b"%d" % count:
             raise DataError(
                 f"{rows.file}, line {number}: expected a row or the number of points, {count}, "
                 f"found {words[0][:40].decode()}"
             )
         names = [word.replace(b"normal", b"n").replace(b"_", b"") for word in words]
+        if is_prose(line, [word.decode(errors="replace") for word in words]):
+            continue
         if len(names) == 3 * groups and {b"x", b"y", b"z"} <= set(names):
             order = [names.index(name) for name in b"x y z nx ny nz".split() if name in names]
             order += [column for column in range(len(names)) if column not in order]

@@ -102,6 +102,8 @@ class TextRows:
             if not _NUMBER.fullmatch(value):
                 found = repr(value[:40].decode(errors="replace")) if value else "an empty field"
                 hint = ". Save it with decimal points, not commas" if b"," in value else ""
+                if value.isalpha():
+                    hint = ". Points' labels must be numbers too"
                 raise self._error(self.line, f"expected a number, found {found}{hint}")
         return [float(fields[index]) for index in wanted]
 

@@ -2,30 +2,35 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import IO, NamedTuple
 
 import numpy as np
 
 from prepare.errors import DataError
-from prepare.formats.points.fields import COUNTING_ROW, KNOWN_NAMES, plain_name
+from prepare.formats.points.fields import COUNTING_ROW, plain_name
 from prepare.formats.points.rows import TextRows, unquoted
 from prepare.formats.points.scan import Scan
 from prepare.formats.points.words import (
     COMMENT,
     HEAD_BYTES,
-    HEADER_EXTRAS,
+    TELLING_NAMES,
     WORD,
     count_numbers,
     fields_of,
+    header_text,
+    is_comment,
+    is_prose,
     look_like_values,
     separator_of,
 )
 from prepare.formats.source import Member
 
 _SEPARATORS = (b"\t", b",", b";", b"|", b" ")
-_TELLING_NAMES = KNOWN_NAMES | {"id", "lat", "lon", "latitude", "longitude", "east", "north"}
+_TITLE_LINES = 20
+_NUMBER_SIGN = re.compile(rb"#(?=[,;\t|]|$)")  # As in `Return #`. It starts no comment.
+_QUOTED_COMMA = re.compile(rb'"[+-]?\d+,\d+"')
 
 
 class _Header(NamedTuple):
@@ -47,22 +52,58 @@ def _is_count(line: bytes) -> bool:
     return line.strip(b" \t\r,;").isdigit()
 
 
+def _readings(lines: Sequence[bytes]) -> Iterator[_Header]:
+    """Each line as a header, by each separator. The last come first, and comments after all."""
+    numbers = sorted(range(len(lines)), key=lambda number: (is_comment(lines[number]), -number))
+    for number, separator in product(numbers, _SEPARATORS):
+        cells = fields_of(_NUMBER_SIGN.sub(b"", header_text(lines[number])), separator)
+        yield _Header(number, [cell.decode(errors="replace") for cell in cells], separator)
+
+
+def _names_axes(names: Sequence[str]) -> bool:
+    return {"x", "y", "z"} <= set(map(plain_name, names))
+
+
+def _title_length(lines: Sequence[bytes]) -> int:
+    """A title may look like a row, as a date does. A header below it shows that it is none."""
+    for header in _readings(lines[:_TITLE_LINES]):
+        if _names_axes(header.names) and not is_comment(lines[header.line]):
+            above = (fields_of(line, header.separator) for line in lines[: header.line])
+            has_rows = any(len(c) == len(header.names) and count_numbers(c) >= 3 for c in above)
+            return 0 if has_rows else header.line
+    return 0
+
+
+def _as_comment_names(header: _Header, line: bytes, row: bytes) -> _Header | None:
+    """A comment is a header only if it fits the rows. Words may follow three names."""
+    separator = _separator(row, header)
+    columns = len(fields_of(unquoted(row, separator), separator))
+    if header.separator != b" ":
+        return header if len(header.names) >= columns else None
+    if is_prose(line, list(map(plain_name, header.names))):
+        return None
+    if columns == 3 and _names_axes(header.names[:3]):
+        return header._replace(names=header.names[:3])
+    return header if len(header.names) == columns else None
+
+
 def _header(lines: Sequence[bytes], row: bytes) -> _Header | None:
-    """Among the lines above a row: the last with x, y and z, or else one that has a row's form."""
+    """Among the lines above a row: one with x, y and z, or else one that has a row's form."""
     headers = []
-    for number, separator in product(reversed(range(len(lines))), _SEPARATORS):
-        text = HEADER_EXTRAS.sub(b"", lines[number].strip(b"\r ").lstrip(b"#/ "))
-        names = [name.decode(errors="replace") for name in fields_of(text, separator)]
-        headers.append(_Header(number, names, separator))
-    for header in headers:
-        if {"x", "y", "z"} <= set(map(plain_name, header.names)):
+    for header in _readings(lines):
+        line = lines[header.line]
+        if not _names_axes(header.names):
+            headers.append(header)
+        elif not is_comment(line):
             return header
+        elif fitting := _as_comment_names(header, line, row):
+            return fitting
     separator = _separator(row, None)
     columns = len(fields_of(unquoted(row, separator), separator))
     for header in headers:
         is_last_line = header.line == len(lines) - 1 and not COMMENT.match(lines[-1])
         has_cells = is_last_line and header.separator == separator != b" "
-        is_telling = _TELLING_NAMES.intersection(map(plain_name, header.names))
+        is_telling = TELLING_NAMES.intersection(map(plain_name, header.names))
         if len(header.names) == columns and (has_cells or is_telling):
             return header
     return None
@@ -88,10 +129,12 @@ def head_lines(stream: IO[bytes], file: Member) -> tuple[list[bytes], bytes]:
 
 def text_scan(stream: IO[bytes], file: Member) -> Scan:
     lines, line_end = head_lines(stream, file)
-    first = next((n for n, line in enumerate(lines) if _is_row(line)), None)
+    first = next((n for n in range(_title_length(lines), len(lines)) if _is_row(lines[n])), None)
     if first is None:
         found = "only other text" if any(map(WORD.search, lines)) else "an empty file"
         raise DataError(f"{file.name}, line 1: expected rows of numbers, found {found}")
+    if _QUOTED_COMMA.search(lines[first]):
+        raise DataError(f"{file.name}, line {first + 1}: save it with decimal points, not commas")
     header = _header(lines[:first], lines[first])
     separator = _separator(lines[first], header)
     cells = fields_of(unquoted(lines[first], separator), separator)

@@ -1,9 +1,16 @@
 """Tells the words of a line of points apart: numbers, separators, comments and a header's names."""
 
 import re
+from collections.abc import Sequence
+from itertools import takewhile
+
+from prepare.formats.points.fields import KNOWN_NAMES
 
 HEAD_BYTES = 2**16  # The first row must begin within this, and no line may be longer.
 ENDING_LINES = 20  # Enough to tell whether all numbers have equally many decimals.
+
+_OTHER_NAMES = "id index no t time timestamp gps_time frame lat lon latitude longitude east north"
+TELLING_NAMES = KNOWN_NAMES | set(_OTHER_NAMES.split())
 
 NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 WORD = re.compile(rb'[^\s,;|"]+')
@@ -15,6 +22,9 @@ VALUE = re.compile(
 COMMENT = re.compile(rb"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
 # What a header may add to its names: quotes, and units as in `X (m)` or `z[m]`.
 HEADER_EXTRAS = re.compile(rb"""["']| *\([^)]*\)| *\[[^]]*\]""")
+# What may come before a header's names: a comment's mark, and then a word such as `Format:`.
+_COMMENT_MARK = re.compile(rb"\s*(#|//|%)[#/%\s]*")
+_LEAD_IN = re.compile(rb"[a-z ]+:\s*", re.IGNORECASE)
 _DECIMALS = re.compile(rb"[+-]?\d+[.,]([\de+-]+)", re.IGNORECASE)
 
 
@@ -23,6 +33,24 @@ def fields_of(line: bytes, separator: bytes) -> list[bytes]:
     if separator == b" " or not line:
         return line.split()
     return [each.strip() for each in line.split(separator)]
+
+
+def is_comment(line: bytes) -> bool:
+    return bool(_COMMENT_MARK.match(line))
+
+
+def header_text(line: bytes) -> bytes:
+    """Less all that is no name."""
+    for start in (_COMMENT_MARK, _LEAD_IN):
+        if found := start.match(line):
+            line = line[found.end() :]
+    return HEADER_EXTRAS.sub(b"", line).strip(b"\r ")
+
+
+def is_prose(line: bytes, names: Sequence[str]) -> bool:
+    """Whether a comment only mentions x, y and z, after words that no column is called."""
+    before = takewhile(lambda name: name not in ("x", "y", "z"), names)
+    return is_comment(line) and not TELLING_NAMES.issuperset(before)
 
 
 def count_numbers(words: list[bytes]) -> int:
@@ -43,7 +71,7 @@ def separator_of(row: bytes) -> bytes:
             return separator
     words = row.split()
     # Commas inside blank-separated words are decimal marks: "0,5 1,5 2,5".
-    spaced = len(words) >= 3 and all(word == word.strip(b",") for word in words)
+    spaced = len(words) >= 3 and all(w == w.strip(b",") and w.count(b",") < 2 for w in words)
     return b"," if b"," in row and not spaced else b" "
 
 

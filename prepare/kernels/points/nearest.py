@@ -6,6 +6,7 @@ the bits of its squared distance, above its index.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,13 @@ from prepare.kernels.points.tree import search_tree
 from prepare.kernels.sorting import INDEX_MASK
 from prepare.kernels.vectors import BLOCK, place, spread, square_sum
 
+Indices = NDArray[np.signedinteger[Any]]
+
 _PROBES = 12
 _FEW_QUERIES = 200  # Comparing so many with all points costs less than building a tree.
 _CROWD = 1024  # With more candidates than this, a query is left to the tree.
-_PIECE_QUERIES = 2**21  # Bounds the memory.
+_SLAB_POINTS, _MOST_SLABS = 2**22, 16  # They bound the memory.
+_PROBED_QUERIES = 10_000
 _LEAST_RADIUS = 1e-15
 
 
@@ -112,18 +116,50 @@ def _usual_distance(queries: Floats, xyz: Floats) -> float:
     return float(np.sqrt(np.sort(squares)[-3]))
 
 
-def fill_nearest(queries: Floats, points: Floats, out: NDArray[np.signedinteger[Any]]) -> None:
+@kernel
+def _list_between(xyz: Floats, axis: int, low: float, high: float, rows: Integers) -> int:
+    count = 0
+    for row in range(len(xyz) // 3):
+        rows[u64(count)] = row
+        count += 1 if (low <= xyz[u64(3 * row + axis)]) & (xyz[u64(3 * row + axis)] < high) else 0
+    return count
+
+
+def _rows_between(cloud: Floats, axis: int, low: float, high: float) -> Integers:
+    rows = np.empty(len(cloud), np.int64)  # Only what is filled takes memory.
+    return rows[: _list_between(flat_view(cloud), axis, float(low), float(high), rows)]
+
+
+def _fill_within(queries: Floats, points: Floats, radius: float, out: Indices) -> None:
+    """As `_in_a_grid`. Large clouds are cut into slabs, each with the points that reach into it."""
+    slabs = min(-(-max(len(queries), len(points)) // _SLAB_POINTS), _MOST_SLABS)
+    if slabs == 1:
+        found = np.empty(len(out), np.int64)
+        _in_a_grid(flat_view(queries), flat_view(points), radius, found)
+        out[:] = found
+        return
+    some = queries[:: 1 + len(queries) // _PROBED_QUERIES].astype(np.float64)
+    axis = int(np.ptp(np.percentile(some, [10, 90], axis=0), axis=0).argmax())
+    edges = np.quantile(some[:, axis], np.arange(1, slabs) / slabs)
+    for low, high in pairwise([-np.inf, *np.unique(edges), np.inf]):
+        asking = _rows_between(queries, axis, low, high)
+        near = _rows_between(points, axis, low - 2 * radius, high + 2 * radius)
+        found = np.full(len(asking), -1, np.int64)
+        if len(asking) and len(near):
+            clouds = (flat_view(queries.take(asking, 0)), flat_view(points.take(near, 0)))
+            _in_a_grid(*clouds, radius, found)
+            found = np.where(found < 0, -1, near[found])
+        out[asking] = found
+
+
+def fill_nearest(queries: Floats, points: Floats, out: Indices) -> None:
     """Both clouds are finite, contiguous and not empty."""
-    xyz, step, missed = flat_view(points), max(_PIECE_QUERIES, len(points)), []
+    xyz = flat_view(points)
     usual = min(max(_usual_distance(queries, xyz), _LEAST_RADIUS), 1 / _LEAST_RADIUS)
-    for start in range(0, len(queries), step):
-        found = np.empty(len(piece := queries[start : start + step]), np.int64)
-        _in_a_grid(flat_view(piece), xyz, 1.6 * usual, found)
-        out[start : start + step] = found
-        missed.append(start + np.flatnonzero(found < 0))
-    left = np.concatenate(missed)
+    _fill_within(queries, points, 1.6 * usual, out)
+    left = np.flatnonzero(out < 0)
     if len(left) > _FEW_QUERIES:
-        _in_a_grid(flat_view(queries[left]), xyz, 6 * usual, found := np.empty(len(left), np.int64))
+        _fill_within(queries[left], points, 6 * usual, found := np.empty(len(left), np.int64))
         out[left], left = found, left[found < 0]
     if len(left) > _FEW_QUERIES:
         rows = np.zeros((len(left), 1), np.int64)

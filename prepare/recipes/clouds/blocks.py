@@ -1,7 +1,7 @@
 """Subsamples a part's clouds, and gathers them into blocks."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +10,7 @@ from prepare.cache.table import Array, Arrays, Table, ragged, text
 from prepare.engine.recipe import Block, Blocks
 from prepare.errors import DataError
 from prepare.formats.images.class_tables import IGNORE
-from prepare.formats.points.fields import COLORS, LABELS, POINTS
+from prepare.formats.points.fields import COLORS, INTENSITY, LABELS, NORMALS, POINTS
 from prepare.formats.source import reading_ahead
 from prepare.kernels.counting import count_values
 from prepare.kernels.points.grid import cells_of, grid_subsample, majority_rows, mean_rows
@@ -31,18 +31,22 @@ _MAX_LABEL_KINDS = 2**12
 _COUNTED_AT_ONCE = 2**20
 
 
-def _subsampled(read: ReadCloud, dl: float, name: str) -> Arrays:
-    points = read.arrays[POINTS]
+def _subsampled(read: ReadCloud, dl: float, name: str, kept: Sequence[str]) -> Arrays:
+    """Of the cloud's own columns, only the `kept` ones are left."""
     try:
-        cells, counts = (cells_of if read.is_near else cells_of_wide)(points, dl)
+        cells, counts = (cells_of if read.is_near else cells_of_wide)(read.arrays[POINTS], dl)
     except ValueError as error:
         raise DataError(f"{name}: {error}") from None
-    return {
-        column: majority_rows(values, cells, counts)
-        if column == LABELS
-        else mean_rows(values, cells, counts, by_reciprocal=column == POINTS)
-        for column, values in read.arrays.items()
-    }
+    means: Arrays = {}
+    for column in reversed(list(read.arrays)):
+        values = read.arrays[column]
+        if column not in kept:  # A large scan must not be held beside all of its means.
+            del read.arrays[column]
+        if column == LABELS:
+            means[column] = majority_rows(values, cells, counts)
+        else:
+            means[column] = mean_rows(values, cells, counts, by_reciprocal=column == POINTS)
+    return dict(reversed(means.items()))
 
 
 def _reprojection(read: ReadCloud, points: Array) -> Arrays:
@@ -100,14 +104,18 @@ class _Gathered:
         notes = read.notes + ([report.FAR] if read.reach > 2 * NEAR else [])
         if COLORS in read.arrays:
             notes += _colour_notes(read, name)
-        arrays = _subsampled(read, settings.dl, name) if settings.dl else dict(read.arrays)
+        reprojects = settings.reproject and not self._split.startswith(TRAIN)
+        kept = (POINTS, LABELS) if reprojects else ()
+        arrays = _subsampled(read, settings.dl, name, kept) if settings.dl else dict(read.arrays)
         if COLORS in arrays:
             arrays[COLORS] /= np.float32(read.colour_scale)
+        if not all(np.isfinite(arrays[own]).all() for own in (NORMALS, INTENSITY) if own in arrays):
+            notes.append(report.NOT_FINITE)
         labels = _label_counts(arrays[LABELS], name) if LABELS in arrays else Counter()
         is_las = name.lower().endswith((".las", ".laz"))
         if is_las and labels and labels.keys() <= {0, 1} and not self._decisions.classes:
             notes.append(report.UNCLASSIFIED)
-        if settings.reproject and not self._split.startswith(TRAIN):
+        if reprojects:
             arrays |= _reprojection(read, arrays[POINTS])
         classes = self._decisions.classes
         names = {IGNORED: IGNORE, **dict(enumerate(classes.names if classes else ()))}

@@ -60,10 +60,16 @@ def _files_in(place: Path, is_one_of_several: bool) -> Iterator[_Listed]:
     names = list(source.walk())
     ours = tuple({found[1] for found in map(_OUR_MANIFEST.fullmatch, names) if found})
     prefix = f"{archives.SUFFIX.sub('', source.path.name)}/" if is_one_of_several else ""
+    doubtful = []
     for name in names:
         is_wanted = name.lower().endswith((*SUFFIXES, ".label")) and not name.startswith(ours)
-        if is_wanted and not _DOCUMENT.fullmatch(posixpath.basename(name)):
+        document = _DOCUMENT.fullmatch(posixpath.basename(name))
+        if is_wanted and not document:
             yield _Listed(prefix + name, source.member(name))
+        elif is_wanted and document and document[1]:
+            doubtful.append(name)
+    if doubtful:
+        log.warning("Took %s for notes. Rename any that is a cloud.", some_of_them(doubtful))
 
 
 def _whole_path(file: Member) -> str:
@@ -196,8 +202,7 @@ def _loose(files: Sequence[_Listed], keeps_a_folder: bool) -> list[Cloud]:
                 f"{clouds[name].path} and {path} would have one name. Convert one of them."
             )
         split = next(filter(SPLIT_NAME.fullmatch, name.lower().split("/")[:-1]), WHOLE)
-        labels = _labels_beside(file) if file.name.lower().endswith(TEXT_SUFFIXES) else None
-        clouds[name] = Cloud(name, [file], split, labels, path)
+        clouds[name] = Cloud(name, [file], split, _labels_beside(file), path)
     return list(clouds.values())
 
 
@@ -215,6 +220,19 @@ def _by_globs(clouds: list[Cloud], globs: Globs) -> list[Cloud]:
     return [replace(c, split=next((s for s, g in globs if matches(c, g)), TRAIN)) for c in clouds]
 
 
+def _warn_of_leaks(before: Sequence[Cloud], after: Sequence[Cloud]) -> None:
+    leaked = [
+        old.name
+        for old, new in zip(before, after, strict=True)
+        if new.split == TRAIN and old.split != WHOLE and not old.split.startswith(TRAIN)
+    ]
+    if leaked:
+        log.warning(
+            "No --split matches %s, so train gets them, though the source holds them out.",
+            some_of_them(leaked),
+        )
+
+
 def find_clouds(
     places: Sequence[Path], globs: Globs, not_clouds: Sequence[Path], by_folder: bool
 ) -> tuple[str, list[Cloud], list[Member]]:
@@ -228,6 +246,12 @@ def find_clouds(
         layout = KITTI
     else:
         lists = [file for _, file in files if _is_split_list(file)]
+        if labels := [path for path, _ in files if path.lower().endswith(".label")]:
+            log.warning(
+                "Left out %s. SemanticKITTI's labels are read from sequences/NN/labels, and labels "
+                "as text from a .labels file.",
+                some_of_them(labels),
+            )
         files = [f for f in files if f.file not in lists and not f.path.lower().endswith(".label")]
         if not files:
             raise DataError(
@@ -240,7 +264,10 @@ def find_clouds(
     if layout != FILES:
         _warn_of_others(layout, clouds, files)
     if globs:
-        return layout, _by_globs(clouds, globs), lists
+        chosen = _by_globs(clouds, globs)
+        if layout != S3DIS:  # Each of its areas is held out in turn.
+            _warn_of_leaks(clouds, chosen)
+        return layout, chosen, lists
     if (loose := [c.name for c in clouds if c.split == WHOLE]) and len(loose) < len(clouds):
         raise DataError(
             f"Some clouds are in the folder of a split, but not {some_of_them(loose)}. Move those, "

@@ -7,7 +7,15 @@ import numpy as np
 
 from prepare.cache.table import Array, Arrays
 from prepare.errors import DataError
-from prepare.formats.points.fields import COLORS, LABELS, NO_LABEL, NORMALS, POINTS, columns_of
+from prepare.formats.points.fields import (
+    COLORS,
+    IN_DEGREES,
+    LABELS,
+    NO_LABEL,
+    NORMALS,
+    POINTS,
+    columns_of,
+)
 from prepare.formats.points.rows import TextRows
 from prepare.formats.points.text import head_lines
 from prepare.formats.source import Member
@@ -25,12 +33,22 @@ NEAR = 2**13  # Up to here float32 keeps half a millimetre, and a cloud needs no
 _FAIR_ORIGIN = 2**10  # An origin this close to the median is as good as the median.
 _PROBED_POINTS = 101  # Of each piece, for the median.
 _SHORT_ROW_BYTES, _MOST_GUESSED_POINTS = 20, 2**24  # For a file that gives no count.
+_DEGREES_WIDE = 0.1  # Some 10 km.
 _NO_ORIGIN = np.zeros(3)
 
 
 def _median(points: Doubles) -> Doubles:
     finite = points[np.isfinite(points).all(axis=1)]
     return np.round(np.sort(finite, axis=0)[len(finite) // 2]) + 0.0 if len(finite) else np.zeros(3)
+
+
+def _seem_degrees(points: Doubles) -> bool:
+    """Whether x and y barely change, at a place on the globe, while z does as metres do."""
+    finite = points[np.isfinite(points).all(axis=1)]
+    if not len(finite):
+        return False
+    extent, is_on_the_globe = np.ptp(finite, axis=0), 1 < abs(finite[:, :2]).max() <= 180
+    return bool(is_on_the_globe and 0 < extent[:2].max() < min(_DEGREES_WIDE, extent[2] / 100))
 
 
 class _LabelMap:
@@ -79,6 +97,8 @@ class ReadCloud:
         is_fair = abs(median - self.origin).max() <= _FAIR_ORIGIN
         if not (self.is_near or is_fair):
             self._read(median)
+        if IN_DEGREES not in self.notes and _seem_degrees(np.concatenate(self._probes)):
+            self.notes.append(IN_DEGREES)
 
     def _read(self, origin: Doubles | None) -> None:
         """Without an origin, the first piece decides on one."""

@@ -42,6 +42,14 @@ def test_matches_brute_force(query_kind, kind, asked, held, seed):
     assert np.array_equal(nearest(points, points), squares(points, points).argmin(axis=1))
 
 
+@pytest.mark.parametrize("kind", ["even", "lattice", "outliers", "crowd"])
+def test_slabs_lose_no_neighbour_across_their_edges(kind, monkeypatch):
+    monkeypatch.setattr("prepare.kernels.points.nearest._SLAB_POINTS", 300)
+    random = np.random.default_rng(0)
+    queries, points = cloud(kind, 2500, random), cloud(kind, 900, random)
+    assert np.array_equal(nearest(queries, points), squares(queries, points).argmin(axis=1))
+
+
 def test_refusals():
     for points, message in (
         (np.zeros((0, 3)), "empty"),
