@@ -109,10 +109,13 @@ def _is_table(entries: Sequence[str]) -> bool:
 
 
 def _may_be_heading(first: Line, *others: Line) -> bool:
-    if _TITLE.search(first.entry):
-        return not others or not (_TITLE.search(others[0].entry) or others[0].entry.isdigit())
     if not others:
-        return False
+        return bool(_TITLE.search(first.entry))
+    if others[0].entry == "0":
+        return True
+    if _TITLE.search(first.entry):
+        are_numbers = first.entry.isdigit() and others[0].entry.isdigit()
+        return not (are_numbers or _TITLE.search(others[0].entry))
     has_count_or_year = first.entry.isdigit() or _YEAR.search(first.entry)
     if has_count_or_year and not any(re.search(r"\d", line.entry) for line in others):
         return True

@@ -49,6 +49,7 @@ def test_the_same_points(text, tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        ("x,y,z\n,0.5,1\n1.5,2.5,3.5\n", "line 2.*empty field"),
         ("x,y,z\n0.5,,\n1.5,2.5,3.5\n", "line 2.*empty field"),
         ("x,y,z\n\u22120.5,\u22121,\u22122\n1.5,2.5,3.5\n", "line 2"),
         ("x y label\n0.5 1.5 1\n", "found x, y, label.*`columns`"),
@@ -83,6 +84,7 @@ def test_modelnets_reader_also_goes_by_a_header_with_units():
                 *("0", "2", "Office 2024", "Room things\n", "Rooms\n"),
             )
         ),
+        *((text, "heading") for text in ("value\n0\n1", "class\n1\n2")),
         *((text, "JSON") for text in ('["floor", "wall"]', '[\n"a",\n"b"\n]', "- floor\n- wall")),
         *(
             (text, "table")

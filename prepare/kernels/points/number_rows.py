@@ -113,6 +113,14 @@ def _after_blanks(text: Bytes, at: int, also: int) -> int:
 
 
 @bare_step
+def _after_padding(text: Bytes, at: int, separator: int) -> int:
+    """Where tabs separate, two in a row enclose an empty field."""
+    while text[at] == _SPACE or text[at] == _RETURN or (text[at] == _TAB and separator != _TAB):
+        at += u64(1)
+    return at
+
+
+@bare_step
 def _after_word(text: Bytes, at: int, separator: int) -> int:
     while text[at] != separator and text[at] != _NEWLINE and text[at] != _TAB:
         at += u64(1)
@@ -135,7 +143,7 @@ def _plain_row(text: Bytes, at: int, separator: int, point: int, row: Doubles) -
         is_short, row[column] = _short_number(text, at, end, point)
         if not is_short:
             stop, row[column] = _number(text, at, point)
-            if stop != end and not (stop and stop + u64(1) == end and text[stop] == _RETURN):
+            if not stop or (stop != end and not (stop + u64(1) == end and text[stop] == _RETURN)):
                 return _NO_ROW
         at = end + u64(1)
     return end if text[end] == _NEWLINE else _NO_ROW
@@ -148,7 +156,7 @@ def _any_row(
     """Returns the place of its newline, or 0 if the line is no row."""
     for column in range(len(row)):
         if text[at] <= _SPACE:
-            at = _after_blanks(text, at, _SPACE)
+            at = _after_padding(text, at, separator)
         if is_wanted[column]:
             at, row[column] = _number(text, at, point)
         elif text[at] == _NEWLINE or text[at] == _HASH:
@@ -158,7 +166,7 @@ def _any_row(
         if at == 0 or column == len(row) - 1:
             break
         if text[at] != separator:
-            gap, at = at, _after_blanks(text, at, _SPACE)
+            gap, at = at, _after_padding(text, at, separator)
             if separator == _SPACE and at != gap:
                 continue
             if text[at] != separator:

@@ -1,9 +1,10 @@
 import io
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import prepare
@@ -115,6 +116,29 @@ def test_numbers_are_read_as_python_reads_them(numbers):
     stream = io.BytesIO("".join(f"{word} 1\n" for word in words).encode())
     ((found,),) = rows.TextRows(stream, Member(None, "x", 0, 0), 2).read([0])
     np.testing.assert_allclose(found, list(map(float, words)), rtol=1e-15)
+
+
+FIELDS = st.sampled_from(["1.5", "-7", "", " ", " 4", "-", "1e", "1e3", "a", "#", '"5"', "1 2"])
+
+
+@settings(max_examples=1500)
+@given(
+    st.lists(st.lists(st.just("2") | FIELDS, min_size=2, max_size=4), min_size=1, max_size=2),
+    st.sampled_from(" ,;\t"),
+    st.sampled_from([[0, 1, 2], [0, 2], [1, 2]]),
+)
+def test_the_kernel_reads_a_row_as_its_plain_definition_does(lines, separator, wanted):
+    def read():
+        stream = io.BytesIO("".join(separator.join(line) + "\n" for line in lines).encode())
+        reader = rows.TextRows(stream, Member(None, "x", 0, 0), 3, 1, separator.encode())
+        try:
+            return np.array(list(reader.read(wanted))).tolist()
+        except DataError as error:
+            return str(error)
+
+    found = read()
+    with mock.patch.object(rows, "read_rows", lambda text, at, *rest: (at, rest[-1], 0)):
+        assert found == read()
 
 
 def test_real_files(samples, out):
