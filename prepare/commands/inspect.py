@@ -29,8 +29,7 @@ def _section(title: str, rows: dict[str, str]) -> Iterator[str]:
 
 def _class_counts(cache: Path, manifest: Manifest) -> tuple[str, dict[str, int]]:
     """Their group, and the counts in the order of the labels, with the absent classes too."""
-    import numpy as np
-
+    from prepare.kernels.counting import count_values
     from prepare.layouts.opening import open_cache
 
     names = manifest["class_names"]
@@ -38,8 +37,8 @@ def _class_counts(cache: Path, manifest: Manifest) -> tuple[str, dict[str, int]]
     group = next((group for group in _BY_CLASS if group in manifest["counts"]), "classes")
     counts = manifest["counts"].get(group, {})
     if not counts and column and len(column["shape"]) == 1 and manifest["recipe"] == "faces":
-        labels, sizes = np.unique(open_cache(cache).flat("label"), return_counts=True)
-        counts = {names[n] if names else str(n): int(c) for n, c in zip(labels, sizes, strict=True)}
+        found = count_values(open_cache(cache).flat("label"))
+        counts = {names[label] if names else str(label): count for label, count in found.items()}
     return group, dict.fromkeys((name for name in names if name != UNUSED_CLASS), 0) | counts
 
 

@@ -220,7 +220,7 @@ class Loader(Generic[B]):
         self._epoch = epoch
         self._start = step
         self._step = step
-        self._move = self._move + 1
+        self._move += 1
         return self._move
 
     def _build(self, epoch: int, plan: Plan, step: int) -> B:

@@ -11,6 +11,7 @@ import numpy as np
 
 from prepare.cache.samples import Cache
 from prepare.errors import SettingsError
+from prepare.kernels.counting import count_values
 from prepare.loading.kind import A_NUMBER, kinds_for
 from prepare.loading.loader import Loader
 from prepare.messages import log
@@ -61,8 +62,7 @@ def measure(loader: Loader[Any], cache: Cache, seconds: float) -> dict[str, Any]
         for count, batch in enumerate(batches, 1):  # noqa: B007
             labels, samples = batch._labels().ravel(), samples + len(batch)
             labels = labels[:: len(labels) // _LABELS_COUNTED | 1]
-            values, counts = np.unique(labels, return_counts=True)
-            drawn.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+            drawn.update(count_values(labels))
             if (elapsed := time.perf_counter() - started) >= seconds:
                 break
     if drawn and "label" in cache._forms and A_NUMBER.is_met_by(cache._forms["label"]):

@@ -79,8 +79,8 @@ def _read_record(file: IO[bytes], at: int, size: int) -> tuple[bytes, int]:
             raise ValueError(f"expected RecordIO's magic {MAGIC.hex()}, found {magic.hex()}")
         if flag not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST)):
             raise ValueError(f"a part with the flag {flag} is out of place")
-        at = at + _HEAD.size + length + -length % 4
-        total = total + length + len(MAGIC)
+        at += _HEAD.size + length + -length % 4
+        total += length + len(MAGIC)
         if total > MAX_RECORD_BYTES:
             raise ValueError(f"this record is over the limit of {MAX_RECORD_BYTES:,} bytes")
         if at > size:

@@ -126,6 +126,6 @@ class GroundTruth:
                     f"{file.name}: the first column has more than {MAX_LABELS:,} different "
                     "values. It must hold the labels, not packet numbers or times."
                 )
-            lines_before = lines_before + len(lines)
-            self._rows = self._rows + len(labels)
+            lines_before += len(lines)
+            self._rows += len(labels)
             yield labels.astype(np.int32)

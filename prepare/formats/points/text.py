@@ -48,6 +48,10 @@ def _is_row(line: bytes) -> bool:
     return count_numbers(words) >= 3 or (len(words) > 1 and look_like_values(words))
 
 
+def _cells(row: bytes, separator: bytes) -> list[bytes]:
+    return fields_of(unquoted(row, separator), separator)
+
+
 def _is_count(line: bytes) -> bool:
     return line.strip(b" \t\r,;").isdigit()
 
@@ -76,8 +80,7 @@ def _title_length(lines: Sequence[bytes]) -> int:
 
 def _as_comment_names(header: _Header, line: bytes, row: bytes) -> _Header | None:
     """A comment is a header only if it fits the rows. Words may follow three names."""
-    separator = _separator(row, header)
-    columns = len(fields_of(unquoted(row, separator), separator))
+    columns = len(_cells(row, _separator(row, header)))
     if header.separator != b" ":
         return header if len(header.names) >= columns else None
     if is_prose(line, list(map(plain_name, header.names))):
@@ -99,7 +102,7 @@ def _header(lines: Sequence[bytes], row: bytes) -> _Header | None:
         elif fitting := _as_comment_names(header, line, row):
             return fitting
     separator = _separator(row, None)
-    columns = len(fields_of(unquoted(row, separator), separator))
+    columns = len(_cells(row, separator))
     for header in headers:
         is_last_line = header.line == len(lines) - 1 and not COMMENT.match(lines[-1])
         has_cells = is_last_line and header.separator == separator != b" "
@@ -137,7 +140,7 @@ def text_scan(stream: IO[bytes], file: Member) -> Scan:
         raise DataError(f"{file.name}, line {first + 1}: save it with decimal points, not commas")
     header = _header(lines[:first], lines[first])
     separator = _separator(lines[first], header)
-    cells = fields_of(unquoted(lines[first], separator), separator)
+    cells = _cells(lines[first], separator)
     if header:  # Below it, only a line of units is no row.
         below = range(header.line + 1, first)
         start = next((n for n in below if re.search(rb"\d", COMMENT.sub(b"", lines[n]))), first)

@@ -15,13 +15,13 @@ TELLING_NAMES = KNOWN_NAMES | set(_OTHER_NAMES.split())
 NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 WORD = re.compile(rb'[^\s,;|"]+')
 # What a word of a row may look like, even a damaged row. Headers are mostly other words.
-VALUE = re.compile(
+_VALUE = re.compile(
     rb"[+-]?(\.?\d.*|.*\d\.\d.*|nan|inf|infinity|na|n/a|null|none|#\S+)", re.IGNORECASE
 )
 # A spreadsheet's #N/A or #DIV/0!, and the 1.#INF of old C libraries, are values, not comments.
 COMMENT = re.compile(rb"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
 # What a header may add to its names: quotes, and units as in `X (m)` or `z[m]`.
-HEADER_EXTRAS = re.compile(rb"""["']| *\([^)]*\)| *\[[^]]*\]""")
+_HEADER_EXTRAS = re.compile(rb"""["']| *\([^)]*\)| *\[[^]]*\]""")
 # What may come before a header's names: a comment's mark, and then a word such as `Format:`.
 _COMMENT_MARK = re.compile(rb"\s*(#|//|%)[#/%\s]*")
 _LEAD_IN = re.compile(rb"[a-z ]+:\s*", re.IGNORECASE)
@@ -44,7 +44,7 @@ def header_text(line: bytes) -> bytes:
     for start in (_COMMENT_MARK, _LEAD_IN):
         if found := start.match(line):
             line = line[found.end() :]
-    return HEADER_EXTRAS.sub(b"", line).strip(b"\r ")
+    return _HEADER_EXTRAS.sub(b"", line).strip(b"\r ")
 
 
 def is_prose(line: bytes, names: Sequence[str]) -> bool:
@@ -59,9 +59,9 @@ def count_numbers(words: list[bytes]) -> int:
 
 def look_like_values(words: list[bytes]) -> bool:
     """A damaged row does too. A title such as `Scan 2024-05-01 12:30` does not."""
-    if words and words[0].isalpha() and not VALUE.fullmatch(words[0]) and count_numbers(words) < 2:
+    if words and words[0].isalpha() and not _VALUE.fullmatch(words[0]) and count_numbers(words) < 2:
         return False
-    return 2 * len(list(filter(VALUE.fullmatch, words))) > len(words)
+    return 2 * len(list(filter(_VALUE.fullmatch, words))) > len(words)
 
 
 def separator_of(row: bytes) -> bytes:

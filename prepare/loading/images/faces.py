@@ -134,7 +134,7 @@ class _Faces(ShuffledFeed[FaceBatch]):
 
     def build(self, rows: Rows, random: np.random.Generator) -> FaceBatch:
         settings = self._settings
-        size = self._settings.size
+        size = settings.size
         count = len(rows)
         side, cutout = (settings.resize or size, settings.cutout) if settings.train else (size, 0)
         mirrors = (random.random(count) < 0.5) & bool(settings.train and settings.mirror)

@@ -37,14 +37,12 @@ _DEGREES_WIDE = 0.1  # Some 10 km.
 _NO_ORIGIN = np.zeros(3)
 
 
-def _median(points: Doubles) -> Doubles:
-    finite = points[np.isfinite(points).all(axis=1)]
+def _median(finite: Doubles) -> Doubles:
     return np.round(np.sort(finite, axis=0)[len(finite) // 2]) + 0.0 if len(finite) else np.zeros(3)
 
 
-def _seem_degrees(points: Doubles) -> bool:
+def _seem_degrees(finite: Doubles) -> bool:
     """Whether x and y barely change, at a place on the globe, while z does as metres do."""
-    finite = points[np.isfinite(points).all(axis=1)]
     if not len(finite):
         return False
     extent, is_on_the_globe = np.ptp(finite, axis=0), 1 < abs(finite[:, :2]).max() <= 180
@@ -92,19 +90,20 @@ class ReadCloud:
         self._cloud, self._decisions, self._settings = cloud, decisions, settings
         self._map_labels, self.colour_scale = _LabelMap(decisions.classes), 255
         self._read(None)
-        median = _median(np.concatenate(self._probes))
+        probes = np.concatenate(self._probes)
+        median = _median(probes)
         self.is_near = self.reach < NEAR and not self.origin.any()
         is_fair = abs(median - self.origin).max() <= _FAIR_ORIGIN
         if not (self.is_near or is_fair):
             self._read(median)
-        if IN_DEGREES not in self.notes and _seem_degrees(np.concatenate(self._probes)):
+        if IN_DEGREES not in self.notes and _seem_degrees(probes):
             self.notes.append(IN_DEGREES)
 
     def _read(self, origin: Doubles | None) -> None:
         """Without an origin, the first piece decides on one."""
         self._origin, self.count, self.reach = origin, 0, 0.0
         self.notes: list[str] = []
-        self._probes: list[Doubles] = []
+        self._probes: list[Doubles] = []  # For each piece: some of its finite points.
         self._kept: list[Flags | int] = []  # For each piece: which points, or else how many.
         self.arrays: Arrays = {
             name: np.empty(
@@ -187,8 +186,9 @@ class ReadCloud:
         """Returns which of them are finite, unless all are."""
         step = 1 + len(out) // _PROBED_POINTS
         probes = np.array([axis[::step] for axis in axes], np.float64).T
+        probes = probes[np.isfinite(probes).all(axis=1)]
         self._probes.append(probes)
-        if self._origin is None and np.isfinite(probes).all(axis=1).any():
+        if self._origin is None and len(probes):
             median = _median(probes)
             self._origin = median if abs(median).max() > NEAR else np.zeros(3)
         fill_triples(axes, self.origin, out)

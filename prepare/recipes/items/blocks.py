@@ -4,12 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-import numpy as np
-
 from prepare.cache.table import Table
 from prepare.engine.recipe import BAD_SAMPLES_SHOWN, Block, Blocks, disagreement
 from prepare.errors import DataError
 from prepare.formats.source import UNREADABLE
+from prepare.kernels.counting import count_values
 from prepare.messages import count_text
 from prepare.recipes.items.columns import Value, as_table, checked_values, require_usable_names
 from prepare.recipes.items.convert import Items
@@ -95,7 +94,7 @@ class _Gathered:
         names = dict(enumerate(self._settings.class_names))
         if not names or labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
             return {}
-        found = zip(*(each.tolist() for each in np.unique(labels, return_counts=True)), strict=True)
+        found = count_values(labels).items()
         return {"classes": {names.get(label, str(label)): count for label, count in found}}
 
     def take_block(self) -> Block:

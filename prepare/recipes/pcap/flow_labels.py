@@ -208,10 +208,9 @@ class FlowLabeller:
     def _matches_at(self, offset_minutes: int) -> int:
         return int(np.count_nonzero(self._are_matched(self._sample, offset_minutes)))
 
-    def _warn_of_another_zone(self, used: int) -> None:
+    def _warn_of_another_zone(self, is_matched: Flags) -> None:
         """Where most flows match, one table among several may still have another clock."""
-        is_missed = ~self._are_matched(self._sample, used)
-        missed = _Spans._make(column[is_missed] for column in self._sample)
+        missed = _Spans._make(column[~is_matched] for column in self._sample)
         counts = {n: np.count_nonzero(self._are_matched(missed, n)) for n in _OFFSETS_MINUTES}
         best = max(counts, key=counts.__getitem__)
         if 2 * counts[best] > len(missed.starts) > 1:
@@ -235,10 +234,11 @@ class FlowLabeller:
         used, zone = self._tables.offset_minutes, self._settings.time_zone
         sampled = len(self._sample.starts)
         lacks_zone = used is not None and not zone
-        now = self._matches_at(used or 0)
+        is_matched = self._are_matched(self._sample, used or 0)
+        now = int(np.count_nonzero(is_matched))
         if not lacks_zone and 2 * now > sampled:
             if used is not None:
-                self._warn_of_another_zone(used)
+                self._warn_of_another_zone(is_matched)
             return
         best = max(_OFFSETS_MINUTES, key=self._matches_at)
         most, fitting = self._matches_at(best), offset_text(best)
