@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from prepare.errors import DataError, SettingsError
 from prepare.messages import count_text
+from prepare.recipes.draws import splits_by_name
 from prepare.recipes.splits import TRAIN, WHOLE, Holdout, split_names
 
 SplitNumbers = NDArray[np.int8]
@@ -55,8 +56,11 @@ def draw(holdout: Holdout, seed: int, numbers: NDArray[np.int64]) -> SplitNumber
     return np.searchsorted(bounds, _scrambled(numbers, seed) / 2**64).astype(np.int8)
 
 
-def hold_out(splits: Sequence[str], holdout: Holdout, seed: int, noun: str) -> list[str]:
-    """Each sample's split, once shares of train, or of a set without splits, are set aside."""
+def hold_out(
+    samples: Sequence[tuple[str, str]], holdout: Holdout, seed: int, noun: str
+) -> list[str]:
+    """From each sample's name and split, its split once shares of train are set aside."""
+    splits = [split for _, split in samples]
     names = split_names(holdout)
     if taken := sorted(set(splits).intersection(names[1:])):
         raise SettingsError(
@@ -67,9 +71,11 @@ def hold_out(splits: Sequence[str], holdout: Holdout, seed: int, noun: str) -> l
         raise DataError(
             f"There are too few to hold some out: {count_text(count, noun)} to train on."
         )
-    numbers = deal(holdout, seed, np.array(is_training)).tolist()
+    training = [name for (name, _), is_in in zip(samples, is_training, strict=True) if is_in]
+    drawn = splits_by_name(training, holdout, seed)
     return [
-        names[n] if n > 0 or own == WHOLE else own for own, n in zip(splits, numbers, strict=True)
+        drawn[name] if is_in and (drawn[name] != TRAIN or own == WHOLE) else own
+        for (name, own), is_in in zip(samples, is_training, strict=True)
     ]
 
 

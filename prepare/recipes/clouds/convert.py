@@ -130,7 +130,8 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
         if self.holdout:
             from prepare.recipes.holdout import hold_out
 
-            splits = hold_out([cloud.split for cloud in clouds], self.holdout, self.seed, "cloud")
+            named = [(cloud.name, cloud.split) for cloud in clouds]
+            splits = hold_out(named, self.holdout, self.seed, "cloud")
             clouds = [replace(c, split=split) for c, split in zip(clouds, splits, strict=True)]
         return CloudSet(layout, clouds, given.over(own) if given else own, folders)
 

@@ -47,7 +47,8 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
         if self.holdout:
             from prepare.recipes.holdout import hold_out
 
-            names = hold_out([pair.split for pair in whole.pairs], self.holdout, self.seed, "image")
+            named = [(pair.name, pair.split) for pair in whole.pairs]
+            names = hold_out(named, self.holdout, self.seed, "image")
             whole.pairs = [p._replace(split=n) for p, n in zip(whole.pairs, names, strict=True)]
         home, name = self._home_and_name()
         name = self.name or name or "masks"
