@@ -4,13 +4,16 @@ import io
 import os
 import posixpath
 import re
+import struct
 import tarfile
 import tempfile
 import threading
 import weakref
 import zipfile
+import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -36,13 +39,14 @@ MAX_COMPRESSED_TAR_BYTES = 2**31  # Every run unpacks it, even one that is up to
 SUFFIX = re.compile(r"\.(zip|tar(\.(gz|bz2|xz|zst))?|tgz|tbz2|txz)$", re.IGNORECASE)
 _OTHER_PACKING = re.compile(r"\.(7z|rar|gz|bz2|xz|zst|lz4|z\d\d|zip\.\d+)$", re.IGNORECASE)
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
+_UNICODE_PATH = 0x7075  # Info-ZIP's extra field.
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
 _COPY_BYTES = 2**20
 
 _OTHER_ENCODING = (
-    "its members' names are not UTF-8, and were read as code page 437. If names are garbled or "
-    "not found, unpack it with its own encoding, as with `unzip -O gbk`."
+    "its members' names are not UTF-8, and it does not say which code page they are in. Unpack "
+    "it with its own encoding, as with `unzip -O gbk`."
 )
 _OTHER_METHOD = "it uses a password, or a compression such as Deflate64. Unpack it first."
 
@@ -99,12 +103,29 @@ def _require_modest(path: Path, stored: int, expanded: int) -> None:
         )
 
 
-def _utf8_name(info: zipfile.ZipInfo) -> str | None:
-    """The zip tools of Linux and macOS write UTF-8 without saying so."""
-    if info.flag_bits & _UTF8_FLAG:
+def _extra_fields(info: zipfile.ZipInfo) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while at + 4 <= len(info.extra):
+        kind, length = struct.unpack_from("<HH", info.extra, at)
+        yield kind, info.extra[at + 4 : at + 4 + length]
+        at += 4 + length
+
+
+def _true_name(info: zipfile.ZipInfo) -> str | None:
+    """A member's name, or None if it is in an unknown code page.
+
+    WinRAR adds the name in UTF-8 as an extra field. Linux and macOS write UTF-8 without saying so.
+    """
+    if info.flag_bits & _UTF8_FLAG or (info.orig_filename.isascii() and not info.extra):
         return info.filename
+    written = info.orig_filename.encode("cp437")
+    # The field starts with its version, and the checksum of the name that it stands for.
+    start = struct.pack("<BI", 1, zlib.crc32(written))
+    for kind, field in _extra_fields(info):
+        if kind == _UNICODE_PATH and field.startswith(start):
+            written = field.removeprefix(start) or written
     with suppress(UnicodeError):
-        return info.filename.encode("cp437").decode()
+        return written.decode()
     return None
 
 
@@ -113,20 +134,32 @@ class _Zip(Archive):
         super().__init__(path)
         self._zip = zipfile.ZipFile(path)
         self._infos: dict[str, zipfile.ZipInfo] = {}
+        self._garbled = set[str]()
         infos, problems = self._zip.infolist(), set[str]()
         _require_modest(path, path.stat().st_size, sum(info.file_size for info in infos))
         for info in infos:
             _require_modest(path, info.compress_size, info.file_size)
-            if (written := _utf8_name(info)) is None:
-                written = info.filename
-                problems.add(_OTHER_ENCODING)
+            written = (true_name := _true_name(info)) or info.filename
+            name = self._add(
+                written, Entry(info.file_size, info.CRC), written.endswith(("/", "\\"))
+            )
+            self._infos[name] = info
+            if true_name is None:
+                self._garbled.add(name)
             if info.compress_type not in _ZIP_METHODS or info.flag_bits & _ENCRYPTED_FLAG:
                 problems.add(_OTHER_METHOD)
-            entry = Entry(info.file_size, info.CRC)
-            self._infos[self._add(written, entry, written.endswith(("/", "\\")))] = info
+        if self._garbled:  # The name of a folder around everything names no sample and no class.
+            wrapper = ""
+            while list((inner := self.folders[wrapper]).values()) == [True]:
+                wrapper = posixpath.join(wrapper, *inner)
+            self._garbled = {n for n in self._garbled if not n[len(wrapper) :].isascii()}
+        if self._garbled:
+            problems.add(_OTHER_ENCODING)
         self.doubts = [(str(path), problem) for problem in sorted(problems)]
 
     def open(self, name: str) -> IO[bytes]:
+        if name in self._garbled:
+            raise DataError(f"{self._path}, member {name}: {_OTHER_ENCODING}")
         try:
             return self._zip.open(self._infos[name])
         except RuntimeError:

@@ -28,7 +28,9 @@ def _difference(names: Sequence[str], others: Sequence[str]) -> str | None:
     if not any(fold(name) in numbers for name in names):
         return None
     for number, name in enumerate(names):
-        if numbers.get(fold(name), number) != number:
+        # Two classes may share a name, as Roboflow's parent category and its only child do.
+        is_same_there = number < len(others) and fold(others[number]) == fold(name)
+        if fold(name) in numbers and not is_same_there:
             return f"{name!r} is {numbers[fold(name)]} there, and {number} here"
     for number, (name, other) in enumerate(zip(names, others, strict=False)):
         if fold(name) != fold(other):

@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from prepare.cache.manifest import Manifest, examples_text
 from prepare.errors import DataError
-from prepare.formats.images import photo_notes
+from prepare.formats.images import ODD_JPEG
 from prepare.formats.source import Member, Source, Spellings
 from prepare.messages import count_text, log
 from prepare.recipes import PREVIEW_MARK
+from prepare.settings import choice
 
 _MARK_WITHIN_BYTES = 100
 _PROBED_ENTRIES = 20
@@ -94,7 +96,14 @@ def is_preview(file: Member) -> bool:
     return False
 
 
+def bits_setting() -> Any:
+    help = "How many bits the values of 16-bit images use, as 12 for many cameras."
+    return choice(None, tuple(range(8, 17)), help, metavar="N", usual="16")
+
+
 def photo_warnings(manifest: Manifest, path: Path) -> Iterator[str]:
-    for kind, problem in photo_notes.WARNINGS.items():
-        if note := manifest["notes"].get(kind):
-            yield f"In {path.name}, some images ({examples_text(note)}) {problem}."
+    if note := manifest["notes"].get(ODD_JPEG):
+        yield (
+            f"In {path.name}, some JPEG files ({examples_text(note)}) are odd, as with stray bytes "
+            "or no end marker. None of their data is missing."
+        )

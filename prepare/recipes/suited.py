@@ -23,6 +23,21 @@ _SIGNS = {  # The surest come first.
         r"/(SegmentationClass\w*|masks?|annotations|labels|\w+annot)/.*\.png$|_(mask|L)\.png$",
     ),
 }
+_FOR_IMAGES = ("coco", "masks", "cityscapes")
+_WITHOUT_A_COMMAND = {
+    "YOLO's format": r"/(data|dataset)\.ya?ml$|/obj\.(names|data)$|/labels/.*\.txt$",
+    "CVAT's XML": r"/annotations\.xml$",
+    "Pascal VOC's XML": r"/annotations/.*\.xml$|/([^/\n]+)\.(jpe?g|png)\n.*/\1\.xml$",
+    "COCO's captions": r"/captions_[^/]*\.json$",
+    "COCO's panoptic segments": r"/panoptic_[^/]*\.json$",
+    "LabelMe's JSON": r"/([^/\n]+)\.jpe?g\n.*/\1\.json$|/([^/\n]+)\.json\n.*/\2\.png$",
+    "YOLO's labels": r"/([^/\n]+)\.(jpe?g|png)\n.*/\1\.txt$",
+}
+
+
+def _some_of(names: list[str]) -> list[str]:
+    """The first few stay together, since an image and its annotations have one name."""
+    return names[:_FILES_SEEN] + names[_FILES_SEEN :: 1 + len(names) // _FILES_SEEN]
 
 
 def _some_paths(place: Path) -> Iterator[str]:
@@ -35,18 +50,27 @@ def _some_paths(place: Path) -> Iterator[str]:
             return
         folder, path = waiting.popleft()
         names = folder.names(folders=False)
-        yield from (path + name for name in names[:: 1 + len(names) // _FILES_SEEN])
+        yield from (path + name for name in _some_of(names))
         waiting += [(folder.inside(n), f"{path}{n}/") for n in folder.names(folders=True)]
 
 
 def other_command(recipe: str, sources: Sequence[Path]) -> str | None:
-    """A sentence, if the sources bear another recipe's signs and none of this one's."""
+    """A sentence, if the sources bear another format's signs and none of this one's."""
     paths: list[str] = []
     with suppress(DataError, OSError):
         for place in sources[:1]:
             paths.extend(_some_paths(place))
     text = "\n".join(paths)
     suited = [name for name, (_, sign) in _SIGNS.items() if re.search(sign, text, re.I | re.M)]
-    if not suited or recipe in suited:
+    if recipe in suited:
         return None
-    return f"The source looks like {_SIGNS[suited[0]][0]}, which `dsprep {suited[0]}` converts."
+    sentences = [
+        f"The source looks like {_SIGNS[n][0]}, which `dsprep {n}` converts." for n in suited[:1]
+    ]
+    for name, sign in _WITHOUT_A_COMMAND.items() if recipe in _FOR_IMAGES else ():
+        if re.search(sign, text, re.I | re.M):
+            sentences.append(
+                f"No command reads {name}, which the source seems to hold. Export it as COCO's boxes, or use prepare.convert."
+            )
+            break
+    return " ".join(sentences) or None

@@ -89,8 +89,10 @@ def _without_void(name: str) -> str:
 
 
 def _cvat(table: TextTable) -> Rows:
+    """A mask may give each class by its colour, or by the number of its row."""
     matches = _matches(table, _CVAT_ROW, "tool:250,50,83::")
-    return [(_colour(table, line, found.group(2, 3, 4)), found[1]) for line, found in matches]
+    rows = [(_colour(table, line, found.group(2, 3, 4)), found[1]) for line, found in matches]
+    return [*rows, *enumerate(name for _, name in rows)]
 
 
 def _labelme(table: TextTable) -> Rows:

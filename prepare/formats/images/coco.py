@@ -15,6 +15,8 @@ import msgspec
 from msgspec import Raw
 
 from prepare.errors import DataError
+from prepare.formats.images import Size
+from prepare.formats.images.other_annotations import refuse_other_format
 from prepare.formats.source import Member
 
 MAX_BYTES = 2**33  # train2017's file is 0.45 GB, and Objects365's about 5.
@@ -41,6 +43,14 @@ class Image(msgspec.Struct, gc=False):
     height: Loose = None
     width: Loose = None
     coco_url: Loose = None  # All that LVIS gives.
+
+    @property
+    def size(self) -> Size | None:
+        """Its height and width, if the file gives ones that can be true."""
+        match key(self.height), key(self.width):
+            case int(height), int(width) if 0 < height < 2**31 and 0 < width < 2**31:
+                return height, width
+        return None
 
     @property
     def url_path(self) -> str:
@@ -95,14 +105,15 @@ def decode(file: Member, kind: type[T]) -> T:
         except (msgspec.DecodeError, ValueError):  # Python also takes NaN, a BOM and UTF-16.
             return msgspec.convert(json.loads(data[:], object_hook=_with_raw_fields), kind)
     except msgspec.ValidationError as error:
-        raise DataError(f"{file.name}: not COCO's annotations. {error}.") from None
+        problem = f": not COCO's annotations. {error}"
     except json.JSONDecodeError as error:
-        raise DataError(
-            f"{file.name}, line {error.lineno}, column {error.colno}: not JSON, or cut short "
-            f"({error.msg}). Export or download it again."
-        ) from None
+        problem = (
+            f", line {error.lineno}, column {error.colno}: not JSON, or cut short ({error.msg})"
+        )
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{file.name}: not JSON in UTF-8 or UTF-16 ({error}).") from None
+        problem = f": not JSON in UTF-8 or UTF-16 ({error})"
+    refuse_other_format(file)
+    raise DataError(f"{file.name}{problem}. Export the set as COCO's JSON, or mend this file.")
 
 
 def _require_distinct(file: Member, what: str, records: Sequence[Image | Category]) -> None:

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
+from prepare.errors import DataError
 from prepare.formats.images.coco import (
     ANGLES,
     KEYPOINTS,
@@ -26,16 +27,18 @@ from prepare.formats.images.coco import (
     decode_pieces,
     key,
 )
+from prepare.formats.images.other_annotations import refuse_other_task
 from prepare.formats.source import Member
 from prepare.kernels.arrays import Doubles, Flags, Integers, Integers32
 
-_CROWD = {None: 0, 0: 0, "0": 0, "false": 0, "False": 0, 1: 1, "1": 1, "true": 1, "True": 1}
+_FLAGS = {None: 0, 0: 0, "0": 0, "false": 0, "False": 0, 1: 1, "1": 1, "true": 1, "True": 1}
 
 
 _ABSENT = Raw()
 _DIGIT = re.compile(rb"\d")
 _NOT_ZERO = re.compile(rb"[1-9]")
 _ROTATION = re.compile(rb'"rotation"\s*:\s*"?([^\s",}]*)', re.IGNORECASE)
+_IGNORE = re.compile(rb'"ignore"\s*:\s*"?(1|true)\b', re.IGNORECASE)
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -43,6 +46,7 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: Loose = None
     bbox: tuple[float | str | None, ...] | None = None
     iscrowd: Loose | bool = None
+    ignore: Loose | bool = None
     id: Any = None
     # These are only looked into where they say more than a box.
     attributes: Raw = _ABSENT
@@ -62,10 +66,11 @@ class Annotations(NamedTuple):
     offsets: Integers  # (images + 1)
     boxes: Doubles  # (n, 4): x, y, width and height, in pixels.
     classes: Integers32  # (n)
-    crowd: Flags  # (n)
+    crowd: Flags  # (n): a crowd, or a box that is marked `ignore`.
     faults: dict[int, str]  # By image: what is wrong with its first bad annotation.
     orphans: int  # Of images that the file does not list.
     rotated: int  # Boxes that were turned, and are now the upright ones around those.
+    ignored: int  # Boxes that count as crowds only since they are marked `ignore`.
     unconverted: list[str]  # Some of MASKS, KEYPOINTS and ANGLES.
 
     def of(self, images: slice) -> "Annotations":
@@ -75,7 +80,9 @@ class Annotations(NamedTuple):
         own = range(images.start, images.stop)
         faults = {row - own.start: self.faults[row] for row in own if row in self.faults}
         columns = self.boxes[rows], self.classes[rows], self.crowd[rows]
-        whole = (0, 0, []) if own.start else (self.orphans, self.rotated, self.unconverted)
+        whole = self.orphans, self.rotated, self.ignored, self.unconverted
+        if own.start:
+            whole = 0, 0, 0, []
         return Annotations(offsets - offsets[0], *columns, faults, *whole)
 
 
@@ -98,6 +105,13 @@ def _boxes(annotations: Sequence[_Annotation]) -> Doubles:
         with suppress(ValueError):
             box[:] = np.array(row, np.float64)
     return boxes
+
+
+def _ignore_of(annotation: _Annotation) -> Loose:
+    """CVAT keeps such a mark among the attributes."""
+    if annotation.attributes is not _ABSENT and _IGNORE.search(memoryview(annotation.attributes)):
+        return 1
+    return annotation.ignore
 
 
 def _enclose_rotated(annotations: Sequence[_Annotation], boxes: Doubles) -> int:
@@ -134,7 +148,7 @@ def _unconverted(annotations: Sequence[_Annotation]) -> set[str]:
     return {kind for kind, is_there in found.items() if is_there}
 
 
-def _fault(annotation: _Annotation, has_box: bool, has_class: bool) -> str:
+def _fault(annotation: _Annotation, has_box: bool, has_class: bool, has_crowd: bool) -> str:
     def shown(value: object) -> str:
         return "nothing" if value is None else json.dumps(value)[:80]
 
@@ -142,7 +156,9 @@ def _fault(annotation: _Annotation, has_box: bool, has_class: bool) -> str:
         return f"expected a bbox of 4 finite numbers, found {shown(annotation.bbox)}"
     if not has_class:
         return f"expected a category_id from categories, found {shown(annotation.category_id)}"
-    return f"expected an iscrowd of 0 or 1, found {shown(annotation.iscrowd)}"
+    if not has_crowd:
+        return f"expected an iscrowd of 0 or 1, found {shown(annotation.iscrowd)}"
+    return f"expected an ignore of 0 or 1, found {shown(annotation.ignore)}"
 
 
 def _gather(
@@ -155,33 +171,43 @@ def _gather(
     kept = []
     faults = dict[int, str]()
     unconverted = set[str]()
-    done = orphans = rotated = 0
+    done = orphans = rotated = ignored = 0
+    has_boxes = False
     for records in pieces:
         rows = _look_up([a.image_id for a in records], row_of_id)
         labels = _look_up([a.category_id for a in records], classes)
-        crowd = _look_up([a.iscrowd for a in records], _CROWD)
+        crowd = _look_up([a.iscrowd for a in records], _FLAGS)
+        ignore = _look_up([_ignore_of(a) for a in records], _FLAGS)
         boxes = _boxes(records)
         rotated += _enclose_rotated(records, boxes)
         has_box = np.asarray(np.isfinite(boxes).all(axis=1))
-        is_good = has_box & (labels >= 0) & (crowd >= 0)
+        is_good = has_box & (labels >= 0) & (crowd >= 0) & (ignore >= 0)
         for index in np.flatnonzero(~is_good & (rows >= 0)).tolist():
             if (row := int(rows[index])) not in faults:
                 record = records[index]
                 known_as = "" if record.id is None else f"id {str(record.id)[:40]}, "
                 place = f"annotations[{done + index}] ({known_as}of {images[row].file_name})"
-                problem = _fault(record, has_box[index], labels[index] >= 0)
+                problem = _fault(record, has_box[index], labels[index] >= 0, crowd[index] >= 0)
                 faults[row] = f"{file.name}, {place}: {problem}"
-        columns = rows, boxes, labels.astype(np.int32), crowd > 0
+        columns = rows, boxes, labels.astype(np.int32), (crowd > 0) | (ignore > 0)
+        ignored += int(((ignore > 0) & (crowd == 0) & (rows >= 0)).sum())
+        has_boxes |= bool(has_box.any())
         kept.append([column[is_good & (rows >= 0)] for column in columns])
         unconverted |= _unconverted(records)
         done, orphans = done + len(records), orphans + int((rows < 0).sum())
+    if done and not has_boxes:
+        refuse_other_task(file)
+    if orphans == done > 1:
+        raise DataError(
+            f"{file.name}: none of its {done:,} annotations is of an image that it lists. Give "
+            "each the id of its image, as image_id."
+        )
     rows, boxes, labels32, is_crowd = map(np.concatenate, zip(*kept, strict=True))
     order = np.argsort(rows, kind="stable")
     offsets = np.searchsorted(rows[order], np.arange(len(images) + 1))
     kinds = [kind for kind in (MASKS, KEYPOINTS, ANGLES) if kind in unconverted]
-    return Annotations(
-        offsets, boxes[order], labels32[order], is_crowd[order], faults, orphans, rotated, kinds
-    )
+    by_image = boxes[order], labels32[order], is_crowd[order]
+    return Annotations(offsets, *by_image, faults, orphans, rotated, ignored, kinds)
 
 
 def read_annotations(file: Member, catalog: Catalog, classes: Mapping[Key, int]) -> Annotations:

@@ -7,13 +7,12 @@ from typing import Literal, NamedTuple
 
 from prepare.errors import DataError
 from prepare.formats import tables
+from prepare.formats.images.files import IMAGE_SUFFIXES, is_image
 from prepare.formats.source import Member
 from prepare.formats.tables import Header, Line, Row, TextTable
 
 MAX_BYTES = 2**31  # Some 50 million faces.
 FOLDS = 10
-_IMAGE_KINDS = "jpg jpeg jfif png bmp webp tif tiff pgm ppm"
-IMAGE_SUFFIXES = tuple(f".{kind}" for kind in _IMAGE_KINDS.split())
 
 _IMAGE = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)), re.IGNORECASE)
 _NUMBER = re.compile(r"(-?[0-9]{1,18})(?:\.0*)?")
@@ -43,10 +42,6 @@ class Pairs(NamedTuple):
 
 def equal_folds(count: int) -> list[int]:
     return [pair * FOLDS // count for pair in range(count)]
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _number(cell: str) -> int | None:
@@ -199,7 +194,7 @@ def _lfw(table: TextTable) -> Pairs:
     if len(lines) != 2 * folds * run or run < 1:
         raise DataError(
             f"{table.name}, line {header.number}: the header promises {2 * folds * run:,} "
-            f"pairs, and {len(lines):,} follow. Mend it, or download the file again."
+            f"pairs, and {len(lines):,} follow. Mend the header, or add the missing lines."
         )
     pairs = Pairs([], [], [], IMAGE_SUFFIXES)
     for index, (line, entry) in enumerate(lines):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 START, END = b"\xff\xd8", b"\xff\xd9"
 
 _MARKER = re.compile(rb"\xff[^\x00\xff]")
-_END, _SCAN, _APP1 = 0xD9, 0xDA, 0xE1
+_END, _SCAN, _APP1, _LOSSLESS = 0xD9, 0xDA, 0xE1, 0xC3
 _RESTARTS = range(0xD0, 0xD8)
 _WITHOUT_BODY = (0x01, *_RESTARTS, 0xD8, _END)
 _FRAMES = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
@@ -44,6 +44,12 @@ def exif(data: bytes) -> bytes | None:
         if segment.marker == _SCAN:
             break
     return None
+
+
+def precision(data: bytes) -> int:
+    """The bits of each value."""
+    frames = (body for marker, _, _, body in _segments(data) if marker in (*_FRAMES, _LOSSLESS))
+    return (next(frames, b"") or b"\x08")[0]
 
 
 def has_every_scan(data: bytes) -> bool:

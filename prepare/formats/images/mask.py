@@ -1,23 +1,23 @@
 """Reads the values in a mask file. What they mean is decided for a whole set, and not here."""
 
-import io
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from prepare.errors import DataError
-from prepare.formats.images import bands, photo, png
-from prepare.formats.images.photo import UPRIGHT, Photo
+from prepare.formats.images import png
+from prepare.formats.images.image_file import ImageFile
+from prepare.formats.images.raster import MOST_OF_16_BITS, UPRIGHT, Raster
 from prepare.formats.source import Member
 from prepare.kernels.counting import count_values
 
 GREY, PALETTE, COLOUR, ALPHA = "grey", "palette", "colour", "alpha"
 WHITE = 0xFFFFFF  # A colour is one number, 0xrrggbb.
 GREY_STEP = 0x010101  # A grey value times this is its colour.
+_NO_DATA = 65_534  # It stands for a file's own value, which may be NaN. No label is near it.
 
 Values = NDArray[Any]
 
@@ -30,6 +30,7 @@ class Mask:
     is_jpeg: bool = False
     orientation: int = UPRIGHT
     grey_png: bytes | None = None  # An 8-bit grey PNG file of its values, if one is at hand.
+    no_data: int | None = None  # The value of the pixels that the file declares to have none.
 
 
 def colour_text(colour: int) -> str:
@@ -73,7 +74,7 @@ def _colours_of(palette: bytes) -> tuple[int, ...]:
     return tuple(_packed(entries).tolist())
 
 
-def _read_png(image: Photo) -> Mask:
+def _read_png(image: ImageFile) -> Mask:
     file, orientation = png.Png(image.data, image.name), image.orientation
     if file.mode == "P":
         grey = file.as_grey if file.bits == 8 else None
@@ -95,34 +96,42 @@ def _read_png(image: Photo) -> Mask:
     return _of_channels(file.channels(), image.name, orientation=orientation)
 
 
-def _read_other(image: Any, name: str) -> Mask:
-    if image.width * image.height > png.MAX_PIXELS:
-        raise DataError(f"{name}: over the limit of {png.MAX_PIXELS:,} pixels")
-    if getattr(image, "is_animated", False):
-        raise DataError(f"{name}: a mask must have one page or frame, and this has several")
-    if image.mode == "P":
-        return Mask(PALETTE, np.asarray(image), _colours_of(bytes(image.getpalette())))
-    if image.mode in ("F", "I") or image.mode.startswith("I;16"):
-        values = np.asarray(image)
-        if not np.array_equal(whole := np.nan_to_num(values).clip(0, 65_535).round(), values):
-            raise DataError(f"{name}: a mask's values must be whole numbers from 0 to 65,535")
-        return Mask(GREY, whole.astype(np.uint16))
-    mode = {"1": "L", "L": "L", "LA": "LA", "RGB": "RGB"}.get(image.mode, "RGBA")
-    return _of_channels(np.asarray(image.convert(mode)), name)
+def _whole_numbers(raster: Raster, name: str) -> tuple[Values, int | None]:
+    """Its values as uint8 or uint16, and the one that then stands for no data.
+
+    GIS tools declare 0 as no data just to draw the background clear, so 0 stays a label.
+    """
+    values, no_data = raster.values, None
+    if raster.no_data and values.shape[2] == 1 and (is_missing := raster.where_no_data()).any():
+        no_data = _NO_DATA
+        values = np.where(is_missing, np.array([no_data], np.uint16), values)
+    if values.dtype == np.uint8:
+        return (values * np.uint8(255) if raster.bits == 1 else values), no_data
+    is_in_range = 0 <= values.min() <= values.max() <= MOST_OF_16_BITS
+    whole = values.astype(np.uint8 if values.max() <= 255 else np.uint16) if is_in_range else None
+    if whole is None or not np.array_equal(whole, values):
+        raise DataError(f"{name}: a mask's values must be whole numbers from 0 to 65,535")
+    return whole, no_data
 
 
 def read_mask(file: Member) -> Mask:
-    data, name = file.read(photo.MAX_BYTES), file.name
-    with png.decoding(name, "image"):
-        if data.startswith(b"GIF8"):
-            return _read_other(Image.open(io.BytesIO(data), formats=["GIF"]), name)
-        image = Photo(data, name)
-        if image.is_png:
-            return _read_png(image)
-        if image.is_jpeg:
-            rgb, _ = image.checked_picture()
-            return _of_channels(rgb, name, is_jpeg=True, orientation=image.orientation)
-        opened = image.opened()
-        if len(opened.getbands()) > 1 and bands.is_wide(image):
-            return _of_channels(bands.wide_tiff_channels(image), name)
-        return _read_other(opened, name)
+    """A viewer's rules, such as TIFF's WhiteIsZero, do not change the stored values."""
+    image = ImageFile.read(file)
+    if image.format == "PNG":
+        image.require_one_page()
+        return _read_png(image)
+    raster, _ = image.checked_raster()
+    if raster.palette:
+        indices = np.ascontiguousarray(raster.values[..., 0])
+        if indices.max() > 255:
+            raise DataError(f"{file.name}: its palette has over 256 colours. Save it as grey")
+        colours = _colours_of(raster.palette)
+        return Mask(PALETTE, indices.astype(np.uint8), colours, orientation=image.orientation)
+    values, no_data = _whole_numbers(raster, file.name)
+    return _of_channels(
+        values[..., 0] if values.shape[2] == 1 else values,
+        file.name,
+        is_jpeg=image.format == "JPEG",
+        orientation=image.orientation,
+        no_data=no_data,
+    )

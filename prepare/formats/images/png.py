@@ -8,7 +8,6 @@ import io
 import logging
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -19,15 +18,15 @@ from numpy.typing import NDArray
 from PIL.PngImagePlugin import PngImageFile
 
 from prepare.errors import DataError
-from prepare.formats.images import Size
+from prepare.formats.images import Size, sides_text
+from prepare.formats.images.files import decoding, format_of, require_within_limit
 
-MAX_PIXELS = 2**25  # An 8K frame, 16 times Cityscapes'.
-MAX_BYTES = 5 * MAX_PIXELS
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 BIT_DEPTH_AT = 24
 
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _COLOUR_TYPE_AT, _INTERLACING_AT = 25, 28
+_RGB = 2  # A colour type.
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 _HEADER = slice(12, 33)  # Its kind, its data and its checksum.
 _PHOTOGRAPH_BYTES = 2**18  # In a smaller file, inflating is not what takes the time.
@@ -35,18 +34,6 @@ _CHUNK_FRAME_BYTES = 12  # Its length, its kind and its checksum.
 
 # libpng remarks on harmless things, such as colour profiles, for every file.
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
-
-
-@contextmanager
-def decoding(name: str, kind: str = "PNG") -> Iterator[None]:
-    try:
-        yield
-    except (DataError, MemoryError):
-        raise
-    except Exception as error:  # A damaged file makes a decoder raise nearly anything.
-        # libpng's own words may hold the damaged bytes.
-        reason = str(error) if str(error).isprintable() and len(str(error)) < 80 else "bad data"
-        raise DataError(f"{name}: not a whole {kind} file ({reason})") from None
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, slice]]:
@@ -62,7 +49,7 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, slice]]:
         at = stop
 
 
-def bare(data: bytes) -> bytes:
+def _bare(data: bytes) -> bytes:
     """The file without its text and other metadata, which may be broken or huge."""
     chunks = list(_chunks(data))
     kept = [place for kind, place in chunks if kind in _PIXEL_CHUNKS or kind[:1].isupper()]
@@ -150,14 +137,30 @@ def exif(data: bytes) -> bytes | None:
     return None
 
 
+def is_rgb_of_8_bits(data: bytes) -> bool:
+    return (data[_COLOUR_TYPE_AT], data[BIT_DEPTH_AT]) == (_RGB, 8)
+
+
+def frames(data: bytes) -> int:
+    """An animated file gives their number ahead of its pixels."""
+    for kind, place in _chunks(data):
+        if kind == b"acTL":
+            return int.from_bytes(data[place][8:12], "big")
+        if kind == b"IDAT":
+            break
+    return 1
+
+
 class Png:
     """A file whose header has been read."""
 
     def __init__(self, data: bytes, name: str) -> None:
         self.data = data
         self.name = name
-        self._bare = bare(data)
-        with decoding(name):
+        if (found := format_of(data)) not in ("PNG", None):
+            raise DataError(f"{name}: expected PNG, found this format: {found}. Save it as PNG")
+        self._bare = _bare(data)
+        with decoding(name, "PNG"):
             header = PngImageFile(io.BytesIO(self._bare))
         self.size = header.height, header.width
         self.mode, self.bits = header.mode, data[BIT_DEPTH_AT]
@@ -165,8 +168,7 @@ class Png:
         if self.mode == "P" and not self.palette:
             raise DataError(f"{name}: not a whole PNG file (its palette is missing)")
         self.has_transparency = "transparency" in header.info
-        if header.height * header.width > MAX_PIXELS:
-            raise DataError(f"{name}: {self} is over the limit of {MAX_PIXELS:,} pixels")
+        require_within_limit(self.size, name)
 
     def __str__(self) -> str:
         return sides_text(self.size)
@@ -175,7 +177,7 @@ class Png:
         """As stored, with 8 or 16 bits, and with a palette's colours."""
         data = self._bare
         is_photograph = self.mode == "RGB" and self.bits == 8 and len(data) >= _PHOTOGRAPH_BYTES
-        with decoding(self.name):
+        with decoding(self.name, "PNG"):
             data = _uncompressed(data, self.size) if is_photograph else data
             return np.asarray(imagecodecs.png_decode(data))
 
@@ -198,7 +200,7 @@ class Png:
         if self.mode == "P":
             if self.bits == 8 and (plain := _unfiltered_bytes(self.as_grey, self.size)) is not None:
                 return plain
-            with decoding(self.name):
+            with decoding(self.name, "PNG"):
                 greys = np.asarray(imagecodecs.png_decode(self.as_grey))
             return greys if self.bits == 8 else greys // (255 // (2**self.bits - 1))
         if self.mode.startswith("RGB") or self.mode == "LA" or self.bits < 8:
@@ -209,10 +211,6 @@ class Png:
             )
         values = self.channels()
         return values if values.ndim == 2 else np.ascontiguousarray(values[..., 0])
-
-
-def sides_text(size: Size) -> str:
-    return f"{size[1]} x {size[0]}"
 
 
 def encode(pixels: NDArray[Any]) -> bytes:

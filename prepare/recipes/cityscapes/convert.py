@@ -23,7 +23,7 @@ from prepare.formats.images.cityscapes import (
     scheme_by_name,
 )
 from prepare.formats.source import Member
-from prepare.messages import count_text, log
+from prepare.messages import log, some_of_them
 from prepare.recipes.cityscapes.find import Frame, Tree, find_tree
 from prepare.recipes.cityscapes.listed import list_file, listed_frames
 from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings
@@ -42,7 +42,6 @@ _ENCODED = {"image": PICTURE, "label": NUMBERS, "instance": NUMBERS}
 @dataclass(frozen=True)
 class FrameSplit(Split):
     frames: Sequence[Frame]
-    unused_labels: int
     unnamed_labels: Sequence[Member] = ()  # Of all splits: those whose names tell no scheme.
 
 
@@ -51,6 +50,16 @@ class Frames(Part):
     frames: Sequence[Frame]
     size: Size
     scheme: SetScheme | None
+
+
+def _require_apart(splits: Sequence[FrameSplit]) -> None:
+    trained = {f.image for split in splits if split.name.startswith("train") for f in split.frames}
+    for split in (split for split in splits if not split.name.startswith("train")):
+        if shared := [frame.name for frame in split.frames if frame.image in trained]:
+            raise DataError(
+                f"Training and {split.name} share frames: {some_of_them(shared)}. A score on those "
+                "would be false. Keep each in one list, or convert only one split, with --split."
+            )
 
 
 class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
@@ -62,6 +71,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             if (list_file(self.lists, split) if self.lists else tree.has(FRAMES, split))
         ]
         splits = [self._split(tree, name) for name in self.split or present or ["train"]]
+        _require_apart(splits)
         labels = (frame.label for split in splits for frame in split.frames if frame.label)
         unnamed = [label for label in labels if not scheme_by_name(label.name)]
         splits = [replace(split, unnamed_labels=unnamed) for split in splits]
@@ -74,9 +84,9 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
 
     def _split(self, tree: Tree, name: str) -> FrameSplit:
         if not self.lists:
-            frames, unused = tree.frames(self, name)
+            frames = tree.frames(self, name)
         elif listing := list_file(self.lists, name):
-            frames, unused = listed_frames(listing, tree, self, name), 0
+            frames = listed_frames(listing, tree, self, name)
         else:
             raise DataError(f"{self.lists} has no {name}.txt. Add it, or choose another --split.")
         files = [file for frame in frames for file in frame.files]
@@ -85,7 +95,6 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             files,
             [kind.name for kind in self.classes],
             frames,
-            unused,
             stem=self._stem(name),
             settings=self.recorded(*self.shrinking.unused("max_side")),
             version=2 if self.lists else 1,  # Version 2 reads listed labels by one scheme.
@@ -93,8 +102,15 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
         )
 
     def plan(self, splits: Sequence[FrameSplit]) -> Sequence[Frames]:
-        from prepare.recipes.cityscapes.frames import scheme_of_set, usual_size
+        from prepare.recipes.cityscapes.frames import (
+            require_official_ids,
+            scheme_of_set,
+            usual_size,
+        )
 
+        require_official_ids(
+            [f.label for s in splits if s.name != "test" for f in s.frames if f.label]
+        )
         if scheme := scheme_of_set(splits[0].unnamed_labels):
             log.info("Labels are read as %s, as the values of %s show.", *scheme)
         warn_of_repeats((frame.image for split in splits for frame in split.frames), "frame")
@@ -115,9 +131,6 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             parts.append(Frames((split.name,), source, output, frames, size, scheme))
         total = sum(part.output_bytes for part in parts)
         announce_size(split.stem, self.store, total, len(split.frames), "frame")
-        if split.unused_labels:
-            labels = count_text(split.unused_labels, "label")
-            log.warning("The %s split has %s without a frame, left out.", split.name, labels)
         return parts
 
     def convert(self, part: Frames, scratch: Path) -> Blocks:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.errors import DataError
-from prepare.formats.images import Size, png
+from prepare.formats.images import Size, png, sides_text
 from prepare.formats.images.cityscapes import (
     CLASSES,
     IDS,
@@ -22,6 +22,7 @@ from prepare.formats.images.cityscapes import (
     SetScheme,
     scheme_by_name,
 )
+from prepare.formats.images.files import MAX_BYTES
 from prepare.formats.images.png import Png
 from prepare.formats.source import Member
 from prepare.kernels.counting import count_values
@@ -40,10 +41,12 @@ _TRAIN_IDS = frozenset([*range(len(TRAIN_CLASSES)), VOID])
 
 
 def open_png(file: Member, size: Size | None = None) -> Png:
-    opened = Png(file.read(png.MAX_BYTES), file.name)
+    opened = Png(file.read(MAX_BYTES), file.name)
+    if (frames := png.frames(opened.data)) > 1:
+        raise DataError(f"{file.name}: expected one frame, and this PNG file has {frames:,}")
     if size and opened.size != size:
         raise DataError(
-            f"{file.name}: its size is {opened}, and the split's frames are {png.sides_text(size)}"
+            f"{file.name}: its size is {opened}, and the split's frames are {sides_text(size)}"
         )
     return opened
 
@@ -83,6 +86,27 @@ def scheme_of_set(labels: Sequence[Member]) -> SetScheme | None:
             break
     counts = Counter(vote.scheme for vote in votes)
     return max(votes, key=lambda vote: counts[vote.scheme], default=None)
+
+
+def require_official_ids(labels: Sequence[Member]) -> None:
+    """People put classes of their own, numbered from 0, into files named like the dataset's.
+
+    Nearly every real frame has an id over 19, such as that of a car, a tree or the sky.
+    """
+    named = [file for file in labels if scheme_by_name(file.name) == IDS]
+    values = set[int]()
+    for file in named:
+        with suppress(DataError):  # Converting it will report it.
+            values.update(count_values(open_png(file).numbers()))
+        if values and _scheme_by_values(values):
+            return
+    if len(values) > 1 and 2 * len(values) > max(values):
+        raise DataError(
+            f"{named[0].name} and the other labels hold only values from {min(values)} to "
+            f"{max(values)}, which are class numbers and not Cityscapes' ids. Name them "
+            f"*_{TRAIN_IDS}.png if they are train ids. For classes of your own, use `dsprep masks` "
+            "with --images and --masks."
+        )
 
 
 def _holds_train_ids(

@@ -68,10 +68,7 @@ def _box_columns(part: Images, rows: list[int], sizes: NDArray[Any], counts: Cou
     classes, crowd = annotations.classes[kept], annotations.crowd[kept]
     counts["classes"].update(map(str, classes.tolist()))
     counts["images"].update(without_boxes=int((per_image == 0).sum()))
-    tiny = int((annotations.boxes[kept] <= 1).all(axis=1).sum())
-    counts["boxes"].update(
-        read=len(read), kept=len(kept), crowd=int(crowd.sum()), within_a_pixel=tiny
-    )
+    counts["boxes"].update(read=len(read), kept=len(kept), crowd=int(crowd.sum()))
     counts["repairs"].update(mended)
     arrays: Arrays = {}
     for name, values in (("boxes", boxes[is_kept]), ("classes", classes), ("crowd", crowd)):
@@ -96,7 +93,11 @@ def make_block(part: Images, settings: Settings) -> Block:
     counts["boxes"].update(read=part.annotations.orphans)
     counts["unconverted"].update(part.annotations.unconverted)
     counts["repairs"] += Counter(
-        {repairs.ORPHANS: part.annotations.orphans, repairs.ROTATED: part.annotations.rotated}
+        {
+            repairs.ORPHANS: part.annotations.orphans,
+            repairs.ROTATED: part.annotations.rotated,
+            repairs.IGNORED: part.annotations.ignored,
+        }
     )
     counts["repairs"].update(kind for kind, _ in notes)
     if stored:

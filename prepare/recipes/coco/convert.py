@@ -4,22 +4,23 @@ The raw data is a JSON file for each split, which lists images, categories and b
 of the images.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from prepare.cache.manifest import PHOTO, Counts, Manifest
 from prepare.engine.recipe import Blocks, Found, Recipe, Split, cut
 from prepare.errors import DataError
+from prepare.formats.images import Size
 from prepare.formats.images import coco as annotation_file
 from prepare.formats.images.coco import Category, Loose, key
-from prepare.formats.source import Member
 from prepare.messages import log, some_of_them
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.classes import ClassMap
-from prepare.recipes.coco.find import NoImages, find_files, image_files, spelling_of
+from prepare.recipes.coco.find import NoImages, find_files, image_files, require_absent, spelling_of
 from prepare.recipes.coco.part import Images
 from prepare.recipes.coco.settings import Settings
 from prepare.recipes.function import public_function
@@ -41,6 +42,19 @@ def _is_number(id: Loose) -> bool:
     return isinstance(number, int) and abs(number) < 2**63 and id in (number, str(number))
 
 
+def _require_apart(splits: Sequence[ImageSplit]) -> None:
+    """Only training and evaluation must not overlap: LVIS's minival is a part of its val."""
+    for one, other in combinations(splits, 2):
+        if shared := sorted(f.name for f in set(one.files) & set(other.files) if f.stamp):
+            problem = f"{one.name} and {other.name} share images: {some_of_them(shared)}."
+            if ("train" in one.name.lower()) != ("train" in other.name.lower()):
+                raise DataError(
+                    f"{problem} A score on those would be false. Keep each in one annotation "
+                    "file, or convert only one of the two, with --split."
+                )
+            log.warning("%s", problem)
+
+
 class Coco(Settings, Recipe[ImageSplit, Images]):
     def find(self) -> Found[ImageSplit]:
         home, files = find_files(self.source, self.annotations)
@@ -51,12 +65,12 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         wanted = [spelling_of(name, files) for name in self.split] or list(files)
         catalogs = {name: annotation_file.read_catalog(file) for name, file in files.items()}
         classes = ClassMap({name: catalog.categories for name, catalog in catalogs.items()})
-        splits, problems = [], []
+        splits, problems = [], dict[str, str]()
         for name in dict.fromkeys(wanted):
             try:
                 members = image_files(files, name, catalogs[name].images, self.source, self.images)
             except NoImages as error:
-                problems.append(str(error))
+                problems[name] = str(error)
                 continue
             splits.append(
                 ImageSplit(
@@ -67,35 +81,42 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
                     classes.of(name),
                     stem=f"coco_{name}",
                     settings=self.recorded(*self.shrinking.unused("scale")),
-                    version=2,
+                    version=3,
                     encoded={"image": PHOTO},
                 )
             )
         if problems and (self.split or not splits):
-            raise DataError(problems[0])
-        for problem in problems:  # The official annotations come as one zip for train and val.
+            raise DataError(next(iter(problems.values())))
+        _require_apart(splits)
+        for name, problem in problems.items():  # The official annotations are one zip for all.
+            used = (file for split in splits for file in split.files)
+            require_absent(files[name], catalogs[name].images, self.source, used)
             log.warning("%s That split is left out.", problem)
         for doubt in (doubt for split in splits for doubt in classes.doubts(split.name)):
             log.warning("%s", doubt)
         return Found(home, "coco_work", splits)
 
     def plan(self, splits: Sequence[ImageSplit]) -> Sequence[Images]:
-        owners: dict[Member, str] = {}
-        shared = defaultdict[tuple[str, str], list[str]](list)
-        for split in splits:
-            for file in split.files:
-                if file.stamp and (owner := owners.setdefault(file, split.name)) != split.name:
-                    shared[owner, split.name].append(file.name)
-        for (one, other), names in shared.items():
-            log.warning("%s and %s share images: %s.", one, other, some_of_them(sorted(names)))
         return [part for split in splits for part in self._plan(split)]
+
+    def _frame_size(self, split: ImageSplit, row: int) -> Size | None:
+        """The size that an image's boxes go by. The file is opened only if that is needed."""
+        image = split.catalog.images[row]
+        if image.size and self.exif == "auto" and self.size_from != "image":
+            return image.size
+        from prepare.recipes.coco.images import frame_size
+
+        return frame_size(image, split.files[1 + row], self)
 
     def _plan(self, split: ImageSplit) -> Iterator[Images]:
         from prepare.formats.images.coco_boxes import read_annotations
+        from prepare.recipes.coco.conventions import require_cocos_boxes
 
         file, *files = split.files
         labels = {key(category.id): label for label, category in split.categories.items()}
         annotations = read_annotations(file, split.catalog, labels)
+        if not self.trust_boxes:
+            require_cocos_boxes(file.name, annotations, partial(self._frame_size, split))
         numbers = all(_is_number(image.id) for image in split.catalog.images)
         for rows, size in cut([file.size for file in files], _PART_IMAGES, _PART_BYTES):
             yield Images(

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from prepare.errors import DataError
@@ -78,11 +78,16 @@ def _usual_source() -> list[Path]:
     return []
 
 
+def _is_other_annotations(place: Path) -> bool:
+    """Reading it as annotations then tells which format it has."""
+    return place.suffix.lower() in (".xml", ".yaml", ".yml", ".txt", ".jsonl") and place.is_file()
+
+
 def find_files(sources: Sequence[Path], given: Path | None) -> tuple[Path, dict[str, Member]]:
     """The dataset's folder, and the annotation files by split."""
     homes, found = list[Path](), list[Member]()
     for place in (places := [given] if given else sources or _usual_source()):
-        if given or place.suffix.lower() == ".json":
+        if given or place.suffix.lower() == ".json" or _is_other_annotations(place):
             found.append(Member.at(place))
             homes.append(found[-1].source.home)
         elif root := unwrap(Source.at(place), _holds_annotations):
@@ -177,3 +182,21 @@ def image_files(
             else f"{split}/ or images/. Name their folder with --images."
         )
     )
+
+
+def require_absent(
+    file: Member, images: Sequence[Image], sources: Sequence[Path], used: Iterable[Member]
+) -> None:
+    """A split may be left out only if its images are nowhere in the source, but in other splits."""
+    if not images:
+        return
+    name = posixpath.basename(images[0].file_name.replace("\\", "/"))
+    taken = {each.path for each in used if each.name.endswith(name)}
+    roots = [file.source, *(Source.at(path) for path in sources if path.is_dir())]
+    for root in dict.fromkeys(roots):
+        for folder in chain.from_iterable(levels(root)):
+            if (found := folder.member(name)).stamp is not None and found.path not in taken:
+                raise DataError(
+                    f"{file.name} lists {name!r}, which lies in {folder} and not in a folder of "
+                    "that split's name. Rename the folder, or name it with --images and --split."
+                )

@@ -1,11 +1,16 @@
 """Checks one image against what the annotation file says of it, and gives its stored form."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
 from prepare.errors import DataError
-from prepare.formats.images import Size, photo, png
-from prepare.formats.images.coco import Image, key
-from prepare.formats.images.photo import UPRIGHT, Photo, turned_size
+from prepare.formats.images import Size, png, sides_text
+from prepare.formats.images.coco import Image
+from prepare.formats.images.image_file import ImageFile
+from prepare.formats.images.photo import Picture, check_photo, encode_jpeg, turned_size
+from prepare.formats.images.raster import UPRIGHT, turned
 from prepare.formats.source import Member
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.settings import Settings
@@ -19,25 +24,9 @@ class Stored(NamedTuple):
     notes: list[str]
 
 
-def _stated_size(image: Image) -> Size | None:
-    match key(image.height), key(image.width):
-        case int(height), int(width) if 0 < height < 2**31 and 0 < width < 2**31:
-            return height, width
-    return None
-
-
-def _scaled_down(file: Photo, orientation: int, shrinking: Shrinking) -> bytes:
-    import cv2
-
-    pixels = file.picture(orientation)
-    size = shrinking.size_of(turned_size(file.size, orientation))[::-1]
-    small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-    return photo.encode_jpeg(small) if file.is_jpeg else png.encode(small)
-
-
-def store(image: Image, member: Member, settings: Settings) -> Stored:
-    file = Photo(member.read(photo.MAX_BYTES), member.name)
-    stated = _stated_size(image)
+def _frame(image: Image, file: ImageFile, settings: Settings) -> tuple[Size, int, list[str]]:
+    """The size that its boxes go by, the orientation to apply, and the repairs that this took."""
+    stated = image.size
     notes = []
     upright = turned_size(file.size, orientation := file.orientation)
     if orientation != UPRIGHT:
@@ -47,20 +36,46 @@ def store(image: Image, member: Member, settings: Settings) -> Stored:
         notes.append(repairs.EXIF_IGNORED if ignored else repairs.EXIF_APPLIED)
         orientation = UPRIGHT if ignored else orientation
     size = turned_size(file.size, orientation)
-    is_float = float in (type(image.height), type(image.width))
-    if not stated or (is_float and stated in (file.size, upright)):
-        notes.append(repairs.SIZE_TAKEN)
-    elif stated not in (file.size, upright):
-        if not (settings.size_from or is_float):
+    if stated and stated not in (file.size, upright):
+        if not settings.size_from:
             raise DataError(
-                f"{member.name}: its size is {png.sides_text(size)}, and the annotations say "
-                f"{png.sides_text(stated)}. Say which the boxes go by, with "
+                f"{file.name}: its size is {sides_text(size)}, and the annotations say "
+                f"{sides_text(stated)}. Say which the boxes go by, with "
                 "--size-from json or --size-from image"
             )
         notes.append(repairs.SIZE_DIFFERS)
         size = stated if settings.size_from == "json" else size
-    notes += file.check()
-    if settings.shrinking.size_of(file.size) != file.size:
-        data = _scaled_down(file, orientation, settings.shrinking)
-        return Stored(data, size, UPRIGHT, [*notes, repairs.SCALED])
-    return Stored(file.data, size, orientation, notes)
+    elif not stated or float in (type(image.height), type(image.width)):
+        notes.append(repairs.SIZE_TAKEN)
+    return size, orientation, notes
+
+
+def frame_size(image: Image, member: Member, settings: Settings) -> Size | None:
+    """The size that its boxes go by, or None for a bad image, which `store` reports."""
+    with suppress(DataError):
+        return _frame(image, ImageFile.read(member), settings)[0]
+    return None
+
+
+def _scaled_down(pixels: Picture, shrinking: Shrinking) -> Picture:
+    import cv2
+
+    size = shrinking.size_of(pixels.shape[:2])
+    return np.asarray(cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_AREA))
+
+
+def store(image: Image, member: Member, settings: Settings) -> Stored:
+    file = ImageFile.read(member)
+    size, orientation, notes = _frame(image, file, settings)
+    own_notes, rescaled = check_photo(file, settings.bits)
+    notes += own_notes
+    shrinks = settings.shrinking.size_of(file.size) != file.size
+    is_tiff = file.format == "TIFF"  # In a cache it turns itself, so it cannot stay unturned.
+    if rescaled is None and not shrinks and not (is_tiff and repairs.EXIF_IGNORED in notes):
+        return Stored(file.data, size, UPRIGHT if is_tiff else orientation, notes)
+    pixels = turned(file.raster().rgb() if rescaled is None else rescaled, orientation)
+    if shrinks:
+        pixels = _scaled_down(pixels, settings.shrinking)
+        notes.append(repairs.SCALED)
+    data = encode_jpeg(pixels) if file.format == "JPEG" else png.encode(pixels)
+    return Stored(data, size, UPRIGHT, notes)

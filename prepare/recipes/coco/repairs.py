@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from prepare.cache.manifest import Manifest, examples_text
-from prepare.formats.images import photo_notes
-from prepare.formats.images.coco import ANGLES, KEYPOINTS, MASKS
+from prepare.formats.images import ODD_JPEG
+from prepare.formats.images.coco import KEYPOINTS, MASKS
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.image_folder import photo_warnings
 
 CLIPPED, NO_SIZE, OUTSIDE = "boxes_clipped", "boxes_without_size", "boxes_outside"
-ORPHANS, ROTATED = "boxes_of_unlisted_images", "boxes_rotated"
+ORPHANS, ROTATED, IGNORED = "boxes_of_unlisted_images", "boxes_rotated", "boxes_marked_ignore"
 SIZE_TAKEN, SIZE_DIFFERS, SCALED = "sizes_from_image", "sizes_differ", "images_scaled"
 EXIF_APPLIED, EXIF_IGNORED = "exif_applied", "exif_ignored"
 
@@ -21,15 +21,14 @@ _TEXTS = {
     OUTSIDE: "boxes dropped, outside their image",
     ORPHANS: "boxes dropped, of images that the file does not list",
     ROTATED: "rotated boxes replaced by the upright ones around them",
+    IGNORED: "boxes marked ignore, which count as crowds",
     SIZE_TAKEN: "sizes taken from the image",
     SIZE_DIFFERS: "images of another size than stated",
     SCALED: "images scaled down",
     EXIF_APPLIED: "EXIF rotations applied",
     EXIF_IGNORED: "EXIF rotations ignored",
-    photo_notes.ODD_JPEG: "JPEG files that decode with a remark, such as stray bytes",
+    ODD_JPEG: "JPEG files that decode with a remark, such as stray bytes",
 }
-_MOST_LOST = 0.05  # The official set loses a few boxes in a million.
-_MOST_CLIPPED = 0.5
 
 
 def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
@@ -50,7 +49,6 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
 def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
     split = manifest["split"]
     notes = manifest["notes"]
-    counts = manifest["counts"]
     for kind, outcome in (
         (EXIF_APPLIED, "was applied"),
         (EXIF_IGNORED, "was ignored, since the annotations give the stored size"),
@@ -62,26 +60,8 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
                 "with --exif apply or --exif ignore."
             )
     yield from photo_warnings(manifest, path)
-    if ANGLES in manifest["details"]["unconverted"]:
-        yield (
-            f"Some {split} annotations have a rotation or an angle, whose unit is not known, so "
-            "their boxes were read as upright. Export upright boxes, or CVAT's form."
-        )
-    read, kept = counts["boxes"]["read"], counts["boxes"]["kept"]
-    if not read:
+    if not manifest["counts"]["boxes"]["read"]:
         yield f"The {split} split has no annotations."
-    elif kept < (1 - _MOST_LOST) * read or counts["repairs"].get(CLIPPED, 0) > _MOST_CLIPPED * read:
-        yield (
-            f"In {split}, many boxes were dropped or clipped. A bbox must be x, y, width and "
-            "height in pixels, and its image_id that of a listed image."
-        )
-    if kept and counts["boxes"]["within_a_pixel"] == kept:
-        yield f"In {split}, no box is over one pixel. They may be fractions, and must be pixels."
-    if SIZE_DIFFERS in notes and not manifest["settings"]["size_from"]:
-        yield (
-            f"Some {split} images ({examples_text(notes[SIZE_DIFFERS])}) are not of the stated "
-            "size, which is a float. Their boxes go by the image; otherwise pass --size-from json."
-        )
     names = manifest["class_names"]
     parents = manifest["details"]["unused_parents"]
     if parents:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from prepare.checks import require_stem
 from prepare.engine.options import Options
 from prepare.errors import SettingsError
+from prepare.recipes.image_folder import bits_setting
 from prepare.recipes.shrinking import Shrinking, max_side_setting, scale_setting
-from prepare.settings import OptionalPath, Paths, Several, choice, declare, path, sources
+from prepare.settings import OptionalPath, Paths, Several, choice, declare, flag, path, sources
 
 
 def _parse_splits(name: str, given: str | Iterable[str]) -> tuple[str, ...]:
@@ -48,6 +49,10 @@ class Settings(Options):
         ("json", "image"),
         "What the boxes go by where an image's size is not as stated.",
         usual="an error",
+    )
+    bits: int | None = bits_setting()
+    trust_boxes: bool = flag(
+        "Read each bbox as x, y, width and height in pixels, however it looks."
     )
 
     def __post_init__(self) -> None:

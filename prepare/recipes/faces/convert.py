@@ -7,7 +7,7 @@ verification set is InsightFace's `.bin` pack, LFW's `pairs.txt`, or a list of t
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,6 @@ from prepare.recipes.faces.find import FaceSet, LooseFaces, find_sets, is_traini
 from prepare.recipes.faces.settings import Settings
 from prepare.recipes.function import public_function
 from prepare.recipes.splits import holdout_text, split_names
-from prepare.recipes.suited import other_command
 
 if TYPE_CHECKING:
     from prepare.recipes.faces.part import FacePart
@@ -55,10 +54,10 @@ class Faces(Settings, Recipe[FaceSplit, "FacePart"]):
         return Found(home, f"{stems[0]}_{'work' if is_training(sets[0]) else _PAIRS}", splits)
 
     def _splits(self, found: FaceSet, stem: str) -> list[FaceSplit]:
-        make = partial(FaceSplit, files=found.files, found=found, encoded=_ENCODED)
+        make = partial(FaceSplit, files=found.files, found=found, encoded=_ENCODED, version=2)
         if not is_training(found):
             name = f"{stem}_{_PAIRS}"
-            return [make(name, class_names=_PAIR_CLASSES, stem=name, settings={})]
+            return [make(name, class_names=_PAIR_CLASSES, stem=name, settings={"bits": self.bits})]
         settings = self.recorded(*([] if self.holdout else ["holdout_by", "seed"]))
         settings["holdout"] = holdout_text(self.holdout)
         names = found.identities if isinstance(found, LooseFaces) else ()
@@ -70,12 +69,10 @@ class Faces(Settings, Recipe[FaceSplit, "FacePart"]):
     def plan(self, splits: Sequence[FaceSplit]) -> Sequence[FacePart]:
         from prepare.recipes.faces import pairs, training
 
-        if advice := other_command("faces", self.source):  # Any folders of images pass for faces.
-            log.warning("%s", advice)
         parts = training.plan(splits[0].found, self) if is_training(splits[0].found) else []
         for split in splits:
             parts += [] if is_training(split.found) else pairs.plan(split.found, split.name)
-        return parts
+        return [replace(part, bits=self.bits) for part in parts]
 
     def convert(self, part: FacePart, scratch: Path) -> Blocks:
         for split, details in part.details.items():

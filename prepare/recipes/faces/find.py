@@ -10,12 +10,11 @@ from pathlib import Path
 from prepare.errors import DataError
 from prepare.formats import archives
 from prepare.formats.images import face_lists
-from prepare.formats.images.face_lists import IMAGE_SUFFIXES
+from prepare.formats.images.files import IMAGE_SUFFIXES, is_image
 from prepare.formats.source import Member, Source, Spellings
 from prepare.messages import log, some_of_them
-from prepare.recipes.classes import warn_of_other_splits
-from prepare.recipes.faces.identities import has_identities, identities
-from prepare.recipes.image_folder import best_folder
+from prepare.recipes.faces.identities import has_identities, identities, numbered_like_other_splits
+from prepare.recipes.image_folder import best_folder, is_preview
 from prepare.recipes.locate import levels, places_text, unwrap, usual_places
 from prepare.recipes.splits import SPLIT_NAME
 
@@ -23,6 +22,7 @@ _USUAL_NAMES = ("faces", "faces_emore", "faces_webface_112x112", "ms1m-retinafac
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv")
 _PACK_SUFFIXES = (".rec", ".bin")
 _MAYBE_A_LIST = re.compile(r"(?!readme|licen[cs]e|synthetic).*\.(txt|csv|tsv|lst)", re.IGNORECASE)
+_SURELY_A_LIST = re.compile(rf"pair|^({SPLIT_NAME.pattern})\.", re.IGNORECASE)
 _SAYS_NOTHING = re.compile(r"(^|[_.-])(train|list|pairs?)$", re.IGNORECASE)
 _PROBED_FOLDERS = 20
 _WHERE_FROM = (
@@ -81,24 +81,24 @@ def _is_training_list(file: Member) -> bool:
     return file.name.lower().endswith(_LIST_SUFFIXES) and face_lists.kind_of(file) == "faces"
 
 
-def _identity_folders(root: Source, strays: list[str]) -> LooseFaces:
-    found = dict(identities(root, strays))
-    if splits := list(filter(SPLIT_NAME.fullmatch, found)):
-        log.warning("Each folder of %s is taken for one person, even %s.", root, splits[0])
-    warn_of_other_splits(root, list(found))
+def _identity_folders(root: Source) -> LooseFaces:
+    found = identities(root)
+    names = numbered_like_other_splits(root, list(found))
+    numbers = {name: number for number, name in enumerate(names)}
     images = [image for own in found.values() for image in own]
-    labels = [label for label, own in enumerate(found.values()) for _ in own]
-    return LooseFaces(_stem(Path(str(root))), images, images, labels, list(found))
+    labels = [numbers[name] for name, own in found.items() for _ in own]
+    return LooseFaces(_stem(Path(str(root))), images, images, labels, names)
 
 
 def _left_in(folders: Iterable[Source]) -> Iterator[str]:
-    """The first image or pack in each."""
+    """The first image or pack in each, apart from dsprep's own previews."""
     for folder in folders:
         with suppress(DataError):  # It is closed to us.
             found = (
                 name
                 for name in folder.walk()
                 if name.lower().endswith(IMAGE_SUFFIXES + _PACK_SUFFIXES)
+                and not is_preview(folder.member(name))
             )
             yield from (f"{folder}/{name}" for name in islice(found, 1))
 
@@ -150,22 +150,29 @@ def _sets_in(source: Source, root: Source, images: Path | None) -> list[FaceSet]
         files = [file for file in files if not _is_training_list(file)]
     sets = [_set_of(file, images) for file in files]
     taken = {file.name for file in files}
-    strays = [name for name in names if _MAYBE_A_LIST.fullmatch(name) and name not in taken]
+    unread = [name for name in names if _MAYBE_A_LIST.fullmatch(name) and name not in taken]
+    passed_over: list[str] = []
     if all(isinstance(each, PairPack) for each in sets) and has_identities(root):
         if other := next(_left_in(_beside(source, root)), None):
             raise DataError(
                 f"{root} has a folder for each identity, but {other} lies outside of it. Name the "
                 "folder that holds the identities, or list the images with their labels."
             )
-        sets.append(_identity_folders(root, strays))
+        sets.append(_identity_folders(root))
     elif all(isinstance(each, PairPack | RecordPack) for each in sets):
         inside = map(root.inside, root.names(folders=True)[:_PROBED_FOLDERS])
-        strays = list(_left_in([*_beside(source, root), *inside]))
-    if strays:
-        log.warning(
-            "Passed over %s, as no part of a set. Name a list or a folder itself to convert it.",
-            some_of_them(strays),
+        passed_over = list(_left_in([*_beside(source, root), *inside]))
+    # Images and lists beside a RecordIO pack are what it was made from.
+    if any(isinstance(each, RecordPack) for each in sets):
+        unread = [name for name in unread if "pair" in name.lower()]
+        passed_over = [name for name in passed_over if not is_image(name)]
+    if strays := passed_over + list(filter(_SURELY_A_LIST.search, unread)):
+        raise DataError(
+            f"No set would hold {some_of_them(strays)}. Name each list, pack or folder as a "
+            "SOURCE of its own, or leave it out with --exclude."
         )
+    if unread:
+        log.warning("Passed over %s, as no list of faces or of pairs.", some_of_them(unread))
     return sets
 
 

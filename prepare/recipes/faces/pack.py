@@ -52,16 +52,29 @@ def _compare_index(
         )
     if is_damaged or np.array_equal(listed, offsets):
         return [], None
+    if lacking := len(np.setdiff1d(listed, offsets)):
+        return [], (
+            f"{pack.name}: it lacks {lacking:,} of the records that {index.name} lists. If that "
+            "index is another pack's, delete it"
+        )
     return [
-        f"{index.name} lists {len(listed):,} records, which are not the {len(offsets):,} of "
-        f"{pack.name}. All of the pack's were taken, but it may be incomplete."
+        f"{index.name} lists {len(listed):,} records, and {pack.name} has {len(offsets):,}. "
+        "All of the pack's were taken."
     ], None
 
 
-def _compare_property(file: Member, labels: NDArray[Any]) -> Iterator[str]:
-    stated = re.search(r"([0-9]{1,18})\W+[0-9]+\W+[0-9]+", TextTable.head_of(file).text)
-    if stated and len(labels) and int(stated[1]) != labels.max() + 1:
-        yield f"{file.name} gives {int(stated[1]):,} classes, and labels end at {labels.max():,}."
+def _promises(
+    pack: Member, about: Member, images: float | None, labels: NDArray[Any]
+) -> Iterator[tuple[str, bool]]:
+    """Each count that is stated and untrue, and whether the pack has less than it says."""
+    if images and abs(images - len(labels)) > _FLOAT32_ERROR * len(labels):
+        problem = f"{pack.name}'s header gives {images:,.0f} images, and it has {len(labels):,}"
+        yield problem, images > len(labels)
+    text = "" if about.stamp is None else TextTable.head_of(about).text
+    stated = re.search(r"([0-9]{1,18})\W+[0-9]+\W+[0-9]+", text)
+    if stated and len(labels) and (classes := int(stated[1])) != labels.max() + 1:
+        problem = f"{about.name} gives {classes:,} classes, and labels end at {labels.max():,}"
+        yield problem, classes > labels.max() + 1
 
 
 def survey(pack: Member, index: Member, about: Member) -> Survey:
@@ -99,9 +112,10 @@ def survey(pack: Member, index: Member, about: Member) -> Survey:
     if index.stamp is not None:
         doubts, lost = _compare_index(pack, index, np.array(offsets), is_damaged)
     if not is_damaged:  # Otherwise they are bound to differ.
-        if promised and abs(promised - len(found)) > _FLOAT32_ERROR * len(found):
-            doubts.append(
-                f"{pack.name}'s header gives {promised:,.0f} images, and it has {len(found):,}."
-            )
-        doubts += _compare_property(about, found) if about.stamp is not None else ()
+        is_confirmed = index.stamp is not None and not doubts
+        for problem, has_less in _promises(pack, about, promised, found):
+            if has_less and not is_confirmed:
+                lost = lost or f"{problem}, so {pack.name} is cut short"
+            else:
+                doubts.append(f"{problem}.")
     return Survey(found, [*cuts, (pack.size, len(found))], doubts, lost)

@@ -28,14 +28,14 @@ def _block(gathered: Gathered) -> Block:
 
 
 def _blocks(
-    split: str, images: Sequence[Image], same: Sequence[bool], folds: Sequence[int]
+    part: FacePart, images: Sequence[Image], same: Sequence[bool], folds: Sequence[int]
 ) -> Iterator[Block]:
-    gathered, size = Gathered(split), 0
+    gathered, size = Gathered(part.splits[0], part.bits), 0
     for pair, value in enumerate(zip(same, folds, strict=True)):
         size += gathered.add(images[2 * pair : 2 * pair + 2], value)
         if size >= BLOCK_BYTES or pair == len(same) - 1:
             yield _block(gathered)
-            gathered, size = Gathered(split), 0
+            gathered, size = Gathered(part.splits[0], part.bits), 0
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,11 @@ class _Pack(FacePart):
         try:
             contents, same = pair_pack.read(self.file)
         except DataError as error:
-            raise DataError(f"{error}. Download it again, or move it away.") from None
+            raise DataError(
+                f"{error}. If it is something else, leave it out with --exclude."
+            ) from None
         images = [Image(f"{self.file.name}, image {n}", data) for n, data in enumerate(contents)]
-        yield from _blocks(self.splits[0], images, same, equal_folds(len(same)))
+        yield from _blocks(self, images, same, equal_folds(len(same)))
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class _Files(FacePart):
 
     def blocks(self) -> Generator[Block, None, None]:
         images = [Image(file.name, file) for file in self.files]
-        yield from _blocks(self.splits[0], images, self.same, self.folds)
+        yield from _blocks(self, images, self.same, self.folds)
 
 
 def plan(found: FaceSet, split: str) -> list[FacePart]:

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from prepare.cache.table import Table
 from prepare.engine.recipe import Block, Part
 from prepare.errors import DataError
-from prepare.formats.images import photo
-from prepare.formats.images.photo import Photo
+from prepare.formats.images import png
+from prepare.formats.images.image_file import ImageFile
+from prepare.formats.images.photo import check_photo
+from prepare.formats.images.raster import turned
 from prepare.formats.source import Member
 from prepare.recipes.faces.set_warnings import ALIGNED_SIZE, OTHER_SIZE
 
@@ -21,6 +23,7 @@ PART_FILES, BLOCK_BYTES = 2048, 2**24
 class FacePart(Part, ABC):
     # By split: what planning learnt of the whole set. Only the first part carries it.
     details: Mapping[str, Mapping[str, int]] = field(default_factory=dict, kw_only=True)
+    bits: int | None = field(default=None, kw_only=True)  # As in the settings.
 
     @abstractmethod
     def blocks(self) -> Generator[Block, None, None]: ...
@@ -31,11 +34,20 @@ class Image(NamedTuple):
     content: bytes | Member
 
 
+def _checked(name: str, content: bytes | Member, bits: int | None) -> tuple[ImageFile, list[str]]:
+    """The file to store, and the kinds of note that it needs."""
+    file = ImageFile(content, name) if isinstance(content, bytes) else ImageFile.read(content)
+    notes, rescaled = check_photo(file, bits)
+    if rescaled is not None:
+        file = ImageFile(png.encode(turned(rescaled, file.orientation)), name)
+    return file, notes
+
+
 class Gathered:
     """One split's samples on their way into a block. A sample is one image, or a pair."""
 
-    def __init__(self, split: str) -> None:
-        self.split = split
+    def __init__(self, split: str, bits: int | None) -> None:
+        self.split, self._bits = split, bits
         self.images = list[bytes]()
         self.values = list[Any]()
         self.bad: list[tuple[str, str]] = []
@@ -48,9 +60,9 @@ class Gathered:
         files, notes = [], []
         for name, content in images:
             try:
-                data = content if isinstance(content, bytes) else content.read(photo.MAX_BYTES)
-                files.append(file := Photo(data, name))
-                notes += [(kind, name) for kind in file.check()]
+                file, kinds = _checked(name, content, self._bits)
+                files.append(file)
+                notes += [(kind, name) for kind in kinds]
             except DataError as error:
                 self.bad.append((name, str(error)))
                 return 0

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from prepare.engine.options import Options
+from prepare.recipes.image_folder import bits_setting
 from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
 from prepare.settings import OptionalPath, Paths, choice, path, sources, stem
 
@@ -19,6 +20,7 @@ class Settings(Options):
         "Where a list's paths start.", usual="the list's folder", metavar="DIR"
     )
     name: str | None = stem("Begins the outputs' names.", usual="the source's")
+    bits: int | None = bits_setting()
     holdout: HoldoutSetting = holdout_setting("Set shares of the training set aside.")
     holdout_by: str = choice(
         "image", ("image", "identity"), "Hold out single images, or whole identities."

@@ -35,7 +35,7 @@ class _Training(FacePart):
 
     def blocks(self) -> Generator[Block, None, None]:
         split_numbers = iter(self.split_numbers.tolist())
-        gathered = [Gathered(s) for s in self.splits]
+        gathered = [Gathered(s, self.bits) for s in self.splits]
         size = 0
         for image, label in self._images():
             if isinstance(image, str):
@@ -45,7 +45,7 @@ class _Training(FacePart):
                 size += gathered[next(split_numbers, 0)].add([image], label)
             if size >= BLOCK_BYTES:
                 yield from map(_block, gathered)
-                gathered, size = [Gathered(split) for split in self.splits], 0
+                gathered, size = [Gathered(split, self.bits) for split in self.splits], 0
         yield from map(_block, gathered)
 
 
@@ -111,6 +111,16 @@ def _identity_counts(labels: NDArray[Any], own: NDArray[Any]) -> dict[str, int]:
     }
 
 
+def _require_one_label_each(found: LooseFaces) -> None:
+    first: dict[Member, int] = {}
+    for file, label in zip(found.images, found.labels, strict=True):
+        if first.setdefault(file, label) != label:
+            raise DataError(
+                f"{found.files[0].name} gives {file.name} both the labels {first[file]} and "
+                f"{label}. Keep one of its lines."
+            )
+
+
 def plan(found: FaceSet, settings: Settings) -> list[FacePart]:
     splits, parts = split_names(settings.holdout), list[FacePart]()
     if isinstance(found, LooseFaces):
@@ -122,6 +132,7 @@ def plan(found: FaceSet, settings: Settings) -> list[FacePart]:
                     splits, size, size, split_numbers[rows], found.images[rows], found.labels[rows]
                 )
             )
+        _require_one_label_each(found)
         warn_of_repeats(found.images, "image")
     else:
         pack = found.files[0]

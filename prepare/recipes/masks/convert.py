@@ -61,7 +61,9 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
         # The files' own names may be the same in another folder that an option picks.
         settings |= {n: place.name for n in ("images", "masks") if (place := getattr(self, n))}
         splits = [
-            PairSplit(split, files, (), whole, given, stem=f"{name}_{split}", settings=settings)
+            PairSplit(
+                split, files, (), whole, given, stem=f"{name}_{split}", settings=settings, version=2
+            )
             for split in sorted({pair.split for pair in whole.pairs}, key=training_first)
         ]
         return Found(home, f"{name}_work", splits)

@@ -11,6 +11,7 @@ from prepare.checks import require_stem
 from prepare.errors import DataError, SettingsError
 from prepare.formats.images import class_tables
 from prepare.formats.images.cityscapes import FRAMES, VOID
+from prepare.formats.images.files import IMAGE_SUFFIXES, is_image
 from prepare.formats.source import Member, Spellings
 from prepare.formats.tables import TextTable, paths_of
 from prepare.messages import count_text, some_of_them
@@ -19,19 +20,19 @@ from prepare.recipes.masks import folders
 from prepare.recipes.masks.folders import CAMVID, TWO_FOLDERS, VOC, Place
 from prepare.recipes.masks.pairing import Match, match
 from prepare.recipes.masks.settings import Settings
-from prepare.recipes.masks.tree import PICTURE_SUFFIXES, File, Folder, Tree
+from prepare.recipes.masks.tree import File, Folder, Tree
 from prepare.recipes.splits import SPLIT_NAME, TRAIN, WHOLE
 
 
 class Pair(NamedTuple):
     name: str
     split: str
-    image: Member
+    image: Member | None  # A pair that lacks either is a bad sample.
     mask: Member | None
 
     @property
     def files(self) -> list[Member]:
-        return [self.image, self.mask] if self.mask else [self.image]
+        return [file for file in (self.image, self.mask) if file]
 
 
 @dataclass
@@ -50,8 +51,8 @@ def _listed(table: TextTable, matches: dict[str, Match], masks: dict[str, File])
     def name_of(entry: str) -> str | None:
         """A line may also give an image's path, and then its mask's."""
         path = entry.replace("\\", "/")
-        image = paths_of(path, PICTURE_SUFFIXES)[0]
-        bare = posixpath.splitext(image)[0] if image.lower().endswith(PICTURE_SUFFIXES) else path
+        image = paths_of(path, IMAGE_SUFFIXES)[0]
+        bare = posixpath.splitext(image)[0] if is_image(image) else path
         steps = bare.split("/")
         endings = ("/".join(steps[first:]) for first in range(len(steps)))
         return next(filter(None, map(spellings.get, [path, *endings])), None)
@@ -86,9 +87,10 @@ def _split_lists(tree: Tree, place: Place, has_splits: bool) -> dict[str, File]:
 def _by_lists(
     tree: Tree, place: Place, lists: dict[str, File], whole: MaskSet
 ) -> dict[str, list[Match]] | None:
+    """Where no list says what to train on, `train` is all that the lists do not hold out."""
     matches = match(place.images, place.masks)
     has_extra_masks = bool(tree.child(place.parent, folders.VOC_EXTRA_MASKS))
-    if TRAIN in lists or "val" in lists:  # These repeat them.
+    if TRAIN in lists or "val" in lists or has_extra_masks:  # These repeat the others.
         lists = {n: f for n, f in lists.items() if not re.search("^trainval|aug", n)}
     if has_extra_masks:
         lists.pop(TRAIN, None)
@@ -102,25 +104,29 @@ def _by_lists(
         for each in own:
             if (other := owners.setdefault(each.name, file.name)) != file.name:
                 raise DataError(f"{each.name} is in both {other} and {file.name}. Keep it in one.")
-    if has_extra_masks:
-        rest = [each for each in matches if each.mask and each.name not in owners]
-        return {TRAIN if splits else WHOLE: rest, **splits}
+    only_hold_out = all(SPLIT_NAME.fullmatch(n) and not n.startswith(TRAIN) for n in lists)
+    if has_extra_masks or (splits and only_hold_out):
+        # Most of VOC's images have no mask.
+        samples = [each for each in matches if each.mask or whole.layout != VOC]
+        if rest := [each for each in samples if each.name not in owners]:
+            return {TRAIN: rest, **splits}
     return splits or None
 
 
-def _splits_of(tree: Tree, place: Place, whole: MaskSet) -> dict[str, list[Match]]:
+def _splits_of(tree: Tree, place: Place, whole: MaskSet) -> tuple[dict[str, list[Match]], bool]:
+    """The matches of each split, and whether the source's lists chose them."""
     above = next(filter(SPLIT_NAME.fullmatch, reversed(place.parent)), WHOLE)
     own = place.split or above.lower()
     has_splits = own != WHOLE or any(folders.by_split(place.images))
     lists = _split_lists(tree, place, has_splits)
     is_listed = lists or tree.child(place.parent, folders.VOC_EXTRA_MASKS)
     if is_listed and (listed := _by_lists(tree, place, lists, whole)):
-        return {own if name == WHOLE else name: each for name, each in listed.items()}
+        return {own if name == WHOLE else name: each for name, each in listed.items()}, True
     masks = folders.by_split(place.masks)
     return {
         split or own: match(images, masks.get(split or own) or masks.get(None, []))
         for split, images in folders.by_split(place.images).items()
-    }
+    }, False
 
 
 def _root(place: Place) -> Folder:
@@ -128,19 +134,23 @@ def _root(place: Place) -> Folder:
 
 
 def _add_pairs(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
-    roots = list(dict.fromkeys(_root(place) for place in places if place.masks))
+    roots = list(dict.fromkeys(_root(place) for place in places if place.images and place.masks))
     if len(roots) > 1 and (len(tree.sources) == 1 or len({r[:1] for r in roots}) < len(roots)):
         names = some_of_them(["/".join(root) or "." for root in roots])
         raise DataError(
             f"The source holds several datasets: {names}. Name one, or each as a SOURCE."
         )
     used: set[File | None] = set()
+    unlisted: set[File | None] = set()
+    unlabelled: dict[str, list[Match]] = {}
     for place in places:
         prefix = "".join(f"{step}/" for step in _root(place)[:1]) if len(roots) > 1 else ""
-        for split, matches in _splits_of(tree, place, whole).items():
+        splits, is_listed = _splits_of(tree, place, whole) if place.images else ({}, False)
+        if is_listed:
+            unlisted.update(file for _, file in place.masks)
+        for split, matches in splits.items():
             if not any(each.mask for each in matches):
-                images = count_text(len(matches), "image")
-                whole.warnings.append(f"Left out the {split} split: no masks for its {images}.")
+                unlabelled[split] = matches
                 continue
             require_stem(split, "A split's name")
             used.update(each.mask for each in matches)
@@ -148,11 +158,33 @@ def _add_pairs(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
                 Pair(prefix + name, split, image.member(), mask and mask.member())
                 for name, image, mask in matches
             ]
-    if unused := sorted({file.name for p in places for _, file in p.masks if file not in used}):
-        whole.warnings.append(
-            f"Left out {count_text(len(unused), 'mask')} with no image, or in no split's list: "
-            f"{some_of_them(unused)}."
-        )
+    if whole.pairs:
+        _account_for_splits(unlabelled, whole)
+        unused = {file: name for place in places for name, file in place.masks if file not in used}
+        _account_for_masks(unused, unlisted, whole)
+
+
+def _account_for_splits(unlabelled: dict[str, list[Match]], whole: MaskSet) -> None:
+    """Many sets keep the masks of their test split secret. Any other split must have its own."""
+    for split, matches in unlabelled.items():
+        images = f"{count_text(len(matches), 'image')}, such as {matches[0].image.name}"
+        if not split.startswith("test"):
+            raise DataError(
+                f"The {split} split has no masks for its {images}. Add them, name their folder "
+                "with --masks, or leave the images out with --exclude."
+            )
+        whole.warnings.append(f"Left out the {split} split: no masks for its {images}.")
+
+
+def _account_for_masks(unused: dict[File, str], unlisted: set[File | None], whole: MaskSet) -> None:
+    """A mask that no sample uses is a bad sample, unless the source's lists leave it out."""
+    if names := sorted(file.name for file in unused if file in unlisted):
+        masks = count_text(len(names), "mask")
+        whole.warnings.append(f"The splits' lists leave out {masks}: {some_of_them(names)}.")
+    split = whole.pairs[0].split
+    for file, name in unused.items():
+        if file not in unlisted:
+            whole.pairs.append(Pair(name, split, None, file.member()))
 
 
 def _own_classes(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
@@ -179,7 +211,7 @@ def _own_classes(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
 
 def _known_classes(whole: MaskSet) -> None:
     """People reuse these layouts for classes of their own, so the samples' names must fit too."""
-    names = [posixpath.basename(pair.name) for pair in whole.pairs]
+    names = [posixpath.basename(pair.name) for pair in whole.pairs if pair.image]
     whole.is_camvid = all(map(class_tables.CAMVID_SAMPLE.fullmatch, names))
     if whole.classes:
         return
@@ -237,13 +269,13 @@ def find_set(settings: Settings, given: Classes | None) -> MaskSet:
     whole = MaskSet(layout)
     if not given or (given.is_list and given.origin.lower() != "class_names.txt"):
         _own_classes(tree, places, whole)
-    _add_pairs(tree, [place for place in places if place.images], whole)
+    _add_pairs(tree, places, whole)
     if not whole.pairs:
         raise _no_pairs(tree, places)
     _known_classes(whole)
     splits = {pair.split for pair in whole.pairs}
     if WHOLE in splits and len(splits) > 1:
-        loose = some_of_them([pair.image.name for pair in whole.pairs if pair.split == WHOLE])
+        loose = some_of_them([pair.files[0].name for pair in whole.pairs if pair.split == WHOLE])
         raise DataError(f"Some images are in a split, but not {loose}. Move those into one.")
     if (own := whole.classes) and any(isinstance(value, int) for value in own.numbers):
         whole.classes = Classes(own.origin, own.names, {VOID: IGNORED, **own.numbers})

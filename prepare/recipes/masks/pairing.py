@@ -14,6 +14,7 @@ from prepare.recipes.masks.tree import File, Pictures
 _ENDING_START = re.compile(r"[_.-](?=[^/]*$)")
 _MASK_ENDING = re.compile(r"[_.-](mask|label|gt|seg|segmentation)s?$")
 _NUMBER_ENDING = re.compile(r"[\d_.-]+")
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".jpe")
 
 
 class Match(NamedTuple):
@@ -89,7 +90,7 @@ def separate(pictures: Pictures) -> tuple[Pictures, Pictures]:
     """The images and the masks of one folder."""
     names = Counter(fold(name) for name, _ in pictures)
     if 2 * len([count for count in names.values() if count > 1]) > len(names):
-        are_masks = [not file.name.lower().endswith((".jpg", ".jpeg")) for _, file in pictures]
+        are_masks = [not file.name.lower().endswith(_JPEG_SUFFIXES) for _, file in pictures]
     else:
         endings = Counter(end for name in names for start, end in _cuts(name) if start in names)
         endings |= Counter(found[0] for found in map(_MASK_ENDING.search, names) if found)

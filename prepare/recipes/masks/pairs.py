@@ -6,10 +6,11 @@ import cv2
 import numpy as np
 
 from prepare.errors import DataError
-from prepare.formats.images import bands
+from prepare.formats.images import png
 from prepare.formats.images.cityscapes import VOID
+from prepare.formats.images.image_file import ImageFile
 from prepare.formats.images.mask import Mask
-from prepare.formats.images.photo import UPRIGHT, Photo, turned
+from prepare.formats.images.raster import UPRIGHT, turned
 from prepare.kernels.counting import count_values, runs_of
 from prepare.recipes.masks.columns import ENCODED, STRAY_COLOURS
 from prepare.recipes.masks.find import Pair
@@ -37,24 +38,24 @@ def _label(mask: Mask, name: str, meaning: Meaning) -> tuple[Layer, int]:
     counts = Counter[int]()
     strays = 0
     for value, pixels in count_values(mask.values).items():
-        if value_of(value) not in meaning.labels:
+        if value != mask.no_data and value_of(value) not in meaning.labels:
             if not meaning.ignores_strays:
                 raise DataError(f"{name}: its value {value_of(value)} is no class")
             strays += pixels
-        labels[value] = meaning.labels.get(value_of(value), VOID)
+        labels[value] = VOID if value == mask.no_data else meaning.labels.get(value_of(value), VOID)
         counts[labels[value]] += pixels
     if mask.values.dtype == np.uint8 and all(value == label for value, label in labels.items()):
         return Layer(mask.values, mask.grey_png, counts), strays
     return Layer(_relabelled(mask.values, labels), None, counts), strays
 
 
-def _image(file: Photo, orientation: int, decisions: Decisions) -> tuple[Layer, list[str]]:
-    rgb, is_rgb_png, notes = bands.read_pixels(file)
-    if rgb.dtype != np.uint8:
-        rgb = cv2.convertScaleAbs(rgb, alpha=255 / (decisions.brightest or 65_535))
+def _image(file: ImageFile, orientation: int, decisions: Decisions) -> tuple[Layer, list[str]]:
+    raster, notes = file.checked_picture()
+    is_rgb_png = file.format == "PNG" and png.is_rgb_of_8_bits(file.data)
     # A cache with JPEG files turns each image as it is read. One with only PNG files does not.
-    is_kept = file.is_jpeg or (is_rgb_png and (decisions.has_jpegs or orientation == UPRIGHT))
-    return Layer(turned(rgb, orientation), file.data if is_kept else None), notes
+    can_keep_png = is_rgb_png and (decisions.has_jpegs or orientation == UPRIGHT)
+    kept = file.data if file.format == "JPEG" or can_keep_png else None
+    return Layer(turned(raster.rgb(decisions.brightest), orientation), kept), notes
 
 
 def read_pair(pair: Pair, decisions: Decisions, shrinking: Shrinking) -> Sample:

@@ -1,12 +1,15 @@
 """What `dsprep masks` can be asked for."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from prepare.engine.options import Options
 from prepare.recipes.classes import classes_setting
 from prepare.recipes.shrinking import Shrinking, max_side_setting, scale_setting
 from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
 from prepare.settings import OptionalPath, Paths, choice, path, sources, stem
+
+Exif = Literal["auto", "apply", "ignore"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,11 @@ class Settings(Options):
     classes: OptionalPath = classes_setting()
     scale: float = scale_setting()
     max_side: int | None = max_side_setting()
+    exif: Exif = choice(
+        "auto",
+        get_args(Exif),
+        "Turn images as their EXIF data says. auto does, unless a mask fits only the stored size.",
+    )
     store: str | None = choice(
         None,
         ("raw", "encoded"),

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from prepare.engine.recipe import BAD_SAMPLES_SHOWN, bad_samples_error
 from prepare.engine.workers import results_of_workers, useful_workers
 from prepare.errors import DataError
-from prepare.formats.images import Size, bands, png
+from prepare.formats.images import Size, sides_text
+from prepare.formats.images.image_file import ImageFile
 from prepare.formats.images.mask import PALETTE, Mask, read_mask
-from prepare.formats.images.photo import Photo, turned_size
+from prepare.formats.images.photo import turned_size
+from prepare.formats.images.raster import UPRIGHT
 from prepare.messages import log
 from prepare.prefetch import in_order
 from prepare.progress import progress
@@ -19,7 +21,7 @@ from prepare.recipes.class_file import Classes
 from prepare.recipes.masks import values
 from prepare.recipes.masks.columns import ENCODED, RAW
 from prepare.recipes.masks.find import MaskSet, Pair
-from prepare.recipes.masks.settings import Settings
+from prepare.recipes.masks.settings import Exif, Settings
 from prepare.recipes.masks.values import Census, Look, Meaning
 from prepare.recipes.sheet import colour_of
 from prepare.recipes.shrinking import Shrinking
@@ -49,28 +51,32 @@ class _Seen(NamedTuple):
     fits_upright: bool
     fits_stored: bool
     is_jpeg: bool
+    is_turned: bool
     brightest: int | None
 
 
-def opened(pair: Pair) -> tuple[Photo, Mask]:
-    image = bands.open_image(pair.image)
+def opened(pair: Pair) -> tuple[ImageFile, Mask]:
+    if not pair.image:
+        raise DataError(f"{pair.files[0].name}: it has no image")
+    image = ImageFile.read(pair.image)
     if not pair.mask:
         raise DataError(f"{pair.image.name}: it has no mask")
     return image, read_mask(pair.mask)
 
 
 def sizes_differ(pair: Pair, image: Size, mask: Size) -> DataError:
+    assert pair.image
     assert pair.mask
     return DataError(
-        f"{pair.mask.name}: its size is {png.sides_text(mask)}, and that of its image "
-        f"{pair.image.name} is {png.sides_text(image)}"
+        f"{pair.mask.name}: its size is {sides_text(mask)}, and that of its image "
+        f"{pair.image.name} is {sides_text(image)}"
     )
 
 
-def _see(pair: Pair, seeks_plateau: bool) -> _Seen | DataError:
+def _see(pair: Pair, exif: Exif, seeks_plateau: bool) -> _Seen | DataError:
     try:
         image, mask = opened(pair)
-        brightest = int(bands.read_pixels(image).rgb.max()) if bands.is_wide(image) else None
+        brightest = image.checked_picture()[0].brightest() if image.bits > 8 else None
     except DataError as error:
         return error
     assert pair.mask
@@ -78,12 +84,16 @@ def _see(pair: Pair, seeks_plateau: bool) -> _Seen | DataError:
     fits = turned_size(own, mask.orientation) == upright, own == image.size
     if not any(fits):
         return sizes_differ(pair, upright, own)
+    if exif != "auto" and fits == ((False, True) if exif == "apply" else (True, False)):
+        how = "as it is stored" if exif == "apply" else "once EXIF data has turned it"
+        return DataError(f"{pair.mask.name}: it fits its image only {how}. Leave out --exif {exif}")
     look = values.look_at(mask, pair.mask.name, seeks_plateau)
-    return _Seen(pair.image.name, look, image.size, upright, *fits, image.is_jpeg, brightest)
+    is_jpeg, is_turned = image.format == "JPEG", image.orientation != UPRIGHT
+    return _Seen(image.name, look, image.size, upright, *fits, is_jpeg, is_turned, brightest)
 
 
-def _see_all(pairs: Sequence[Pair], seeks_plateau: bool) -> list[_Seen | DataError]:
-    return [_see(pair, seeks_plateau) for pair in pairs]
+def _see_all(pairs: Sequence[Pair], exif: Exif, seeks_plateau: bool) -> list[_Seen | DataError]:
+    return [_see(pair, exif, seeks_plateau) for pair in pairs]
 
 
 def _sightings(
@@ -92,11 +102,11 @@ def _sightings(
     """Of _JOB_PAIRS at a time. Once the census has a plateau, no other is sought."""
     starts = range(0, len(pairs), _JOB_PAIRS)
     jobs = (
-        partial(_see_all, pairs[start : start + _JOB_PAIRS], not census.has_plateau)
+        partial(_see_all, pairs[start : start + _JOB_PAIRS], settings.exif, not census.has_plateau)
         for start in starts
     )
     workers = useful_workers(settings.workers, len(starts))
-    is_packed = pairs[0].image.source.is_unpacked_to_read
+    is_packed = pairs[0].files[0].source.is_unpacked_to_read
     if workers > 1 and len(pairs) >= _MANY_PAIRS and not is_packed:
         return results_of_workers(jobs, workers)
     threads = min(_MOST_THREADS, workers)
@@ -108,12 +118,14 @@ class _Images:
 
     def __init__(self, shrinking: Shrinking) -> None:
         self._shrinking = shrinking
-        self._only_upright = self._only_stored = ""
+        self._only_upright = self._only_stored = self._turned = ""
         self._sizes: dict[bool, dict[Size, str]] = {True: {}, False: {}}  # If turned, and if not.
         self.has_jpegs, self.count, self.pixels, self.kept = False, 0, 0, 0
         self.brightest: int | None = None
 
     def add(self, seen: _Seen) -> None:
+        if seen.is_turned:
+            self._turned = self._turned or seen.image
         if not seen.fits_stored:
             self._only_upright = self._only_upright or seen.image
         if not seen.fits_upright:
@@ -129,7 +141,9 @@ class _Images:
         if seen.brightest is not None:
             self.brightest = max(self.brightest or 1, seen.brightest)
 
-    def turns(self) -> bool:
+    def turns(self, exif: Exif) -> bool:
+        if exif != "auto":
+            return exif == "apply"
         if self._only_stored and self._only_upright:
             raise DataError(
                 f"EXIF data turns some images. The mask of {self._only_upright} fits the turned "
@@ -142,10 +156,16 @@ class _Images:
                 "it. So no image is turned.",
                 self._only_stored,
             )
+        elif self._turned and not self._only_upright:
+            log.warning(
+                "Images such as %s were turned as their EXIF data says, as most tools show them. "
+                "For masks that were drawn on the stored pixels, pass --exif ignore.",
+                self._turned,
+            )
         return not self._only_stored
 
     def store(self, asked: str | None, turns: bool) -> str:
-        sizes = [f"{file} is {png.sides_text(size)}" for size, file in self._sizes[turns].items()]
+        sizes = [f"{file} is {sides_text(size)}" for size, file in self._sizes[turns].items()]
         if asked == RAW and len(sizes) > 1:
             raise DataError(
                 f"--store raw needs images of one size, but {' and '.join(sizes)}. "
@@ -193,7 +213,7 @@ def survey(whole: MaskSet, given: Classes | None, settings: Settings) -> Decisio
     if bad and (settings.on_error == "fail" or not images.count):
         raise bad_samples_error(bad)
     meaning = values.decide(census, given, whole.classes, whole.is_camvid)
-    turns = images.turns()
+    turns = images.turns(settings.exif)
     return Decisions(
         meaning,
         _palette(meaning, census),

@@ -7,20 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prepare.formats import archives
+from prepare.formats.images.files import is_image
 from prepare.formats.source import Member, Source, fold
-
-PICTURE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".webp",
-    ".ppm",
-    ".pgm",
-)
 
 Folder = tuple[str, ...]  # Its steps from the tree's root.
 
@@ -80,7 +68,7 @@ class Tree:
         found = [
             (prefix + posixpath.basename(file.name).rpartition(".")[0], file)
             for file in self.files(folder)
-            if file.name.lower().endswith(PICTURE_SUFFIXES)
+            if is_image(file.name)
         ]
         for child in () if folder is None else self.children(folder):
             found += self.pictures(child, f"{prefix}{child[-1]}/")

@@ -75,6 +75,8 @@ class Look(NamedTuple):
 
 def look_at(mask: Mask, name: str, seeks_plateau: bool) -> Look:
     counts = count_values(mask.values)
+    if mask.no_data:
+        del counts[mask.no_data]
     if len(counts) > _MOST_VALUES:
         counts = Counter(dict(counts.most_common(_MOST_VALUES)))
     if mask.kind == ALPHA:
@@ -158,6 +160,14 @@ def _was_grey(census: Census, table: Classes | None) -> bool:
     return is_black_and_white or are_labels or GREY in census.kinds
 
 
+def _indices_agree(census: Census, listed: Mapping[Value, int]) -> bool:
+    """Whether a table lists numbers too, and none gives another class than its palette's colour."""
+    by_colour = {index: listed.get(colour_text(c)) for index, c in census.palette.items()}
+    return any(isinstance(value, int) for value in listed) and all(
+        number in (None, listed.get(index)) for index, number in by_colour.items()
+    )
+
+
 def _reading(census: Census, table: Classes | None) -> tuple[str, Tally]:
     if ALPHA in census.kinds:
         if len(census.colours) > 1:
@@ -174,8 +184,8 @@ def _reading(census: Census, table: Classes | None) -> tuple[str, Tally]:
     has_numbers = COLOUR not in census.kinds and not census.palettes_differ
     listed = table.numbers if table else {}
     if any(isinstance(value, str) for value in listed):
-        lists_numbers = any(isinstance(value, int) for value in listed)
-        if census.colours.keys() <= listed.keys() or not (has_numbers and lists_numbers):
+        may_be_numbers = has_numbers and _indices_agree(census, listed)
+        if census.colours.keys() <= listed.keys() or not may_be_numbers:
             return COLOURS, census.colours
     if PALETTE in census.kinds and are_grey and (_was_grey(census, table) or not has_numbers):
         return SHADES, {int(shade): found for shade, found in shades.items()}
@@ -262,6 +272,9 @@ def decide(census: Census, given: Classes | None, own: Classes | None, is_camvid
         problem = f"{census.jpeg} is a JPEG file, which changes values. Export the masks as PNG."
         raise _refusal(problem, tally)
     if table and own:
+        if tally.keys() == {0, VOID} and table.numbers.get(VOID) == IGNORED:
+            problem = f"Only 0 and 255 occur, and {table.origin} has no class 255."
+            raise _refusal(problem, tally)
         unlisted = tally.keys() - table.numbers.keys()
         # One of CamVid's own masks has a few pixels of colours that its table lacks.
         is_stray = is_camvid and reading == COLOURS and len(unlisted) < len(tally)

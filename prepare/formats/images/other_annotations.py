@@ -1,0 +1,46 @@
+"""Names the format of an annotation file that was given for COCO's boxes, and is something else."""
+
+import re
+
+from prepare.errors import DataError
+from prepare.formats.source import Member
+
+_HEAD_BYTES = 2**16
+_MARKS = {  # The surest come first.
+    "Pascal VOC's XML": rb"<annotation[\s>]",
+    "CVAT's XML": rb"<annotations[\s>]",
+    "YOLO's list of classes and folders": rb"(?m)^(names|nc):",
+    "YOLO's labels": rb"\A\d+( +[01]?\.\d+){4}",
+    "LabelMe's JSON": rb'"shapes"\s*:\s*\[',
+    "the JSON of VGG's Image Annotator": rb'"shape_attributes"\s*:',
+    "Label Studio's own JSON": rb'"(from_name|rectanglelabels)"\s*:',
+    "Create ML's JSON": rb'"coordinates"\s*:\s*\{',
+    "BDD100K's JSON": rb'"box2d"\s*:',
+    "a model's results for COCO": rb'\A\s*\[\s*\{[^{}]*"score"\s*:',
+    "JSON Lines": rb"\A\s*\{[^\n]*\}\s*\n\s*\{",
+}
+_MARKS_OF_OTHER_TASKS = {
+    "COCO's captions": rb'"caption"\s*:',
+    "COCO's panoptic segments": rb'"segments_info"\s*:',
+}
+
+
+def _refuse_any(marks: dict[str, bytes], file: Member, data: bytes | memoryview) -> None:
+    for name, mark in marks.items():
+        if re.search(mark, data):
+            raise DataError(
+                f"{file.name} holds {name}, and not COCO's boxes. Name a file such as "
+                "instances_train.json, or read this one with prepare.convert."
+            ) from None
+
+
+def refuse_other_format(file: Member) -> None:
+    """This is for a file that could not be read as COCO's."""
+    with file.open() as stream:
+        head = stream.read(_HEAD_BYTES)
+    _refuse_any(_MARKS, file, head)
+
+
+def refuse_other_task(file: Member) -> None:
+    """This is for a file of COCO's in which no annotation has a box."""
+    _refuse_any(_MARKS_OF_OTHER_TASKS, file, memoryview(file.map(file.size)))

@@ -1,0 +1,93 @@
+"""Refuses an annotation file whose boxes are plainly not x, y, width and height in pixels."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from prepare.errors import DataError
+from prepare.formats.images import Size
+from prepare.formats.images.coco import ANGLES
+from prepare.formats.images.coco_boxes import Annotations
+from prepare.kernels.arrays import Doubles, Flags
+
+_PROBED_IMAGES = 300
+_FEW_BOXES = 3  # Fewer show no convention, since any set has a box or two that stick out.
+_MANY_BOXES = 10
+_ODD_SHARE = 0.05  # The official set loses a few boxes in a million.
+_SLACK_PIXELS = 2  # Tools round, and some count from 1.
+_PERCENT = 100
+
+# Each takes the two halves of the boxes, and gives their top left and bottom right corners.
+Reading = Callable[[Doubles, Doubles], tuple[Doubles, Doubles]]
+
+_OTHER_READINGS: dict[str, Reading] = {
+    "two corners (x1, y1, x2, y2)": lambda first, second: (first, second),
+    "a centre and a size (cx, cy, w, h)": lambda at, size: (at - size / 2, at + size / 2),
+    "y, x, height and width": lambda at, size: (at[:, ::-1], (at + size)[:, ::-1]),
+    "two corners with y first (y1, x1, y2, x2)": lambda one, two: (one[:, ::-1], two[:, ::-1]),
+}
+
+
+def _misfits(low: Doubles, high: Doubles, frames: Doubles) -> Flags:
+    """Which boxes have no size, or leave their image. `frames` has widths and heights."""
+    fits = (low >= -_SLACK_PIXELS) & (low < high) & (high <= frames + _SLACK_PIXELS)
+    return np.asarray(~fits.all(axis=1))
+
+
+def _are_fractions(boxes: Doubles) -> bool:
+    """In pixels, such a box would lie in its image's first pixel. Merged sets have only some."""
+    is_small = ((abs(boxes) < 1.5).all(axis=1)) & (boxes[:, 2:] > 0).all(axis=1)
+    count = int((boxes[is_small] % 1 != 0).any(axis=1).sum())
+    return count >= _FEW_BOXES or (count > 0 and bool(is_small.all()))
+
+
+def _are_percent(boxes: Doubles, frames: Doubles) -> bool:
+    """Many different boxes fill the first 100 pixels of much larger images, and none goes on."""
+    reach = (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
+    fills_the_square = (reach > 0.75 * _PERCENT).all() and (reach <= _PERCENT + 1).all()
+    are_many = len(np.unique(boxes, axis=0)) >= _MANY_BOXES
+    return bool(fills_the_square and are_many and frames.min() >= 2 * _PERCENT)
+
+
+def _misfit_problem(boxes: Doubles, frames: Doubles) -> str | None:
+    at, size = boxes[:, :2], boxes[:, 2:]
+    if _are_percent(boxes, frames):
+        return "its boxes follow another convention: they are in percent of their image"
+    count = int(_misfits(at, at + size, frames).sum())
+    if count < max(_FEW_BOXES, _ODD_SHARE * len(boxes)):
+        return None
+    found = f"{count:,} of the {len(boxes):,} boxes that were tried do not fit their image"
+    for name, reading in _OTHER_READINGS.items():
+        if _misfits(*reading(at, size), frames).sum() <= _ODD_SHARE * count:
+            return f"its boxes follow another convention: {found}, but they do as {name}"
+    lost = int(((size <= 0) | (at >= frames) | (at + size <= 0)).any(axis=1).sum())
+    are_many_lost = lost >= max(_MANY_BOXES, _ODD_SHARE * len(boxes))
+    if are_many_lost or count > max(_MANY_BOXES, len(boxes) / 2):
+        return f"{found}, so they follow another convention, or are for images of another size"
+    return None
+
+
+def _problem(annotations: Annotations, frame_of: Callable[[int], Size | None]) -> str | None:
+    if ANGLES in annotations.unconverted:
+        return "some annotations have a rotation or an angle, whose unit is not known"
+    if _are_fractions(annotations.boxes):
+        return "its boxes follow another convention: they are fractions of their image, 0 to 1"
+    boxes, frames = [], []
+    rows = np.flatnonzero(np.diff(annotations.offsets)).tolist()
+    for row in rows[:: 1 + len(rows) // _PROBED_IMAGES]:
+        if frame := frame_of(row):
+            boxes.append(annotations.boxes[annotations.offsets[row] : annotations.offsets[row + 1]])
+            frames += [frame[::-1]] * len(boxes[-1])
+    with np.errstate(over="ignore"):
+        return _misfit_problem(np.vstack(boxes), np.array(frames, float)) if frames else None
+
+
+def require_cocos_boxes(
+    name: str, annotations: Annotations, frame_of: Callable[[int], Size | None]
+) -> None:
+    """`frame_of` gives the size that an image's boxes go by, if that can be found."""
+    if problem := _problem(annotations, frame_of):
+        raise DataError(
+            f"{name}: {problem}. Write each bbox upright, as x, y, width and height in pixels. "
+            "If it is that already, pass --trust-boxes."
+        )
