@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 import prepare
@@ -26,6 +27,16 @@ def encoded(pixels, format, **options):
     (Image.fromarray(pixels) if isinstance(pixels, np.ndarray) else pixels).save(
         file, format, **options
     )
+    return file.getvalue()
+
+
+def tiff(pixels, *overviews, no_data=None, **options):
+    file = io.BytesIO()
+    tags = [] if no_data is None else [(42113, "s", 0, str(no_data))]
+    with tifffile.TiffWriter(file) as writer:
+        writer.write(pixels, extratags=tags, **options)
+        for overview in overviews:
+            writer.write(overview, subfiletype=1, **options)
     return file.getvalue()
 
 

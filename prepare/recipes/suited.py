@@ -70,7 +70,8 @@ def other_command(recipe: str, sources: Sequence[Path]) -> str | None:
     for name, sign in _WITHOUT_A_COMMAND.items() if recipe in _FOR_IMAGES else ():
         if re.search(sign, text, re.I | re.M):
             sentences.append(
-                f"No command reads {name}, which the source seems to hold. Export it as COCO's boxes, or use prepare.convert."
+                f"No command reads {name}, which the source seems to hold. Export it as COCO's "
+                "boxes, or use prepare.convert."
             )
             break
     return " ".join(sentences) or None

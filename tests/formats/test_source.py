@@ -1,6 +1,8 @@
 import os
+import struct
 import tarfile
 import zipfile
+import zlib
 
 import pytest
 
@@ -103,6 +105,30 @@ def test_what_may_hide_data_is_warned_of(tree, caplog):
         list(Source.at(tree).walk()), list(Source.at(path).walk())
     assert f"{tree / 'gone'}: a link whose target cannot be found" in caplog.text
     assert f"{path}: its members' names are not UTF-8" in caplog.text
+
+
+def in_a_code_page(path, name, encoding, with_field):
+    """Python writes names only in ASCII or UTF-8, so a placeholder is replaced afterwards."""
+    raw = name.encode(encoding)
+    info = zipfile.ZipInfo("#" * len(raw))
+    if with_field:
+        field = struct.pack("<BI", 1, zlib.crc32(raw)) + name.encode()
+        info.extra = struct.pack("<HH", 0x7075, len(field)) + field
+    data = zipped(path, {info: "text"}).read_bytes()
+    path.write_bytes(data.replace(b"#" * len(raw), raw))
+    return Source.at(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("a/поле.txt", "cp866"), ("钢笔/a.txt", "gbk"), ("表の絵", "shift_jis")]
+)
+def test_a_zips_unicode_names_are_read_and_garbled_ones_refused(name, encoding, tmp_path):
+    source = in_a_code_page(tmp_path / "winrar.zip", name, encoding, with_field=True)
+    assert list(source.walk()) == [name]
+    assert source.member(name).read(9) == b"text"
+    source = in_a_code_page(tmp_path / "plain.zip", name.replace("/", "_"), encoding, False)
+    with pytest.raises(DataError, match="not UTF-8"):
+        source.member(next(iter(source.walk()))).read(9)
 
 
 def test_folders_nested_without_end_are_refused(tmp_path):

@@ -267,8 +267,18 @@ def test_lists_that_contradict(root, listed, tmp_path, caplog):
     with pytest.raises(DataError, match="line 1: `coarse=True` was given, and"):
         listed("{i0} {l0}", coarse=True)
     shutil.copy(tmp_path / "Train.txt", tmp_path / "val.txt")
-    prepare.cityscapes(root, lists=tmp_path)
+    with pytest.raises(DataError, match=f"Training and val share frames: {NAMES[0]}"):
+        prepare.cityscapes(root, lists=tmp_path)
+    (tmp_path / "val.txt").unlink()
+    assert len(listed("{i0} {l0}\n{i0} {l0}")) == 2
     assert "1 frame listed more than once, such as leftImg8bit/train/boxville/" in caplog.text
+
+
+def test_own_classes_in_the_datasets_folders_are_refused(root):
+    for path in root.glob("gtFine/*/*/*labelIds.png"):
+        Image.fromarray(ALL_IDS % 5).save(path)
+    with pytest.raises(DataError, match=r"only values from 0 to 4.*`dsprep masks`"):
+        train(root)
 
 
 def test_a_list_into_a_zip(root, listed, tmp_path):

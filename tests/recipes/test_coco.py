@@ -13,6 +13,7 @@ from prepare.formats.images import coco as annotation_file
 from prepare.formats.images.coco_boxes import read_annotations
 from prepare.formats.source import Member
 from prepare.recipes.coco.sample import write_sample
+from tests.mask_sets import write
 from tests.running import contents, dsprep
 
 BOX = [4 / 64, 6 / 48, 24 / 64, 18 / 48]
@@ -93,7 +94,6 @@ def test_the_columns(convert):
         ({"id": 1.0}, {"image_id": "1", "category_id": "7.0", "id": ...}, "utf-8"),
         ({"id": "1"}, {"bbox": ["4", "6", " 20", "1.2e1"], "iscrowd": False}, "utf-8"),
         ({"file_name": ".\\A.JPG"}, {"area": float("nan"), "iscrowd": "0"}, "utf-8"),
-        ({"width": 128.0, "height": 96.0}, {}, "utf-8"),
         ({"width": None, "height": ...}, {}, "utf-8"),
         ({"width": -1, "height": 0}, {}, "utf-8"),
         ({"width": 64.0, "height": "48"}, {}, "utf-8"),
@@ -130,11 +130,104 @@ def test_ids_sort_numbers_first(convert, id, ids):
         ({"image_id": 5}, [], "boxes_of_unlisted_images"),
     ],
 )
-def test_repairs_are_counted(convert, annotation, boxes, repair, caplog):
+def test_repairs_are_counted(convert, annotation, boxes, repair):
     cache = convert(content(annotation=annotation))
     assert cache[0]["boxes"].tolist() == boxes
     assert cache.manifest["counts"]["repairs"] == {repair: 1}
-    assert ("were dropped" in caplog.text) == (not boxes)
+
+
+@pytest.mark.parametrize(
+    "mark", [{"ignore": 1}, {"ignore": True, "iscrowd": 0}, {"attributes": {"ignore": True}}]
+)
+def test_a_box_marked_ignore_counts_as_a_crowd(convert, mark):
+    cache = convert(content(annotation=mark))
+    assert cache[0]["crowd"].tolist() == [True]
+    assert cache.manifest["counts"]["repairs"] == {"boxes_marked_ignore": 1}
+
+
+def boxed_set(root, as_written, height, width):
+    """Ten images with three boxes each, written from their left, top, right and bottom."""
+    random, data = np.random.default_rng(height), content(images=[], annotations=[])
+    (root / "images").mkdir()
+    for n in range(10):
+        (root / f"images/{n}.jpg").write_bytes(picture(size=(height, width)))
+        data["images"].append({"id": n, "file_name": f"{n}.jpg", "height": height, "width": width})
+        starts = random.uniform(0.3, 0.7, (3, 2))
+        corners = np.c_[starts, starts + random.uniform(0.15, 0.29, (3, 2))]
+        for box in corners * [width, height, width, height]:
+            bbox = as_written(*box.tolist(), width, height)
+            data["annotations"].append({"image_id": n, "category_id": 7, "bbox": bbox})
+    (root / "result.json").write_text(json.dumps(data))
+    return root
+
+
+@pytest.mark.parametrize("size", [(240, 320), (640, 480), (300, 300)])
+@pytest.mark.parametrize(
+    ("as_written", "cause"),
+    [
+        (lambda x, y, r, b, w, h: [x, y, r, b], "two corners"),
+        (lambda x, y, r, b, w, h: [y, x, b, r], "two corners"),
+        (lambda x, y, r, b, w, h: [x / w, y / h, r / w, b / h], "fractions"),
+        (lambda x, y, r, b, w, h: [x / w, y / h, (r - x) / w, (b - y) / h], "fractions"),
+        (lambda x, y, r, b, w, h: [(x + r) / 2, (y + b) / 2, r - x, b - y], "a centre"),
+        (
+            lambda x, y, r, b, w, h: [100 * n for n in (x / w, y / h, (r - x) / w, (b - y) / h)],
+            "percent",
+        ),
+    ],
+)
+def test_boxes_in_another_convention_are_refused(tmp_path, as_written, cause, size):
+    with pytest.raises(DataError, match=f"another convention.*{cause}.*trust_boxes"):
+        prepare.coco(boxed_set(tmp_path, as_written, *size))
+
+
+def test_boxes_that_stick_out_a_little_are_cocos(tmp_path):
+    root = boxed_set(tmp_path, lambda x, y, r, b, w, h: [x, y, w - x + 1, b - y], 240, 320)
+    cache = open_cache(prepare.coco(root).outputs[0].path)
+    assert [sample["boxes"][:, 2].tolist() for sample in cache] == [[1, 1, 1]] * 10
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({"data.yaml": "nc: 1", "train/labels/a.txt": "0 .5 .5 .2 .2"}, "YOLO"),
+        ({"Annotations/a.xml": "<annotation></annotation>"}, "VOC"),
+        ({"train/images/a.xml": "<annotation></annotation>"}, "VOC"),
+        ({"annotations.xml": "<annotations></annotations>"}, "CVAT"),
+        ({"train/images/a.json": '{"shapes": [], "imagePath": "a.jpg"}'}, "LabelMe"),
+        ({"result.json": '[{"image_id": 1, "bbox": [1, 2, 3, 4], "score": 1}]'}, "results"),
+        (
+            {"result.json": json.dumps(content(annotations=[{"image_id": 1, "caption": "A"}]))},
+            "captions",
+        ),
+    ],
+)
+def test_another_format_is_named(tmp_path, files, named):
+    write(tmp_path, files | dict.fromkeys(["train/images/a.jpg", "images/b.jpg"], picture()))
+    said = dsprep("coco", tmp_path, code=1).stderr
+    assert named in said
+    assert "again" not in said
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+def test_twelve_bits_are_refused_until_the_user_says_so(convert, tmp_path, bands):
+    grey = np.arange(48 * 64).reshape(48, 64) % 256
+    wide = np.dstack([np.rint(grey * 4095 / 255).astype(np.uint16)] * bands)
+    cv2.imwrite(str(tmp_path / "set/images/wide.png"), wide)
+    data = content({"file_name": "wide.png"})
+    with pytest.raises(DataError, match=r"12 of its 16 bits.*bits=12"):
+        convert(data)
+    np.testing.assert_array_equal(convert(data, bits=12)[0]["image"], np.dstack([grey] * 3))
+    with pytest.raises(DataError, match="10 bits do not hold"):
+        convert(data, bits=10)
+
+
+@pytest.mark.parametrize(("exif", "step"), [("apply", -1), ("ignore", 1)])
+def test_a_tiffs_orientation_follows_the_option(convert, tmp_path, exif, step):
+    pixels = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "set/images/scan.tif", tiffinfo={274: 2})
+    sample = convert(content({"file_name": "scan.tif"}), exif=exif)[0]
+    np.testing.assert_array_equal(sample["image"], pixels[:, ::step])
 
 
 @pytest.mark.parametrize(
@@ -144,6 +237,8 @@ def test_repairs_are_counted(convert, annotation, boxes, repair, caplog):
         ({"file_name": "cut.jpg"}, {}, "cut.jpg: not a whole JPEG"),
         ({"file_name": "..\\..\\outside.jpg"}, {}, "outside.jpg: the path leads out"),
         ({"width": 32, "height": 24}, {}, "64 x 48, and the annotations say 32 x 24.*size_from"),
+        ({"width": 128.0, "height": 96.0}, {}, "the annotations say 128 x 96.*size_from"),
+        ({}, {"ignore": 2}, "ignore of 0 or 1, found 2"),
         ({}, {"bbox": ...}, r"result.json, annotations\[1\] \(id 9, of a.jpg\): .*found nothing"),
         ({}, {"bbox": []}, r"bbox of 4 finite numbers, found \[\]"),
         ({}, {"bbox": [1, 2, 3, 4, 5]}, "bbox of 4"),
@@ -184,8 +279,6 @@ def test_a_bad_file_cannot_be_skipped(convert, data, message):
 def test_doubtful_sets_get_a_warning(convert, caplog):
     assert [len(sample["boxes"]) for sample in convert(content(annotations=...))] == [0, 0]
     assert "has no annotations" in caplog.text
-    convert(content(annotations=[{"image_id": 1, "category_id": 7, "bbox": [0.2, 0.2, 0.5, 0.5]}]))
-    assert "may be fractions" in caplog.text
     parent = [{"id": 0, "name": "all"}, {"id": 7, "supercategory": "all"}, {"id": 3}]
     assert convert(content(categories=parent))[0]["classes"].tolist() == [1]
     assert "Class 0, 'all', is only the parent" in caplog.text
@@ -274,14 +367,13 @@ def test_label_studios_paths_on_its_server(convert):
     assert [sample["name"] for sample in convert(data)] == ["a.jpg", "b.jpg"]
 
 
-def test_a_split_never_gets_anothers_images_unawares(tmp_path, caplog):
+def test_a_split_never_gets_anothers_images_unawares(tmp_path):
     lay_out(tmp_path, "annotations/instances_train.json", "images/train")
     lay_out(tmp_path, "annotations/instances_val.json", "elsewhere")
-    assert [o.split for o in prepare.coco(tmp_path, images=tmp_path / "images").outputs] == [
-        "train"
-    ]
-    prepare.coco(tmp_path, images=tmp_path / "images/train", force=True)
-    assert "train and val share images: a.jpg, b.jpg" in caplog.text
+    with pytest.raises(DataError, match=r"lists 'a.jpg', which lies in .*elsewhere"):
+        prepare.coco(tmp_path, images=tmp_path / "images")
+    with pytest.raises(DataError, match=r"train and val share images: a.jpg, b.jpg"):
+        prepare.coco(tmp_path, images=tmp_path / "images/train")
 
 
 def test_splits_that_are_converted_one_by_one(tmp_path, out, caplog):
@@ -304,6 +396,15 @@ def test_names_that_differ_in_case_or_not_at_all(tmp_path, caplog):
     lay_out(tmp_path, "val/_annotations.coco.json", "val", content(categories=val))
     assert open_cache(prepare.coco(tmp_path).outputs[1].path)[0]["classes"].tolist() == [2]
     assert "Class 0, 'A', is only the parent" in caplog.text
+
+
+def test_a_parent_named_like_its_child_is_the_same_in_all_splits(tmp_path, caplog):
+    same = [{"id": 0, "name": "A"}, {"id": 7, "name": "A", "supercategory": "A"}, {"id": 3}]
+    for split in ("train", "valid", "test"):
+        lay_out(tmp_path, f"{split}/_annotations.coco.json", split, content(categories=same))
+    caches = [open_cache(output.path) for output in prepare.coco(tmp_path).outputs]
+    assert [cache[0]["classes"].tolist() for cache in caches] == [[1]] * 3
+    assert "otherwise" not in caplog.text
 
 
 def test_the_commands(tmp_path, out):

@@ -46,9 +46,9 @@ def test_a_rotated_box_becomes_the_upright_one_around_it(coco, degrees, corners)
     np.testing.assert_allclose(box * 100, corners, atol=0.01)
 
 
-def test_an_angle_of_unknown_unit_is_warned_of(coco, caplog):
-    coco(angle=0.7)
-    assert "read as upright" in caplog.text
+def test_an_angle_of_unknown_unit_is_refused(coco):
+    with pytest.raises(DataError, match="angle, whose unit is not known"):
+        coco(angle=0.7)
 
 
 @pytest.mark.parametrize(
@@ -87,11 +87,10 @@ def test_lfw_in_another_format(tmp_path):
     assert first_cache(prepare.faces(tmp_path / "pairs.txt")).flat("same").tolist() == [1, 0]
 
 
-def test_split_folders_with_other_classes_are_warned_of(tmp_path, caplog):
+def test_split_folders_number_their_people_alike(tmp_path):
     for folder in ("train/ann", "train/bo", "train/cy", "test/bo", "test/cy"):
         save(tmp_path / folder / "1.png")
-    prepare.faces(tmp_path / "test")
-    assert "'bo' is 1 there, and 0 here" in caplog.text
+    assert first_cache(prepare.faces(tmp_path / "test")).flat("label").tolist() == [1, 2]
 
 
 def test_listed_labels_are_read_by_one_scheme(tmp_path):

@@ -200,7 +200,7 @@ def test_a_bad_list(listed, line, message):
     [
         ("x.txt", "Bo/Bo_0001.jpg 0".encode("utf-16"), "line 1: this is not UTF-8"),
         ("x.txt", "Bo/José.jpg 0".encode("cp1252"), "line 1: this is not UTF-8"),
-        ("x.txt", b"Jo Do/1.gif 0\nBo/Bo_0001.jpg 0", "line 1: expected an image's path"),
+        ("x.txt", b"Jo Do/1.dat 0\nBo/Bo_0001.jpg 0", "line 1: expected an image's path"),
         ("pairs_CPLFW.txt", b"Bo/Bo_0001.jpg 1\nBo/Bo_0002.jpg 1", "named like a list of pairs"),
     ],
 )
@@ -210,16 +210,32 @@ def test_a_list_of_another_form_is_told_why(people, name, data, message):
         convert(people / name)
 
 
-def test_what_is_passed_over_is_named(people, packed, caplog):
+def test_no_data_is_passed_over(people, packed):
     (people / "all/Bo/embeddings.h5").touch()
-    (people / "all/Bo/more.avif").touch()
+    (people / "all/Bo/no_suffix").write_bytes(FACES[PATHS[0]])
+    assert len(convert(people)[0]) == 7
+    (people / "all/Bo/more.avif").write_bytes(b"\0\0\0\x1cftypavif")
+    with pytest.raises(DataError, match=r"more\.avif: its format is AVIF"):
+        convert(people)
     (people / "all/pairs.csv").write_text("a.jpg,b.jpg,TRUE")
-    assert len(convert(people)[0]) == 6
-    assert "Passed over pairs.csv, Bo/more.avif" in caplog.text
+    with pytest.raises(DataError, match=r"No set would hold pairs\.csv"):
+        convert(people)
     (packed / "eval").mkdir()
     (packed / "drawn.bin").rename(packed / "eval/drawn.bin")
-    convert(packed, workers=1)
-    assert "eval/drawn.bin" in caplog.text
+    with pytest.raises(DataError, match=r"No set would hold .*eval/drawn\.bin"):
+        convert(packed, workers=1)
+
+
+def test_twelve_bits_are_refused_until_the_user_says_so(people):
+    cv2.imwrite(str(people / "all/Bo/wide.png"), np.full((112, 112), 2048, np.uint16))
+    with pytest.raises(DataError, match=r"wide\.png: .*12 of its 16 bits"):
+        convert(people)
+    assert np.unique(convert(people, bits=12)[0][4]["image"]).tolist() == [128]
+
+
+def test_an_image_has_one_label(listed):
+    with pytest.raises(DataError, match="both the labels 0 and 1"):
+        listed("Bo/Bo_0001.jpg 0\nBo/Bo_0001.jpg 1")
 
 
 def test_identities_at_an_unclear_level(people):
@@ -357,9 +373,8 @@ def test_a_pack_cut_within_a_record_says_how_many_are_lost(tmp_path):
 
 
 def test_likely_mistakes_are_pointed_out(people, tmp_path):
+    assert "Without --holdout" in dsprep("faces", people, "--holdout-by", "identity").stderr
     (people / "all/Bo").rename(people / "all/val2017")
-    warnings = dsprep("faces", people, "--holdout-by", "identity").stderr
-    assert "one person, even val2017" in warnings
-    assert "Without --holdout" in warnings
+    assert "one person, even val2017" in dsprep("faces", people, code=1).stderr
     write_sample(tmp_path / "pack", 2)
     assert "Name its .rec" in dsprep("faces", tmp_path / "pack/train.idx", code=1).stderr

@@ -7,7 +7,7 @@ import pytest
 
 import prepare
 from prepare import DataError
-from tests.mask_sets import COLOURS, LABELS, converted, names, photo, write
+from tests.mask_sets import COLOURS, LABELS, converted, encoded, names, photo, write
 
 
 def content(name):
@@ -85,6 +85,7 @@ def test_layouts(paths, expected, tmp_path):
         ("images/a.jpg images/a.tif masks/a.png", "one name"),
         ("images/frame_1.jpg masks/frame_2.png", "no masks for images"),
         ("SegmentationClass/a.png", "`images`"),
+        ("train/img/a.jpg val/img/b.jpg val/m/b.png", "train split has no masks"),
         ("a/images/a.jpg a/masks/a.png b/images/a.jpg b/masks/a.png", "several datasets"),
         ("images/a.jpg images/val/b.jpg masks/a.png masks/val/b.png", "not images/a.jpg"),
         ("leftImg8bit/train/x/a.png gtFine/train/x/a.png", "dsprep cityscapes"),
@@ -102,6 +103,31 @@ def test_lists_beside_the_folders_make_the_splits(folder, line, tmp_path, caplog
     paths = "images/a.jpg images/b.jpg images/c.jpg masks/a.png masks/b.png masks/c.png"
     assert names(tree(tmp_path, paths, **lists)) == {"train": ["a"], "val": ["b"]}
     assert "c.png" in caplog.text
+
+
+@pytest.mark.parametrize("listed", ["valid.txt", "test.txt", "ImageSets/val.txt"])
+def test_what_no_list_holds_out_is_for_training(listed, tmp_path):
+    paths = "images/a1.jpg images/b1.jpg labels/a1_P.png labels/b1_P.png"
+    found = names(tree(tmp_path, paths, **{listed: "b1.jpg"}))
+    assert list(found.values()) == [["a1"], ["b1"]]
+    assert "train" in found
+
+
+@pytest.mark.parametrize(
+    ("suffix", "format"), [("jfif", "JPEG"), ("JPE", "JPEG"), ("webp", "WEBP"), ("jpg", "GIF")]
+)
+def test_images_under_other_suffixes(suffix, format, tmp_path):
+    source = tree(tmp_path, "images/a.jpg masks/a.png masks/b.png")
+    assert names(write(source, {f"images/b.{suffix}": encoded(photo(), format)})) == {
+        "all": ["a", "b"]
+    }
+
+
+@pytest.mark.parametrize("name", ["b.heic", "b.dcm", "b"])
+def test_an_image_that_cannot_be_read_is_not_passed_over(name, tmp_path):
+    source = tree(tmp_path, "images/a.jpg masks/a.png masks/b.png")
+    with pytest.raises(DataError, match=f"images/{name}[: ]"):
+        prepare.masks(write(source, {f"images/{name}": b"\0\0\0\x18ftypheic"}))
 
 
 def test_what_is_left_out_is_reported(tmp_path, caplog):
@@ -186,6 +212,13 @@ def test_vocs_extra_masks_are_for_training(tmp_path):
     assert np.array_equal(found["train"]["c"]["label"], LABELS[::-1])
 
 
+@pytest.mark.parametrize("listed", ["train", "trainval", "train_aug"])
+def test_vocs_extra_masks_beside_only_a_training_list(listed, tmp_path):
+    paths = "JPEGImages/a.jpg JPEGImages/b.jpg SegmentationClass/a.png SegmentationClassAug/b.png"
+    source = tree(tmp_path, paths, **{f"ImageSets/Segmentation/{listed}.txt": "a"})
+    assert names(source) == {"train": ["a", "b"]}
+
+
 @pytest.mark.parametrize(("val", "words"), [("a", "in both"), ("b\nb7", "b7 .listed in .*missing")])
 def test_wrong_lists(val, words, tmp_path):
     lists = {"ImageSets/Segmentation/train.txt": "a", "ImageSets/Segmentation/val.txt": val}
@@ -217,6 +250,8 @@ def test_wrong_lists(val, words, tmp_path):
             "Classes\nName;R;G;B\nsky;0;0;0\n\nbig tree;128;0;0\ncar;0;128;0",
             COLOURS[LABELS],
         ),
+        ("labelmap.txt", "sky:9,9,9::\nbig tree:0,0,0::\ncar:0,128,0::", LABELS),
+        ("labelmap.txt", "sky:0,0,0::\nbig tree:7,0,0::\ncar:0,9,0::", np.dstack([LABELS] * 3)),
         ("_classes.csv", "Pixel Value, Class\r\n2, car\r\n0, sky\r\n1, big tree", LABELS),
         (
             "objectInfo150.txt",
@@ -272,8 +307,13 @@ def test_only_camvids_own_frames_get_its_names_and_lose_stray_colours(tmp_path, 
         prepare.masks(tmp_path / "d")
 
 
-def test_a_holdout_shares_out_the_images(tmp_path):
-    source = tree(tmp_path, " ".join(f"images/{n}.jpg masks/{n}.png" for n in range(10)))
-    found = names(source, holdout="val=0.3")
-    assert (len(found["train"]), len(found["val"])) == (7, 3)
-    assert sorted(found["train"] + found["val"]) == list("0123456789")
+def test_added_images_move_no_other_to_another_split(tmp_path):
+    def held_out(count):
+        source = tree(tmp_path, " ".join(f"images/{n}.jpg masks/{n}.png" for n in range(count)))
+        found = names(source, holdout="val=0.3")
+        assert sorted(map(int, found["train"] + found["val"])) == list(range(count))
+        return set(map(int, found["val"]))
+
+    before = held_out(50)
+    assert 5 < len(before) < 25
+    assert held_out(60) & set(range(50)) == before

@@ -8,8 +8,9 @@ from PIL import Image, ImageFilter
 
 import prepare
 from prepare import DataError
+from prepare.formats.images import png
 from prepare.recipes.masks.sample import write_sample
-from tests.mask_sets import COLOURS, LABELS, converted, encoded, photo, with_palette, write
+from tests.mask_sets import COLOURS, LABELS, converted, encoded, photo, tiff, with_palette, write
 
 BINARY = np.minimum(LABELS, 1)
 TWO, THREE = ["background", "foreground"], ["0", "1", "2"]
@@ -189,11 +190,26 @@ def test_exif_is_followed_unless_a_mask_fits_only_the_stored_pixels(
         pairs(tmp_path / "both", [images[0], stored[0]], [LABELS] * 2)
 
 
-def wide_tiff(pixels, **options):
-    try:
-        return imagecodecs.tiff_encode(pixels, **options)
-    except NotImplementedError:
-        pytest.skip("this imagecodecs reads TIFF, but does not write it")
+@pytest.mark.parametrize("store", ["raw", "encoded"])
+@pytest.mark.parametrize(("orientation", "side"), [(2, 30), (3, 30), (6, 20), (8, 30)])
+def test_exif_ignore_fits_masks_that_were_drawn_unturned(orientation, side, store, tmp_path):
+    (exif := Image.Exif())[274], mask = orientation, LABELS[:, -side:]
+    image = encoded(np.dstack([mask * 100] * 3), "JPEG", exif=exif, quality=95)
+    (sample,), _ = pairs(tmp_path, [image], [mask], exif="ignore", store=store)
+    assert np.array_equal(np.rint(sample["image"][..., 0] / 100), sample["label"])
+
+
+@pytest.mark.parametrize("options", [{}, {"store": "encoded"}, {"max_side": 600}])
+def test_an_aerial_tile_is_an_ordinary_size(options, tmp_path):
+    mask = np.zeros((6000, 6000), np.uint8)
+    mask[:1500] = 1
+    files = {"images/a.png": png.encode(mask * 99), "masks/a.png": png.encode(mask)}
+    found, _ = converted(write(tmp_path, files), **options)
+    assert found["all"]["a"]["label"].mean() == 0.25
+
+
+def wide_tiff(pixels):
+    return tiff(pixels, photometric="rgb" if pixels.ndim == 3 else "minisblack")
 
 
 @pytest.mark.parametrize("encode", [imagecodecs.png_encode, wide_tiff])
@@ -218,7 +234,7 @@ def tiff_with_a_fourth_band():
     [
         lambda: encoded(LABELS.astype(np.float32), "TIFF"),
         tiff_with_a_fourth_band,
-        lambda: wide_tiff(np.dstack([LABELS] * 6), planarconfig="contig"),
+        lambda: tiff(np.dstack([LABELS] * 6), photometric="minisblack", planarconfig="contig"),
     ],
     ids=["floats", "infrared", "six bands"],
 )

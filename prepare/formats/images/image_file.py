@@ -217,9 +217,9 @@ class ImageFile:
         raster, notes = self.checked_raster()
         if raster.values.dtype.kind not in "ui":
             raise self._not_a_picture("its values are floats, which have no set brightness")
-        if raster.values.dtype not in (np.uint8, np.uint16):
-            if not 0 <= raster.colours().min() <= raster.brightest() <= MOST_OF_16_BITS:
-                raise self._not_a_picture("it has values that are negative, or need over 16 bits")
+        is_plain = raster.values.dtype in (np.uint8, np.uint16)
+        if not (is_plain or 0 <= raster.colours().min() <= raster.brightest() <= MOST_OF_16_BITS):
+            raise self._not_a_picture("it has values that are negative, or need over 16 bits")
         # GDAL marks any fourth band of 8 bits as alpha, unless it is told otherwise.
         if self._tiff and raster.has_band_as_alpha():
             raise self._not_a_picture("its last band is marked as alpha, but holds a picture")

@@ -23,7 +23,7 @@ from prepare.formats.images.cityscapes import (
     scheme_by_name,
 )
 from prepare.formats.source import Member
-from prepare.messages import log, some_of_them
+from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.cityscapes.find import Frame, Tree, find_tree
 from prepare.recipes.cityscapes.listed import list_file, listed_frames
 from prepare.recipes.cityscapes.settings import USUAL_SPLITS, Settings
@@ -42,6 +42,7 @@ _ENCODED = {"image": PICTURE, "label": NUMBERS, "instance": NUMBERS}
 @dataclass(frozen=True)
 class FrameSplit(Split):
     frames: Sequence[Frame]
+    unused_labels: int
     unnamed_labels: Sequence[Member] = ()  # Of all splits: those whose names tell no scheme.
 
 
@@ -84,9 +85,9 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
 
     def _split(self, tree: Tree, name: str) -> FrameSplit:
         if not self.lists:
-            frames = tree.frames(self, name)
+            frames, unused = tree.frames(self, name)
         elif listing := list_file(self.lists, name):
-            frames = listed_frames(listing, tree, self, name)
+            frames, unused = listed_frames(listing, tree, self, name), 0
         else:
             raise DataError(f"{self.lists} has no {name}.txt. Add it, or choose another --split.")
         files = [file for frame in frames for file in frame.files]
@@ -95,6 +96,7 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             files,
             [kind.name for kind in self.classes],
             frames,
+            unused,
             stem=self._stem(name),
             settings=self.recorded(*self.shrinking.unused("max_side")),
             version=2 if self.lists else 1,  # Version 2 reads listed labels by one scheme.
@@ -131,6 +133,9 @@ class Cityscapes(Settings, Recipe[FrameSplit, Frames]):
             parts.append(Frames((split.name,), source, output, frames, size, scheme))
         total = sum(part.output_bytes for part in parts)
         announce_size(split.stem, self.store, total, len(split.frames), "frame")
+        if split.unused_labels:
+            labels = count_text(split.unused_labels, "label")
+            log.warning("The %s split has %s without a frame, left out.", split.name, labels)
         return parts
 
     def convert(self, part: Frames, scratch: Path) -> Blocks:

@@ -118,8 +118,8 @@ class Tree:
                         )
         return list(found.values())
 
-    def frames(self, settings: Settings, split: str) -> list[Frame]:
-        """The frames by name. One that has only a label is there too, with a missing image."""
+    def frames(self, settings: Settings, split: str) -> tuple[list[Frame], int]:
+        """The frames by name, and how many labels have no frame."""
         kind = settings.label_folder
         (images,) = self._files(FRAMES, split, [""])
         suffixes = [f"_{suffix}" for suffix in (IDS, TRAIN_IDS, INSTANCES)]
@@ -142,10 +142,7 @@ class Tree:
             missing = "/".join([kind, split, *city, f"{name}_{kind}_{suffix}.png"])
             return files.get(name) or (None if split == "test" else self.missing(missing))
 
-        for name in () if split == "test" else labels.keys() - images.keys():
-            city = labels[name].name.split("/")[2:-1]
-            images[name] = self.missing("/".join([FRAMES, split, *city, f"{name}_{FRAMES}.png"]))
-        return [
+        frames = [
             Frame(
                 name,
                 images[name],
@@ -154,6 +151,7 @@ class Tree:
             )
             for name in sorted(images)
         ]
+        return frames, len(labels.keys() - images.keys())
 
     def missing(self, name: str) -> Member:
         return Member(self.sources[0], name, 0, None)

@@ -23,16 +23,18 @@ from prepare.recipes.masks.settings import Settings
 from prepare.recipes.masks.tree import File, Folder, Tree
 from prepare.recipes.splits import SPLIT_NAME, TRAIN, WHOLE
 
+_NOTES_ON_IMAGES = (".txt", ".json", ".xml", ".csv", ".tfw")
+
 
 class Pair(NamedTuple):
     name: str
     split: str
-    image: Member | None  # A pair that lacks either is a bad sample.
-    mask: Member | None
+    image: Member
+    mask: Member | None  # A pair without one is a bad sample.
 
     @property
     def files(self) -> list[Member]:
-        return [file for file in (self.image, self.mask) if file]
+        return [self.image, self.mask] if self.mask else [self.image]
 
 
 @dataclass
@@ -113,20 +115,19 @@ def _by_lists(
     return splits or None
 
 
-def _splits_of(tree: Tree, place: Place, whole: MaskSet) -> tuple[dict[str, list[Match]], bool]:
-    """The matches of each split, and whether the source's lists chose them."""
+def _splits_of(tree: Tree, place: Place, whole: MaskSet) -> dict[str, list[Match]]:
     above = next(filter(SPLIT_NAME.fullmatch, reversed(place.parent)), WHOLE)
     own = place.split or above.lower()
     has_splits = own != WHOLE or any(folders.by_split(place.images))
     lists = _split_lists(tree, place, has_splits)
     is_listed = lists or tree.child(place.parent, folders.VOC_EXTRA_MASKS)
     if is_listed and (listed := _by_lists(tree, place, lists, whole)):
-        return {own if name == WHOLE else name: each for name, each in listed.items()}, True
+        return {own if name == WHOLE else name: each for name, each in listed.items()}
     masks = folders.by_split(place.masks)
     return {
         split or own: match(images, masks.get(split or own) or masks.get(None, []))
         for split, images in folders.by_split(place.images).items()
-    }, False
+    }
 
 
 def _root(place: Place) -> Folder:
@@ -141,14 +142,10 @@ def _add_pairs(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
             f"The source holds several datasets: {names}. Name one, or each as a SOURCE."
         )
     used: set[File | None] = set()
-    unlisted: set[File | None] = set()
     unlabelled: dict[str, list[Match]] = {}
     for place in places:
         prefix = "".join(f"{step}/" for step in _root(place)[:1]) if len(roots) > 1 else ""
-        splits, is_listed = _splits_of(tree, place, whole) if place.images else ({}, False)
-        if is_listed:
-            unlisted.update(file for _, file in place.masks)
-        for split, matches in splits.items():
+        for split, matches in _splits_of(tree, place, whole).items() if place.images else ():
             if not any(each.mask for each in matches):
                 unlabelled[split] = matches
                 continue
@@ -161,14 +158,14 @@ def _add_pairs(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
     if whole.pairs:
         _account_for_splits(unlabelled, whole)
         unused = {file: name for place in places for name, file in place.masks if file not in used}
-        _account_for_masks(unused, unlisted, whole)
+        _account_for_masks(tree, unused, whole)
 
 
 def _account_for_splits(unlabelled: dict[str, list[Match]], whole: MaskSet) -> None:
-    """Many sets keep the masks of their test split secret. Any other split must have its own."""
+    """Many sets keep the masks of a held-out split secret. Training must have its own."""
     for split, matches in unlabelled.items():
         images = f"{count_text(len(matches), 'image')}, such as {matches[0].image.name}"
-        if not split.startswith("test"):
+        if split == WHOLE or split.startswith(TRAIN):
             raise DataError(
                 f"The {split} split has no masks for its {images}. Add them, name their folder "
                 "with --masks, or leave the images out with --exclude."
@@ -176,15 +173,25 @@ def _account_for_splits(unlabelled: dict[str, list[Match]], whole: MaskSet) -> N
         whole.warnings.append(f"Left out the {split} split: no masks for its {images}.")
 
 
-def _account_for_masks(unused: dict[File, str], unlisted: set[File | None], whole: MaskSet) -> None:
-    """A mask that no sample uses is a bad sample, unless the source's lists leave it out."""
-    if names := sorted(file.name for file in unused if file in unlisted):
-        masks = count_text(len(names), "mask")
-        whole.warnings.append(f"The splits' lists leave out {masks}: {some_of_them(names)}.")
-    split = whole.pairs[0].split
-    for file, name in unused.items():
-        if file not in unlisted:
-            whole.pairs.append(Pair(name, split, None, file.member()))
+def _account_for_masks(tree: Tree, unused: dict[File, str], whole: MaskSet) -> None:
+    """A mask without an image is left out, unless its image only has an unknown suffix."""
+    if not unused:
+        return
+    masks = {posixpath.basename(name): file for file, name in unused.items()}
+    image_folders = {posixpath.dirname(pair.image.name) for pair in whole.pairs}
+    for file in (file for folder in tree.folders for file in tree.files(folder)):
+        folder, name = posixpath.split(file.name)
+        stem, suffix = posixpath.splitext(name)
+        is_unknown = not is_image(name) and suffix.lower() not in _NOTES_ON_IMAGES
+        if is_unknown and folder in image_folders and stem in masks:
+            raise DataError(
+                f"{file.name} has the mask {masks[stem].name}, but is not named like an image. "
+                "Save it as PNG, or leave the mask out with --exclude."
+            )
+    whole.warnings.append(
+        f"Left out {count_text(len(unused), 'mask')} with no image, or in no split's list: "
+        f"{some_of_them(sorted(file.name for file in unused))}."
+    )
 
 
 def _own_classes(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
@@ -211,7 +218,7 @@ def _own_classes(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
 
 def _known_classes(whole: MaskSet) -> None:
     """People reuse these layouts for classes of their own, so the samples' names must fit too."""
-    names = [posixpath.basename(pair.name) for pair in whole.pairs if pair.image]
+    names = [posixpath.basename(pair.name) for pair in whole.pairs]
     whole.is_camvid = all(map(class_tables.CAMVID_SAMPLE.fullmatch, names))
     if whole.classes:
         return
@@ -275,7 +282,7 @@ def find_set(settings: Settings, given: Classes | None) -> MaskSet:
     _known_classes(whole)
     splits = {pair.split for pair in whole.pairs}
     if WHOLE in splits and len(splits) > 1:
-        loose = some_of_them([pair.files[0].name for pair in whole.pairs if pair.split == WHOLE])
+        loose = some_of_them([pair.image.name for pair in whole.pairs if pair.split == WHOLE])
         raise DataError(f"Some images are in a split, but not {loose}. Move those into one.")
     if (own := whole.classes) and any(isinstance(value, int) for value in own.numbers):
         whole.classes = Classes(own.origin, own.names, {VOID: IGNORED, **own.numbers})

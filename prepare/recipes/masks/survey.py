@@ -56,8 +56,6 @@ class _Seen(NamedTuple):
 
 
 def opened(pair: Pair) -> tuple[ImageFile, Mask]:
-    if not pair.image:
-        raise DataError(f"{pair.files[0].name}: it has no image")
     image = ImageFile.read(pair.image)
     if not pair.mask:
         raise DataError(f"{pair.image.name}: it has no mask")
@@ -65,7 +63,6 @@ def opened(pair: Pair) -> tuple[ImageFile, Mask]:
 
 
 def sizes_differ(pair: Pair, image: Size, mask: Size) -> DataError:
-    assert pair.image
     assert pair.mask
     return DataError(
         f"{pair.mask.name}: its size is {sides_text(mask)}, and that of its image "

@@ -19,8 +19,8 @@ def saved(format="JPEG", mode="RGB", **options):
 @pytest.mark.parametrize("orientation", range(10))
 def test_turns_as_pillow_does(format, orientation):
     (exif := Image.Exif())[274] = orientation
-    photo = Photo(saved(format, exif=exif), "x")
-    expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(photo.data))))
+    photo = Photo(data := saved(format, exif=exif), "x")
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
     np.testing.assert_array_equal(photo.picture(), expected)
     assert turned_size(photo.size, photo.orientation) == expected.shape[:2]
 
@@ -30,9 +30,9 @@ def test_turns_as_pillow_does(format, orientation):
     [("JPEG", "L"), ("JPEG", "CMYK"), ("PNG", "P"), ("PNG", "RGBA"), ("PNG", "1"), ("BMP", "RGB")],
 )
 def test_every_mode_gives_rgb(format, mode):
-    photo = Photo(saved(format, mode), "x")
+    photo = Photo(data := saved(format, mode), "x")
     assert photo.check() == []
-    expected = np.asarray(Image.open(io.BytesIO(photo.data)).convert("RGB"), int)
+    expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"), int)
     assert abs(photo.picture() - expected).max() <= 1
 
 
@@ -98,9 +98,33 @@ def test_a_jpeg_may_lack_its_end_but_no_data(progressive):
             Photo(short, "x").check()
 
 
-@pytest.mark.parametrize("format", ["PNG", "TIFF"])
-@pytest.mark.parametrize(("bits", "is_noted"), [(10, True), (12, True), (14, True), (16, False)])
-def test_a_picture_that_would_be_black_is_noted(format, bits, is_noted):
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_a_picture_that_would_be_black_is_refused_but_still_opens(format, bits):
     grey = PIXELS[..., 0].astype(np.uint16) << bits - 8
     Image.fromarray(grey).save(file := io.BytesIO(), format)
-    assert (Photo(file.getvalue(), "x").check() == ["few_of_16_bits"]) == is_noted
+    photo = Photo(file.getvalue(), "x")
+    with pytest.raises(DataError, match=f"needs {bits} of its 16 bits"):
+        photo.check()
+    np.testing.assert_array_equal(photo.picture()[..., 0], grey >> 8)
+
+
+@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "TIFF"])
+def test_no_frame_is_dropped(format):
+    data = saved(format, save_all=True, append_images=[Image.fromarray(255 - PIXELS)])
+    with pytest.raises(DataError, match=r"one page or frame, and this \w+ file has 2"):
+        Photo(data, "x").check()
+
+
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [
+        (b"\0\0\0\x18ftypheic" + bytes(99), "HEIC"),
+        (b"\0\0\0\x1cftypavif" + bytes(99), "AVIF"),
+        (b"<!DOCTYPE html><title>404</title>", "HTML"),
+        (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
+    ],
+)
+def test_another_format_is_named(data, name):
+    with pytest.raises(DataError, match=name):
+        Photo(data, "x")

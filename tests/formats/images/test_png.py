@@ -72,8 +72,8 @@ def test_no_cut_or_flip_changes_the_pixels_unnoticed(image):
 
 
 def test_a_huge_picture_is_refused_by_its_header():
-    with pytest.raises(DataError, match="x: 9000 x 4000 is over the limit"):
-        Png(saved(Image.new("1", (9000, 4000))), "x")
+    with pytest.raises(DataError, match="x: 20000 x 7000 is over the limit"):
+        Png(saved(Image.new("1", (20000, 7000))), "x")
 
 
 @pytest.mark.parametrize("filter", ["NONE", "SUB", "UP", "PAETH"])
