@@ -8,6 +8,7 @@ import prepare
 from prepare.commands.group import _GROUPS, _MODULES
 from prepare.recipes import RECIPES, recipe_module
 from prepare.recipes.suited import other_command
+from tests.mask_sets import photo, write
 from tests.running import dsprep
 
 SMALL = {
@@ -39,7 +40,9 @@ def test_each_source_is_told_its_own_command(data):
 
 def test_the_advice_follows_an_error_or_a_doubtful_success(data, out, caplog):
     assert "`dsprep pcap` converts" in dsprep("coco", data / "pcap", code=1).stderr
-    prepare.faces(data / "masks", out=out)
+    assert "`dsprep masks` converts" in dsprep("faces", data / "masks", code=1).stderr
+    files = {"p/1.png": photo(), "q/1_mask.png": photo()}
+    prepare.faces(write(out / "set", files), out=out)
     assert "`dsprep masks` converts" in caplog.text
 
 

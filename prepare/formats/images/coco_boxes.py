@@ -80,10 +80,15 @@ class Annotations(NamedTuple):
         own = range(images.start, images.stop)
         faults = {row - own.start: self.faults[row] for row in own if row in self.faults}
         columns = self.boxes[rows], self.classes[rows], self.crowd[rows]
-        whole = self.orphans, self.rotated, self.ignored, self.unconverted
+        part = Annotations(offsets - offsets[0], *columns, faults, 0, 0, 0, [])
         if own.start:
-            whole = 0, 0, 0, []
-        return Annotations(offsets - offsets[0], *columns, faults, *whole)
+            return part
+        return part._replace(
+            orphans=self.orphans,
+            rotated=self.rotated,
+            ignored=self.ignored,
+            unconverted=self.unconverted,
+        )
 
 
 def _look_up(values: Sequence[Any], table: Mapping[Any, int]) -> Integers:

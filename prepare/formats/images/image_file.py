@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from prepare.errors import DataError
 from prepare.formats.images import ODD_JPEG, Size, jpeg, png
@@ -93,7 +93,7 @@ class ImageFile:
             data = jpeg.bare(data, with_filler)
         try:
             image: Any = Image.open(io.BytesIO(data), formats=[self.format.upper()])
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise ValueError("its header cannot be read") from None
         except Image.DecompressionBombError:
             raise DataError(f"{self.name}: over the limit of {MAX_PIXELS:,} pixels") from None

@@ -21,6 +21,7 @@ from prepare.recipes.faces.find import FaceSet, LooseFaces, find_sets, is_traini
 from prepare.recipes.faces.settings import Settings
 from prepare.recipes.function import public_function
 from prepare.recipes.splits import holdout_text, split_names
+from prepare.recipes.suited import other_command
 
 if TYPE_CHECKING:
     from prepare.recipes.faces.part import FacePart
@@ -69,6 +70,8 @@ class Faces(Settings, Recipe[FaceSplit, "FacePart"]):
     def plan(self, splits: Sequence[FaceSplit]) -> Sequence[FacePart]:
         from prepare.recipes.faces import pairs, training
 
+        if advice := other_command("faces", self.source):  # Any folders of images pass for faces.
+            log.warning("%s", advice)
         parts = training.plan(splits[0].found, self) if is_training(splits[0].found) else []
         for split in splits:
             parts += [] if is_training(split.found) else pairs.plan(split.found, split.name)

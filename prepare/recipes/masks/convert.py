@@ -62,7 +62,7 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
         settings |= {n: place.name for n in ("images", "masks") if (place := getattr(self, n))}
         splits = [
             PairSplit(
-                split, files, (), whole, given, stem=f"{name}_{split}", settings=settings, version=3
+                split, files, (), whole, given, stem=f"{name}_{split}", settings=settings, version=2
             )
             for split in sorted({pair.split for pair in whole.pairs}, key=training_first)
         ]
