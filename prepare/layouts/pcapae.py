@@ -3,6 +3,9 @@
 A group has `data` uint8 (1, side, side) and `label` int32 (packets, 2). h5py's low-level calls are
 used because they are more than twice as fast, and can leave the clock out. The manifest is a root
 attribute, which pcapAE does not count.
+
+pcapAE takes a fragment's label from that table. A session may have its label from a packet that
+gave it no byte. Its last packet then has a second row, with the session's label.
 """
 
 import io
@@ -56,12 +59,24 @@ class _Output(io.FileIO):
             raise self._failure
 
 
+def _label_tables(table: Table) -> Iterator[Array]:
+    arrays = table.arrays
+    highest = np.maximum.reduceat(arrays["packets"][:, 1], arrays["packets" + OFFSETS][:-1])
+    labels = zip(arrays["label"].tolist(), highest.tolist(), strict=True)
+    for rows, (label, own) in zip(table.rows("packets"), labels, strict=True):
+        yield np.vstack([rows, [rows[-1, 0], label]]) if label > own else rows
+
+
+def _without_label_row(rows: Array) -> Array:
+    return rows[:-1] if len(rows) > 1 and rows[-1, 0] == rows[-2, 0] else rows
+
+
 def _write(path: Path, tables: Iterable[Table], manifest: Manifest) -> None:
     for_group = h5p.create(h5p.GROUP_CREATE)
     for_dataset = h5p.create(h5p.DATASET_CREATE)
     for_group.set_obj_track_times(False)
     for_dataset.set_obj_track_times(False)
-    fragments = (f for t in tables for f in zip(t.arrays["data"], t.rows("packets"), strict=True))
+    fragments = (f for t in tables for f in zip(t.arrays["data"], _label_tables(t), strict=True))
     with _Output(path, "w+") as output:
         with hdf5.create_file(output, _LIBVER) as file:
             root = file.id
@@ -98,8 +113,9 @@ def _read_up_to(file: IO[bytes], manifest: Manifest, stops: Iterable[int]) -> It
         for stop in stops:
             numbers = range(start, stop)
             data = [_read(opened.id, b"%d/data" % n, np.uint8, chunk)[0] for n in numbers]
-            rows = [_read(opened.id, b"%d/label" % n, np.int64, 2 * chunk) for n in numbers]
+            rows = [_read(opened.id, b"%d/label" % n, np.int64, 2 * chunk + 2) for n in numbers]
             labels = np.array([own[:, 1].max() for own in rows], np.int32)
+            rows = list(map(_without_label_row, rows))
             yield Table({"data": np.stack(data), "label": labels, **ragged("packets", rows)})
             start = stop
 

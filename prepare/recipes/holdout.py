@@ -1,6 +1,5 @@
-"""Shares samples, or groups of them, among a holdout's splits. Train is number 0."""
+"""Shares samples among a holdout's splits. Train is number 0."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,8 +13,6 @@ from prepare.recipes.splits import TRAIN, WHOLE, Holdout, split_names
 SplitNumbers = NDArray[np.int8]
 
 NO_SPLIT = -1
-_MOST_DEALT = 2**14  # With more groups, chance comes within a percent of the shares.
-_SHUFFLES = 16
 
 
 def _split_mix(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -49,13 +46,6 @@ def deal(holdout: Holdout, seed: int, present: NDArray[np.bool_]) -> SplitNumber
     return split_numbers
 
 
-def draw(holdout: Holdout, seed: int, numbers: NDArray[np.int64]) -> SplitNumbers:
-    """The split of each of these numbers, by chance, where there are too many to deal."""
-    shares = [share for _, share in holdout]
-    bounds = np.cumsum([1 - sum(shares), *shares[:-1]])
-    return np.searchsorted(bounds, _scrambled(numbers, seed) / 2**64).astype(np.int8)
-
-
 def hold_out(
     samples: Sequence[tuple[str, str]], holdout: Holdout, seed: int, noun: str
 ) -> list[str]:
@@ -77,89 +67,3 @@ def hold_out(
         drawn[name] if is_in and (drawn[name] != TRAIN or own == WHOLE) else own
         for (name, own), is_in in zip(samples, is_training, strict=True)
     ]
-
-
-def _deal_by_class(
-    holdout: Holdout, seed: int, classes: Sequence[NDArray[np.int64]]
-) -> tuple[dict[int, int], int]:
-    """Each group's split, and how many splits lack a class that has groups enough for all."""
-    given, lacking = dict[int, int](), 0
-    for groups in classes:
-        shuffled = groups[np.argsort(_scrambled(groups, seed))].tolist()
-        has = Counter(given[group] for group in shuffled if group in given)
-        needs = [size - has[n] for n, size in enumerate(split_sizes(holdout, len(groups)))]
-        empty = [n for n, need in enumerate(needs) if need > 0 and not has[n]]
-        further = [n for n, need in enumerate(needs) for _ in range(need - empty.count(n))]
-        free = [group for group in shuffled if group not in given]
-        given.update(zip(free, [*empty, *further], strict=False))
-        lacking += len(empty[len(free) :])
-    return given, lacking
-
-
-class GroupDealer:
-    """Shares out groups of samples, so that every class reaches every split if it can.
-
-    The groups of a small class are dealt in exact shares, the rarest class first. Those of large
-    ones are drawn by chance, so that memory does not grow with them.
-    """
-
-    def __init__(self, holdout: Holdout, seed: int) -> None:
-        self._holdout, self._seed = holdout, seed
-        self._small, self._large = dict[int, NDArray[np.int64]](), set[int]()  # By class.
-        self._dealt = self._splits = np.zeros(0, np.int64)
-
-    def learn(self, groups: NDArray[np.int64], labels: NDArray[np.int32]) -> None:
-        order = labels.argsort()
-        found, firsts = np.unique(labels[order], return_index=True)
-        for label, own in zip(found.tolist(), np.split(groups[order], firsts[1:]), strict=False):
-            if label not in self._large:
-                self._small[label] = np.union1d(self._small.get(label, own[:0]), own)
-                if len(self._small[label]) > _MOST_DEALT:
-                    self._large.add(label)
-                    del self._small[label]
-
-    def decide(self) -> None:
-        """A group may hold several classes, so that one shuffle can fail where another does not."""
-        by_size = sorted(self._small.items(), key=lambda item: (len(item[1]), item[0]))
-        classes, tries = [groups for _, groups in by_size], []
-        for attempt in range(_SHUFFLES):
-            tries.append(_deal_by_class(self._holdout, self._seed ^ attempt << 48, classes))
-            if not tries[-1][1]:
-                break
-        given = min(tries, key=lambda outcome: outcome[1])[0]
-        self._dealt, self._splits = (
-            np.array(sorted(given.items()), np.int64).reshape(-1, 2).T.copy()
-        )
-
-    def groups_of_small_classes(self) -> dict[int, int]:
-        return {label: len(groups) for label, groups in sorted(self._small.items())}
-
-    def splits(self, groups: NDArray[np.int64]) -> SplitNumbers:
-        numbers = draw(self._holdout, self._seed, groups)
-        if len(self._dealt):
-            places = np.searchsorted(self._dealt, groups).clip(max=len(self._dealt) - 1)
-            is_dealt = self._dealt[places] == groups
-            numbers[is_dealt] = self._splits[places[is_dealt]]
-        return numbers
-
-
-class TimeDealer:
-    """Train gets the earliest samples. Those of one instant stay together."""
-
-    def __init__(self, holdout: Holdout) -> None:
-        self._holdout, self._times = holdout, [np.zeros(0, np.int64)]
-
-    def learn(self, times: NDArray[np.int64], labels: NDArray[np.int32]) -> None:
-        self._times.append(times)
-
-    def decide(self) -> None:
-        times, self._times = np.concatenate(self._times), []
-        times.sort()
-        firsts = np.cumsum(split_sizes(self._holdout, len(times)))[:-1]
-        self._starts = times[firsts[firsts < len(times)]]
-
-    def groups_of_small_classes(self) -> dict[int, int]:
-        return {}
-
-    def splits(self, times: NDArray[np.int64]) -> SplitNumbers:
-        return np.searchsorted(self._starts, times, "right").astype(np.int8)

@@ -187,26 +187,179 @@ def test_a_recent_table_of_the_small_hours_is_not_moved_to_the_afternoon(tmp_pat
     assert label_names(labelled(source, table, time_zone="-03:00")) == ["PortScan"]
 
 
-def test_doubts_about_tables(source, caplog):
-    table = plain((2, 30, 30, "0"), (3, 10_830, 10_830, "1"))
-    labelled(source, table.replace("tcp", "HTTP", 1), unmatched="normal")
-    assert "have the protocol HTTP" in caplog.text
-    assert "label -1, and the tables use 0" in caplog.text
+def three_rows(*labels):
+    """For the flows from the ports 2, 3 and 4."""
+    return plain(
+        *(
+            (port, at, at, label)
+            for port, at, label in zip((2, 3, 4), (30, 10_830, 10_850), labels, strict=True)
+        )
+    )
+
+
+def by_port(cache):
+    return dict(zip(cache.flat("ports")[:, 0].tolist(), cache.flat("label").tolist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["No Label", "NeedManualLabel", "(empty)", "-", "UNKNOWN", "unlabeled", "flow=To-Background-X"],
+)
+def test_a_word_that_says_nothing_follows_unmatched_or_classes(source, word):
+    table = three_rows(word, "scan", "BENIGN")
+    cache = labelled(source, table)
+    assert by_port(cache) == {3: 1, 4: -1}
+    assert cache.manifest["class_names"] == ["(unused)", "scan", "normal"]
+    assert cache.manifest["counts"]["flows"]["unlabelled"] == 1
+    assert by_port(labelled(source, table, unmatched="normal"))[2] == -1
+    assert by_port(labelled(source, three_rows(word, 1, 0))) == {3: 1, 4: 0}
+
+    classes = source.with_name("classes.csv")
+    classes.write_text("value,name\nnormal,normal\nscan,scan\n")
+    assert by_port(labelled(source, table, classes=classes)) == {3: 1, 4: 0}
+    own = "background" if word.startswith("flow=") else word
+    classes.write_text(f"value,name\nnormal,normal\nscan,scan\n{own},other\n")
+    assert by_port(labelled(source, table, classes=classes)) == {2: 2, 3: 1, 4: 0}
+
+
+@pytest.mark.parametrize("mode", ["packet", "session"])
+def test_fragments_of_an_unlabelled_flow_are_dropped(source, mode):
+    cache = labelled(source, three_rows("No Label", "scan", "BENIGN"), mode=mode)
+    assert label_names(cache) == ["scan", "normal"]
+
+
+def test_any_label_beats_one_that_says_nothing(source):
+    cache = labelled(source, plain((2, 0, 40, "Unknown"), (2, 20, 40, "normal")))
+    assert by_port(cache) == {2: -1}
+    with pytest.raises(DataError, match="none has a label"):
+        labelled(source, plain((2, 0, 40, "No Label")))
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("flow=From-Botnet-V42-UDP-DNS", "botnet"),
+        ("flow=Malware-UDP-DNS", "malware"),
+        ("flow=From-Normal-V42-Jist", "normal"),
+        ("flow=To-Normal-V42-UDP-NTP-server", None),
+        ("flow=Background-UDP-Attempt", None),
+        ("flow=Miner", "Miner"),
+    ],
+)
+def test_stratospheres_labels(source, label, name):
+    table = three_rows(label, "flow=Normal-V42", "flow=Normal-V42")
+    table = table.replace(PLAIN, "SrcAddr,Sport,DstAddr,Dport,Proto,StartTime,Last,Label,Dur\n")
+    cache = labelled(source, table.replace("\n", ",0\n").replace("Dur,0", "Dur"))
+    assert label_names(cache) == [*filter(None, [name]), "normal", "normal"]
+
+
+def test_zeeks_unset_labels(source):
+    table = three_rows("(empty),(empty)", "Malicious,Unknown", "Malicious,Scan")
+    header = "id.orig_h,id.orig_p,id.resp_h,id.resp_p,proto,ts,duration,label,detailedlabel\n"
+    cache = labelled(source, table.replace(PLAIN, header))
+    assert label_names(cache) == ["Malicious", "Scan"]
+
+
+def test_unmatched_flows_get_the_tables_own_number_for_normal(source):
+    cache = labelled(source, three_rows(0, 1, 0), unmatched="normal")
+    assert cache.flat("label").tolist() == [0, 0, 1, 0, 0]
+    assert by_port(labelled(source, three_rows("False", "True", "False"))) == {2: -1, 3: 1, 4: -1}
+
+
+@pytest.mark.parametrize(
+    ("morning", "afternoon", "encoding"),
+    [
+        ("上午", "下午", "utf-8"),
+        ("上午", "下午", "gbk"),
+        ("午前", "午後", "cp932"),
+        ("오전", "오후", "cp949"),
+        ("a. m.", "p. m.", "utf-8"),
+    ],
+)
+def test_am_and_pm_in_other_languages(source, morning, afternoon, encoding):
+    table = CIC.replace("9:00", f"9:00 {morning}").replace(":00,5", f":00 {afternoon},5")
+    table = table.replace("\N{EN DASH}", "-").encode(encoding)
+    assert labelled(source, table, time_zone="-03:00").flat("label").tolist() == [-1, 1, 2, 3]
+
+
+def test_nfstreams_table(source):
+    table = "id,src_ip,src_port,dst_ip,dst_port,protocol,bidirectional_first_seen_ms,"
+    table += "bidirectional_last_seen_ms,label\n"
+    table += f"0,10.0.0.1,2,10.0.0.2,80,6,{NOON + 30}000,{NOON + 30}001,DoS\n"
+    assert by_port(labelled(source, table)) == {2: 1}
+    with pytest.raises(DataError, match="NFStream table, but lacks the columns label"):
+        labelled(source, table.replace("label", "application_name"))
+
+
+def test_a_protocol_that_is_none_of_ip_is_refused(source):
+    with pytest.raises(DataError, match=r"line 2, protocol: expected .* found 'HTTP'"):
+        labelled(source, three_rows("a", "b", "c").replace("tcp", "HTTP", 1))
+
+
+def test_a_clock_that_is_off_is_refused_even_if_unmatched_is_normal(source):
+    with pytest.raises(DataError, match=r"clock were at \+01:00"):
+        labelled(source, plain((2, 3630, 3630, "scan")), unmatched="normal")
+    with pytest.raises(DataError, match="no offset makes their times fit"):
+        labelled(source, plain((2, 10**6, 10**6, "scan")), unmatched="normal")
+
+
+def test_no_table_of_a_folder_is_missed(source, caplog):
     (folder := source.with_name("tables")).mkdir()
-    for name in ("monday.csv", "tuesday.txt"):
-        (folder / name).write_text(table)
-    converted(source, flow_labels=folder)
-    assert "Passed over tuesday.txt" in caplog.text
+    (folder / "monday.csv").write_text(plain((2, 30, 30, "scan")))
+    (folder / "monday.xlsx").write_text("the same")
+    (folder / "tuesday.txt").write_text(plain((3, 10_830, 10_830, "flood")))
+    (folder / "notes.txt").write_text("Recorded in July.")
+    assert label_names(converted(source, flow_labels=folder)[0]) == ["scan", "flood"]
+    assert "Passed over notes.txt" in caplog.text
+    (folder / "wednesday.xlsx").write_text("more")
+    with pytest.raises(DataError, match=r"wednesday\.xlsx .* Save it as CSV"):
+        converted(source, flow_labels=folder)
 
 
-def test_one_table_in_another_zone_is_noticed(tmp_path, caplog):
+def test_the_other_files_of_unsws_download_are_passed_over(source):
+    row = [
+        "10.0.0.1",
+        2,
+        "10.0.0.2",
+        80,
+        "tcp",
+        *[0] * 23,
+        NOON + 30,
+        NOON + 30,
+        *[0] * 17,
+        "Worms",
+        1,
+    ]
+    files = {
+        "UNSW-NB15_1.csv": ",".join(map(str, row)),
+        "NUSW-NB15_GT.csv": "Start time,Last time,Attack category,Attack subcategory,"
+        "Protocol,Source IP",
+        "NUSW-NB15_features.csv": "No.,Name,Type ,Description\n1,srcip,nominal,Source IP address",
+        "UNSW-NB15_LIST_EVENTS.csv": "Attack category,Attack subcategory,Number of events",
+        "UNSW_NB15_training-set.csv": "id,dur,proto,spkts,dpkts,attack_cat,label",
+    }
+    (folder := source.with_name("tables")).mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text, "utf-8-sig")
+    assert label_names(converted(source, flow_labels=folder)[0]) == ["Worms"]
+    with pytest.raises(DataError, match=r"UNSW-NB15_1\.csv to _4\.csv have them"):
+        converted(source, flow_labels=folder / "NUSW-NB15_GT.csv")
+
+
+def test_a_periodic_flow_beyond_the_table_is_no_other_clock(tmp_path):
+    packets = [at(port, port) for port in range(1, 8)] + [at(3600 + port, port) for port in (1, 2)]
+    table = plain(*((port, port, port, "x") for port in range(1, 8)))
+    assert len(labelled(write(tmp_path / "a.pcap", packets), table)) == 7
+
+
+def test_one_table_in_another_zone_is_refused(tmp_path):
     source = write(tmp_path / "a.pcap", [at(port, port) for port in range(1, 8)])
     rows = (
         f"10.0.0.1,{port},10.0.0.2,80,tcp,2017-07-06 {12 if port < 6 else 15}:00:0{port},,x\n"
         for port in range(1, 8)
     )
-    assert len(labelled(source, PLAIN + "".join(rows), time_zone="-03:00")) == 5
-    assert "match at +00:00" in caplog.text
+    with pytest.raises(DataError, match=r"match at \+00:00"):
+        labelled(source, PLAIN + "".join(rows), time_zone="-03:00")
 
 
 def test_a_csv_keeps_labels_as_text_and_can_be_given_back(source, out):
@@ -238,5 +391,6 @@ def test_every_published_layout(samples, out):
             options["time_zone"] = case["arguments"][-1]
         (cache,) = converted(folder / case["capture"], **options)
         found = dict(zip(cache.flat("flow").tolist(), label_names(cache), strict=True))
-        assert [found.get(flow) for flow in range(len(case["labels"]))] == case["labels"]
+        expected = [None if label == "background" else label for label in case["labels"]]
+        assert [found.get(flow) for flow in range(len(expected))] == expected
         assert cache.manifest["counts"]["flows"]["conflicts"] == case["conflicts"]

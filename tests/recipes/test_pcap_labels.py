@@ -173,7 +173,7 @@ def test_without_labels_it_says_that_all_is_normal(labels):
 
 @pytest.mark.parametrize(
     ("by", "names", "expected"),
-    [("folder", ["benign", "malware"], [0, 1]), ("file", ["a.b", "skype", "zeus"], [1, 0, 2])],
+    [("folder", ["benign", "malware"], [0, 0, 1]), ("file", ["a.b", "skype", "zeus"], [1, 0, 2])],
 )
 def test_classes_from_paths_never_share_a_flow(tmp_path, by, names, expected):
     for name in ("benign/skype.pcap", "malware/zeus.PCAP", "benign/smb/a.b.pcapng"):

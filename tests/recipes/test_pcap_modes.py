@@ -124,7 +124,11 @@ def test_matches_the_plain_rule(mode, traffic, data):
         rows = [[number, traffic[number - 1].label] for number in numbers]
         assert fragment["data"].tobytes() == content
         assert fragment["packets"].tolist() == rows
-        assert fragment["label"] == max(label for _, label in rows)
+        if mode == "session":
+            whole = flows_of(enumerate(traffic, 1), times, timeout)[flow]
+            assert fragment["label"] == max(packet.label for _, packet in whole)
+        else:
+            assert fragment["label"] == max(label for _, label in rows)
         assert (fragment["time_ns"], fragment.get("flow")) == (times[numbers[0]], flow)
     used = {number for _, numbers, _ in expected for number in numbers}
     lost = [str(p.label) for number, p in enumerate(traffic, 1) if number not in used]

@@ -115,10 +115,13 @@ def test_a_length_is_the_ip_header_s_however_little_was_captured(tmp_path):
     assert stats_of(cache, 0)["payload_forward"] == 300
 
 
-def test_a_packet_far_out_of_order_is_reported(tmp_path, tiny_steps, caplog):
+def test_a_packet_whose_flow_is_long_written_is_refused(tmp_path, tiny_steps):
     others = [Packet(n * 200 * SECOND, ("10.0.0.9", n)) for n in range(1, 30)]
-    converted(write(tmp_path / "a.pcap", [Packet(1), *others, Packet(2)]))
-    assert "1 flow began with a packet so far out of order" in caplog.text
+    with pytest.raises(prepare.DataError, match=r"far out of order.*reordercap"):
+        converted(write(tmp_path / "a.pcap", [Packet(1), *others, Packet(2)]))
+    stranger = Packet(2, ("10.0.0.8", 1))
+    (cache,) = converted(write(tmp_path / "a.pcap", [Packet(1), *others, stranger]))
+    assert len(cache) == 31
 
 
 def test_workers_do_not_change_the_bytes(tmp_path):

@@ -12,9 +12,24 @@ import numpy as np
 
 from prepare.errors import DataError
 from prepare.formats.large_tables import Cells, Columns, stretches
-from prepare.formats.packets.label_rules import NORMAL_NAME, is_normal, plain_word
+from prepare.formats.packets.label_rules import (
+    BACKGROUND,
+    NORMAL_NAME,
+    is_normal,
+    is_unlabelled,
+    plain_word,
+)
 from prepare.formats.packets.protocols import MAPPED_IPV4, PROTOCOLS
-from prepare.formats.packets.table_kinds import CIC_2017, CTU, IOT_GAP, UNSW, Kind, recognise
+from prepare.formats.packets.table_kinds import (
+    CIC_2017,
+    CTU,
+    IOT_GAP,
+    NFSTREAM,
+    UNSW,
+    ZEEK,
+    Kind,
+    recognise,
+)
 from prepare.formats.packets.table_times import HOUR, SECOND, read_durations, read_times
 from prepare.formats.source import Member
 from prepare.formats.spreadsheets import as_typed
@@ -27,7 +42,6 @@ from prepare.prefetch import run_ahead
 
 MAX_LABELS = 2**12
 ANY_PROTOCOL = 256  # But TCP and UDP.
-BACKGROUND = "background"  # Traffic of which nothing is known.
 
 _NOT_IP = -1
 _PROTOCOLS = (
@@ -38,6 +52,12 @@ _PROTOCOLS = (
 _NO_ADDRESS = b"\xff" * 16
 _NO_PORT, _LAST_PORT = -1, 2**16 - 1
 _UNSET = ("", "-", "(empty)")
+_STRATOSPHERE_CLASSES = {  # By how a label begins. What a known host only received is unknown.
+    "(from-)?botnet": "botnet",
+    "(from-)?malware": "malware",
+    "(from-)?(normal|benign|legitimate)": NORMAL_NAME,
+    "(from-)?(background|unknown)|to-|$": BACKGROUND,
+}
 _MILLISECOND, _MICROSECOND = 10**6, 10**3
 _LAST_AFTERNOON_HOUR = 7  # CIC recorded from about 9 to 5.
 _OLD_CLOCK_UNTIL = 1_546_300_800 * SECOND  # 2019. CIC's later sets have a 24-hour clock.
@@ -105,18 +125,27 @@ def _class_of(kind: Kind, label: bytes, *details: bytes) -> str:
     name = as_typed(_text(label))
     if kind is UNSW:
         return {"": NORMAL_NAME, "backdoors": "Backdoor"}.get(name.lower(), name)
-    if name in _UNSET or not name.isprintable():
+    if kind is ZEEK:  # JSON leaves an unset key out.
+        name = name or "-"
+    if not name or not name.isprintable():
         raise ValueError
-    if kind is CTU:
-        flow = name.lower().removeprefix("flow=")
-        if flow.startswith("from-botnet"):
-            return "botnet"
-        if flow.startswith(("from-normal", "normal")):
-            return NORMAL_NAME
-        return BACKGROUND if name.lower().startswith("flow=") else name
+    if kind is CTU or name.lower().startswith("flow="):
+        name = re.sub("(?i)^flow=", "", name)
+        classes = _STRATOSPHERE_CLASSES.items()
+        return next((own for start, own in classes if re.match(start, name.lower())), name)
     if is_normal(name):
         return NORMAL_NAME
-    return next((detail for detail in map(_text, details) if detail not in _UNSET), name)
+    if is_unlabelled(name):
+        return name
+    return next((text for text in map(_text, details) if text and not is_unlabelled(text)), name)
+
+
+def _require_ip_protocols(columns: Columns, is_unknown: Flags) -> None:
+    """A row with ports, under a name such as HTTP, is meant for TCP or UDP."""
+    names, ports = columns["protocol"][is_unknown], columns["port_b"].values[is_unknown]
+    has_no_port = np.isin(ports, (b"", b"-", b"0", b"0.0"))
+    is_number = np.isin(names.values, (b"0", b"0.0"))
+    names.require(has_no_port | is_number, "a protocol of IP, such as tcp or udp")
 
 
 def _without_headers(columns: Columns) -> Columns:
@@ -146,18 +175,11 @@ class TableReader:
         self.kinds: dict[str, str] = {}  # By file.
         self.skipped = 0  # Rows without IP addresses, or without ports where they count.
         self.first_skipped = ""
-        self.odd_protocols: dict[str, None] = {}
 
     def _skip(self, cells: Cells, is_skipped: Flags) -> None:
         self.skipped += int(np.count_nonzero(is_skipped))
         if is_skipped.any() and not self.first_skipped:
             self.first_skipped = f"{cells.file}, line {cells.lines[is_skipped.argmax()]:,}"
-
-    def _note_odd_protocols(self, columns: Columns, is_unknown: Flags) -> None:
-        """A row with ports, under a name such as HTTP, is meant for TCP or UDP."""
-        names, ports = (columns[role].values[is_unknown] for role in ("protocol", "port_b"))
-        for name in np.unique(names[~np.isin(ports, (b"", b"-", b"0", b"0.0")) & (names != b"0")]):
-            self.odd_protocols.setdefault(name.decode(errors="replace"))
 
     def _keys(self, kind: Kind, columns: Columns) -> tuple[Integers, Flags]:
         """The keys of the rows that have one, and which rows those are."""
@@ -171,7 +193,8 @@ class TableReader:
             protocols[protocols == 0] = ANY_PROTOCOL
         is_six = (ends[:, 0, 0] != 0) | (ends[:, 0, 1] >> 32 != 0xFFFF)
         protocols[is_six & (protocols == PROTOCOLS["icmp"])] = PROTOCOLS["ipv6-icmp"]
-        self._note_odd_protocols(columns, protocols == ANY_PROTOCOL)
+        if kind not in (UNSW, CTU):  # Argus has names of its own for rare protocols.
+            _require_ip_protocols(columns, protocols == ANY_PROTOCOL)
         has_ports = (protocols == TCP) | (protocols == UDP)
         for side, role in enumerate(("port_a", "port_b")):
             ends[has_ports, side, 2] = columns[role][has_ports].numbers(_port, "a port", _LAST_PORT)
@@ -197,12 +220,12 @@ class TableReader:
         columns = _without_headers(columns)
         keys, has_key = self._keys(kind, columns)
         columns = _chosen(columns, has_key)
-        starts = read_times(columns["start"], kind.is_cic)
+        starts = read_times(columns["start"], kind.is_cic, kind is NFSTREAM)
         if "duration" in columns:
             lengths = read_durations(columns["duration"], _MICROSECOND if kind.is_cic else SECOND)
         else:
             is_set = ~np.isin(columns["end"].values, (b"", b"-"))
-            ends = read_times(columns["end"][is_set], False)
+            ends = read_times(columns["end"][is_set], False, kind is NFSTREAM)
             lengths = np.zeros(len(keys), np.int64)
             is_alike = ends.is_local == starts.is_local[is_set]
             columns["end"][is_set].require(is_alike, "a time in the same zone as the start")

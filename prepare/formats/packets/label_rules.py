@@ -18,6 +18,12 @@ from prepare.formats.tables import SEPARATORS, Row, TextTable
 
 MAX_RULES = 2**12  # Their index takes memory by the square of this: 25 MB here.
 NORMAL_NAME = "normal"
+NORMAL_SPELLINGS = NORMAL_NAME, "benign", "-1", "false", "legitimate"
+BACKGROUND = "background"
+# What tools write for traffic of which nothing is known, without spaces and underscores.
+_UNLABELLED = re.compile(
+    rf"{BACKGROUND}|nolabel|needmanuallabel|unknown|(un|not)labell?ed|\(empty\)|n/?a|nan|null|[-?]"
+)
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -54,8 +60,17 @@ def plain_word(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
 
 
+def _words(label: str) -> str:
+    """`BenignTraffic` and `no_label` say what `benign` and `No Label` do."""
+    return plain_word(label).replace(" ", "").replace("_", "").removesuffix("traffic")
+
+
 def is_normal(label: str) -> bool:
-    return plain_word(label) in (NORMAL_NAME, "benign", "-1")
+    return _words(label) in NORMAL_SPELLINGS
+
+
+def is_unlabelled(label: str) -> bool:
+    return bool(_UNLABELLED.fullmatch(_words(label)))
 
 
 def _time(cell: str) -> int:

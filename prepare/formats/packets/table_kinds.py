@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from prepare.errors import DataError
-from prepare.formats.large_tables import CsvColumns, JsonColumns
+from prepare.formats.large_tables import CsvColumns, JsonColumns, stretches
+from prepare.formats.source import Member
 from prepare.formats.tables import MAX_HEADING_LINES, SEPARATORS, TextTable, titles_of
 
 _HEAD_BYTES = 2**17
@@ -42,14 +44,29 @@ UNSW = _kind("UNSW-NB15", "srcip sport dstip dsport proto stime ltime attack_cat
 CTU = _kind("CTU-13", "srcaddr sport dstaddr dport proto starttime dur label")
 ZEEK = _kind("Zeek", "id.orig_h id.orig_p id.resp_h id.resp_p proto ts duration label")
 TON = _kind("ToN-IoT", "src_ip src_port dst_ip dst_port proto ts duration type")
-_KINDS = PLAIN, CIC_2017, CIC, UNSW, CTU, ZEEK, TON
+NFSTREAM = _kind(
+    "NFStream",
+    "src_ip src_port dst_ip dst_port protocol "
+    "bidirectional_first_seen_ms bidirectional_last_seen_ms label",
+    "end",
+)
+_KINDS = PLAIN, CIC_2017, CIC, UNSW, CTU, ZEEK, TON, NFSTREAM
+
+# Titles that mark the other files of UNSW-NB15's download, which label no flows.
+_BESIDE_UNSW = (
+    {"start_time", "last_time", "attack_category", "attack_subcategory"},
+    {"attack_category", "attack_subcategory", "number_of_events"},
+    {"name", "type", "description"},
+    {"dur", "spkts", "dpkts", "attack_cat"},
+)
 
 _REMEDIES = {
     CIC_2017.name: "GeneratedLabelledFlows.zip has them, and MachineLearningCSV does not.",
     CIC.name: "Run CICFlowMeter on the captures, or use a table that kept those columns.",
-    UNSW.name: "UNSW-NB15_1.csv to _4.csv have them; the training and testing sets do not.",
+    UNSW.name: "UNSW-NB15_1.csv to _4.csv have them; the other files of that set do not.",
     ZEEK.name: "Zeek's own logs have no labels. IoT-23 adds them in conn.log.labeled.",
     TON.name: "ToN-IoT's Network_dataset files have them.",
+    NFSTREAM.name: "Name the column that holds the classes label.",
     PLAIN.name: "A schedule of attacks, with one port a row, goes to --rules.",
 }
 
@@ -63,11 +80,12 @@ def _closest(titles: list[str]) -> Kind:
 
 
 def _refusal(file: str, titles: list[str]) -> DataError:
-    kind = UNSW if "attack_cat" in titles else _closest(titles)
-    if _shared(kind, titles) < 2:
+    kind = UNSW if {"attack_cat", "attack_category"} & set(titles) else _closest(titles)
+    if kind is not UNSW and _shared(kind, titles) < 2:
         return DataError(
             f"{file}: expected a table of flows, with a header such as "
-            f"{','.join(PLAIN.titles.values())}, or one of CIC, UNSW-NB15, CTU-13, Zeek or ToN-IoT."
+            f"{','.join(PLAIN.titles.values())}, or one of CIC, UNSW-NB15, CTU-13, Zeek, "
+            "ToN-IoT or NFStream."
         )
     lacking = ", ".join(title for title in kind.titles.values() if title not in titles)
     return DataError(
@@ -143,3 +161,19 @@ def recognise(file: str, first_lines: bytes) -> Reader:
     if is_log:
         columns.ignore_quotes()
     return Reader(kind, columns, header.separator.encode() if is_joined else None)
+
+
+def kind_of(file: Member) -> Kind | None:
+    """None if the file is no table of labelled flows."""
+    with suppress(DataError):
+        for text, _ in stretches(file):
+            return recognise(file.name, text).kind
+    return None
+
+
+def lies_beside_unsw(file: Member) -> bool:
+    """Whether it is UNSW-NB15's list of attacks, events or features, or a training or test set."""
+    for text, _ in stretches(file):
+        table = TextTable(file.name, text[:_HEAD_BYTES])
+        return bool(table.header(lambda titles: any(mark <= set(titles) for mark in _BESIDE_UNSW)))
+    return False

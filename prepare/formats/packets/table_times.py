@@ -16,13 +16,35 @@ from prepare.kernels.arrays import Bytes, Flags, Integers
 SECOND = 10**9
 HOUR = 3600 * SECOND
 
+# CICFlowMeter writes AM and PM in its machine's language, and in that one's encoding or UTF-8.
+_HALVES_OF_DAY = (
+    ("AM", "PM", ""),
+    ("a.m.", "p.m.", ""),
+    ("上午", "下午", "gbk big5"),
+    ("午前", "午後", "cp932"),
+    ("오전", "오후", "cp949"),
+    ("a. m.", "p. m.", "cp1252"),
+    ("a.\N{NO-BREAK SPACE}m.", "p.\N{NO-BREAK SPACE}m.", "cp1252"),
+    ("vorm.", "nachm.", "cp1252"),
+    ("ÖÖ", "ÖS", "cp1254"),
+    ("SA", "CH", "cp1258"),
+    ("ص", "م", "cp1256"),
+)
+_IS_AFTERNOON = {
+    word.encode(encoding).upper(): word == afternoon
+    for morning, afternoon, encodings in _HALVES_OF_DAY
+    for word in (morning, afternoon)
+    for encoding in ("utf-8", *encodings.split())
+}
+_HALF = b"|".join(map(re.escape, _IS_AFTERNOON))
 _FRACTION = rb"(?:[.,](?P<fraction>0*))?"
 _CLOCK = (
     rb"(?:T|,? +)(?P<hour>00?):(?P<minute>00)(?::(?P<second>00)" + _FRACTION + rb")?"
-    rb"(?: ?(?P<half>[AP])\.?M\.?)?"
+    rb"(?:(?: |\xe2\x80\xaf)?(?P<half>" + _HALF + rb"))?"
     rb" ?(?P<zone>Z|UTC|(?P<sign>[+-])(?P<zone_hour>00)(?::?(?P<zone_minute>00))?)?"
 )
 _EPOCH = re.compile(rb"(?P<epoch>0{1,10})" + _FRACTION)
+_EPOCH_MILLISECONDS = re.compile(rb"(?P<epoch>0{1,10})(?P<fraction>000)(?:[.,]0)?")
 _YEAR_FIRST = re.compile(rb"(?P<year>0000)[-/.](?P<month>00?)[-/.](?P<day>00?)" + _CLOCK, re.I)
 _DAY_FIRST = re.compile(rb"(?P<day>00?)[-/.](?P<month>00?)[-/.](?P<year>0000|00)" + _CLOCK, re.I)
 _LAST_SECOND = 2**32  # As in a pcap file. Sums of times then stay far from overflowing.
@@ -70,23 +92,26 @@ def _seconds_of_date(cells: Cells, shape: re.Match[bytes]) -> Integers:
     last_hour = 12 if shape["half"] else 23
     cells.require((hour <= last_hour) & (minute < 60) & (field("second") <= 60), "a time of day")
     if shape["half"]:
-        hour = hour % 12 + (12 if shape["half"].upper() == b"P" else 0)
+        hour = hour % 12 + (12 if _IS_AFTERNOON[shape["half"].upper()] else 0)
     offset = 60 * field("zone_hour") + field("zone_minute")
     minute += offset if shape["sign"] == b"-" else -offset
     seconds: Integers = 86400 * dates.astype(np.int64) + 3600 * hour + 60 * minute + field("second")
     return seconds
 
 
-def read_times(cells: Cells, day_comes_first: bool) -> Times:
+def read_times(cells: Cells, day_comes_first: bool, in_milliseconds: bool) -> Times:
     """A date with its year last is ambiguous, unless the table's kind puts the day first."""
     count = len(cells.values)
     times = Times(np.zeros(count, np.int64), *np.zeros((5, count), np.bool_))
-    patterns = (_EPOCH, _YEAR_FIRST, _DAY_FIRST) if day_comes_first else (_EPOCH, _YEAR_FIRST)
+    epoch = _EPOCH_MILLISECONDS if in_milliseconds else _EPOCH
+    patterns = (epoch, _YEAR_FIRST, _DAY_FIRST) if day_comes_first else (epoch, _YEAR_FIRST)
+    expected = f"epoch {'milliseconds' if in_milliseconds else 'seconds'}, or a time such as "
+    expected += "04/07/2017 09:20:00 AM or PM" if day_comes_first else "2017-07-04 09:20:00"
     for text, rows in _by_shape(cells):
         own = cells[rows]
         if not (shape := next(filter(None, (p.fullmatch(text) for p in patterns)), None)):
-            raise own.wrong(0, "epoch seconds, or a time such as 2017-07-04 09:20:00")
-        if shape.re is _EPOCH:
+            raise own.wrong(0, expected)
+        if shape.re is epoch:
             seconds = _number(own.characters, *shape.span("epoch"))
         else:
             seconds = _seconds_of_date(own, shape)
@@ -98,7 +123,7 @@ def read_times(cells: Cells, day_comes_first: bool) -> Times:
         fraction = _number(own.characters, start, start + digits) * 10 ** (9 - digits)
         times.values[rows] = seconds * SECOND + fraction
         times.has_fraction[rows] = (digits > 1) | (fraction > 0)  # pandas writes 7 as 7.0.
-        times.has_seconds[rows] = shape.re is _EPOCH or bool(shape["second"])
+        times.has_seconds[rows] = shape.re is epoch or bool(shape["second"])
         times.is_day_first[rows] = shape.re is _DAY_FIRST
     return times
 

@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from prepare.kernels.arrays import Bytes, Integers, Integers32, Record, Records
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets import headers as h
-from prepare.kernels.packets.flow_keys import Key, digest, packet_key, stored_key
+from prepare.kernels.packets.departed_flows import DepartedFlows
+from prepare.kernels.packets.flow_keys import Key, digest, packet_key, packet_keys, stored_key
 from prepare.kernels.packets.flow_totals import (
     FLOW,
     NO_SYN,
@@ -32,9 +33,11 @@ from prepare.kernels.packets.flows import NO_FLOW
 from prepare.kernels.packets.records import NO_TIME
 from prepare.kernels.records import as_rows, chosen
 
-# Where a packet went. Its length is its IP length, and negative if side 1 sent it.
+# Where a packet went. Its length is its IP length, and negative if side 1 sent it. A packet is
+# late if it starts a flow at a time when one that has left the table could still have taken it.
 PLACE = np.dtype(
-    [("number", "i8"), ("place", "i8"), ("length", "i4"), ("in_piece", "?")], align=True
+    [("number", "i8"), ("place", "i8"), ("length", "i4"), ("in_piece", "?"), ("is_late", "?")],
+    align=True,
 )
 
 _SYN, _ACK = 0x02, 0x10
@@ -135,15 +138,15 @@ def _follow(
     batch: tuple[Bytes, Records, Records, Integers32],
     capture: int,
     times: tuple[int, int],
-    counts: tuple[int, int, int],
+    counts: tuple[int, int],
     places: Records,
-) -> tuple[int, int, int]:
+) -> tuple[int, int]:
     """times: the first floor, and the latest end of a flow that has left by its timeout.
 
-    counts: the table's flows, the next flow's number, and the flows that came too late.
+    counts: the table's flows, and the next flow's number.
     """
     data, packets, headers, labels = batch
-    (count, number, late), (first_floor, forgotten), timeout = counts, times, table.timeout
+    (count, number), (first_floor, forgotten), timeout = counts, times, table.timeout
     for i in range(len(packets)):
         header, time, place = headers[i], packets[i]["time"], places[i]
         is_other = header["depth"] == h.OTHER_PROTOCOL and not table.by_tuple
@@ -162,7 +165,7 @@ def _follow(
                 is_taken = _piece_takes(latest, time, syn, timeout)
             latest["is_over"] = not is_taken
         elif forgotten != NO_TIME and not _is_past(forgotten, time, timeout):
-            late += 1
+            place["is_late"] = True
         if not is_taken:
             new = table.flows[count]
             _open(new, key, time, side, tcp[0])
@@ -176,7 +179,7 @@ def _follow(
         place["in_piece"] = flow["floor"] != NO_TIME
         flow["label"] = max(flow["label"], labels[i])
         add_packet(flow, time, side, sizes, tcp)
-    return count, number, late
+    return count, number
 
 
 @kernel
@@ -211,7 +214,8 @@ class Connections:
         self._table = _Table(np.zeros(0, FLOW), np.zeros(0, np.uint32), salt, timeout_ns, by_tuple)
         self._count, self._next_sweep, self._forgotten = 0, _LEAST_FLOWS, NO_TIME
         self.next_number = first_number
-        self.late = 0  # Flows that began so far out of order that they may continue one that left.
+        self._departed = DepartedFlows(salt)
+        self.has_missed_a_flow = False  # Whether a packet came after its flow had left the table.
 
     def _make_room(self, more: int) -> None:
         room, (flows, slots, *_) = self._count + more, self._table
@@ -231,9 +235,10 @@ class Connections:
         """
         places = np.zeros(len(batch[1]), PLACE)
         self._make_room(len(places))
-        times, counts = (floor, self._forgotten), (self._count, self.next_number, self.late)
-        counts = _follow(self._table, batch, capture, times, counts, places)
-        self._count, self.next_number, self.late = counts
+        times, counts = (floor, self._forgotten), (self._count, self.next_number)
+        self._count, self.next_number = _follow(self._table, batch, capture, times, counts, places)
+        if self._forgotten != NO_TIME and len(late := np.flatnonzero(places["is_late"])):
+            self.has_missed_a_flow |= self._departed.has_any(packet_keys(batch[2], late))
         return places
 
     def join(self, pieces: Records) -> Integers:
@@ -254,6 +259,7 @@ class Connections:
             is_old = some["end"] < oldest
             is_done = is_old | (some["is_over"] != 0)
             self._forgotten = int(some["end"].max(initial=self._forgotten, where=is_old))
+            self._departed.add(some["key"][is_old])
             if is_done.any():
                 yield chosen(some, is_done)
             elif kept == start:
@@ -273,5 +279,6 @@ class Connections:
         flows, count = self._table.flows, self._count
         self._table = self._table._replace(flows=np.zeros(0, FLOW), slots=np.zeros(0, np.uint32))
         self._count, self._next_sweep, self._forgotten = 0, _LEAST_FLOWS, NO_TIME
+        self._departed = DepartedFlows(self._table.salt)
         for start in range(0, count, _SWEPT_FLOWS):
             yield flows[start : min(count, start + _SWEPT_FLOWS)]

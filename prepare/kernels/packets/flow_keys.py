@@ -10,7 +10,7 @@ import numpy as np
 from numba import int64 as i64
 from numba import uint64 as u64
 
-from prepare.kernels.arrays import Integers, Record, Unsigned64
+from prepare.kernels.arrays import Integers, Record, Records, Unsigned64
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets.headers import IPV4
 
@@ -61,6 +61,16 @@ def digests(keys: Integers, salt: np.uint64) -> Unsigned64:
     for i in range(len(keys)):
         found[i] = digest((keys[i, 0], keys[i, 1], keys[i, 2], keys[i, 3], keys[i, 4]), salt)
     return found
+
+
+@kernel
+def packet_keys(headers: Records, rows: Integers) -> Integers:
+    """The keys of these packets' flows, as (n, 5)."""
+    keys = np.empty((len(rows), 5), np.int64)
+    for i in range(len(rows)):
+        for place, word in enumerate(packet_key(headers[rows[i]])[0]):
+            keys[i, place] = word
+    return keys
 
 
 @kernel

@@ -15,30 +15,21 @@ from prepare.kernels.packets.records import NO_TIME
 NO_FLOW = -1
 NEVER = 2**64 - 1  # As a timeout.
 
-# Captures that continue each other are no further apart than this, and overlap by no more.
-CONTINUATION_SECONDS, OVERLAP_SECONDS = 3600, 1
-
 # A conversation is a key, and the latest of the flows that timeouts cut it into.
 _CONVERSATION = np.dtype(
-    [
-        *((f"key{word}", "u8") for word in range(5)),
-        ("flow", "i8"),
-        ("time", "i8"),
-        ("capture", "i4"),  # Of its latest packet.
-        ("is_joined", "i4"),  # Whether a flow of it has joined unrelated captures.
-    ]
+    [*((f"key{word}", "u8") for word in range(5)), ("flow", "i8"), ("time", "i8")]
 )
 _MIXER = 0x9E3779B97F4A7C15
 
 
 @bare_step
-def _key(header: Record, group: int) -> Any:
+def _key(header: Record) -> Any:
     a = header["source_high"], header["source_low"], u64(header["source_port"])
     b = header["target_high"], header["target_low"], u64(header["target_port"])
     if b < a:
         a, b = b, a
     version = 2 if header["ether_type"] == IPV6 else 0
-    kind = group << 2 | version | (1 if header["protocol"] == TCP else 0)
+    kind = version | (1 if header["protocol"] == TCP else 0)
     return a[0], a[1], b[0], b[1], a[2] | b[2] << u64(16) | u64(kind) << u64(32)
 
 
@@ -75,46 +66,30 @@ def _is_apart(earlier: int, later: int, limit: Any) -> bool:
 def _number(
     packets: NDArray[np.void],
     headers: NDArray[np.void],
-    group: int,
-    capture: int,
     timeout: np.uint64,
     salt: np.uint64,
     table: NDArray[np.uint32],
     conversations: NDArray[np.void],
-    owners: NDArray[np.uint32],
     counts: tuple[int, int],
 ) -> tuple[Integers, tuple[int, int]]:
-    """`counts` is the conversations and the flows so far. There must be room for all to be new.
-
-    owners: each flow's conversation. Without a timeout they are the same, and it is empty.
-    """
+    """`counts` is the conversations and the flows so far. There must be room for all to be new."""
     known, opened = counts
     flows = np.full(len(packets), NO_FLOW)
     for i in range(len(packets)):
         if headers[i]["depth"] != SEGMENT:
             continue
-        key, time = _key(headers[i], group), packets[i]["time"]
+        key, time = _key(headers[i]), packets[i]["time"]
         slot = _slot(key, salt, table, conversations)
         is_new = table[slot] == 0
         if is_new:
             new = conversations[known]
             new["key0"], new["key1"], new["key2"], new["key3"], new["key4"] = key
-            new["time"], new["capture"] = time, capture
+            new["time"] = time
             known = table[slot] = known + 1
         conversation = conversations[table[slot] - u64(1)]
         last = conversation["time"]
-        is_new = is_new or _is_apart(last, time, timeout)
-        if conversation["capture"] != capture:
-            conversation["capture"] = capture
-            if _is_apart(time, last, timeout):  # The captures are not in order of time.
-                is_new, last = True, time
-            is_later = _is_apart(last, time, CONTINUATION_SECONDS * 10**9)
-            if not is_new and (is_later or _is_apart(time, last, OVERLAP_SECONDS * 10**9)):
-                conversation["is_joined"] = 1
-        if is_new:
+        if is_new or _is_apart(last, time, timeout):
             conversation["flow"] = opened
-            if len(owners):
-                owners[opened] = table[slot] - u64(1)
             opened += 1
         conversation["time"] = max(last, time)
         flows[i] = conversation["flow"]
@@ -139,34 +114,25 @@ class FlowTable:
         self._salt = np.uint64(secrets.randbits(64))
         self._table = np.zeros(0, np.uint32)
         self._conversations = np.zeros(0, _CONVERSATION)
-        self._owners = np.zeros(0, np.uint32)
         self._counts = 0, 0
 
     def __len__(self) -> int:
         return self._counts[1]
 
-    def conversations(self, flows: Integers) -> Integers:
-        """What each of these flows was cut from by a timeout. They too count from 0."""
-        return self._owners[flows].astype(np.int64) if len(self._owners) else flows
+    def end_flows(self) -> None:
+        """No later packet joins any of the flows so far."""
+        self._table, self._counts = np.zeros(0, np.uint32), (0, len(self))
 
-    def count_joined(self) -> int:
-        """The conversations with a flow in two captures that do not continue each other."""
-        return int(np.count_nonzero(self._conversations["is_joined"][: self._counts[0]]))
-
-    def number(
-        self, packets: NDArray[np.void], headers: NDArray[np.void], group: int, capture: int
-    ) -> Integers:
-        """Each packet's flow, or NO_FLOW. Packets of different groups never share one."""
+    def number(self, packets: NDArray[np.void], headers: NDArray[np.void]) -> Integers:
+        """Each packet's flow, or NO_FLOW."""
         known = self._counts[0]
         room = known + len(packets)
         self._conversations = grown(self._conversations, room)
         if 2 * room > len(self._table):
             self._table = np.zeros(2 << room.bit_length(), np.uint32)
             _index(self._salt, self._table, self._conversations[:known])
-        if self._timeout != NEVER:
-            self._owners = grown(self._owners, len(self) + len(packets))
-        table = self._salt, self._table, self._conversations, self._owners, self._counts
-        flows, self._counts = _number(packets, headers, group, capture, self._timeout, *table)
+        table = self._salt, self._table, self._conversations, self._counts
+        flows, self._counts = _number(packets, headers, self._timeout, *table)
         return flows
 
 

@@ -32,8 +32,8 @@ HEADERS = np.dtype(
 UNKNOWN_LINK = 0
 LINK = 1  # ether_type, network, end
 BROKEN_IP = 2  # addresses, protocol
-LATER_FRAGMENT = 3
-OTHER_PROTOCOL = 4  # transport, and payload, which is the same
+LATER_FRAGMENT = 3  # transport, and payload, which is the same
+OTHER_PROTOCOL = 4
 SHORT_SEGMENT = 5
 SEGMENT = 6  # ports, payload
 
@@ -59,7 +59,7 @@ def number_at(data: Bytes, at: int, size: int) -> int:
 
 
 @bare_step
-def _by_version(data: Bytes, at: int, end: int) -> int:
+def type_by_version(data: Bytes, at: int, end: int) -> int:
     """The EtherType of an IP packet that nothing announces."""
     version = number_at(data, at, 1) >> 4 if at < end else 0
     return IPV4 if version == 4 else IPV6 if version == 6 else 0
@@ -73,7 +73,7 @@ def _past_tags(data: Bytes, ether_type: int, at: int, end: int) -> tuple[int, in
         while at + 4 <= end:
             at += 4
             if number_at(data, at - 2, 1) & 1:  # The bottom of the stack.
-                return _by_version(data, at, end), at
+                return type_by_version(data, at, end), at
     elif ether_type == _PPPOE and at + 8 <= end:
         protocol = number_at(data, at + 6, 2)
         return IPV4 if protocol == 0x21 else IPV6 if protocol == 0x57 else 0, at + 8
@@ -81,7 +81,7 @@ def _past_tags(data: Bytes, ether_type: int, at: int, end: int) -> tuple[int, in
 
 
 @bare_step
-def _link(data: Bytes, link: int, at: int, end: int) -> tuple[int, int]:
+def past_link(data: Bytes, link: int, at: int, end: int) -> tuple[int, int]:
     """The EtherType of what the link carries (0 if unknown, -1 if the link is), and its start."""
     if link in (ETHERNET, COOKED, COOKED_V2):
         type_at, size = (12, 14) if link == ETHERNET else (14, 16) if link == COOKED else (0, 20)
@@ -89,7 +89,7 @@ def _link(data: Bytes, link: int, at: int, end: int) -> tuple[int, int]:
             return 0, end
         return _past_tags(data, number_at(data, at + type_at, 2), at + size, end)
     if link in _RAW_LINKS:
-        return _by_version(data, at, end), at
+        return type_by_version(data, at, end), at
     if link not in _LOOPBACK_LINKS:
         return -1, end
     if at + 4 > end:
@@ -116,16 +116,23 @@ def _ipv4(data: Bytes, at: int, end: int, header: Record) -> int:
 
 
 @bare_step
+def extension_bytes(data: Bytes, kind: int, at: int) -> int:
+    """The size of an IPv6 extension header, of which the first 8 bytes must be there."""
+    word_bytes = 4 if kind == _AUTHENTICATION else 8
+    return 8 if kind == _FRAGMENT else 8 + word_bytes * number_at(data, at + 1, 1)
+
+
+@bare_step
 def _past_extensions(data: Bytes, at: int, end: int, header: Record) -> int:
     while i64(header["protocol"]) in _EXTENSIONS:
         if at + 8 > end:
             return BROKEN_IP
-        kind, words = i64(header["protocol"]), number_at(data, at + 1, 1)
+        kind = i64(header["protocol"])
         header["protocol"] = number_at(data, at, 1)
         if kind == _FRAGMENT and number_at(data, at + 2, 2) >> 3:
+            header["transport"] = at + 8
             return LATER_FRAGMENT
-        word_bytes = 4 if kind == _AUTHENTICATION else 8
-        at += 8 if kind == _FRAGMENT else 8 + word_bytes * words
+        at += extension_bytes(data, kind, at)
     header["transport"] = min(at, end)
     return BROKEN_IP if at > end else OTHER_PROTOCOL
 
@@ -162,7 +169,7 @@ def _dissect(data: NDArray[np.uint8], packets: NDArray[np.void], headers: NDArra
     for i in range(len(packets)):
         packet, header = packets[i], headers[i]
         end = i64(packet["start"] + packet["length"])
-        ether_type, at = _link(data, i64(packet["link"]), i64(packet["start"]), end)
+        ether_type, at = past_link(data, i64(packet["link"]), i64(packet["start"]), end)
         header["ether_type"], header["network"], header["end"] = max(ether_type, 0), at, end
         depth = UNKNOWN_LINK if ether_type < 0 else LINK
         if ether_type == IPV4:

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prepare.cache.manifest import Counts, Manifest
+from prepare.cache.manifest import Counts, Manifest, checksum
 from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split, cut
 from prepare.errors import SettingsError
 from prepare.formats.packets.statistics import STATISTICS
 from prepare.layouts import CSV
-from prepare.messages import log
+from prepare.messages import log, some_of_them
 from prepare.recipes.function import public_function
 from prepare.recipes.pcap import summary
 from prepare.recipes.pcap.find import default_source, default_stem
@@ -62,8 +62,8 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
                 inputs,
                 stem=f"{stem}_{name}" if self.holdout else stem,
                 settings=self.for_manifest(),
-                # In version 2, masks reach into tunnels and a timeout's flows stay together.
-                version=2 if self.mask or self.flow_timeout else 1,
+                version=3,  # Mirrors are opened, and a split follows from a name.
+                digests={"draws": checksum(repr(inputs.drawn_by).encode())} if self.holdout else {},
             )
             for name in self.splits
         ]
@@ -75,8 +75,8 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         return Found(home, stem, splits)
 
     def survey(self, splits: Sequence[CaptureSplit]) -> Sequence[CaptureSplit]:
-        for doubt in splits[0].inputs.doubts:
-            log.warning("%s", doubt)
+        if strays := splits[0].inputs.strays:
+            log.warning("Passed over %s: no capture.", some_of_them(strays))
         if not self.flow_labels:
             return splits
         from prepare.recipes.pcap.flow_labels import read_tables
@@ -116,7 +116,7 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         # Records' headers seldom take half of a capture. Other settings may keep next to nothing.
         is_plain = (self.mode, self.layer) == ("byte", "link") and not (tables or inputs.classes)
         output = size // 2 if is_plain and len(splits) == len(self.splits) else 0
-        passes = 2 if self.needs_listing else 1
+        passes = 2 if tables else 1
         if self.needs_survey:
             passes += 1
         return [Captures(self.splits, passes * size, output, inputs, tables)]

@@ -2,7 +2,6 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,10 +9,12 @@ import numpy as np
 
 from prepare.cache.manifest import Counts
 from prepare.errors import DataError
-from prepare.formats.packets.flow_tables import ANY_PROTOCOL, BACKGROUND, Rows, TableReader
-from prepare.formats.packets.label_rules import is_normal
+from prepare.formats.packets.flow_tables import ANY_PROTOCOL, Rows, TableReader
+from prepare.formats.packets.label_rules import is_normal, is_unlabelled
+from prepare.formats.packets.table_kinds import UNSW, kind_of, lies_beside_unsw
 from prepare.formats.packets.table_times import SECOND
 from prepare.formats.packets.time_zones import offset_seconds, offset_text
+from prepare.formats.source import Member
 from prepare.formats.tables import whole_number
 from prepare.kernels.arrays import Flags, Integers, Integers32, Records, Unsigned64
 from prepare.kernels.packets.flow_keys import PROTOCOL_SHIFT, digests
@@ -32,6 +33,7 @@ from prepare.progress import progress
 from prepare.recipes.class_file import IGNORED
 from prepare.recipes.pcap.inputs import Inputs, number_labels
 from prepare.recipes.pcap.settings import NORMAL, UNMATCHED, Settings
+from prepare.recipes.pcap.summary import UNLABELLED
 
 _QUARTER_MINUTES, _MINUTE = 15, 60 * SECOND
 _OFFSETS_MINUTES = sorted(  # The likeliest first: whole hours, and then small offsets.
@@ -61,10 +63,23 @@ class FlowTables:
     skipped: int
     offset_minutes: int | None  # That which most local times were given. None if none is local.
     kinds: list[str]
+    unmatched: int  # The label of the flows that no row labels.
 
 
-def _read(inputs: Inputs, salt: np.uint64) -> tuple[Rows, TableReader]:
-    done, total = 0, sum(file.size for file in inputs.tables)
+def _tables_of_flows(inputs: Inputs) -> list[Member]:
+    """A folder of tables may hold other files too, which only their content can tell apart."""
+    others = [file for file in inputs.maybe_tables if not kind_of(file)]
+    if others:
+        names = some_of_them([file.name for file in others])
+        log.warning("Passed over %s: no table of labelled flows.", names)
+    kinds = {file: kind_of(file) for file in inputs.tables if file not in others}
+    if UNSW in kinds.values():
+        return [file for file, kind in kinds.items() if kind or not lies_beside_unsw(file)]
+    return list(kinds)
+
+
+def _read(tables: list[Member], salt: np.uint64) -> tuple[Rows, TableReader]:
+    done, total = 0, sum(file.size for file in tables)
 
     def advance(size: int) -> None:
         nonlocal done
@@ -72,7 +87,7 @@ def _read(inputs: Inputs, salt: np.uint64) -> tuple[Rows, TableReader]:
         progress("Reading labels", done, total)
 
     reader = TableReader(salt, advance)
-    rows = Rows(*map(np.concatenate, zip(*map(reader.read, inputs.tables), strict=True)))
+    rows = Rows(*map(np.concatenate, zip(*map(reader.read, tables), strict=True)))
     if not len(rows.starts):
         raise DataError(
             f"{some_of_them(list(reader.kinds))}: no row has IP addresses, so none labels a flow."
@@ -98,57 +113,53 @@ def _in_utc(rows: Rows, zone: str | None) -> tuple[Rows, int | None]:
 
 def _means_normal(name: str) -> bool:
     number = whole_number(name)
-    return is_normal(name) or name.lower() == "false" or (number is not None and number <= 0)
+    return is_normal(name) or (number is not None and number <= 0)
 
 
 def _rank(inputs: Inputs, label: int) -> int:
     name = inputs.label_name(label)
+    if label == UNMATCHED or is_unlabelled(name):
+        return _UNKNOWN
     number = inputs.class_of(label) if inputs.classes else IGNORED
     if _means_normal(name) or (number != IGNORED and is_normal(inputs.class_name(number))):
         return _NORMAL
-    return _UNKNOWN if name.lower() == BACKGROUND else _ATTACK
+    return _ATTACK
 
 
-def _doubts(
-    settings: Settings, inputs: Inputs, reader: TableReader, labels: list[int]
-) -> Iterator[str]:
-    if reader.odd_protocols:
-        yield (
-            f"Rows with ports have the protocol {some_of_them(list(reader.odd_protocols))}, which "
-            "matches no TCP or UDP flow. If they are those, write tcp or udp."
-        )
-    if settings.unmatched == "normal" and 0 in labels and not inputs.classes:
-        yield "Unmatched flows get the label -1, and the tables use 0. --classes can merge the two."
+def _warn_of_a_heading(inputs: Inputs, labels: list[int]) -> None:
     classes = inputs.classes
     if classes and classes.is_list and 0 not in map(inputs.class_of, labels):
-        first = classes.names[0]
+        first, origin = classes.names[0], classes.origin
         if not is_normal(first):
-            yield f"No row has {first!r}. If that line of {classes.origin} is a heading, delete it."
+            log.warning("No row has %r. If that line of %s is a heading, delete it.", first, origin)
 
 
 def read_tables(settings: Settings, inputs: Inputs) -> tuple[FlowTables, Inputs]:
     """The rows, and the inputs with the labels' names."""
     salt = np.uint64(secrets.randbits(64))  # So that no traffic can aim at another's digest.
-    rows, reader = _read(inputs, salt)
+    rows, reader = _read(_tables_of_flows(inputs), salt)
     names = list(reader.names)
-    attacks = [name for name in names if not is_normal(name)]
+    attacks = [name for name in names if not (is_normal(name) or is_unlabelled(name))]
     if attacks and all(whole_number(name) is not None for name in attacks):
         names = [str(NORMAL) if is_normal(name) else name for name in names]
-    numbers, label_names = number_labels(names, [some_of_them(list(reader.kinds))] * len(names))
+    origins = [some_of_them(list(reader.kinds))] * len(names)
+    numbers, label_names = number_labels(names, origins, inputs.classes)
     inputs = replace(inputs, label_names=label_names)
-    inputs.require_listed([*numbers, NORMAL] if settings.unmatched == "normal" else numbers)
+    normal = 0 if 0 in numbers and NORMAL not in numbers else NORMAL  # As the tables write it.
+    unmatched = normal if settings.unmatched == "normal" else UNMATCHED
+    inputs.require_listed([*numbers, unmatched])
     if reader.skipped:
         skipped = count_text(reader.skipped, "row")
         log.info("Skipped %s without IP addresses or ports (%s).", skipped, reader.first_skipped)
-    for doubt in _doubts(settings, inputs, reader, numbers):
-        log.warning("%s", doubt)
+    _warn_of_a_heading(inputs, numbers)
     rows, offset = _in_utc(rows, settings.time_zone)
     labels, places = np.unique(np.array(numbers, np.int32), return_inverse=True)
     index = index_rows(rows.digests, rows.starts, rows.ends, places.astype(np.int32)[rows.labels])
     ranks = np.array([_rank(inputs, label) for label in labels.tolist()])
     kinds = list(dict.fromkeys(reader.kinds.values()))
     ends = rows.ends[index.lines]
-    return FlowTables(index, ends, labels, ranks, salt, reader.skipped, offset, kinds), inputs
+    tables = FlowTables(index, ends, labels, ranks, salt, reader.skipped, offset, kinds, unmatched)
+    return tables, inputs
 
 
 def _time_text(nanoseconds: int) -> str:
@@ -190,34 +201,43 @@ class FlowLabeller:
         """A flow must be counted once, and may be asked about again."""
         spans, tables = self._spans(flows), self._tables
         rows, disagree, is_known = self._match(spans, is_counted)
+        found = tables.labels[tables.index.labels[rows]]
+        has_row = rows != NO_ROW
+        is_labelled = has_row & (found != UNMATCHED)
         if is_counted:
-            self._counts["matched"] += int(np.count_nonzero(rows != NO_ROW))
-            self._counts["unmatched"] += int(np.count_nonzero(rows == NO_ROW))
+            self._counts["matched"] += int(np.count_nonzero(is_labelled))
+            self._counts["unmatched"] += int(np.count_nonzero(~is_labelled))
+            self._counts[UNLABELLED] += int(np.count_nonzero(has_row & ~is_labelled))
             self._counts["conflicts"] += int(np.count_nonzero(disagree))
             self._add_to_sample(spans, is_known)
-        unmatched = NORMAL if self._settings.unmatched == "normal" else UNMATCHED
-        found = tables.labels[tables.index.labels[rows]]
-        return np.where(rows == NO_ROW, np.int32(unmatched), found)
+        return np.where(is_labelled, found, np.int32(tables.unmatched))
 
-    def _are_matched(self, spans: _Spans, offset_minutes: int) -> Flags:
-        """If the tables' clock were this far ahead of UTC."""
+    def _rows_at(self, spans: _Spans, offset_minutes: int) -> Integers:
+        """Each flow's row or NO_ROW, if the tables' clock were this far ahead of UTC."""
         shift = (offset_minutes - (self._tables.offset_minutes or 0)) * _MINUTE
         shifted = _Spans(spans.digests, spans.starts + shift, spans.ends + shift)
-        return np.asarray(self._match(shifted, is_counted=False)[0] != NO_ROW)
+        return self._match(shifted, is_counted=False)[0]
 
     def _matches_at(self, offset_minutes: int) -> int:
-        return int(np.count_nonzero(self._are_matched(self._sample, offset_minutes)))
+        return int(np.count_nonzero(self._rows_at(self._sample, offset_minutes) != NO_ROW))
 
-    def _warn_of_another_zone(self, is_matched: Flags) -> None:
-        """Where most flows match, one table among several may still have another clock."""
-        missed = _Spans._make(column[~is_matched] for column in self._sample)
-        counts = {n: np.count_nonzero(self._are_matched(missed, n)) for n in _OFFSETS_MINUTES}
-        best = max(counts, key=counts.__getitem__)
-        if 2 * counts[best] > len(missed.starts) > 1:
-            log.warning(
-                "Most flows that have a row but miss its time would match at %s. Some table may "
-                "need another --time-zone than the rest.",
-                offset_text(best),
+    def _require_one_clock(self, has_row: Flags, is_row_matched: Flags) -> None:
+        """Where most flows match, one table among several may still have another clock.
+
+        Only rows that have no flow yet count, since a periodic flow meets its own at any offset.
+        """
+        missed = _Spans._make(column[~has_row] for column in self._sample)
+
+        def matches_at(offset_minutes: int) -> int:
+            rows = self._rows_at(missed, offset_minutes)
+            return int(np.count_nonzero(~is_row_matched[rows[rows != NO_ROW]]))
+
+        best = max(_OFFSETS_MINUTES, key=matches_at)
+        if 2 * matches_at(best) > len(missed.starts) > 1:
+            raise DataError(
+                f"Most flows that have a row but miss its time would match at {offset_text(best)}, "
+                "so some table has another clock than the rest. Mend its times, or convert its "
+                "captures in a run of their own."
             )
 
     def _why_none_match(self) -> str:
@@ -230,15 +250,14 @@ class FlowLabeller:
             f"flows from {_time_text(starts.min())} to {_time_text(starts.max())} UTC."
         )
 
-    def _check_times(self) -> None:
+    def _check_times(self, is_row_matched: Flags) -> None:
         used, zone = self._tables.offset_minutes, self._settings.time_zone
         sampled = len(self._sample.starts)
         lacks_zone = used is not None and not zone
-        is_matched = self._are_matched(self._sample, used or 0)
-        now = int(np.count_nonzero(is_matched))
+        has_row = self._rows_at(self._sample, used or 0) != NO_ROW
+        now = int(np.count_nonzero(has_row))
         if not lacks_zone and 2 * now > sampled:
-            if used is not None:
-                self._warn_of_another_zone(is_matched)
+            self._require_one_clock(has_row, is_row_matched)
             return
         best = max(_OFFSETS_MINUTES, key=self._matches_at)
         most, fitting = self._matches_at(best), offset_text(best)
@@ -250,30 +269,27 @@ class FlowLabeller:
                 f"{remedy if most else self._why_none_match()}"
             )
         if most > 2 * now and used is not None:
-            problem = f"--time-zone {zone} matches few flows. {fitting} would match {share}."
-        elif most > 2 * now:
-            problem = (
+            raise DataError(f"--time-zone {zone} matches few flows. {fitting} would match {share}.")
+        if most > 2 * now:
+            raise DataError(
                 f"Few rows fit the flows' times. If the tables' clock were at {fitting}, they "
                 f"would match {share}. No --time-zone shifts such times, so mend the tables or "
                 "the captures (`editcap -t`)."
             )
-        elif not self._counts["matched"]:
-            problem = (
-                f"No flow is labelled. {self._why_none_match()} Check that they belong together."
-            )
-        else:
+        if is_row_matched.any():
+            self._require_one_clock(has_row, is_row_matched)
             return
-        is_empty = not self._counts["matched"] and self._settings.unmatched == "drop"
-        if is_empty or (used is not None and most > 4 * now):
-            raise DataError(problem)
+        problem = f"No flow is labelled. {self._why_none_match()} Check that they belong together."
+        if sampled or self._settings.unmatched == "drop":
+            raise DataError(f"{problem} If all the traffic is normal, leave out --flow-labels.")
         log.warning("%s", problem)
 
     def finish(self) -> Counts:
         """Refuses times that do not fit."""
-        self._check_times()
         index = self._tables.index
-        names = list(map(self._inputs.label_name, self._tables.labels.tolist()))
         is_matched = matched_rows(index.offsets, self._touched, self._tables.ends)
+        self._check_times(is_matched)
+        names = list(map(self._inputs.label_name, self._tables.labels.tolist()))
 
         def by_label(labels: Integers32) -> dict[str, int]:
             return dict(zip(names, np.bincount(labels, minlength=len(names)).tolist(), strict=True))

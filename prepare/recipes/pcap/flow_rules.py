@@ -5,19 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prepare.kernels.arrays import Integers, Integers32, Records
+from prepare.errors import DataError
+from prepare.kernels.arrays import Integers32, Records
 from prepare.kernels.packets.connections import Connections
-from prepare.kernels.packets.flows import (
-    CONTINUATION_SECONDS,
-    NEVER,
-    NO_FLOW,
-    OVERLAP_SECONDS,
-    FlowTable,
-)
+from prepare.kernels.packets.flows import NEVER, FlowTable
 from prepare.kernels.packets.records import NO_TIME
 from prepare.recipes.pcap.inputs import Inputs
-from prepare.recipes.pcap.settings import CONNECTION, Settings
-from prepare.recipes.pcap.summary import JOINED, LATE
+from prepare.recipes.pcap.settings import CONNECTION, USUAL_TIMEOUT_SECONDS, Settings
 from prepare.recipes.pcap.traffic import Batch
 
 _JITTER_NS = 10**8  # How much later than its capture's last packet an earlier one may be stamped.
@@ -38,10 +32,10 @@ def _group(settings: Settings, inputs: Inputs, capture: int) -> int:
 
 
 def continues(settings: Settings, last: Edge, first: Edge) -> bool:
-    gap, timeout = first.time - last.time, settings.timeout_ns
-    if settings.rule == CONNECTION:
-        return first.group == last.group and last.time != NO_TIME and 0 <= gap <= timeout
-    return first.group == last.group and (not settings.timeout or gap >= -timeout)
+    """Whether a flow may go on from one capture into the next."""
+    longest_gap = settings.timeout_ns if settings.timeout else USUAL_TIMEOUT_SECONDS * 10**9
+    is_in_time = last.time != NO_TIME and 0 <= first.time - last.time <= longest_gap
+    return first.group == last.group and is_in_time
 
 
 class FlowNumbers:
@@ -50,17 +44,20 @@ class FlowNumbers:
     def __init__(self, settings: Settings, inputs: Inputs) -> None:
         self._settings, self._inputs = settings, inputs
         self._table = FlowTable(settings.timeout_ns if settings.timeout else NEVER)
+        self._capture, self._last = -1, Edge(NO_TIME, 0)
 
     def number(self, batch: Batch) -> None:
+        times = batch.packets["time"]
         group = _group(self._settings, self._inputs, batch.capture)
-        batch.flows = self._table.number(batch.packets, batch.headers, group, batch.capture)
+        first = Edge(int(times[0]), group)
+        if batch.capture != self._capture and not continues(self._settings, self._last, first):
+            self._table.end_flows()
+        self._capture, self._last = batch.capture, Edge(int(times[-1]), group)
+        batch.flows = self._table.number(batch.packets, batch.headers)
         batch.flow_count = len(self._table)
 
-    def conversations(self, flows: Integers) -> Integers:
-        return self._table.conversations(flows)
-
     def counts(self) -> dict[str, int]:
-        return {"found": len(self._table), JOINED: self._table.count_joined()}
+        return {"found": len(self._table)}
 
 
 class FlowFinder:
@@ -73,7 +70,6 @@ class FlowFinder:
         self._first_capture, self._first_number = first_capture, first_number
         self._table = Connections(settings.timeout_ns, settings.rule != CONNECTION, first_number)
         self._capture, self._floor = -1, NO_TIME
-        self._first_since_jump, self._joined = 0, set[int]()
         self.first: Edge | None = None
         self.last: Edge | None = None
         self.has_break = False  # Whether some capture does not continue the one before it.
@@ -86,8 +82,6 @@ class FlowFinder:
         elif not continues(self._settings, self.last, first):
             self.has_break, self._floor = True, NO_TIME
             yield from self._table.close()
-        elif not -OVERLAP_SECONDS <= (first.time - self.last.time) / 1e9 <= CONTINUATION_SECONDS:
-            self._first_since_jump = self._table.next_number
 
     def over_before(self, batch: Batch) -> Iterator[Records]:
         """Takes out flows that are over. It must be run to its end before `follow`."""
@@ -101,12 +95,15 @@ class FlowFinder:
 
     def follow(self, batch: Batch, labels: Integers32) -> Records:
         """Each packet's PLACE."""
-        arrays = batch.data, batch.packets, batch.headers, labels
+        arrays = batch.data, batch.frames, batch.headers, labels
         places = self._table.follow(arrays, self._first_capture + batch.capture, self._floor)
         batch.flows, batch.flow_count = places["number"].copy(), self._table.next_number
-        if self._first_since_jump and self._settings.rule != CONNECTION:
-            older = batch.flows[batch.flows < self._first_since_jump]
-            self._joined.update(np.unique(older[older != NO_FLOW]).tolist())
+        if self._table.has_missed_a_flow:
+            name = self._inputs.captures[batch.capture].name
+            raise DataError(
+                f"{name} has packets so far out of order in time that their flows had already "
+                "ended. Sort it first, with `reordercap`."
+            )
         return places
 
     def rest(self) -> Iterator[Records]:
@@ -118,9 +115,5 @@ class FlowFinder:
             pass
         self.follow(batch, np.zeros(len(batch), np.int32))
 
-    def conversations(self, flows: Integers) -> Integers:
-        return flows
-
     def counts(self) -> dict[str, int]:
-        found = self._table.next_number - self._first_number
-        return {"found": found, JOINED: len(self._joined), LATE: self._table.late}
+        return {"found": self._table.next_number - self._first_number}

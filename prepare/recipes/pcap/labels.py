@@ -77,6 +77,5 @@ def as_classes(inputs: Inputs, labels: NDArray[np.int32]) -> tuple[NDArray[np.in
     if not inputs.classes:
         return labels, labels != UNMATCHED
     found, places = np.unique(labels, return_inverse=True)
-    numbers = [IGNORED if own == UNMATCHED else inputs.class_of(own) for own in found.tolist()]
-    classes = np.array(numbers, np.int32)[places]
+    classes = np.array(list(map(inputs.class_of, found.tolist())), np.int32)[places]
     return classes, classes != IGNORED

@@ -21,11 +21,13 @@ _LAYERS = {  # Where a layer starts, and how deep a packet must go to have it.
 def bytes_of(batch: Batch, layer: str, in_flows: bool = False) -> tuple[Integers, Integers, Fates]:
     """Each packet's start and size from a layer on, and why it is left out if that is 0.
 
-    Ethernet's padding and checksum go with its header. `in_flows` takes just the packets of flows.
+    Ethernet's padding and checksum go with its header. `in_flows` takes just the packets of flows,
+    and leaves out the headers of a mirror around them.
     """
     fates, depth = np.zeros(len(batch), np.uint8), 0
     if layer == "link":
-        starts, sizes = (batch.packets[name].astype(np.int64) for name in ("start", "length"))
+        packets = batch.frames if in_flows else batch.packets
+        starts, sizes = (packets[name].astype(np.int64) for name in ("start", "length"))
     else:
         field, depth = _LAYERS[layer]
         starts = batch.headers[field].astype(np.int64)

@@ -1,20 +1,26 @@
-"""The modes that make fragments. Each says where a packet's bytes go among the fragments."""
+"""The modes that make fragments. Each says where a packet's bytes go among the fragments.
+
+Byte mode is in `byte_mode.py`.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from prepare.cache.manifest import Counts
 from prepare.errors import DataError
-from prepare.kernels.arrays import Integers
+from prepare.kernels.arrays import Flags, Integers, Integers32
 from prepare.kernels.packets import headers as h
-from prepare.kernels.packets.flows import NO_FLOW, grown, queue
-from prepare.recipes.holdout import NO_SPLIT, SplitNumbers, deal, draw, split_sizes
+from prepare.kernels.packets.flows import NO_FLOW, grown, queue, raise_labels
+from prepare.recipes.holdout import NO_SPLIT, SplitNumbers
+from prepare.recipes.pcap.flow_splits import FragmentSplits
+from prepare.recipes.pcap.inputs import Inputs
+from prepare.recipes.pcap.labels import as_classes
 from prepare.recipes.pcap.layers import Fates, bytes_of
-from prepare.recipes.pcap.packet_counts import Fate
+from prepare.recipes.pcap.packet_counts import Fate, PacketCounts
 from prepare.recipes.pcap.settings import Settings
+from prepare.recipes.pcap.summary import HIDDEN_LABEL
 from prepare.recipes.pcap.traffic import Batch
 
 _UNIT_BYTES = 64  # In flow mode, of each packet. One that fits half of it takes only that half.
@@ -30,119 +36,123 @@ class Places(NamedTuple):
     sizes: Integers
 
 
+class Fragments(NamedTuple):
+    """Consecutive fragments, as their own packets describe them."""
+
+    numbers: Integers
+    labels: Integers32
+    times: Integers
+    packets: Integers  # (rows, 2): the number and the label of each packet that gave a byte.
+    offsets: Integers  # Where each fragment's rows start, and then the end.
+
+
+class Assignment(NamedTuple):
+    """For each fragment. NO_SPLIT leaves it out."""
+
+    flows: Integers | None
+    splits: SplitNumbers
+    labels: Integers32
+
+
 class Mode(ABC):
     in_order = True  # Whether positions only ever rise.
+    surveys_labels = False
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.chunk = settings, settings.chunk
-        # Gives what each flow was cut from, once a pass has ended.
-        self.conversations: Callable[[Integers], Integers] = lambda flows: flows
+    def __init__(self, settings: Settings, inputs: Inputs, packet_counts: PacketCounts) -> None:
+        self.settings, self.inputs, self.packet_counts = settings, inputs, packet_counts
+        self.chunk = settings.chunk
+        self.splits = FragmentSplits(settings, inputs)
         self.fragments = 0  # So far.
-        self.tail = np.zeros(0, np.int32)  # The labels of packets that wait for a whole fragment.
 
-    def survey(self, batch: Batch) -> None:
+    def survey(self, batch: Batch, labels: Integers32) -> None:
         """Learn from a first pass, if the settings call for one."""
         raise NotImplementedError
 
     def end_survey(self) -> None:
         raise NotImplementedError
 
-    def _deal_flows(self, present: NDArray[np.bool_]) -> SplitNumbers:
-        """Each flow's split. The flows that a timeout cut from one conversation stay together."""
-        flows = np.flatnonzero(present)
-        conversations = self.conversations(flows)
-        is_used = np.zeros(len(present), np.bool_)
-        is_used[conversations] = True
-        split_numbers = np.full(len(present), NO_SPLIT, np.int8)
-        by_conversation = deal(self.settings.holdout, self.settings.seed, is_used)
-        split_numbers[flows] = by_conversation[conversations]
-        return split_numbers
+    @abstractmethod
+    def place(self, batch: Batch, labels: Integers32) -> tuple[Places, Fates]: ...
+
+    def end_placing(self) -> Counts:
+        """Called after the last packet. Returns what the mode has to tell."""
+        return {}
 
     @abstractmethod
-    def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]: ...
-
-    @abstractmethod
-    def assign(
-        self, fragments: Integers, first_packets: Integers
-    ) -> tuple[Integers | None, SplitNumbers]:
-        """The flow and the side of consecutive fragments. Each is asked about once, in order."""
+    def assign(self, fragments: Fragments) -> Assignment:
+        """Each fragment is asked about once, in order."""
 
 
-class _Bytes(Mode):
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self._surveyed = self._placed = 0
-        self._stretches = np.zeros(0, np.int64)  # Where each split but the last ends.
+class _HighestLabels:
+    """Each flow's highest label among the packets that were left out, and among those kept."""
 
-    def survey(self, batch: Batch) -> None:
-        self._surveyed += int(bytes_of(batch, self.settings.layer)[1].sum())
+    def __init__(self) -> None:
+        self._highest = np.zeros((0, 2), np.uint32)
+        self._count = 0
 
-    def end_survey(self) -> None:
-        self._stretches = np.cumsum(
-            split_sizes(self.settings.holdout, self._surveyed // self.chunk)
-        )[:-1]
+    def add(self, batch: Batch, labels: Integers32, spans: Integers) -> None:
+        self._count = batch.flow_count
+        self._highest = grown(self._highest, self._count)
+        raise_labels(batch.flows, labels, spans, self._highest)
 
-    def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
-        starts, sizes, fates = bytes_of(batch, self.settings.layer)
-        fates[(sizes == 0) & (fates == Fate.USED)] = Fate.EMPTY
-        positions = sizes.cumsum() + (self._placed - sizes)
-        self._placed = int(positions[-1] + sizes[-1])
-        if self._placed // self.chunk > self.fragments:
-            self.fragments = self._placed // self.chunk
-            self.tail = self.tail[:0]
-        late = slice(np.searchsorted(positions, self.fragments * self.chunk), None)
-        self.tail = np.append(self.tail, labels[late][sizes[late] > 0])
-        return Places(positions, sizes, starts, sizes), fates
-
-    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[None, SplitNumbers]:
-        return None, np.searchsorted(self._stretches, fragments, "right").astype(np.int8)
+    def by_flow(self) -> tuple[Integers32, Integers32, Flags]:
+        """Those two labels, and whether any packet was kept."""
+        stored = self._highest[: self._count]
+        left_out, kept = (stored ^ np.uint32(2**31)).view(np.int32).T
+        return left_out, kept, stored[:, 1] > 0
 
 
-class _Packets(Mode):
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self._present = np.zeros(0, np.bool_)  # By flow.
-        self._split_numbers = np.zeros(0, np.int8)
+class Packets(Mode):
+    surveys_labels = True
+
+    def __init__(self, settings: Settings, inputs: Inputs, packet_counts: PacketCounts) -> None:
+        super().__init__(settings, inputs, packet_counts)
+        self._highest = _HighestLabels()
         self._flows = np.zeros(0, np.int64)  # Of the fragments not yet assigned.
 
-    def survey(self, batch: Batch) -> None:
-        flows = batch.flows[bytes_of(batch, self.settings.layer)[2] == Fate.USED]
-        self._present = grown(self._present, batch.flow_count)
-        self._present[flows[flows != NO_FLOW]] = True
+    def survey(self, batch: Batch, labels: Integers32) -> None:
+        is_used = bytes_of(batch, self.settings.layer)[2] == Fate.USED
+        self.splits.follow(batch)
+        self._highest.add(batch, labels, is_used.astype(np.int64))
+        if len(loose := np.flatnonzero(is_used & (batch.flows == NO_FLOW))):
+            self.splits.learn_packets(batch, loose, labels[loose])
 
     def end_survey(self) -> None:
-        self._split_numbers = self._deal_flows(self._present)
+        _, labels, is_used = self._highest.by_flow()
+        self.splits.decide(labels, is_used)
 
-    def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
+    def place(self, batch: Batch, labels: Integers32) -> tuple[Places, Fates]:
         starts, sizes, fates = bytes_of(batch, self.settings.layer)
         used = fates == Fate.USED
         numbers = used.cumsum() + (self.fragments - 1)
         self.fragments = int(numbers[-1]) + 1
         if self.settings.holdout:
-            require_surveyed(batch, len(self._split_numbers))
+            require_surveyed(batch, self.splits.flow_count)
         if self.settings.forms_flows:
             self._flows = np.append(self._flows, batch.flows[used])
         return Places(numbers * self.chunk, np.where(used, self.chunk, 0), starts, sizes), fates
 
-    def assign(
-        self, fragments: Integers, first_packets: Integers
-    ) -> tuple[Integers | None, SplitNumbers]:
-        flows, self._flows = np.split(self._flows, [len(fragments)])
-        if not self.settings.holdout:
-            return flows if self.settings.forms_flows else None, np.zeros(len(fragments), np.int8)
-        split_numbers = draw(self.settings.holdout, self.settings.seed, first_packets)
-        in_flow = flows != NO_FLOW
-        split_numbers[in_flow] = self._split_numbers[flows[in_flow]]
-        return flows, split_numbers
+    def assign(self, fragments: Fragments) -> Assignment:
+        count = len(fragments.numbers)
+        if not self.settings.forms_flows:
+            return Assignment(None, np.zeros(count, np.int8), fragments.labels)
+        flows, self._flows = np.split(self._flows, [count])
+        splits = self.splits.of_flows(flows)
+        if self.settings.holdout and len(loose := np.flatnonzero(flows == NO_FLOW)):
+            splits[loose] = self.splits.of_packets(
+                fragments.packets[loose, 0], fragments.times[loose]
+            )
+        return Assignment(flows, splits, fragments.labels)
 
 
-class _Flows(Mode):
+class Flows(Mode):
     """Its arrays by flow end in a spare entry, which is the one that NO_FLOW (-1) picks."""
 
     in_order = False
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, inputs: Inputs, packet_counts: PacketCounts) -> None:
+        super().__init__(settings, inputs, packet_counts)
+        self._highest = _HighestLabels()
         self._totals = np.zeros(1, np.int64)
         self._ranks = np.zeros(1, np.uint8)  # TCP comes first, then UDP, then the rest.
 
@@ -152,7 +162,7 @@ class _Flows(Mode):
         spans[sizes == 0] = 0
         return starts, sizes, spans, fates
 
-    def survey(self, batch: Batch) -> None:
+    def survey(self, batch: Batch, labels: Integers32) -> None:
         flows, room = batch.flows, batch.flow_count + 1
         self._totals = grown(self._totals, room)
         self._ranks = grown(self._ranks, room)
@@ -168,34 +178,44 @@ class _Flows(Mode):
         self._bases[self._order] = (self._ends - counts[self._order]) * self.chunk
         self._quotas = counts * self.chunk
         self.fragments = int(self._ends[-1])
-        self._split_numbers = self._deal_flows(counts > 0)
         self._totals[:] = 0
 
-    def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
+    def place(self, batch: Batch, labels: Integers32) -> tuple[Places, Fates]:
         require_surveyed(batch, len(self._totals) - 1)
         starts, sizes, spans, fates = self._units(batch)
         before = queue(batch.flows, spans, self._totals)
         room = np.maximum(self._quotas[batch.flows] - before, 0)
         fates[(room == 0) & (spans > 0)] = Fate.INCOMPLETE_TAIL
         positions = self._bases[batch.flows] + before
-        return Places(positions, np.minimum(spans, room), starts, sizes), fates
+        spans = np.minimum(spans, room)
+        if self.settings.holdout or self.inputs.label_file:
+            self._highest.add(batch, labels, spans)
+        if self.settings.holdout:
+            self.splits.follow(batch)
+        return Places(positions, spans, starts, sizes), fates
 
-    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers, SplitNumbers]:
-        flows = self._order[np.searchsorted(self._ends, fragments, "right")]
-        return flows, self._split_numbers[flows]
+    def end_placing(self) -> Counts:
+        left_out, kept, is_used = self._highest.by_flow()
+        self.splits.decide(kept, is_used)
+        hidden = int(np.count_nonzero(is_used & (left_out > kept)))
+        return {"flows": {HIDDEN_LABEL: hidden}} if hidden else {}
+
+    def assign(self, fragments: Fragments) -> Assignment:
+        flows = self._order[np.searchsorted(self._ends, fragments.numbers, "right")]
+        return Assignment(flows, self.splits.of_flows(flows), fragments.labels)
 
 
-class _Sessions(Mode):
-    """A fragment's number is its flow's, so it needs no survey."""
+class Sessions(Mode):
+    """A fragment's number is its flow's, so it needs no survey. Its label is the whole flow's."""
 
     in_order = False
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, inputs: Inputs, packet_counts: PacketCounts) -> None:
+        super().__init__(settings, inputs, packet_counts)
+        self._highest = _HighestLabels()
         self._totals = np.zeros(0, np.int64)
-        self._split_numbers: SplitNumbers | None = None
 
-    def place(self, batch: Batch, labels: NDArray[np.int32]) -> tuple[Places, Fates]:
+    def place(self, batch: Batch, labels: Integers32) -> tuple[Places, Fates]:
         flows = batch.flows
         starts, sizes, fates = bytes_of(batch, self.settings.layer, in_flows=True)
         self.fragments = batch.flow_count
@@ -203,22 +223,28 @@ class _Sessions(Mode):
         before = queue(flows, sizes, self._totals)
         room = np.maximum(self.chunk - before, 0)
         fates[(room == 0) & (sizes > 0)] = Fate.SESSION_FULL
-        return Places(flows * self.chunk + before, np.minimum(sizes, room), starts, sizes), fates
+        spans = np.minimum(sizes, room)
+        self._highest.add(batch, labels, spans)
+        if self.settings.holdout:
+            self.splits.follow(batch)
+        return Places(flows * self.chunk + before, spans, starts, sizes), fates
 
-    def assign(self, fragments: Integers, first_packets: Integers) -> tuple[Integers, SplitNumbers]:
-        if self._split_numbers is None:
-            self._split_numbers = self._deal_flows(self._totals > 0)
-        return fragments, self._split_numbers[fragments]
+    def end_placing(self) -> Counts:
+        left_out, kept, has_bytes = self._highest.by_flow()
+        self._labels = np.maximum(left_out, kept)
+        self._is_used = has_bytes & as_classes(self.inputs, self._labels)[1]
+        self.splits.decide(self._labels, self._is_used)
+        return {}
+
+    def assign(self, fragments: Fragments) -> Assignment:
+        flows, is_used = fragments.numbers, self._is_used[fragments.numbers]
+        splits = self.splits.of_flows(flows)
+        splits[~is_used] = NO_SPLIT
+        ignored = fragments.packets[np.repeat(~is_used, np.diff(fragments.offsets)), 1]
+        self.packet_counts.leave_out(ignored.astype(np.int32), Fate.IGNORED_CLASS)
+        return Assignment(flows, splits, self._labels[flows])
 
 
 def require_surveyed(batch: Batch, flows: int) -> None:
     if batch.flow_count > flows:
         raise DataError("A capture changed during the run. Run the command again once it is whole.")
-
-
-MODES: dict[str, type[Mode]] = {
-    "byte": _Bytes,
-    "packet": _Packets,
-    "flow": _Flows,
-    "session": _Sessions,
-}

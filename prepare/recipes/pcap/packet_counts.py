@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.kernels.counting import count_values
-from prepare.kernels.packets.flows import grown, raise_labels
 from prepare.kernels.packets.headers import UNKNOWN_LINK
 from prepare.recipes.pcap.inputs import Inputs
-from prepare.recipes.pcap.summary import UNMASKED, UNMASKED_TUNNELS
+from prepare.recipes.pcap.summary import ZEROED
 from prepare.recipes.pcap.traffic import Batch
 
 
@@ -30,6 +29,7 @@ class Fate(IntEnum):
     SESSION_FULL = 9
     UNMATCHED = 10
     IGNORED_CLASS = 11
+    CANNOT_BE_MASKED = 12
 
 
 def fate_at(depths: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -47,37 +47,21 @@ class PacketCounts:
         self._fates = Counter[int]()  # By label and fate, as one number.
         self._links = Counter[int]()
         self._captures = Counter(dict.fromkeys((file.name for file in inputs.captures), 0))
-        self._unmasked = Counter[str]()
-        self._highest_labels = np.zeros((0, 2), np.uint32)
+        self._zeroed = Counter[str]()
 
     def add(self, batch: Batch, labels: NDArray[np.int32], fates: NDArray[np.uint8]) -> None:
         self._fates.update(count_values(labels.astype(np.int64) * len(Fate) + fates))
         self._links.update(count_values(batch.packets["link"]))
         self._captures[self._inputs.captures[batch.capture].name] += len(batch)
 
-    def add_unmasked(
-        self, batch: Batch, in_tunnels: NDArray[np.bool_], is_kept: NDArray[np.bool_]
-    ) -> None:
-        is_unknown = batch.headers["depth"] == UNKNOWN_LINK
-        self._unmasked[UNMASKED] += int(np.count_nonzero(is_unknown & is_kept))
-        self._unmasked[UNMASKED_TUNNELS] += int(np.count_nonzero(in_tunnels & is_kept))
+    def add_zeroed(self, is_zeroed: NDArray[np.bool_]) -> None:
+        self._zeroed[ZEROED] += int(np.count_nonzero(is_zeroed))
 
-    def add_flow_labels(
-        self, batch: Batch, labels: NDArray[np.int32], spans: NDArray[np.int64]
-    ) -> None:
-        self._highest_labels = grown(self._highest_labels, batch.flow_count)
-        raise_labels(batch.flows, labels, spans, self._highest_labels)
-
-    def hidden_labels(self) -> int:
-        """The flows with fragments, whose highest label is only on packets that were left out."""
-        left_out, kept = self._highest_labels.T
-        return int(np.count_nonzero((left_out > kept) & (kept > 0)))
-
-    def leave_in_tail(self, labels: NDArray[np.int32]) -> None:
-        """These packets were added as used, but their fragment was never filled."""
+    def leave_out(self, labels: NDArray[np.int32], fate: Fate) -> None:
+        """These packets were added as used, but their fragment is not written."""
         for label, count in count_values(labels).items():
             self._fates[label * len(Fate) + Fate.USED] -= count
-            self._fates[label * len(Fate) + Fate.INCOMPLETE_TAIL] += count
+            self._fates[label * len(Fate) + fate] += count
 
     def counts(self) -> dict[str, dict[str, int]]:
         read = Counter[str]()
@@ -95,7 +79,7 @@ class PacketCounts:
             "left_out": lost.total(),
         }
         return {
-            "packets": packets | +self._unmasked,
+            "packets": packets | +self._zeroed,
             "left_out_by_reason": reasons,
             "read_by_label": read,
             "left_out_by_label": lost,

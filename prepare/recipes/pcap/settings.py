@@ -40,13 +40,14 @@ from prepare.settings import (
 )
 
 NORMAL, ANOMALY = -1, 1
-UNMATCHED = -(2**31)  # The label of what no row of a table matches. It is never written.
+UNMATCHED = -(2**31)  # The label of what no row of a table labels. It is never written.
 SEQUENCE, CONNECTION = "sequence", "connection"
+STRETCH = "stretch"  # What byte mode holds out unless told otherwise: the end of each capture.
+USUAL_TIMEOUT_SECONDS = 120.0
 
 _MASKS = ("mac", "ip", "port")
 _MAX_SIDE = 4096
 _MAX_PACKETS, _MAX_FLOW_BYTES = 2**16, 2**24  # Of one sequence.
-_USUAL_TIMEOUT_SECONDS = 120.0
 _LONGEST_TIMEOUT_NS = 2**61  # 73 years. A sum with a time must fit 64 bits.
 
 
@@ -106,7 +107,7 @@ class Settings(Options):
         is_recorded=False,
     )
     unmatched: str = choice(
-        "drop", ("drop", "normal"), "What becomes of a flow that no row matches.", is_recorded=False
+        "drop", ("drop", "normal"), "What becomes of a flow that no row labels.", is_recorded=False
     )
     classes: OptionalPath = classes_setting()
     layer: str = choice("link", ("link", "ip", "transport", "payload"), "Where a packet starts.")
@@ -128,7 +129,7 @@ class Settings(Options):
         None,
         ("flow", "capture", "time"),
         "What stays together. By time, train gets the earliest flows.",
-        usual="flow",
+        usual="flow; in byte mode, the end of each capture is held out",
         is_recorded=False,
     )
     seed: int = seed_setting("Decides which flows are held out.")
@@ -150,7 +151,8 @@ class Settings(Options):
             )
         if self.mode == "flow" and self.layer not in ("link", "transport"):
             raise SettingsError("Flow mode starts at the transport header, so it takes no --layer.")
-        if not self.flow_labels and (self.time_zone or self.unmatched != Settings.unmatched):
+        has_unmatched = self.unmatched != Settings.unmatched and not self.rules
+        if not self.flow_labels and (self.time_zone or has_unmatched):
             raise SettingsError("--time-zone and --unmatched need --flow-labels.")
         if self.holdout_by and not self.holdout:
             raise SettingsError("--holdout-by needs --holdout, such as --holdout val=0.1.")
@@ -211,7 +213,7 @@ class Settings(Options):
     @property
     def timeout(self) -> float | None:
         """The timeout in force, in seconds."""
-        return self.flow_timeout or (_USUAL_TIMEOUT_SECONDS if self.rule == CONNECTION else None)
+        return self.flow_timeout or (USUAL_TIMEOUT_SECONDS if self.rule == CONNECTION else None)
 
     @property
     def timeout_ns(self) -> int:
@@ -222,25 +224,13 @@ class Settings(Options):
     @property
     def together(self) -> str:
         """What a holdout keeps together."""
-        return self.holdout_by or ("time" if self.mode == "byte" else "flow")
+        return self.holdout_by or (STRETCH if self.mode == "byte" else "flow")
 
     @property
     def labels(self) -> str:
         """Where the labels come from."""
         names = "ground", "rules", "bad", "flow_labels"
         return self.label_by or next((name for name in names if getattr(self, name)), "normal")
-
-    @property
-    def deals_by_label(self) -> bool:
-        """Whether a holdout must know all flows, or all captures, before it can share them out."""
-        if self.mode == "byte" or not self.holdout:
-            return self.together == "capture"
-        return self.rule == CONNECTION or self.together != "flow"
-
-    @property
-    def needs_listing(self) -> bool:
-        """Whether fragments need a pass of their own that lists the flows."""
-        return bool(self.flow_labels) or self.deals_by_label
 
     @property
     def needs_survey(self) -> bool:
@@ -263,8 +253,8 @@ class Settings(Options):
             "bytes": "+".join(map(str, self.bytes)) if any(self.bytes) else None,
             "flow_rule": self.rule if self.rule == CONNECTION else None,
             "time_zone": self.time_zone,
-            "unmatched": self.unmatched if self.flow_labels else None,
-            "holdout_by": self.together if self.deals_by_label else None,
+            "unmatched": self.unmatched if self.flow_labels or self.rules else None,
+            "holdout_by": self.together if self.holdout else None,
         }
         recorded = self.recorded("chunk") if is_sequence else self.recorded()
         return recorded | always | {name: value for name, value in in_use.items() if value}

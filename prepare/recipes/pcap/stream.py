@@ -13,22 +13,30 @@ from prepare.engine.recipe import Block
 from prepare.errors import DataError
 from prepare.kernels.arrays import Integers32
 from prepare.kernels.packets.fragments import cut, tabulate
+from prepare.kernels.packets.headers import UNKNOWN_LINK
 from prepare.kernels.packets.masks import mask
 from prepare.recipes.holdout import NO_SPLIT
+from prepare.recipes.pcap.byte_mode import JoinedBytes
 from prepare.recipes.pcap.flow_labels import FlowTables
 from prepare.recipes.pcap.flow_list import FlowList
 from prepare.recipes.pcap.flow_rules import FlowFinder, FlowNumbers
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.labels import Labeller, as_classes
-from prepare.recipes.pcap.modes import MODES, require_surveyed
+from prepare.recipes.pcap.modes import Flows, Fragments, Mode, Packets, Sessions, require_surveyed
 from prepare.recipes.pcap.packet_counts import Fate, PacketCounts, count_by_name
 from prepare.recipes.pcap.pages import InOrder, OnDisk, Page, Pieces
 from prepare.recipes.pcap.settings import CONNECTION, UNMATCHED, Settings
-from prepare.recipes.pcap.summary import HIDDEN_LABEL, why_empty
+from prepare.recipes.pcap.summary import why_empty
 from prepare.recipes.pcap.traffic import Batch, on_another_cpu, read_traffic
 
 PAGE_BYTES = 2**22
 _FRAGMENT_EXTRA_BYTES = 64  # Its other columns, which outweigh a tiny chunk.
+_MODES: dict[str, type[Mode]] = {
+    "byte": JoinedBytes,
+    "packet": Packets,
+    "flow": Flows,
+    "session": Sessions,
+}
 
 
 class Stream:
@@ -36,9 +44,9 @@ class Stream:
         self, settings: Settings, inputs: Inputs, tables: FlowTables | None, scratch: Path
     ) -> None:
         self._settings, self._inputs = settings, inputs
-        self._mode = MODES[settings.mode](settings)
         self._packet_counts = PacketCounts(inputs)
-        self._listed = FlowList(settings, inputs, tables) if settings.needs_listing else None
+        self._mode = _MODES[settings.mode](settings, inputs, self._packet_counts)
+        self._listed = FlowList(settings, inputs, tables) if tables else None
         self._page_fragments = max(1, PAGE_BYTES // (settings.chunk + _FRAGMENT_EXTRA_BYTES))
         self._page_bytes = size = self._page_fragments * settings.chunk
         self._pages = InOrder(size) if self._mode.in_order else OnDisk(size, scratch)
@@ -53,19 +61,20 @@ class Stream:
         settings, listed = self._settings, Counts()
         if self._listed is not None:
             yield from self._pass(self._list, numbers_flows=False)
-            self._labeller.finish()
             listed = self._listed.finish()
         if settings.needs_survey:
             yield from self._pass(self._survey, settings.forms_flows)
             self._mode.end_survey()
         yield from self._pass(self._convert, settings.forms_flows)
         matches = self._labeller.finish()
+        placed = self._mode.end_placing()
         for page in self._pages.finish():
             yield from self._share_out(page)
-        self._packet_counts.leave_in_tail(self._mode.tail)
-        counts = self._packet_counts.counts() | listed
+        counts = self._packet_counts.counts() | self._mode.splits.counts() | listed | placed
         if settings.forms_flows:
-            counts["flows"] = self._flow_counts() | listed.get("flows", {})
+            counts["flows"] = (
+                self._flows.counts() | listed.get("flows", {}) | placed.get("flows", {})
+            )
         if matches:
             counts["rule_matches"] = matches
         if len(self._written) < len(settings.splits):
@@ -73,19 +82,17 @@ class Stream:
             raise DataError(why_empty(settings, counts, self._written) + problems)
         yield from (Block(split, None, counts=counts) for split in settings.splits)
 
-    def _flow_counts(self) -> dict[str, int]:
-        counts = self._flows.counts() | {HIDDEN_LABEL: self._packet_counts.hidden_labels()}
-        return {kind: count for kind, count in counts.items() if count or kind == "found"}
-
     def _pass(
         self, take: Callable[[Batch], Iterable[Block]], numbers_flows: bool
     ) -> Iterator[Block]:
         settings, inputs = self._settings, self._inputs
         is_plain = settings.rule != CONNECTION and self._listed is None
         self._flows = FlowNumbers(settings, inputs) if is_plain else FlowFinder(settings, inputs)
-        self._labeller, self._mode.conversations = Labeller(inputs), self._flows.conversations
+        self._labeller = Labeller(inputs)
         number = self._flows.number if numbers_flows else None
-        traffic = read_traffic(settings.splits, inputs, number, report=not self._has_reported)
+        traffic = read_traffic(
+            settings, inputs, number, () if self._has_reported else settings.splits
+        )
         self._has_reported = True
         with closing(on_another_cpu(traffic, settings.workers)) as items:
             for item in items:
@@ -97,26 +104,32 @@ class Stream:
 
     def _list(self, batch: Batch) -> Iterable[Block]:
         assert self._listed is not None
-        if (labels := self._labeller.labels(batch)) is not None:
-            self._listed.add(batch, labels)
+        self._listed.add(batch)
         return ()
 
     def _label(self, batch: Batch) -> Integers32 | None:
-        """It also marks the packets that are dropped for their labels."""
+        """It also marks the packets that are dropped: for their labels, or for the mask's sake."""
         labels = self._labeller.labels(batch)
-        if self._inputs.tables and self._listed is not None:
+        if self._listed is not None:
             require_surveyed(batch, len(self._listed))
             labels = self._listed.labels(batch.flows)
-        if labels is not None and (self._inputs.tables or self._inputs.classes):
+        if labels is not None and (self._inputs.may_drop or self._settings.mask):
             batch.dropped = np.zeros(len(batch), np.uint8)
-            batch.dropped[~as_classes(self._inputs, labels)[1]] = Fate.IGNORED_CLASS
-            batch.dropped[labels == UNMATCHED] = Fate.UNMATCHED
+            if self._settings.mask:
+                batch.dropped[batch.outer_headers["depth"] == UNKNOWN_LINK] = Fate.CANNOT_BE_MASKED
+            if self._inputs.may_drop:
+                batch.dropped[~as_classes(self._inputs, labels)[1]] = Fate.IGNORED_CLASS
+                batch.dropped[labels == UNMATCHED] = Fate.UNMATCHED
         return labels
 
     def _survey(self, batch: Batch) -> Iterable[Block]:
-        if self._inputs.tables or self._inputs.classes:
-            self._label(batch)
-        self._mode.survey(batch)
+        # Labels can take long to read, and some surveys only count bytes.
+        if self._mode.surveys_labels or self._inputs.may_drop or self._settings.mask:
+            labels = self._label(batch)
+        else:
+            labels = np.zeros(len(batch), np.int32)
+        if labels is not None:
+            self._mode.survey(batch, labels)
         return ()
 
     def _convert(self, batch: Batch) -> Iterator[Block]:
@@ -124,11 +137,9 @@ class Stream:
             return
         places, fates = self._mode.place(batch, labels)
         self._packet_counts.add(batch, labels, fates)
-        if not self._mode.in_order and self._inputs.label_file:
-            self._packet_counts.add_flow_labels(batch, labels, places.spans)
         if self._settings.mask:
-            in_tunnels = mask(batch.data, batch.packets, batch.headers, self._settings.mask)
-            self._packet_counts.add_unmasked(batch, in_tunnels, places.spans > 0)
+            is_zeroed = mask(batch.data, batch.packets, batch.outer_headers, self._settings.mask)
+            self._packet_counts.add_zeroed(is_zeroed & (places.spans > 0))
         found = cut(tuple(places), batch.first, batch.packets, labels, self._page_bytes)
         for page in self._pages.add(Pieces(batch.data, *found)):
             yield from self._share_out(page)
@@ -139,10 +150,8 @@ class Stream:
         if count <= 0:  # It holds only the tail.
             return
         labels, times, rows, offsets = tabulate(page.records, self._settings.chunk, count)
-        first_packets = rows[:, 0].take(offsets[:-1], mode="clip")
-        flows, split_numbers = self._mode.assign(np.arange(first, first + count), first_packets)
-        if self._listed is not None and self._settings.deals_by_label:
-            split_numbers = self._listed.splits(split_numbers, flows, first_packets, times)
+        fragments = Fragments(np.arange(first, first + count), labels, times, rows, offsets)
+        flows, split_numbers, labels = self._mode.assign(fragments)
         classes = labels
         if self._inputs.classes:
             classes = as_classes(

@@ -8,14 +8,12 @@ from prepare.cache.manifest import UNUSED_CLASS, Manifest, examples_text
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.pcap.inputs import UNMATCHED_NAME
-from prepare.recipes.pcap.settings import SEQUENCE, Settings
+from prepare.recipes.pcap.settings import SEQUENCE, STRETCH, Settings
 
 Counts = Mapping[str, Mapping[str, int]]
 
 CUT_SHORT = "cut_short"
-UNMASKED, UNMASKED_TUNNELS = "unmasked", "unmasked_in_tunnels"
-JOINED, HIDDEN_LABEL, LATE = "joined_across_captures", "with_a_label_left_out", "out_of_order"
-
+ZEROED, HIDDEN_LABEL, UNLABELLED = "with_a_tunnel_zeroed", "with_a_label_left_out", "unlabelled"
 
 _LINES_SHOWN = 15  # Of labels, and of rules.
 
@@ -43,6 +41,11 @@ def _flow_lines(settings: Settings, manifest: Manifest) -> Iterator[str]:
         f"Flows: {flows['found']:,} found, {flows['matched']:,} matched, {flows['unmatched']:,} "
         f"unmatched and {fate}, {flows['conflicts']:,} with rows that conflict"
     )
+    if unlabelled := flows.get(UNLABELLED):
+        yield (
+            f"Of the unmatched flows, {unlabelled:,} have only rows that say nothing of them, such "
+            "as background or No Label. --classes can make a class of those."
+        )
     rows = counts["rows"]
     yield (
         f"Rows ({', '.join(manifest['details']['tables'])}): {rows['read']:,} read, "
@@ -52,6 +55,7 @@ def _flow_lines(settings: Settings, manifest: Manifest) -> Iterator[str]:
         f"Label {label}: {count_text(counts['flows_by_label'].get(label, 0), 'flow')}, "
         f"{counts['matched_rows_by_label'][label]:,} of {count_text(total, 'row')} matched"
         for label, total in counts["rows_by_label"].items()
+        if label != UNMATCHED_NAME
     ]
     yield from _first_few(labels, "label")
 
@@ -82,7 +86,7 @@ def lines(settings: Settings, manifests: Sequence[Manifest]) -> Iterator[str]:
         yield from _flow_lines(settings, manifests[0])
         if ignored := counts["flows"].get("ignored"):
             yield f"--classes left out {count_text(ignored, 'flow')}."
-    if settings.holdout and settings.mode == "byte" and settings.together == "time":
+    if settings.holdout and settings.mode == "byte" and settings.together != "capture":
         yield "In byte mode a split is a stretch of the captures, so a flow may lie in several."
     if settings.labels == "normal":
         number = "" if settings.classes else " (-1)"
@@ -97,28 +101,16 @@ def lines(settings: Settings, manifests: Sequence[Manifest]) -> Iterator[str]:
 
 
 def _flow_warnings(settings: Settings, counts: Mapping[str, int]) -> Iterator[str]:
-    if joined := counts.get(JOINED):
-        yield (
-            f"{count_text(joined, 'flow')} joined packets of captures that do not continue each "
-            "other in time, and may only share addresses and ports. Pass --flow-timeout, or "
-            "convert such captures apart."
-        )
-    if late := counts.get(LATE):
-        yield (
-            f"{count_text(late, 'flow')} began with a packet so far out of order in time that it "
-            "may belong to a flow that had ended. Sort the capture first, with `reordercap`."
-        )
-    if counts.get("unmatched", 0) > counts.get("matched", 0) and settings.unmatched == "drop":
+    without_row = counts.get("unmatched", 0) - counts.get(UNLABELLED, 0)
+    if 2 * without_row > counts.get("found", 0) and settings.unmatched == "drop":
         yield (
             "Most flows match no row, and were dropped. Check that every table is given. If the "
             "tables list only attacks, pass --unmatched normal."
         )
     if hidden := counts.get(HIDDEN_LABEL):
-        where = "outside the stored bytes" if settings.mode == "session" else "in the dropped tail"
         yield (
-            f"In {count_text(hidden, settings.mode)}, the highest label is only on packets "
-            f"{where}, so an attack that starts late is labelled as what came before it. Pass "
-            "another --chunk or a --flow-timeout, or --mode packet."
+            f"In {count_text(hidden, 'flow')}, the highest label is only on packets of the dropped "
+            "tail, so no fragment has it. A smaller --chunk, or --mode session, keeps it."
         )
 
 
@@ -135,7 +127,7 @@ def _losses(settings: Settings, counts: Counts) -> Iterator[str]:
                 f"{loss} Flow mode drops flows shorter than a fragment, such as a port scan's; "
                 "--mode session keeps them."
             )
-        elif lost == read:
+        elif lost == read and not settings.holdout and label not in counts["fragments_by_label"]:
             yield f"{loss} --mode packet with --layer link keeps every packet."
 
 
@@ -168,15 +160,10 @@ def _absent_classes(settings: Settings, manifest: Manifest) -> Iterator[str]:
     scarce = {n: c for n, c in counts.get("groups_of_scarce_classes", {}).items() if n in absent}
     if scarce:
         why = _too_few(settings, scarce)
-    elif settings.together == "time":
-        why = " In byte mode a" if settings.mode == "byte" else " By time, a"
-        why += " split is one stretch of the captures."
+    elif settings.together in ("time", STRETCH):
+        why = " Here, a split is one stretch of the traffic."
     else:
-        why = (
-            " It shares what stays together with other classes."
-            if settings.mode == SEQUENCE
-            else ""
-        )
+        why = ""
     names = some_of_them(absent) if manifest["class_names"] else f"label {some_of_them(absent)}"
     yield f"The {manifest['split']} split has no sample of {names}.{why}"
 
@@ -188,12 +175,10 @@ def warnings(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str
             f"{examples_text(note)}: cut short in the middle of a record, as by a "
             "stopped recorder. The whole packets before it were kept."
         )
-    if unmasked := counts["packets"].get(UNMASKED):
-        yield f"--mask changed nothing in {count_text(unmasked, 'packet')} of an unknown link type."
-    if unmasked := counts["packets"].get(UNMASKED_TUNNELS):
+    if zeroed := counts["packets"].get(ZEROED):
         yield (
-            f"{count_text(unmasked, 'packet')} may hold a kind of tunnel that --mask cannot "
-            "follow, such as L2TP or PPTP. The addresses and ports inside those are kept."
+            f"{count_text(zeroed, 'packet')} may hold a kind of tunnel that --mask cannot follow, "
+            "such as L2TP or PPTP. All that they carry was set to zero."
         )
     if idle := [rule for rule, matches in counts.get("rule_matches", {}).items() if not matches]:
         yield (
@@ -228,7 +213,13 @@ def why_empty(settings: Settings, counts: Counts, written: Mapping[str, int]) ->
         )
     if counts.get("flows", {}).get("ignored") or "ignored_class" in counts["left_out_by_reason"]:
         return f"No {noun}s: --classes ignores every label that is left."
-    if "incomplete_tail" not in counts["left_out_by_reason"]:
+    if [*(counts.get("flows_by_label") or counts.get("read_by_label", {}))] == [UNMATCHED_NAME]:
+        remedy = "What has no label is dropped, unless you pass --unmatched normal or --classes."
+        if settings.mode == SEQUENCE:
+            return f"No flows: none has a label. {remedy}"
+    elif "cannot_be_masked" in counts["left_out_by_reason"]:
+        remedy = "--mask cannot find the addresses on this link type."
+    elif "incomplete_tail" not in counts["left_out_by_reason"]:
         remedy = "--mode byte or packet with --layer link uses any packet."
     elif settings.mode == "flow":
         remedy = f"No flow fills {settings.chunk} bytes: pass a smaller --chunk, or --mode session."

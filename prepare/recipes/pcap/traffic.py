@@ -1,6 +1,6 @@
 """One pass over all the captures, as one long one."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -10,11 +10,15 @@ from numpy.typing import NDArray
 
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
-from prepare.formats.packets.capture import CutShort, make_buffers, read_batches
-from prepare.formats.packets.capture_files import require_capture
+from prepare.formats.packets.capture import Buffers, CutShort, make_buffers, read_batches
+from prepare.formats.packets.capture_files import OtherFormat, require_capture
+from prepare.formats.source import Member
+from prepare.kernels.arrays import Bytes, Records
 from prepare.kernels.packets.headers import dissect
+from prepare.kernels.packets.tunnels import open_mirrors
 from prepare.prefetch import run_ahead
 from prepare.recipes.pcap.inputs import Inputs
+from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.summary import CUT_SHORT
 
 T = TypeVar("T")
@@ -32,50 +36,80 @@ class Batch:
     capture: int
     flows: NDArray[np.int64] = field(init=False)  # Only where flows are formed.
     flow_count: int = 0  # Up to and with this batch.
-    dropped: NDArray[np.uint8] | None = None  # The fates of packets that their labels leave out.
+    dropped: NDArray[np.uint8] | None = None  # The fates of packets that labels or masks leave out.
 
     def __len__(self) -> int:
         return len(self.packets)
 
     @cached_property
-    def headers(self) -> NDArray[np.void]:
+    def outer_headers(self) -> Records:
         return dissect(self.data, self.packets)
 
+    @cached_property
+    def _opened(self) -> tuple[Records, Records]:
+        return open_mirrors(self.data, self.packets, self.outer_headers)
 
-def read_traffic(
-    splits: Sequence[str], inputs: Inputs, number: Callable[[Batch], None] | None, report: bool
-) -> Generator[Batch | Block, None, None]:
-    """The batches, and between them blocks with the progress and, if `report`, what was amiss.
+    @property
+    def frames(self) -> Records:
+        """The packets, but the frame within for each that a mirror such as ERSPAN carries."""
+        return self._opened[0]
 
-    `number` gives a batch its flows.
-    """
+    @property
+    def headers(self) -> Records:
+        """The headers of `frames`. Flows, rules and layers go by these."""
+        return self._opened[1]
+
+
+def _refused(settings: Settings, inputs: Inputs) -> dict[int, tuple[str, str]]:
+    """The files that are no captures. They are found now, and not after hours."""
     refused = {}
-    for capture, file in enumerate(inputs.captures):  # Found now, and not after hours.
+    for capture, file in enumerate(inputs.captures):
         try:
             require_capture(file)
         except DataError as error:
+            if isinstance(error, OtherFormat) and settings.on_error == "fail":
+                raise DataError(f"{error}, or leave it out with --exclude.") from None
             refused[capture] = file.name, str(error)
-    if report:
-        yield from (Block(split, None, bad=list(refused.values())) for split in splits)
+    return refused
+
+
+def _sound_batches(
+    file: Member, buffers: Buffers, notes: list[tuple[str, str]], bad: list[tuple[str, str]]
+) -> Iterator[tuple[Bytes, Records, int]]:
+    try:
+        yield from read_batches(file, buffers)
+    except CutShort:
+        notes.append((CUT_SHORT, file.name))
+    except DataError as error:
+        bad.append((file.name, str(error)))
+
+
+def read_traffic(
+    settings: Settings,
+    inputs: Inputs,
+    number: Callable[[Batch], None] | None,
+    reported_to: Sequence[str],
+) -> Generator[Batch | Block, None, None]:
+    """The batches, and between them blocks with the progress and with what was amiss.
+
+    `number` gives a batch its flows. `reported_to` are the splits that learn what was amiss.
+    """
+    refused = _refused(settings, inputs)
+    yield from (Block(split, None, bad=list(refused.values())) for split in reported_to)
 
     # Every other item is a batch. Beside those ahead, one is in use and one is being read.
     first, buffers = 1, make_buffers(_AHEAD // 2 + 2)
     for capture, file in enumerate(inputs.captures):
-        done, notes, bad = 0, [], []
-        try:
-            for data, packets, read in () if capture in refused else read_batches(file, buffers):
-                batch = Batch(data, packets, first, capture)
-                if number:
-                    number(batch)
-                yield batch
-                yield Block(splits[0], None, read - done)
-                first, done = first + len(packets), read
-        except CutShort:
-            notes.append((CUT_SHORT, file.name))
-        except DataError as error:
-            bad.append((file.name, str(error)))
-        if report:
-            yield from (Block(split, None, notes=notes, bad=bad) for split in splits)
+        done, notes, bad = 0, list[tuple[str, str]](), list[tuple[str, str]]()
+        batches = () if capture in refused else _sound_batches(file, buffers, notes, bad)
+        for data, packets, read in batches:
+            batch = Batch(data, packets, first, capture)
+            if number:
+                number(batch)
+            yield batch
+            yield Block(settings.splits[0], None, read - done)
+            first, done = first + len(packets), read
+        yield from (Block(split, None, notes=notes, bad=bad) for split in reported_to)
 
 
 def on_another_cpu(

@@ -170,3 +170,23 @@ def test_masks_reach_into_tunnels(outer, inner, wrap):
     assert found.endswith(b"kept")
     for length in range(len(packet)):
         assert len(masked(packet[:length], ALL)) == length
+
+
+HOP = address("65.66.67.68")
+HOP_6 = address("4142:4344::1")
+
+
+@pytest.mark.parametrize(
+    "ip",
+    [
+        ipv4(tcp(payload=b"kept"), options=b"\1\7\7\4" + HOP),  # A recorded route.
+        ipv6(bytes([TCP, 2, 0, 1, 0, 0, 0, 0]) + HOP_6 + tcp(payload=b"kept"), 43),
+        ipv6(b"\x87" + bytes(7) + HOP_6, 58),  # A neighbour solicitation.
+        ipv4(b"\5\1\0\0" + HOP + ipv4(udp(), UDP), ICMP),  # A redirect.
+        ipv4(b"\x16\0\0\0" + HOP, 2),  # IGMP
+    ],
+)
+def test_masks_the_addresses_in_options_and_control_messages(ip):
+    found = masked(ethernet(ip), ["ip"])
+    assert HOP not in found
+    assert found.endswith(b"kept") == ip.endswith(b"kept")

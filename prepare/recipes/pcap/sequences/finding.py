@@ -90,8 +90,8 @@ class Finding:
         self._packet_counts.add(batch, labels, fates)
         is_kept = is_in_flow & (places["place"] < self._settings.packets)
         if self._settings.mask and any(self._settings.bytes):
-            in_tunnels = mask(batch.data, batch.packets, batch.headers, self._settings.mask)
-            self._packet_counts.add_unmasked(batch, in_tunnels, is_kept)
+            is_zeroed = mask(batch.data, batch.frames, batch.headers, self._settings.mask)
+            self._packet_counts.add_zeroed(is_zeroed & is_kept)
         yield from self._add_steps(batch, places, np.flatnonzero(is_kept))
 
     def _counts(self) -> Counts:
@@ -108,7 +108,7 @@ class Finding:
 
     def blocks(self) -> Blocks:
         split = self._settings.splits[0]
-        traffic = read_traffic([split], self._inputs, None, report=True)
+        traffic = read_traffic(self._settings, self._inputs, None, [split])
         # With no other part to convert, a second CPU can read ahead.
         with closing(
             on_another_cpu(traffic, self._settings.workers if self._is_alone else 1)

@@ -15,7 +15,7 @@ from prepare.kernels.arrays import Flags, Records
 from prepare.kernels.packets.flow_totals import FLOW
 from prepare.kernels.records import chosen
 from prepare.recipes.pcap.flow_labels import FlowLabeller, FlowTables
-from prepare.recipes.pcap.flow_splits import dealt_by, new_dealer, scarce_classes
+from prepare.recipes.pcap.flow_splits import FlowSplits
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.labels import as_classes
 from prepare.recipes.pcap.packet_counts import count_by_name
@@ -38,7 +38,7 @@ class Gathering:
     ) -> None:
         self._settings, self._inputs = settings, inputs
         self._labeller = FlowLabeller(settings, inputs, tables) if tables else None
-        self._dealer = new_dealer(settings)
+        self._splits = FlowSplits(settings, inputs)
         self._runs = whole_flows(settings, earlier, scratch)
         self._receipts = [block.receipt for part in earlier for block in part]
         self._counts = defaultdict[str, Counter[str]](Counter)
@@ -75,16 +75,16 @@ class Gathering:
 
     def _deal(self) -> None:
         for flows, is_kept in self._labelled(is_counted=True):
-            self._dealer.learn(dealt_by(self._settings, flows)[is_kept], flows["label"][is_kept])
-        self._dealer.decide()
-        self._add_counts(scarce_classes(self._settings, self._inputs, self._dealer))
+            self._splits.dealer.learn(self._splits.values(flows)[is_kept], flows["label"][is_kept])
+        self._splits.dealer.decide()
+        self._add_counts(self._splits.counts())
 
     def _share_out(
         self, flows: Records, is_kept: Flags, steps: Records, first: int
     ) -> Iterator[Block]:
         settings, split_numbers = self._settings, np.zeros(len(flows), np.int8)
         if settings.holdout:
-            split_numbers = self._dealer.splits(dealt_by(settings, flows))
+            split_numbers = self._splits.dealer.splits(self._splits.values(flows))
         for index, split in enumerate(settings.splits):
             if (is_own := is_kept & (split_numbers == index)).any():
                 own = flows if is_own.all() else chosen(flows, is_own)

@@ -1,0 +1,146 @@
+"""Gives a holdout's split to each group of samples, by its draw or by its time.
+
+A dealer first learns all groups with their classes, then decides, and then tells each one's split.
+Splits are numbered as `split_names` lists them, so train is 0.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from prepare.kernels.arrays import Integers, Integers32
+from prepare.recipes.draws import ranges_of
+from prepare.recipes.holdout import SplitNumbers, split_sizes
+from prepare.recipes.splits import Holdout, split_names
+
+DRAW_BITS = 53  # Here, a draw is a whole number of so many bits. It also stands for its group.
+
+_TRAIN = 0
+_KEPT_AT_EACH_END = 32  # Of a class's draws in one split. Only these can be closest to another.
+
+
+class _Moves:
+    """Fills the gaps that chance has left, each with the group that came closest to that split."""
+
+    def __init__(
+        self, classes: Sequence[Sequence[int]], drawn: Mapping[int, int], middles: Sequence[float]
+    ) -> None:
+        """`classes` are the groups of each. `middles` are those of the splits' ranges."""
+        self.splits, self._middles = dict(drawn), middles
+        self._sizes = Counter(drawn.values())
+        self._tallies = defaultdict[int, list[Counter[int]]](list)  # Of each group's classes.
+        self._classes = [(own, Counter(drawn[group] for group in own)) for own in classes]
+        for own, tally in self._classes:
+            for group in own:
+                self._tallies[group].append(tally)
+
+    def _is_spare(self, group: int) -> bool:
+        return all(tally[self.splits[group]] > 1 for tally in self._tallies[group])
+
+    def _move_closest(self, groups: Sequence[int], split: int) -> None:
+        if groups:
+            group = min(groups, key=lambda draw: (abs(draw - self._middles[split]), draw))
+            for tally in (self._sizes, *self._tallies[group]):
+                tally[self.splits[group]] -= 1
+                tally[split] += 1
+            self.splits[group] = split
+
+    def fill_classes(self, split: int) -> None:
+        """No other split loses a class by it, unless train would lack one of several groups."""
+        for own, tally in self._classes:
+            if not tally[split] and len(own) > 1:
+                spare = list(filter(self._is_spare, own))
+                self._move_closest(own if split == _TRAIN and not spare else spare, split)
+
+    def fill_split(self, split: int) -> None:
+        if not self._sizes[split]:
+            groups = [group for group, own in self.splits.items() if self._sizes[own] > 1]
+            self._move_closest(list(filter(self._is_spare, groups)) or groups, split)
+
+
+class DrawDealer:
+    """A group goes where its draw falls, but for the few that bring a class to a split.
+
+    This is the rule of `draws.py`, for each class, in memory that does not grow with the groups.
+    """
+
+    def __init__(self, holdout: Holdout) -> None:
+        ranges, names = ranges_of(holdout), split_names(holdout)
+        self._starts = np.array([math.ceil(start * 2**DRAW_BITS) for start, _ in ranges.values()])
+        self._numbers = np.array([names.index(name) for name in ranges], np.int8)
+        self._middles = [sum(ranges[name]) / 2 * 2**DRAW_BITS for name in names]
+        self._draws = dict[int, Integers]()  # By class.
+        self._plentiful = list[int]()  # The classes that have many groups in every split.
+        self._moved, self._moved_to = np.zeros(0, np.int64), np.zeros(0, np.int8)
+
+    def _learn_class(self, label: int, draws: Integers) -> None:
+        draws, kept = np.union1d(self._draws.pop(label, draws[:0]), draws), _KEPT_AT_EACH_END
+        by_split = np.split(draws, np.searchsorted(draws, self._starts[1:]))
+        if min(map(len, by_split)) >= 2 * kept:
+            self._plentiful.append(label)
+        else:
+            ends = [part for own in by_split for part in (own[:kept], own[kept:][-kept:])]
+            self._draws[label] = np.concatenate(ends)
+
+    def learn(self, draws: Integers, labels: Integers32) -> None:
+        rows = np.flatnonzero(~np.isin(labels, self._plentiful))
+        rows = rows[labels[rows].argsort()]
+        found, firsts = np.unique(labels[rows], return_index=True)
+        for label, own in zip(found.tolist(), np.split(draws[rows], firsts[1:]), strict=False):
+            self._learn_class(label, own)
+
+    def _as_drawn(self, draws: Integers) -> SplitNumbers:
+        return self._numbers[np.searchsorted(self._starts[1:], draws, "right")]
+
+    def decide(self) -> None:
+        if not self._draws:
+            return
+        groups = np.unique(np.concatenate(list(self._draws.values())))
+        drawn = self._as_drawn(groups)
+        # The rarest class has the least choice, so it comes first.
+        classes = sorted((own.tolist() for own in self._draws.values()), key=lambda c: (len(c), c))
+        by_group = dict(zip(groups.tolist(), drawn.tolist(), strict=True))
+        moves = _Moves(classes, by_group, self._middles)
+        for split in range(len(self._middles)):
+            moves.fill_classes(split)
+        for split in () if self._plentiful else range(len(self._middles)):
+            moves.fill_split(split)
+        splits = np.array(list(moves.splits.values()), np.int8)
+        self._moved, self._moved_to = groups[splits != drawn], splits[splits != drawn]
+
+    def groups_of_scarce_classes(self) -> dict[int, int]:
+        """How many groups those classes have that cannot reach every split."""
+        counts = {label: len(draws) for label, draws in sorted(self._draws.items())}
+        return {label: count for label, count in counts.items() if count < len(self._middles)}
+
+    def splits(self, draws: Integers) -> SplitNumbers:
+        numbers = self._as_drawn(draws)
+        if len(self._moved):
+            places = np.searchsorted(self._moved, draws).clip(max=len(self._moved) - 1)
+            is_moved = self._moved[places] == draws
+            numbers[is_moved] = self._moved_to[places[is_moved]]
+        return numbers
+
+
+class TimeDealer:
+    """Train gets the earliest samples. Those of one instant stay together."""
+
+    def __init__(self, holdout: Holdout) -> None:
+        self._holdout, self._times = holdout, [np.zeros(0, np.int64)]
+
+    def learn(self, times: Integers, labels: Integers32) -> None:
+        self._times.append(times)
+
+    def decide(self) -> None:
+        times, self._times = np.concatenate(self._times), []
+        times.sort()
+        firsts = np.cumsum(split_sizes(self._holdout, len(times)))[:-1]
+        self._starts = times[firsts[firsts < len(times)]]
+
+    def groups_of_scarce_classes(self) -> dict[int, int]:
+        return {}
+
+    def splits(self, times: Integers) -> SplitNumbers:
+        return np.searchsorted(self._starts, times, "right").astype(np.int8)
