@@ -8,13 +8,15 @@ from prepare.cache.table import Arrays
 from prepare.layouts import POINTCEPT
 from prepare.layouts.cloud_folder import Files, FolderLayout, colour_bytes
 
-_NAMES = {  # By column. Pointcept passes over `origin.npy`.
+_NAMES = {  # By column. Pointcept passes over the files that it does not know.
     "points": "coord",
     "origin": "origin",
     "colors": "color",
     "normals": "normal",
     "intensity": "strength",
     "labels": "segment",
+    "nearest": "nearest",
+    "raw_labels": "raw_labels",
 }
 
 

@@ -65,7 +65,8 @@ class Classes:
         if not by_class:
             raise DataError(
                 f"{self.origin} names none of the classes of {own.origin}, such as "
-                f"{own.names[0]!r}. Use those names, or a table with the header value,name."
+                f"{own.names[0]!r}. Use those names, or give --classes a table with the header "
+                "value,name."
             )
         by_class[IGNORED] = IGNORED
         numbers = {value: by_class[n] for value, n in own.numbers.items() if n in by_class}
@@ -80,7 +81,10 @@ class Classes:
         return next((number for number in found if number is not None), None)
 
     def unlisted(self, value: object) -> str:
-        return f"{value!r} is no class of {self.origin}. List it in a --classes file"
+        return (
+            f"{value!r} is no class of {self.origin}. List it in a --classes file, such as a "
+            "table with the header value,name"
+        )
 
 
 def _read_table(table: TextTable) -> Classes | None:

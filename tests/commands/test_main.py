@@ -66,7 +66,7 @@ def test_check_and_rebuild_say_what_changed(source):
     assert "it does not exist" in dsprep("modelnet40", source, "--check", code=3).stdout
     dsprep("modelnet40", source)
     dsprep("modelnet40", source, "--check")
-    (source / "modelnet40_test.txt").write_text("ball_0001\n")
+    (listed := source / "modelnet40_test.txt").write_text(listed.read_text().split()[0])
     assert "from 4 to 3 files" in dsprep("modelnet40", source, "--check", code=3).stdout
     rebuilt = dsprep("modelnet40", source)
     assert "Rebuilding test_0.020_record.pkl: the source changed" in rebuilt.stderr

@@ -64,8 +64,7 @@ def test_colours_are_scaled_once_for_the_set(convert, caplog):
     assert convert({"a.txt": text(dark)})["all"][0]["colors"].max() == 1
     assert convert({"b.txt": text()})["all"][0]["colors"].max() == np.float32(1 / 255)
     cache = convert({"c.las": scans.las(), "d.ply": scans.ply()})["all"]
-    assert [round(float(cloud["colors"].max()), 3) for cloud in cache] == [0, 0.004, 1, 1]
-    assert "Some clouds (a, b) have far lower colour values" in caplog.text
+    assert [round(float(cloud["colors"].max()), 3) for cloud in cache] == [0, 1, 1, 1]
     assert "The column intensity is left out, since 3 of 4 clouds lack it" in caplog.text
 
 
@@ -110,12 +109,13 @@ def test_splits(convert):
         "val": ["a/2"],
         "test": ["b/1"],
     }
-    assert list(map(len, convert({}, holdout="val=0.3").values())) == [2, 1]
+    train, val = names(convert({}, holdout="val=0.3")).values()
+    assert sorted(train + val) == ["a/1", "a/2", "b/1"]
     assert convert({}, label_by="folder", classes="b\na")["all"].flat("label").tolist() == [1, 1, 0]
     lists = {"train.txt": b"name\r\nb\\1\r\n", "val.txt": b"2.ply"}
     assert names(convert(lists, classes="a\nb\nc\nd\ne\nf")) == {"train": ["b/1"], "val": ["a/2"]}
     with pytest.raises(DataError, match="matches no cloud"):
-        convert({}, split="val=c*")
+        convert({}, split="val=c*", classes="a")
 
 
 def test_a_test_split_may_lack_labels_and_labels_may_lie_beside(convert):

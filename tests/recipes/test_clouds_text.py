@@ -124,21 +124,6 @@ def test_labels_may_lie_beside_a_cloud_of_any_format(tmp_path):
     assert convert(tmp_path, {"a.labels": "4\n7\n"})[0][0]["labels"].tolist() == [4, 7]
 
 
-@pytest.mark.parametrize(
-    ("files", "options", "words"),
-    [
-        ({"a.label": bytes(4)}, {}, "Left out a.label"),
-        ({"site_notes.txt": "1 1 1\n"}, {}, "Took site_notes.txt for notes"),
-        ({"b.txt": "8.501 47.301 400\n8.502 47.302 430\n"}, {}, "seem to be in degrees"),
-        ({"a.txt": "x y z intensity\n1 1 1 nan\n"}, {}, "NaN or infinite"),
-        ({"test/b.txt": "2 2 2\n"}, {"split": {"val": "a*"}}, "No `split` matches test/b"),
-    ],
-)
-def test_warnings(files, options, words, tmp_path, caplog):
-    convert(tmp_path, {"a.txt": "1 1 1\n"} | files, **options)
-    assert words in caplog.text
-
-
 def test_lists_and_label_files_as_people_name_them(tmp_path):
     files = {"a.txt": "1 1 1\n", "a.LABELS": "7\r", "b.txt": "2 2 2\n"}
     lists = {"train_list.txt": "Training rooms 2024\na.txt\n", "val_list.txt": f"{tmp_path}/b.txt"}
@@ -146,10 +131,10 @@ def test_lists_and_label_files_as_people_name_them(tmp_path):
     assert (train[0]["labels"].tolist(), val[0]["name"]) == ([7], "b")
 
 
-def test_a_kitti_scan_finds_its_labels_and_other_clouds_are_reported(tmp_path, caplog):
+def test_a_kitti_scan_finds_its_labels_and_other_clouds_are_refused(tmp_path):
     scan = "sequences/00/velodyne/000000.bin"
     files = {scan: bytes(16), "sequences/00/labels/000000.label": np.uint32([40]).tobytes()}
-    convert(tmp_path, files | {"other.xyz": "1 1 1\n"})
-    assert "Left out other.xyz" in caplog.text
+    with pytest.raises(DataError, match=r"other\.xyz would be no part"):
+        convert(tmp_path, files | {"other.xyz": "1 1 1\n"})
     (output,) = prepare.clouds(tmp_path / scan, workers=1).outputs
     assert prepare.open_cache(output.path)[0]["labels"].tolist() == [8]

@@ -246,14 +246,45 @@ def test_clouds_without_normals_go_to_hdf5_only(source):
         prepare.modelnet40(source)
 
 
-def test_warns_of_colours_short_clouds_and_kpconvs_assumptions(tmp_path, caplog):
+def test_warns_of_long_normals_short_clouds_and_kpconvs_assumptions(tmp_path, caplog):
     write_sample(tmp_path, 5)
     convert(tmp_path)
     assert not caplog.text
-    edit(tmp_path / "box/box_0001.txt", lambda t: without_normals(t).replace("\n", ",200,30,9\n"))
+    edit(tmp_path / "box/box_0001.txt", lambda t: without_normals(t).replace("\n", ",2,-3,9\n"))
     edit(tmp_path / "cone/cone_0001.txt", lambda t: "".join(t.splitlines(True)[:9000]))
     prepare.modelnet40(tmp_path, split="train")
     assert "(box_0001), most normals are far from unit length" in caplog.text
     assert "(cone_0001), the number of points is not the 10,000" in caplog.text
     assert "is 4, and KPConv assumes 9,843" in caplog.text
     assert "classes are not ModelNet40's" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: without_normals(text).replace("\n", ",200,30,9\n"),
+        lambda text: without_normals(text).replace("\n", ",0.2,0.3,0.1\n"),
+        lambda text: "X,Y,Z,Red,Green,Blue\n" + text,
+        lambda text: "//X Y Z R G B\n" + text.replace(",", " "),
+    ],
+)
+def test_colours_are_no_normals(source, change):
+    edit(source / "box/box_0001.txt", change)
+    with pytest.raises(DataError, match=r"box_0001.*colours"):
+        convert(source)
+
+
+def test_an_official_cloud_that_was_cut_between_rows_is_refused(tmp_path):
+    rows = ["0.100000,0.200000,0.300000,0.000000,0.000000,1.000000\n"]
+    (tmp_path / "bed").mkdir()
+    for number, count in enumerate([10_000, 9_000, 10_000]):
+        (tmp_path / f"bed/bed_{number}.txt").write_text("".join(rows * count))
+    (tmp_path / "modelnet40_train.txt").write_text("bed_0\nbed_1\nbed_2\n")
+    with pytest.raises(DataError, match=r"bed_1.txt: it has 9,000 points"):
+        convert(tmp_path)
+
+
+def test_a_cloud_in_both_lists_is_refused(source):
+    edit(source / "modelnet40_test.txt", lambda text: text + "box_0001\n")
+    with pytest.raises(DataError, match="both name box_0001"):
+        prepare.modelnet40(source)

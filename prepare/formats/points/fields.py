@@ -7,8 +7,8 @@ from prepare.errors import DataError
 
 POINTS, COLORS, NORMALS, INTENSITY, LABELS = "points", "colors", "normals", "intensity", "labels"
 NO_LABEL, SKIP = "none", "_"
-# The kinds of doubt that reading a scan may note.
-IN_DEGREES, STRAY_BYTE, COUNTING_ROW = "in_degrees", "stray_bytes", "counting_row"
+# What reading a scan may note: a LAS scale that suits degrees, and a mended row of S3DIS.
+FINE_SCALE, STRAY_BYTE = "fine_scale", "stray_bytes"
 
 _SPELLINGS = {  # The first that a file has counts.
     POINTS: ("x y z", "easting northing elevation", "easting northing height"),

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import IO
 
@@ -15,6 +16,8 @@ from prepare.formats.points.scan import (
     Pieces,
     Scan,
     Values,
+    counted,
+    ending_the_file,
     header_lines,
     packed,
     record_scan,
@@ -41,7 +44,7 @@ def _compressed(
     if size != sum(sizes) or size > _MOST_EXPANSION * stored or stream.tell() + stored > file.size:
         raise DataError(
             f"{place}: {stored:,} bytes that unpack to {size:,} fit neither the file's size nor "
-            f"its {count:,} points"
+            f"its header's {count:,} points"
         )
 
     def read(wanted: Sequence[int]) -> Pieces:
@@ -64,7 +67,8 @@ def _with_colours(scan: Scan, names: list[str], colour: int) -> Scan:
     first, kind = len(names), scan.types[colour]
 
     def channel(values: Values, number: int) -> Values:
-        bits = values.astype(kind if kind.kind == "f" else np.int64, copy=False)
+        with np.errstate(invalid="ignore"):  # A point that is not finite may have any colour.
+            bits = values.astype(kind if kind.kind == "f" else np.int64, copy=False)
         return (bits.view(np.uint32) if kind.kind == "f" else bits) >> 8 * (2 - number) & 0xFF
 
     def read(wanted: Sequence[int]) -> Pieces:
@@ -81,6 +85,21 @@ def _with_colours(scan: Scan, names: list[str], colour: int) -> Scan:
     )
 
 
+def _refusing_lost_colours(scan: Scan, file: Member, x: int, colour: int) -> Scan:
+    """Many opaque colours are NaN as floats. Written as text, they have lost their bits."""
+
+    def read(wanted: Sequence[int]) -> Pieces:
+        for *piece, places, colours in scan.read([*wanted, x, colour]):
+            if colour in wanted and (np.isnan(colours) & np.isfinite(places)).any():
+                raise DataError(
+                    f"{file.name}: some packed colours were written as nan, and so are lost. "
+                    "Export it as binary, or pass --without colors"
+                )
+            yield piece
+
+    return replace(scan, read=read)
+
+
 def pcd_scan(stream: IO[bytes], file: Member) -> Scan:
     lines = list(header_lines(stream, file, "DATA"))
     header = {words[0].upper(): words[1:] for _, words in lines if words}
@@ -89,6 +108,8 @@ def pcd_scan(stream: IO[bytes], file: Member) -> Scan:
         names = header.get("FIELDS") or header["COLUMNS"]
         repeats = list(map(int, header.get("COUNT", ["1"] * len(names))))
         described = header.get("TYPE", ["F"] * len(names)), header.get("SIZE", ["4"] * len(names))
+        if not set(map(str.upper, described[0])) <= {"I", "U", "F"}:
+            raise ValueError("each TYPE must be I, U or F")
         kinds = [
             np.dtype(f"<{k.lower()}{int(size)}")
             for _, k, size in zip(names, *described, strict=True)
@@ -103,18 +124,15 @@ def pcd_scan(stream: IO[bytes], file: Member) -> Scan:
         )
         width = int(header.get("WIDTH", [count])[0])
         height = int(header.get("HEIGHT", [1])[0])
-        if (
-            count < 0
-            or any(k.kind not in "iuf" for k in kinds)
-            or not 0 < record.itemsize <= _MAX_POINT_BYTES
-        ):
-            raise ValueError("a count, a type or a size is out of range")
+        if count < 0 or not 0 < record.itemsize <= _MAX_POINT_BYTES:
+            raise ValueError("a count or a size is out of range")
     except (KeyError, ValueError, TypeError, IndexError) as error:
         raise DataError(f"{place}: the PCD header is incomplete or damaged ({error})") from None
     if count != width * height:
         raise DataError(f"{place}: POINTS is {count:,}, and WIDTH x HEIGHT is {width * height:,}")
     if data == "binary":
         scan = record_scan(stream, file, names, record, count)
+        scan = ending_the_file(scan, stream, file, record.itemsize)
     elif data == "binary_compressed":
         scan = _compressed(stream, file, names, record, count)
     elif data == "ascii":
@@ -122,11 +140,14 @@ def pcd_scan(stream: IO[bytes], file: Member) -> Scan:
         require_room(file, stream.tell(), count, starts[-1])
         rows = TextRows(stream, file, starts[-1], lines[-1][0] + 1, count=count)
         scan = Scan(names, types, count, lambda wanted: rows.read([starts[n] for n in wanted]))
+        scan = counted(scan, file, count, lambda: any(rows.later))
     else:
         raise DataError(
             f"{place}: expected DATA ascii, binary or binary_compressed, found {data!r}"
         )
     for index, name in enumerate(names):
         if name.lower() in _PACKED_COLOURS and types[index].itemsize == 4 and repeats[index] == 1:
+            if data == "ascii" and "x" in (plain := list(map(str.lower, names))):
+                scan = _refusing_lost_colours(scan, file, plain.index("x"), index)
             return _with_colours(scan, names, index)
     return scan

@@ -1,4 +1,4 @@
-"""Reads a PLY file's vertices, and stops there."""
+"""Reads a PLY file's vertices. What follows them only shows whether they were all counted."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -8,12 +8,14 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from prepare.errors import DataError
-from prepare.formats.points.rows import TextRows
+from prepare.formats.points.rows import TextRows, words_by_line
 from prepare.formats.points.scan import (
     PIECE_POINTS,
     Pieces,
     Scan,
+    counted,
     header_lines,
+    holds_more,
     packed,
     record_scan,
     require_room,
@@ -29,6 +31,8 @@ _TYPES = {  # As `struct` and NumPy spell them.
     )
     for name, code in zip(names.split(), "bBhHiIfd", strict=True)
 } | {"int64": "q", "uint64": "Q"}
+_CORNER_LISTS = ("vertex_indices", "vertex_index")
+_CORNERS_CHECKED = 255
 
 
 class _Property(NamedTuple):
@@ -120,6 +124,55 @@ def _walk_text(
         yield row
 
 
+def _first_corners(stream: IO[bytes], corners: _Property, order: str) -> list[int] | None:
+    """Those of the face where the stream is, as far as the file goes. None at its end."""
+    count_layout, layout = (
+        struct.Struct(f"{order}{c}") for c in (corners.count_code, corners.code)
+    )
+    if len(data := stream.read(count_layout.size)) < count_layout.size:
+        return None
+    count = min(max(count_layout.unpack(data)[0], 0), _CORNERS_CHECKED)
+    data = stream.read(count * layout.size)
+    return [corner for (corner,) in layout.iter_unpack(data[: len(data) - len(data) % layout.size])]
+
+
+def _starts_with_faces(later: Sequence[_Element]) -> bool:
+    first = later[0].properties[0] if later else None
+    return bool(first and first.count_code and first.name in _CORNER_LISTS)
+
+
+def _has_more_bytes(
+    stream: IO[bytes], file: Member, order: str, vertex: _Element, later: Sequence[_Element]
+) -> bool:
+    """The stream is behind the counted vertices. Faces are too slow to walk, so the first tells."""
+    if _starts_with_faces(later):
+        corners = _first_corners(stream, later[0].properties[0], order)
+        if corners is None:
+            return False
+        return not corners or min(corners) < 0 or max(corners) >= vertex.rows
+    if any(element.scalars != element.properties for element in later):
+        return False
+
+    def row_bytes(element: _Element) -> int:
+        return struct.calcsize(order + "".join(each.code for each in element.scalars))
+
+    end = stream.tell() + sum(element.rows * row_bytes(element) for element in later)
+    return holds_more(stream, end, file.size, row_bytes(vertex))
+
+
+def _has_more_lines(lines: Iterator[list[bytes]], later: Sequence[_Element]) -> bool:
+    """The lines are those behind the counted vertices."""
+    if _starts_with_faces(later):
+        if (words := next(lines, None)) is None:
+            return False
+        if not words[0].isdigit() or not 0 < float(words[0]) < len(words):
+            return True
+        corners = words[1 : 1 + int(float(words[0]))]
+        has_only_corners = len(later[0].properties) == 1
+        return not all(map(bytes.isdigit, corners)) or (has_only_corners and words[1:] != corners)
+    return any(islice(lines, sum(element.rows for element in later), None))
+
+
 def ply_scan(stream: IO[bytes], file: Member) -> Scan:
     order, elements, line = _read_header(stream, file)
     for element in elements:
@@ -140,13 +193,23 @@ def ply_scan(stream: IO[bytes], file: Member) -> Scan:
             line += sum(1 for _ in rows)
     else:
         raise DataError(f"{file.name}, line {line}: the header has no element vertex")
-    if order and not has_lists:
-        return record_scan(stream, file, names, packed(types), element.rows)
-    require_room(file, stream.tell(), element.rows, len(names))
+    later = [
+        each for each in elements[elements.index(element) + 1 :] if each.rows and each.properties
+    ]
+    text = TextRows(stream, file, max(1, len(names)), line + 1, count=element.rows)
 
     def walk(wanted: Sequence[int]) -> Pieces:
         while piece := list(islice(rows, PIECE_POINTS)):
             yield list(np.array(piece, np.float64).T[list(wanted)])
 
-    text = TextRows(stream, file, max(1, len(names)), line + 1, count=element.rows)
-    return Scan(names, types, element.rows, walk if has_lists else text.read)
+    def has_more() -> bool:
+        if order:
+            return _has_more_bytes(stream, file, order, element, later)
+        return _has_more_lines(words_by_line(stream) if has_lists else text.later, later)
+
+    if order and not has_lists:
+        scan = record_scan(stream, file, names, packed(types), element.rows)
+    else:
+        require_room(file, stream.tell(), element.rows, len(names))
+        scan = Scan(names, types, element.rows, walk if has_lists else text.read)
+    return counted(scan, file, element.rows, has_more)

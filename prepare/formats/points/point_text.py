@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from prepare.errors import DataError
+from prepare.formats.points.fields import KNOWN_NAMES
 from prepare.formats.points.words import (
     COMMENT,
     ENDING_LINES,
@@ -34,6 +35,11 @@ MAX_BYTES = 2**31  # Some 35 million points; an official cloud is 0.6 MB.
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
 
 _DECIMAL_MARK = re.compile(rb"([.,])\d")
+_ORDER = b"x y z nx ny nz".split()
+# The fields that `dsprep clouds` knows to be neither coordinates nor normals, without underscores.
+_OTHER_FIELDS = {
+    name.replace("_", "").encode() for name in KNOWN_NAMES if not name.startswith("normal")
+} - set(_ORDER)
 _QUOTED = re.compile(rb'"[^"]*"')
 
 
@@ -176,7 +182,12 @@ def _apply_header(rows: _Rows, triples: NDArray[np.float32]) -> NDArray[np.float
         if is_prose(line, [word.decode(errors="replace") for word in words]):
             continue
         if len(names) == 3 * groups and {b"x", b"y", b"z"} <= set(names):
-            order = [names.index(name) for name in b"x y z nx ny nz".split() if name in names]
+            if others := [n for n in names if n.removeprefix(b"scalar") in _OTHER_FIELDS]:
+                raise DataError(
+                    f"{rows.file}, line {number}: the header names {b', '.join(others).decode()}, "
+                    "where ModelNet has normals. `dsprep clouds` reads colours and other fields"
+                )
+            order = [names.index(name) for name in _ORDER if name in names]
             order += [column for column in range(len(names)) if column not in order]
             table = triples.swapaxes(0, 1).reshape(count, -1)[:, order]
             return table.reshape(count, groups, 3).swapaxes(0, 1)

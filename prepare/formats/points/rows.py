@@ -1,8 +1,9 @@
 """Rows of numbers as text, read in pieces. `_read_line` is the plain definition of a row."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import IO
 
 import numpy as np
@@ -38,6 +39,12 @@ def unquoted(line: bytes, separator: bytes) -> bytes:
     return _QUOTED.sub(content, line).replace(b'"', b" ")
 
 
+def words_by_line(texts: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """The words of each line that has any."""
+    lines = (line for text in texts for line in _CONTROL.sub(b" ", text).splitlines())
+    return filter(None, (fields_of(line, b" ") for line in lines))
+
+
 @dataclass
 class TextRows:
     """They start at `line`, where the stream is."""
@@ -48,9 +55,10 @@ class TextRows:
     line: int = 1
     separator: bytes = b" "  # A space stands for any run of blanks.
     line_end: bytes = b"\n"
-    count: int | None = None  # If a header gives it. What follows those rows is not read.
+    count: int | None = None  # If a header gives it. What follows those rows is in `later`.
     mends_stray_bytes: bool = False
     notes: list[str] = field(default_factory=list)
+    later: Iterator[list[bytes]] = field(default_factory=lambda: iter(()))  # Each line's words.
     _promise: tuple[int, int, int] | None = None  # A count's line, its value, and the rows before.
 
     def _texts(self) -> Iterator[bytes]:
@@ -79,7 +87,9 @@ class TextRows:
     def _keep_promise(self, rows: int) -> None:
         if self._promise and rows - self._promise[2] != self._promise[1]:
             line, count, before = self._promise
-            raise self._error(line, f"it promises {count:,} rows, and {rows - before:,} follow")
+            raise self._error(
+                line, f"this header promises {count:,} rows, and {rows - before:,} follow"
+            )
 
     def _read_line(self, text: bytes, wanted: Sequence[int], rows: int) -> list[float] | None:
         if self.mends_stray_bytes and _CONTROL.search(text):
@@ -110,7 +120,8 @@ class TextRows:
     def _tables(self, wanted: Sequence[int]) -> Iterator[Doubles]:
         is_wanted, done = np.isin(np.arange(self.columns), wanted), 0
         memory = np.empty(((_PIECE_BYTES + HEAD_BYTES) // self.columns + 1, self.columns))
-        for lines in self._texts():
+        texts = self._texts()
+        for lines in texts:
             text = lines.replace(b'"', b" ") + (b"\n" + bytes(SPARE_BYTES))
             data = np.frombuffer(text, np.uint8)
             out = memory if self.count is None else memory[: self.count - done]
@@ -129,6 +140,7 @@ class TextRows:
             done += rows
             yield out[:rows]
             if done == self.count:
+                self.later = words_by_line(chain([lines[at:]], texts))
                 return
         self._keep_promise(done)
         if self.count:

@@ -1,7 +1,7 @@
 """What every kind of point file is read as: named fields, whose values come in pieces."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from prepare.formats.source import Member
 
 MAX_HEADER_BYTES = 2**20
 PIECE_POINTS = 2**15  # So many stay in the CPU's cache.
+_PADDING = b"\0\r\n "  # Writers may leave these after the last row.
 
 Values = NDArray[Any]
 Pieces = Iterator[list[Values]]  # Each has a column of values for every field that was asked for.
@@ -23,7 +24,7 @@ class Scan:
     types: Sequence[np.dtype[Any]]
     count: int | None  # Only if it has been checked against the file's size.
     read: Callable[[Sequence[int]], Pieces]  # It may be called once. A piece lasts until the next.
-    notes: list[str] = field(default_factory=list)  # Kinds of doubt. Reading may add to them.
+    notes: list[str] = field(default_factory=list)  # Reading may add to them.
 
 
 def header_lines(stream: IO[bytes], file: Member, last: str) -> Iterator[tuple[int, list[str]]]:
@@ -50,6 +51,41 @@ def require_room(file: Member, start: int, count: int, point_bytes: int) -> None
             f"{file.name}, byte {file.size:,}: the file ends here, and its header promises "
             f"{count:,} rows, which need at least {start + count * point_bytes:,} bytes"
         )
+
+
+def undercounted(file: Member, count: int) -> DataError:
+    return DataError(
+        f"{file.name}: its header counts {count:,} points, and the file holds more. Correct the "
+        "count, or export the file again"
+    )
+
+
+def holds_more(stream: IO[bytes], start: int, end: int, point_bytes: int) -> bool:
+    """Whether these bytes, which no header accounts for, have room for a point and are in use."""
+    if end - start < point_bytes:
+        return False
+    stream.seek(start)
+    sizes = (min(MAX_HEADER_BYTES, end - at) for at in range(start, end, MAX_HEADER_BYTES))
+    return any(stream.read(size).strip(_PADDING) for size in sizes)
+
+
+def counted(scan: Scan, file: Member, count: int, has_more: Callable[[], bool]) -> Scan:
+    """Refuses a file that `has_more` once its header's count of points has been read."""
+
+    def read(wanted: Sequence[int]) -> Pieces:
+        yield from scan.read(wanted)
+        if has_more():
+            raise undercounted(file, count)
+
+    return replace(scan, read=read)
+
+
+def ending_the_file(scan: Scan, stream: IO[bytes], file: Member, point_bytes: int) -> Scan:
+    """For binary points, after which nothing else is due."""
+    assert scan.count is not None
+    return counted(
+        scan, file, scan.count, lambda: holds_more(stream, stream.tell(), file.size, point_bytes)
+    )
 
 
 def record_scan(

@@ -1,4 +1,4 @@
-"""What is known of S3DIS and SemanticKITTI: their paths, their classes and their splits."""
+"""What is known of the benchmarks of scenes: their paths, their classes and their splits."""
 
 import re
 
@@ -7,9 +7,16 @@ S3DIS_NAMES = {name: name for name in _S3DIS.split()} | {"stairs": "clutter"}
 S3DIS_OBJECT = re.compile(r"(?:^|/)(Area_\d+/[^/]+)/Annotations/([^/]+)\.txt$", re.IGNORECASE)
 S3DIS_DUPLICATE = "Area_5/office_36/Annotations/wall_3 (1).txt"
 S3DIS_VAL = "Area_5*"
+S3DIS_COLUMNS = ("x", "y", "z", "r", "g", "b")
+S3DIS_WHOLE_ROOM = re.compile(r"(?:^|/)(Area_\d+/[^/]+)/[^/]+\.txt$", re.IGNORECASE)
+S3DIS_EXTRA = re.compile(rf"_alignmentAngle\.txt$|{re.escape(S3DIS_DUPLICATE)}$", re.IGNORECASE)
+
+# A scene's meshes. The one with labels is painted by class.
+SCANNET_MESH = re.compile(r"(.*)_vh_clean(?:_2)?(\.labels)?\.ply", re.IGNORECASE)
 
 KITTI_FOLDERS = ("velodyne", "velodyne_reduced")  # Their `.bin` files have four columns.
 KITTI_FILE = re.compile(r"(?:^|/)sequences/(\d\d)/(velodyne|labels)/([^/]+)\.(?:bin|label)$")
+KITTI_EXTRA = re.compile(r"/sequences/\d\d/voxels/|/poses/\d\d\.txt$|\.label$")
 KITTI_CLASSES = {  # With their ids.
     "car": (10, 252),
     "bicycle": (11,),

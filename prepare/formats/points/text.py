@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from prepare.errors import DataError
-from prepare.formats.points.fields import COUNTING_ROW, plain_name
+from prepare.formats.points.fields import plain_name
 from prepare.formats.points.rows import TextRows, unquoted
 from prepare.formats.points.scan import Scan
 from prepare.formats.points.words import (
@@ -151,15 +151,9 @@ def text_scan(stream: IO[bytes], file: Member) -> Scan:
     rows = TextRows(stream, file, columns, start + 1, separator, line_end)
     counted = [cell for cell in cells if cell]
     if not header and counted == [b"%d" % n for n in range(len(counted))]:  # As pandas writes.
-        if (
-            separator != b" "
-            or b"\t" in lines[first]
-            or any(b"." in line for line in lines[first:])
-        ):
-            raise DataError(
-                f"{file.name}, line {first + 1}: 0,1,2 could be a header or a point (delete the "
-                "line, or write 0.0,1.0,2.0)"
-            )
-        rows.notes.append(COUNTING_ROW)
+        raise DataError(
+            f"{file.name}, line {first + 1}: 0,1,2 could be a header or a point (delete the "
+            "line, or write 0.0,1.0,2.0)"
+        )
     names = header.names if header else None
-    return Scan(names, [np.dtype(np.float64)] * columns, None, rows.read, rows.notes)
+    return Scan(names, [np.dtype(np.float64)] * columns, None, rows.read)

@@ -1,16 +1,56 @@
 """Tells clouds that float32 would damage, as it does map and survey coordinates."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-
-from prepare.messages import log
 
 _FAR = 2**13  # From here on, float32 has steps of a thousandth or more.
 _EXACT_WHOLE_NUMBERS = 2**24
 _LEAST_OFFSET = 16  # In sizes of the cloud. Taking it off then saves four bits.
 _PROBED_POINTS = 100
+_MOST_DEGREES = 360
+_SCAN_DEGREES = 0.1  # Some 10 km.
+_NARROW = 100  # A degree is some 100,000 m, so this leaves a wide margin.
+
+
+class Footprint(NamedTuple):
+    """Where the middle four fifths of a cloud lie, so that outliers do not count."""
+
+    offset: float  # The larger of x and y, without its sign.
+    width: float  # The larger of its extents in x and y.
+    height: float
+
+    @classmethod
+    def of(cls, finite: NDArray[Any]) -> "Footprint":
+        """finite: (n, 3), and not empty."""
+        ranked, outliers = np.sort(finite, axis=0), len(finite) // 10
+        low, high = ranked[outliers].tolist(), ranked[-1 - outliers].tolist()
+        extent = [last - first for first, last in zip(low, high, strict=True)]
+        return cls(max(map(abs, low[:2] + high[:2])), max(extent[:2]), extent[2])
+
+    @property
+    def is_on_the_globe(self) -> bool:
+        """Whether x and y could be degrees that float32 would round."""
+        return 1 < self.offset <= _MOST_DEGREES
+
+    @property
+    def is_a_speck(self) -> bool:
+        """Whether x and y change only in their last digits, as degrees do within a scan."""
+        return self.is_on_the_globe and 0 < self.width < min(_SCAN_DEGREES, self.offset / _NARROW)
+
+    @property
+    def is_a_needle(self) -> bool:
+        """Whether x and y change far less than z, as degrees do beside metres."""
+        return self.is_on_the_globe and 0 < self.width < self.height / _NARROW
+
+
+def seem_degrees(points: NDArray[Any]) -> bool:
+    """Whether finite points (n, 3) have a longitude and a latitude beside a height in metres."""
+    if max(map(abs, points[len(points) // 2, :2].tolist())) <= 1:
+        return False
+    footprint = Footprint.of(points[:: max(1, len(points) // _PROBED_POINTS)])
+    return footprint.is_a_speck and footprint.is_a_needle
 
 
 def coarse_step(points: NDArray[Any]) -> float:
@@ -38,8 +78,8 @@ def damage_text(step: float) -> str:
 
 
 def as_float32(points: ArrayLike) -> NDArray[np.float32]:
-    """A user's points, with a warning if that damages them."""
+    """A user's points, unless that would damage them."""
     given = np.asarray(points)
     if given.dtype == np.float64 and given.shape[1:] == (3,) and (step := coarse_step(given)):
-        log.warning("A cloud loses precision: %s.", damage_text(step))
+        raise ValueError(f"The cloud would lose its precision: {damage_text(step)}.")
     return np.asarray(given, np.float32)

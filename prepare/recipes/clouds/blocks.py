@@ -1,7 +1,7 @@
 """Subsamples a part's clouds, and gathers them into blocks."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -18,10 +18,11 @@ from prepare.kernels.points.nearest import fill_nearest
 from prepare.kernels.points.wide_grid import cells_of_wide
 from prepare.recipes.class_file import IGNORED, value_of
 from prepare.recipes.clouds import report
+from prepare.recipes.clouds.cloud import Cloud
 from prepare.recipes.clouds.convert import Clouds, class_folder
-from prepare.recipes.clouds.find import Cloud
+from prepare.recipes.clouds.features import colour_scale, feature_means, settle_missing
 from prepare.recipes.clouds.opening import opened
-from prepare.recipes.clouds.reading import NEAR, ReadCloud
+from prepare.recipes.clouds.reading import ReadCloud
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.clouds.survey import Decisions
 from prepare.recipes.splits import TRAIN
@@ -44,8 +45,10 @@ def _subsampled(read: ReadCloud, dl: float, name: str, kept: Sequence[str]) -> A
             del read.arrays[column]
         if column == LABELS:
             means[column] = majority_rows(values, cells, counts)
+        elif column == POINTS:
+            means[column] = mean_rows(values, cells, counts, by_reciprocal=True)
         else:
-            means[column] = mean_rows(values, cells, counts, by_reciprocal=column == POINTS)
+            means[column] = feature_means(values, cells, counts)
     return dict(reversed(means.items()))
 
 
@@ -61,16 +64,6 @@ def _reprojection(read: ReadCloud, points: Array) -> Arrays:
             found[name] = np.full(read.points_read, IGNORED, np.int32)
             found[name][read.is_kept()] = values
     return found
-
-
-def _colour_notes(read: ReadCloud, name: str) -> Iterator[str]:
-    low = read.arrays[COLORS].min()
-    high = read.arrays[COLORS].max()
-    scale = read.colour_scale
-    if not (low >= 0 and high <= scale):
-        raise DataError(f"{name}: expected colours from 0 to {scale:,}, found {low:g} to {high:g}")
-    if scale > 1 and 0 < high <= (255 if scale > 255 else 1):
-        yield report.DARK
 
 
 def _label_counts(labels: Array, name: str) -> Counter[int]:
@@ -101,19 +94,22 @@ class _Gathered:
     def add(self, cloud: Cloud) -> None:
         settings, name = self._settings, cloud.files[0].name
         read = ReadCloud(cloud, self._decisions, settings)
-        notes = read.notes + ([report.FAR] if read.reach > 2 * NEAR else [])
+        notes, scale = list(read.notes), read.colour_scale
         if COLORS in read.arrays:
-            notes += _colour_notes(read, name)
+            scale = colour_scale(read.arrays[COLORS], read.colour_scale, name)
+        if scale != read.colour_scale:
+            notes.append(report.SMALLER_SCALE)
         reprojects = settings.reproject and not self._split.startswith(TRAIN)
         kept = (POINTS, LABELS) if reprojects else ()
         arrays = _subsampled(read, settings.dl, name, kept) if settings.dl else dict(read.arrays)
         if COLORS in arrays:
-            arrays[COLORS] /= np.float32(read.colour_scale)
-        if not all(np.isfinite(arrays[own]).all() for own in (NORMALS, INTENSITY) if own in arrays):
-            notes.append(report.NOT_FINITE)
+            arrays[COLORS] /= np.float32(scale)
+        for column in (COLORS, NORMALS, INTENSITY):
+            if column in arrays and settle_missing(column, arrays[column], name):
+                notes.append(report.NO_NORMALS)
         labels = _label_counts(arrays[LABELS], name) if LABELS in arrays else Counter()
-        is_las = name.lower().endswith((".las", ".laz"))
-        if is_las and labels and labels.keys() <= {0, 1} and not self._decisions.classes:
+        has_las_classes = name.lower().endswith((".las", ".laz")) and settings.label is None
+        if has_las_classes and labels and labels.keys() <= {0, 1} and not self._decisions.classes:
             notes.append(report.UNCLASSIFIED)
         if reprojects:
             arrays |= _reprojection(read, arrays[POINTS])
@@ -178,7 +174,7 @@ def make_blocks(part: Clouds, settings: Settings) -> Blocks:
 def warm_up_reading(part: Clouds, settings: Settings) -> None:
     """Compile the kernels that the first piece of its first file needs."""
     layout, file = part.decisions.layout, part.clouds[0].files[0]
-    with suppress(DataError), opened(file, layout, settings.columns) as scan:
+    with suppress(DataError), opened(file, layout, settings) as scan:
         next(scan.read([0]), None)
 
 

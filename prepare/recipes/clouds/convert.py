@@ -11,11 +11,13 @@ from prepare.cache.manifest import HDF5, Counts, Manifest
 from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split, cut
 from prepare.errors import DataError, SettingsError
 from prepare.formats.points import scenes
+from prepare.formats.points.fields import NO_LABEL
 from prepare.formats.source import Member, fold
 from prepare.layouts import PLY, POINTCEPT, grid_suffix
-from prepare.recipes.class_file import IGNORED, Classes, read_classes, value_of
+from prepare.recipes.class_file import IGNORED, Classes, Value, read_classes, value_of
 from prepare.recipes.clouds import report
-from prepare.recipes.clouds.find import KITTI, S3DIS, Cloud, find_clouds
+from prepare.recipes.clouds.cloud import Cloud
+from prepare.recipes.clouds.find import KITTI, S3DIS, find_clouds
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.function import public_function
 from prepare.recipes.locate import home_and_name
@@ -36,6 +38,7 @@ class CloudSet:
     clouds: Sequence[Cloud]  # Of all splits.
     classes: Classes | None  # For the points' labels.
     folder_classes: Classes | None  # For the clouds' own.
+    has_kitti_ids: bool  # Whether the layout, and no table of the user's, says what an id means.
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,18 @@ class Clouds(Part):
 def class_folder(cloud: Cloud) -> str:
     folders = [step for step in cloud.name.split("/")[:-1] if not SPLIT_NAME.fullmatch(step)]
     if not folders:
-        raise DataError(f"{cloud.files[0].name} is in no class folder, which --label-by needs.")
+        raise DataError(
+            f"{cloud.files[0].name} is in no class folder, which --label-by needs. A folder that "
+            "is named like a split is no class, so rename any that should be one."
+        )
     return folders[-1]
 
 
-def _layout_classes(layout: str) -> Classes | None:
-    if layout == S3DIS:
-        return Classes.of(layout, scenes.S3DIS_NAMES.items())
+def _layout_classes(layout: str, given: Classes | None) -> Classes | None:
+    if layout == S3DIS:  # Its files are named after their classes, so a list can add more.
+        names = dict[Value, str](scenes.S3DIS_NAMES.items())
+        names |= {value_of(name): name for name in (given.names if given else ())}
+        return Classes.of(layout, names.items())
     if layout == KITTI:
         return Classes.of(
             layout, ((id, n) for n, ids in scenes.KITTI_CLASSES.items() for id in ids)
@@ -80,6 +88,11 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
     def find(self) -> Found[CloudSplit]:
         if not self.source:
             raise SettingsError("Name the clouds: a file, a folder or an archive.")
+        if self.reproject and set(self.format) == {PLY}:
+            raise DataError(
+                "A PLY file has no place for the original points that --reproject needs. Add "
+                "--format hdf5 or --format pointcept."
+            )
         home, own_name = home_and_name(self.source[0])
         name = self.name or own_name or "clouds"
         suffix = grid_suffix(self.dl)
@@ -89,9 +102,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
         ]
         class_files = [Member.at(self.classes)] if self.classes else []
         not_clouds += [file.path for file in class_files]
-        layout, clouds, lists = find_clouds(
-            self.source, self.split, not_clouds, bool(self.label_by)
-        )
+        layout, clouds, lists = find_clouds(self, not_clouds)
         whole = self._cloud_set(layout, clouds, read_classes(*class_files) if class_files else None)
         # What is decided for the set depends on all its files, and so does each split.
         files = [file for cloud in clouds for file in (*cloud.files, cloud.label_file) if file]
@@ -100,6 +111,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
         settings |= {
             "holdout": holdout_text(self.holdout),
             "split": list(map("=".join, self.split)),
+            "without": sorted(self.without),
         }
         splits = [
             CloudSplit(
@@ -109,16 +121,18 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
                 whole,
                 stem=f"{name}_{split}{suffix}",
                 settings=settings,
+                version=2,
             )
             for split in sorted({cloud.split for cloud in whole.clouds}, key=training_first)
         ]
         return Found(home, f"{name}_work{suffix}", splits)
 
     def _cloud_set(self, layout: str, clouds: list[Cloud], given: Classes | None) -> CloudSet:
-        own, folders = _layout_classes(layout), None
+        folders = None
         if self.label_by:
             folders, given = _folder_classes(clouds, given), None
             clouds = [c for c in clouds if folders.numbers[value_of(class_folder(c))] != IGNORED]
+        own = _layout_classes(layout, given) if self.label in (None, NO_LABEL) else None
         if {PLY, POINTCEPT} & set(self.format):
             flat: dict[str, str] = {}
             for cloud in clouds:
@@ -133,7 +147,8 @@ class CloudsRecipe(Settings, Recipe[CloudSplit, Clouds]):
             named = [(cloud.name, cloud.split) for cloud in clouds]
             splits = hold_out(named, self.holdout, self.seed, "cloud")
             clouds = [replace(c, split=split) for c, split in zip(clouds, splits, strict=True)]
-        return CloudSet(layout, clouds, given.over(own) if given else own, folders)
+        has_kitti_ids = layout == KITTI and (given is None or given.is_list)
+        return CloudSet(layout, clouds, given.over(own) if given else own, folders, has_kitti_ids)
 
     def survey(self, splits: Sequence[CloudSplit]) -> Sequence[CloudSplit]:
         from prepare.recipes.clouds.survey import decide

@@ -9,26 +9,51 @@ import numpy as np
 
 from prepare.errors import DataError
 from prepare.formats.points import scenes
-from prepare.formats.points.fields import SKIP, Unsettled
+from prepare.formats.points.fields import COLORS, NO_LABEL, SKIP, Unsettled, columns_of
 from prepare.formats.points.rows import TextRows
 from prepare.formats.points.scan import Scan
 from prepare.formats.points.tabular import bin_scan, npy_scan
 from prepare.formats.points.text import text_scan
+from prepare.formats.points.words import HEAD_BYTES, NUMBER
 from prepare.formats.source import Member
 from prepare.recipes.clouds.find import S3DIS, TEXT_SUFFIXES
+from prepare.recipes.clouds.settings import Settings
 
-_KITTI_COLUMNS = ("x", "y", "z", "intensity")
-_S3DIS_COLUMNS = ("x", "y", "z", "r", "g", "b")
 _EXAMPLE = "such as x,y,z,r,g,b,label or x,y,z,intensity,_"
 
 
-def _scan(stream: IO[bytes], file: Member, columns: Sequence[str] | None) -> Scan:
+def _s3dis_scan(stream: IO[bytes], file: Member, columns: Sequence[str] | None) -> Scan:
+    names = columns or scenes.S3DIS_COLUMNS
+    first_row = stream.readline(HEAD_BYTES).split()
+    stream.seek(0)
+    if 3 <= len(first_row) != len(names) and all(map(NUMBER.fullmatch, first_row)):
+        raise DataError(
+            f"{file.name}, line 1: expected {','.join(names)} in S3DIS's folders, found "
+            f"{len(first_row)} numbers. Name them with --columns, {_EXAMPLE}"
+        )
+    rows = TextRows(stream, file, len(names), mends_stray_bytes=True)
+    colours = columns_of(names, NO_LABEL, file.name).get(COLORS, ())
+    types = [np.dtype(np.uint8 if n in colours else np.float64) for n in range(len(names))]
+    return Scan(names, types, None, rows.read, rows.notes)
+
+
+def _without_paint(scan: Scan, file: Member) -> Scan:
+    """The colours of ScanNet's labelled mesh show the classes, and would give them away."""
+    mesh = scenes.SCANNET_MESH.fullmatch(file.path.name)
+    if not (mesh and mesh[2] and scan.names):
+        return scan
+    paint = columns_of(scan.names, NO_LABEL, file.name).get(COLORS, ())
+    names = [f"{name} (by class)" if n in paint else name for n, name in enumerate(scan.names)]
+    return replace(scan, names=names)
+
+
+def _scan(stream: IO[bytes], file: Member, settings: Settings) -> Scan:
     """laspy and imagecodecs are slow to import, and few sets need them."""
     match file.path.suffix.lower():
         case ".ply":
             from prepare.formats.points.ply import ply_scan
 
-            return ply_scan(stream, file)
+            return _without_paint(ply_scan(stream, file), file)
         case ".pcd":
             from prepare.formats.points.pcd import pcd_scan
 
@@ -36,20 +61,20 @@ def _scan(stream: IO[bytes], file: Member, columns: Sequence[str] | None) -> Sca
         case ".las" | ".laz":
             from prepare.formats.points.las import las_scan
 
-            return las_scan(stream, file)
+            return las_scan(stream, file, settings.label)
         case ".npy":
             return npy_scan(stream, file)
         case ".bin":
             is_nuscenes = file.name.lower().endswith(".pcd.bin")
-            if not columns and (is_nuscenes or file.path.parent.name not in scenes.KITTI_FOLDERS):
+            is_kitti = file.path.parent.name in scenes.KITTI_FOLDERS and not is_nuscenes
+            if not (settings.columns or is_kitti):
                 raise Unsettled(
                     f"{file.name} does not say how many numbers a point has. Name them with "
                     "--columns: x,y,z,intensity for KITTI, x,y,z,intensity,_ for nuScenes, or "
                     "x,y,z,r,g,b for coloured points. A wrong count scrambles them, so look at "
                     "the preview."
                 )
-            columns = columns or _KITTI_COLUMNS
-            return replace(bin_scan(stream, file, len(columns)), names=columns)
+            return bin_scan(stream, file, settings.columns)
     return text_scan(stream, file)
 
 
@@ -66,14 +91,13 @@ def _unnamed(scan: Scan, file: Member) -> Unsettled:
 
 
 @contextmanager
-def opened(file: Member, layout: str, columns: Sequence[str] | None) -> Iterator[Scan]:
+def opened(file: Member, layout: str, settings: Settings) -> Iterator[Scan]:
+    columns = settings.columns
     with file.open() as stream:
         if layout == S3DIS:
-            rows = TextRows(stream, file, len(_S3DIS_COLUMNS), mends_stray_bytes=True)
-            types = [np.dtype(np.float64)] * 3 + [np.dtype(np.uint8)] * 3
-            yield Scan(_S3DIS_COLUMNS, types, None, rows.read, rows.notes)
+            yield _s3dis_scan(stream, file, columns)
             return
-        scan = _scan(stream, file, columns)
+        scan = _scan(stream, file, settings)
         if columns and (scan.names is None or file.name.lower().endswith(TEXT_SUFFIXES)):
             if len(columns) != len(scan.types):
                 raise DataError(

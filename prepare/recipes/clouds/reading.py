@@ -1,6 +1,5 @@
 """Reads one cloud into its columns, a piece at a time, so that nothing is held twice."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,21 +8,23 @@ from prepare.cache.table import Array, Arrays
 from prepare.errors import DataError
 from prepare.formats.points.fields import (
     COLORS,
-    IN_DEGREES,
+    FINE_SCALE,
     LABELS,
     NO_LABEL,
     NORMALS,
     POINTS,
     columns_of,
 )
-from prepare.formats.points.rows import TextRows
-from prepare.formats.points.text import head_lines
 from prepare.formats.source import Member
 from prepare.kernels.arrays import Doubles, Flags
 from prepare.kernels.points.grid import MAX_POINTS
+from prepare.kernels.points.precision import Footprint
 from prepare.kernels.points.triples import fill_triples
-from prepare.recipes.class_file import IGNORED, Classes
-from prepare.recipes.clouds.find import KITTI, S3DIS, Cloud
+from prepare.recipes.class_file import IGNORED
+from prepare.recipes.clouds import report
+from prepare.recipes.clouds.cloud import Cloud
+from prepare.recipes.clouds.find import S3DIS
+from prepare.recipes.clouds.labels import LabelMap
 from prepare.recipes.clouds.opening import opened
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.clouds.survey import Decisions
@@ -33,54 +34,15 @@ NEAR = 2**13  # Up to here float32 keeps half a millimetre, and a cloud needs no
 _FAIR_ORIGIN = 2**10  # An origin this close to the median is as good as the median.
 _PROBED_POINTS = 101  # Of each piece, for the median.
 _SHORT_ROW_BYTES, _MOST_GUESSED_POINTS = 20, 2**24  # For a file that gives no count.
-_DEGREES_WIDE = 0.1  # Some 10 km.
+_MOST_ROUNDING = 0.01  # A centimetre. float32 passes it at 262 km from the origin.
+_SLIVER_CELLS = 0.1  # Nobody means a grid whose one cell is ten times as wide as the cloud.
+_MOST_OUTLIERS = 0.1  # This share of a cloud may lie anywhere.
+_CLASSES = "classes"  # In a piece: labels that have been mapped already.
 _NO_ORIGIN = np.zeros(3)
 
 
 def _median(finite: Doubles) -> Doubles:
-    return np.round(np.sort(finite, axis=0)[len(finite) // 2]) + 0.0 if len(finite) else np.zeros(3)
-
-
-def _seem_degrees(finite: Doubles) -> bool:
-    """Whether x and y barely change, at a place on the globe, while z does as metres do."""
-    if not len(finite):
-        return False
-    extent, is_on_the_globe = np.ptp(finite, axis=0), 1 < abs(finite[:, :2]).max() <= 180
-    return bool(is_on_the_globe and 0 < extent[:2].max() < min(_DEGREES_WIDE, extent[2] / 100))
-
-
-class _LabelMap:
-    def __init__(self, classes: Classes | None) -> None:
-        self._classes = classes
-        known = {IGNORED: IGNORED, **classes.numbers} if classes else {}
-        rows = sorted((value, n) for value, n in known.items() if isinstance(value, int))
-        self._values, self._numbers = np.array(rows, np.int32).reshape(-1, 2).T
-
-    def __call__(self, values: Array, file: Member) -> Array:
-        with np.errstate(invalid="ignore"):
-            labels = values.astype(np.int32)
-        if not np.can_cast(values.dtype, np.int32) and len(wrong := values[labels != values]):
-            raise DataError(
-                f"{file.name}: expected labels that are whole and fit int32, found {wrong[0]}"
-            )
-        if not self._classes:
-            return labels
-        places = self._values.searchsorted(labels)
-        if len(wrong := labels[self._values.take(places, mode="clip") != labels]):
-            raise DataError(f"{file.name}: the label {self._classes.unlisted(int(wrong[0]))}")
-        return self._numbers[places]
-
-
-def _read_label_file(file: Member, layout: str) -> Array:
-    if layout == KITTI:
-        data = file.read(4 * MAX_POINTS)
-        if len(data) % 4:
-            raise DataError(f"{file.name}, byte {len(data):,}: the file ends within a label")
-        return np.frombuffer(data, "<u2")[::2]  # The other half numbers the instances.
-    with file.open() as stream:
-        rows = TextRows(stream, file, 1, line_end=head_lines(stream, file)[1])
-        pieces = [_LabelMap(None)(column, file) for (column,) in rows.read([0])]
-    return np.concatenate([np.zeros(0, np.int32), *pieces])
+    return np.asarray(np.round(np.sort(finite, axis=0)[len(finite) // 2]) + 0.0)
 
 
 class ReadCloud:
@@ -88,21 +50,52 @@ class ReadCloud:
 
     def __init__(self, cloud: Cloud, decisions: Decisions, settings: Settings) -> None:
         self._cloud, self._decisions, self._settings = cloud, decisions, settings
-        self._map_labels, self.colour_scale = _LabelMap(decisions.classes), 255
+        self._map_labels, self.colour_scale = LabelMap(decisions.classes), 255
+        self._is_by_objects = decisions.layout == S3DIS and settings.label is None
+        self.notes: list[str] = []
         self._read(None)
         probes = np.concatenate(self._probes)
-        median = _median(probes)
-        self.is_near = self.reach < NEAR and not self.origin.any()
-        is_fair = abs(median - self.origin).max() <= _FAIR_ORIGIN
-        if not (self.is_near or is_fair):
+        median, footprint = _median(probes), Footprint.of(probes)
+        has_fine_scale = FINE_SCALE in self.notes and footprint.is_on_the_globe
+        if has_fine_scale or footprint.is_a_speck:
+            self._check_grid(footprint)
+        # An origin does no harm, so a doubt is reason enough to take one.
+        may_be_degrees = has_fine_scale or footprint.is_a_speck or footprint.is_a_needle
+        self.is_near = self.reach < NEAR and not self.origin.any() and not may_be_degrees
+        if may_be_degrees:
+            self._read(median if abs(median[2]) > NEAR else np.append(median[:2], 0))
+        elif not (self.is_near or abs(median - self.origin).max() <= _FAIR_ORIGIN):
             self._read(median)
-        if IN_DEGREES not in self.notes and _seem_degrees(probes):
-            self.notes.append(IN_DEGREES)
+        self.notes = [note for note in self.notes if note != FINE_SCALE]
+        if footprint.is_a_needle:
+            self.notes.append(report.IN_DEGREES)
+        if self.reach > 2 * NEAR:
+            self._check_rounding(probes - self.origin)
+            self.notes.append(report.FAR)
+
+    def _check_grid(self, footprint: Footprint) -> None:
+        """No cube suits degrees in x and y beside metres in z."""
+        dl = self._settings.dl
+        if dl and (footprint.is_a_needle or 0 < footprint.width < dl * _SLIVER_CELLS):
+            raise DataError(
+                f"{self._cloud.files[0].name}: x and y span only {footprint.width:.2g}, as degrees "
+                "do, so the grid would merge points that lie far apart. Convert a projected copy, "
+                "or leave out --dl"
+            )
+
+    def _check_rounding(self, some_points: Doubles) -> None:
+        rounding = abs(some_points - some_points.astype(np.float32)).max(axis=1)
+        if np.mean(rounding > _MOST_ROUNDING) > _MOST_OUTLIERS:
+            raise DataError(
+                f"{self._cloud.files[0].name}: its points lie so far apart that float32 would move "
+                f"them by up to {rounding.max():.2g}. Cut it into smaller clouds, remove the "
+                "points that do not belong, or use a larger unit"
+            )
 
     def _read(self, origin: Doubles | None) -> None:
         """Without an origin, the first piece decides on one."""
         self._origin, self.count, self.reach = origin, 0, 0.0
-        self.notes: list[str] = []
+        self.notes = []
         self._probes: list[Doubles] = []  # For each piece: some of its finite points.
         self._kept: list[Flags | int] = []  # For each piece: which points, or else how many.
         self.arrays: Arrays = {
@@ -116,7 +109,9 @@ class ReadCloud:
             for piece in self._pieces(file):
                 self._add(piece, file)
         if not self.count:
-            raise DataError(f"{self._cloud.files[0].name}: it has no finite point")
+            raise DataError(
+                f"{self._cloud.files[0].name}: it has no finite point that is not withheld"
+            )
         self._resize(self.count)
 
     @property
@@ -140,21 +135,15 @@ class ReadCloud:
             else:
                 self.arrays[name] = np.empty((count, *array.shape[1:]), array.dtype)
 
-    def _object_label(self, file: Member) -> int:
-        name, classes = re.sub(r"_\d+$", "", file.path.stem.lower()), self._decisions.classes
-        assert classes
-        if name not in classes.numbers:
-            raise DataError(f"{file.name}: {classes.unlisted(name)}")
-        return classes.numbers[name]
-
     def _pieces(self, file: Member) -> Iterator[dict[str, list[Array]]]:
         layout = self._decisions.layout
         wanted = self._decisions.columns
-        label_file = self._cloud.label_file
-        is_beside = LABELS in wanted and label_file and self._settings.label is None
-        labels = _read_label_file(label_file, layout) if label_file and is_beside else None
-        with opened(file, layout, self._settings.columns) as scan:
-            is_within = LABELS in wanted and not is_beside
+        label_file = self._cloud.label_file if self._settings.label is None else None
+        labels = None
+        if LABELS in wanted and label_file:
+            labels = self._map_labels.of_file(label_file, layout)
+        with opened(file, layout, self._settings) as scan:
+            is_within = LABELS in wanted and not (label_file or self._is_by_objects)
             found = columns_of(
                 scan.names or (), self._settings.label if is_within else NO_LABEL, file.name
             )
@@ -173,7 +162,7 @@ class ReadCloud:
                 piece = {name: [next(each) for _ in own] for name, own in fields.items()}
                 done += size
                 if labels is not None:
-                    piece[LABELS] = [labels[done - size : done]]
+                    piece[_CLASSES] = [labels[done - size : done]]
                 if size and (labels is None or done <= len(labels)):
                     yield piece
             self.notes += scan.notes
@@ -187,6 +176,9 @@ class ReadCloud:
         step = 1 + len(out) // _PROBED_POINTS
         probes = np.array([axis[::step] for axis in axes], np.float64).T
         probes = probes[np.isfinite(probes).all(axis=1)]
+        if not len(probes):  # The few finite points may all lie between those.
+            probes = np.array(axes, np.float64).T
+            probes = probes[np.isfinite(probes).all(axis=1)][:_PROBED_POINTS]
         self._probes.append(probes)
         if self._origin is None and len(probes):
             median = _median(probes)
@@ -198,6 +190,13 @@ class ReadCloud:
             reach = float(abs(out[is_finite]).max(initial=0))
         self.reach = max(self.reach, reach)
         return is_finite
+
+    def _take_labels(self, piece: dict[str, list[Array]], file: Member) -> Array | int:
+        if self._is_by_objects:
+            return self._map_labels.of_object(file)
+        if _CLASSES in piece:
+            return piece.pop(_CLASSES)[0]
+        return self._map_labels(piece.pop(LABELS)[0], file) if LABELS in piece else IGNORED
 
     def _add(self, piece: dict[str, list[Array]], file: Member) -> None:
         start, size = self.count, len(piece[POINTS][0])
@@ -212,12 +211,7 @@ class ReadCloud:
             piece = {name: [values[is_finite] for values in own] for name, own in piece.items()}
         rows, self.count = slice(start, start + size), start + size
         if LABELS in self.arrays:
-            is_object = self._decisions.layout == S3DIS
-            self.arrays[LABELS][rows] = (
-                self._object_label(file)
-                if is_object
-                else self._map_labels(piece.pop(LABELS)[0], file)
-            )
+            self.arrays[LABELS][rows] = self._take_labels(piece, file)
         for name, own in piece.items():
             if len(own) == 3:
                 fill_triples(own, _NO_ORIGIN, self.arrays[name][rows])

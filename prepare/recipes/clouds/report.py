@@ -4,21 +4,22 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from prepare.cache.manifest import Manifest, examples_text
-from prepare.formats.points.fields import COUNTING_ROW, IN_DEGREES, STRAY_BYTE
+from prepare.formats.points.fields import STRAY_BYTE
 from prepare.messages import count_text, shares_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 
-FAR, DARK, UNCLASSIFIED = "far_from_origin", "dark_colours", "unclassified"
-NOT_FINITE = "features_not_finite"
+FAR, IN_DEGREES, UNCLASSIFIED = "far_from_origin", "in_degrees", "unclassified"
+SMALLER_SCALE, NO_NORMALS = "smaller_colour_scale", "missing_normals"
 
 _WARNINGS = {
     FAR: "reach over 16,384 units from their origin, where float32 no longer keeps millimetres",
-    DARK: "have far lower colour values than the others, and come out nearly black. If they are "
-    "on a smaller scale, convert them apart",
     UNCLASSIFIED: "have only the classes 0 and 1, which in LAS mean unclassified",
-    NOT_FINITE: "have normals or intensities that are NaN or infinite. A cell with one has no mean",
-    COUNTING_ROW: "start with the row 0 1 2, which was read as a point. It may be a header",
-    IN_DEGREES: "seem to be in degrees, which float32 rounds by a metre. Use a projected copy",
+    IN_DEGREES: "seem to have x and y in degrees. They are kept so, but a network needs them in "
+    "the unit of z. To train, convert a projected copy",
+}
+_REMARKS = {
+    SMALLER_SCALE: "colours are on a smaller scale, and were divided by that",
+    NO_NORMALS: "some normals are NaN or infinite, and were stored as zero",
 }
 
 
@@ -34,7 +35,7 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
         yield f"Skipped the fields {', '.join(details['skipped_fields'])[:500]}."
     for manifest in manifests:
         points = manifest["counts"]["points"]
-        dropped = f" ({points['dropped']:,} not finite)" if points["dropped"] else ""
+        dropped = f" ({points['dropped']:,} not finite or withheld)" if points["dropped"] else ""
         yield (
             f"{manifest['split']}: {count_text(manifest['samples'], 'cloud')}, "
             f"{points['read']:,} points read{dropped}, {points['kept']:,} kept"
@@ -43,6 +44,9 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
             absent = [name for name in manifest["class_names"] if name not in classes]
             lacking = f"; none of {some_of_them(absent)}" if absent else ""
             yield f"  {shares_text(classes)}{lacking}"
+        for kind, remark in _REMARKS.items():
+            if note := manifest["notes"].get(kind):
+                yield f"  in {count_text(note['count'], 'cloud')} ({examples_text(note)}), {remark}"
         if note := manifest["notes"].get(STRAY_BYTE):
             rows = count_text(note["count"], "row")
             yield f"  stray bytes mended in {rows} ({examples_text(note)})"

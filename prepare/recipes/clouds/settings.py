@@ -8,7 +8,7 @@ from prepare.cache.manifest import HDF5
 from prepare.checks import items_of, require_stem
 from prepare.engine.options import Options
 from prepare.errors import SettingsError
-from prepare.formats.points.fields import KNOWN_NAMES, NO_LABEL, SKIP
+from prepare.formats.points.fields import COLORS, INTENSITY, KNOWN_NAMES, NO_LABEL, NORMALS, SKIP
 from prepare.layouts import PLY, POINTCEPT
 from prepare.recipes.classes import classes_setting
 from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
@@ -77,11 +77,14 @@ class Settings(Options):
         lambda name, text: NO_LABEL if text.lower() == NO_LABEL else text,
         metavar="FIELD",
     )
+    without: Several = several(
+        None, (COLORS, NORMALS, INTENSITY), "Do not read this column.", is_recorded=True
+    )
     label_by: str | None = choice(None, ("folder",), "Give each cloud one label, by its folder.")
     classes: OptionalPath = classes_setting()
     split: Setting[str | Iterable[str] | Mapping[str, str] | None, Globs] = declare(
         None,
-        "Files whose path matches go to that split, and the rest to train.",
+        "Files whose path matches go to that split. The rest stay held out, or go to train.",
         _parse_splits,
         is_repeatable=True,
         metavar="NAME=GLOB",

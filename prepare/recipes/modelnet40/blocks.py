@@ -14,7 +14,7 @@ from prepare.formats.source import reading_ahead
 from prepare.kernels.arrays import Floats
 from prepare.kernels.points.farthest import farthest_point_sample
 from prepare.kernels.points.grid import grid_subsample
-from prepare.kernels.points.precision import coarse_step, damage_text
+from prepare.kernels.points.precision import coarse_step, damage_text, seem_degrees
 from prepare.recipes.modelnet40 import cloud_warnings
 from prepare.recipes.modelnet40.find import Cloud, Clouds
 from prepare.recipes.modelnet40.settings import Settings
@@ -28,6 +28,11 @@ def _read(cloud: Cloud, part: Clouds, settings: Settings) -> Floats:
     columns = point_text.parse_cloud(cloud.file.read(point_text.MAX_BYTES), cloud.file.name)
     if step := coarse_step(columns[0]):
         raise DataError(f"{cloud.file.name}: {damage_text(step)}, or use `dsprep clouds`")
+    if seem_degrees(columns[0]):
+        raise DataError(
+            f"{cloud.file.name}: x and y change as little as degrees do, and float32 would round "
+            "them. Convert a projected copy, or use `dsprep clouds`"
+        )
     if len(columns) != (2 if part.normals else 1):
         raise DataError(
             f"{cloud.file.name}, every line: expected {6 if part.normals else 3} numbers as "
@@ -53,6 +58,9 @@ def make_block(part: Clouds, settings: Settings) -> Block:
     for cloud in reading_ahead(part.clouds, lambda cloud: [cloud.file]):
         try:
             columns = _read(cloud, part, settings)
+            oddities: list[str] = []
+            if not part.is_meshes:
+                oddities += cloud_warnings.of_cloud(columns, cloud.file.name, part.is_official)
             subsampled.append(_subsample(columns, settings))
         except (DataError, ValueError) as error:
             place = "" if isinstance(error, DataError) else f"{cloud.file.name}: "
@@ -60,8 +68,7 @@ def make_block(part: Clouds, settings: Settings) -> Block:
             continue
         good.append(cloud)
         points_read += columns.shape[1]
-        if not part.is_meshes:
-            notes += [(kind, cloud.name) for kind in cloud_warnings.of_cloud(columns)]
+        notes += [(kind, cloud.name) for kind in oddities]
     if not good:
         return Block(part.splits[0], None, part.source_bytes, bad=bad)
     arrays = {

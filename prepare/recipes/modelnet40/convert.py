@@ -16,12 +16,14 @@ from prepare.cache.manifest import HDF5, Manifest
 from prepare.engine.recipe import Blocks, Found, Recipe, cut
 from prepare.errors import DataError, SettingsError
 from prepare.formats.points import point_text
+from prepare.formats.points.modelnet import CLASS_NAMES, CLOUD_POINTS
 from prepare.formats.points.words import HEAD_BYTES
+from prepare.messages import some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import warn_of_repeats
 from prepare.recipes.modelnet40 import cloud_warnings
-from prepare.recipes.modelnet40.find import Cloud, Clouds, CloudSplit, Dataset
+from prepare.recipes.modelnet40.find import Cloud, Clouds, CloudSplit, Dataset, Listing
 from prepare.recipes.modelnet40.meshes import mesh_splits
 from prepare.recipes.modelnet40.root import find_root
 from prepare.recipes.modelnet40.settings import Settings
@@ -29,6 +31,7 @@ from prepare.recipes.modelnet40.settings import Settings
 _PART_CLOUDS = 64  # Of official clouds, a 10 MB block and 40 ms of work.
 _PART_BYTES = 2**26  # Keeps parts of larger clouds as small.
 _PROBED_CLOUDS = 9  # Enough that a few odd files cannot decide whether the set has normals.
+_PROBED_BYTES = 2**21  # Enough for 10,000 rows in any usual spelling.
 _TEXT_BYTES_PER_POINT = 60  # The longest official row.
 _TEXT_BYTES_PER_SECOND = 5e8  # Of parsing and the grid.
 _CELLS_AT_DL_1 = 5  # An official cloud fills a little over 5 / dl**2 cells, given points enough.
@@ -47,6 +50,8 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
             if self.mesh_points != Settings.mesh_points:
                 raise SettingsError(f"--mesh-points is for meshes, and {root} holds clouds.")
             listings = list(map(Dataset(root, self.classes).split, self.split))
+        if len(listings) > 1 and not is_meshes:
+            _require_apart(*listings)
         unused = [] if self.points else ["points", "sampling"]
         settings = self.recorded(*unused, *([] if is_meshes else ["mesh_points"]))
         splits = [
@@ -58,6 +63,13 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
     def _stem(self, split: str) -> str:
         size = f"{self.points}pts" if self.points else f"dl{str(self.dl).removesuffix('.0')}"
         return f"modelnet{self.classes}_{split}_{size}"
+
+    def survey(self, splits: Sequence[CloudSplit]) -> Sequence[CloudSplit]:
+        return [replace(split, is_official=self._is_official(split)) for split in splits]
+
+    def _is_official(self, split: CloudSplit) -> bool:
+        has_its_classes = tuple(map(str.lower, split.class_names)) == CLASS_NAMES[self.classes]
+        return has_its_classes and not split.is_meshes and _have_official_sizes(split.clouds)
 
     def plan(self, splits: Sequence[CloudSplit]) -> Sequence[Clouds]:
         warn_of_repeats((cloud.file for split in splits for cloud in split.clouds), "cloud")
@@ -84,6 +96,7 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
                     class_names=split.class_names,
                     normals=normals,
                     is_meshes=split.is_meshes,
+                    is_official=split.is_official,
                 )
                 if not (self.points or split.is_meshes):
                     part = replace(part, seconds=size / _TEXT_BYTES_PER_SECOND)
@@ -117,6 +130,14 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
         )
 
 
+def _require_apart(one: Listing, other: Listing) -> None:
+    if both := {cloud.name for cloud in one.clouds} & {cloud.name for cloud in other.clouds}:
+        raise DataError(
+            f"The lists of train and of test both name {some_of_them(sorted(both))}, so a network "
+            "would be scored on its training data. Take each out of one list."
+        )
+
+
 def _have_normals(clouds: Sequence[Cloud]) -> bool:
     """What most of a few clouds, spread over the split, say."""
     votes = []
@@ -124,6 +145,15 @@ def _have_normals(clouds: Sequence[Cloud]) -> bool:
         with suppress(DataError), cloud.file.open() as file:  # Converting it will report it.
             votes.append(point_text.has_normals(file.read(2 * HEAD_BYTES), cloud.name))
     return votes.count(True) >= votes.count(False)
+
+
+def _have_official_sizes(clouds: Sequence[Cloud]) -> bool:
+    """Whether most of a few clouds, spread over the split, have as many lines as ModelNet's."""
+    votes = []
+    for cloud in clouds[:: max(1, len(clouds) // _PROBED_CLOUDS)]:
+        with suppress(DataError), cloud.file.open() as file:  # Converting it will report it.
+            votes.append(file.read(_PROBED_BYTES).strip().count(b"\n") + 1 == CLOUD_POINTS)
+    return votes.count(True) > votes.count(False)
 
 
 modelnet40 = public_function("modelnet40", ModelNet40)

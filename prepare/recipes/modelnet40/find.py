@@ -30,6 +30,7 @@ class Listing(NamedTuple):
 class CloudSplit(Split):
     clouds: Sequence[Cloud]
     is_meshes: bool
+    is_official: bool = False  # Whether its classes and sizes are ModelNet's. The survey decides.
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Clouds(Part):
     class_names: Sequence[str]
     normals: bool
     is_meshes: bool
+    is_official: bool
 
 
 class Dataset:

@@ -73,9 +73,8 @@ def test_an_outlier_leaves_neighbours_together_on_the_curve():
     assert np.median(np.linalg.norm(steps, axis=1)) < 0.05
 
 
-def test_survey_coordinates_are_warned_of(caplog):
+def test_survey_coordinates_are_refused():
     points = np.random.default_rng(0).random((50, 3))
     farthest_point_sample(points * 1e6, 2)
-    assert not caplog.text
-    farthest_point_sample(points + 4e6, 2)
-    assert "float32 rounds them to steps of 0.25" in caplog.text
+    with pytest.raises(ValueError, match=r"float32 rounds them to steps of 0\.25"):
+        farthest_point_sample(points + 4e6, 2)

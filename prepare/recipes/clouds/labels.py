@@ -1,0 +1,98 @@
+"""Turns the labels that files hold into the numbers of classes."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from prepare.cache.table import Array
+from prepare.errors import DataError
+from prepare.formats.points import scenes
+from prepare.formats.points.rows import TextRows
+from prepare.formats.points.text import head_lines
+from prepare.formats.source import Member
+from prepare.kernels.points.grid import MAX_POINTS
+from prepare.messages import some_of_them
+from prepare.recipes.class_file import IGNORED, Classes, value_of
+from prepare.recipes.clouds.find import KITTI
+
+_NAN = "nan"  # The value by which a table names the points that have no number.
+_PROBED_FILES = 100
+
+
+class LabelMap:
+    def __init__(self, classes: Classes | None) -> None:
+        self._classes = classes
+        known = {IGNORED: IGNORED, **classes.numbers} if classes else {}
+        rows = sorted((value, n) for value, n in known.items() if isinstance(value, int))
+        self._values, self._numbers = np.array(rows, np.int32).reshape(-1, 2).T
+
+    def __call__(self, values: Array, file: Member) -> Array:
+        with np.errstate(invalid="ignore"):
+            labels = values.astype(np.int32)
+        if not np.can_cast(values.dtype, np.int32) and len(wrong := values[labels != values]):
+            if np.isnan(wrong[0]):
+                return self._with_nans(values, file)
+            raise DataError(
+                f"{file.name}: expected labels that are whole and fit int32, found {wrong[0]}"
+            )
+        if not self._classes:
+            return labels
+        places = self._values.searchsorted(labels)
+        if len(wrong := labels[self._values.take(places, mode="clip") != labels]):
+            raise DataError(f"{file.name}: the label {self._classes.unlisted(int(wrong[0]))}")
+        return self._numbers[places]
+
+    def _with_nans(self, values: Array, file: Member) -> Array:
+        if not (self._classes and _NAN in self._classes.numbers):
+            raise DataError(
+                f"{file.name}: some labels are nan. If those points are unlabelled, pass "
+                "--classes with a table of value,name that has the row nan,ignore"
+            )
+        labels = np.full(len(values), self._classes.numbers[_NAN], np.int32)
+        has_number = ~np.isnan(values)
+        labels[has_number] = self(values[has_number], file)
+        return labels
+
+    def of_file(self, file: Member, layout: str) -> Array:
+        """The classes in a file that holds only labels."""
+        if layout == KITTI:
+            return self(_kitti_ids(file), file)
+        with file.open() as stream:
+            rows = TextRows(stream, file, 1, line_end=head_lines(stream, file)[1])
+            pieces = [self(column, file) for (column,) in rows.read([0])]
+        return np.concatenate([np.zeros(0, np.int32), *pieces])
+
+    def of_object(self, file: Member) -> int:
+        """The class of an object of S3DIS, whose file is named after it."""
+        assert self._classes
+        name = value_of(re.sub(r"_\d+$", "", file.path.stem))
+        if name not in self._classes.numbers:
+            raise DataError(f"{file.name}: {self._classes.unlisted(name)}")
+        return self._classes.numbers[name]
+
+
+def _kitti_ids(file: Member) -> Array:
+    data = file.read(4 * MAX_POINTS)
+    if len(data) % 4:
+        raise DataError(f"{file.name}, byte {len(data):,}: the file ends within a label")
+    return np.frombuffer(data, "<u2")[::2]  # The other half numbers the instances.
+
+
+def require_kitti_ids(files: Sequence[Member]) -> None:
+    """Its folders suit anybody's scans. One file with only its ids, and a class, confirms them."""
+    known = {id for ids in scenes.KITTI_CLASSES.values() for id in ids}
+    seen = set[int]()
+    for file in files[:: 1 + len(files) // _PROBED_FILES]:
+        with suppress(DataError):  # Converting it will report it.
+            ids = set(np.unique(_kitti_ids(file)).tolist())
+            if ids <= known and ids.difference(scenes.KITTI_CLASSES["ignore"]):
+                return
+            seen |= ids
+    if seen:
+        raise DataError(
+            f"The folders are SemanticKITTI's, but the labels "
+            f"{some_of_them(list(map(str, sorted(seen))))} are not its classes. Name them with "
+            "--classes, in a table with the header value,name."
+        )

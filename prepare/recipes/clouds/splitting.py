@@ -1,0 +1,134 @@
+"""Gives clouds their splits, by the source's lists and by `--split`."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from prepare.errors import DataError
+from prepare.formats.source import Member, fold
+from prepare.formats.tables import TextTable, words_of
+from prepare.messages import log, some_of_them
+from prepare.recipes.clouds.cloud import Cloud
+from prepare.recipes.clouds.settings import Globs
+from prepare.recipes.splits import SPLIT_NAME, TRAIN, WHOLE
+
+_LIST_STEM = re.compile(
+    rf"(?:.*_)?({SPLIT_NAME.pattern})(?:[_-](?:list|files|split|ids))?", re.IGNORECASE
+)
+
+
+def has_rows_of_points(file: Member) -> bool:
+    rows = [words_of(entry) for _, entry in TextTable.head_of(file).lines()]
+    return any(
+        len(row) > 2 and all(re.match(r"[+-]?\.?\d", word) for word in row[:3]) for row in rows
+    )
+
+
+def is_split_list(file: Member) -> bool:
+    """`train.txt` may as well be a cloud."""
+    stem, suffix = posixpath.splitext(file.path.name)
+    has_its_name = _LIST_STEM.fullmatch(stem) and suffix.lower() in (".txt", ".csv")
+    return bool(has_its_name) and not has_rows_of_points(file)
+
+
+def _split_of(list_file: Member) -> str:
+    return _LIST_STEM.sub(r"\1", list_file.path.stem).lower()
+
+
+def _by_lists(clouds: Sequence[Cloud], lists: Sequence[Member]) -> dict[int, str]:
+    """The split of each cloud that a list names, by the cloud's number."""
+    keys = defaultdict[str, set[int]](set)
+    for number, cloud in enumerate(clouds):
+        for key in (
+            cloud.path,
+            cloud.name,
+            cloud.files[0].path.name,
+            posixpath.basename(cloud.name),
+        ):
+            keys[fold(key)].add(number)
+        keys[fold(cloud.name + cloud.files[0].path.suffix)].add(number)
+        keys[fold(cloud.files[0].path.as_posix())].add(number)
+
+    def named(entry: str) -> set[int]:
+        return keys.get(fold(posixpath.normpath(entry.replace("\\", "/"))), set())
+
+    def is_title(entry: str) -> bool:
+        like_a_name = r"/|\.\w" if " " in entry else r"[\d/]|\.\w"
+        return not (named(entry) or re.search(like_a_name, entry))
+
+    splits: dict[int, str] = {}
+    for file in lists:
+        split = _split_of(file)
+        table = TextTable.read(file)
+
+        for line, entry in table.entries(is_title):
+            if len(found := named(entry)) != 1:
+                raise table.wrong(
+                    line, f"the name of exactly one cloud, such as {clouds[0].name}", entry
+                )
+            if splits.setdefault(min(found), split) != split:
+                raise DataError(
+                    f"{file.name}, line {line}: {entry} is in {splits[min(found)]} too."
+                )
+    return splits
+
+
+def _by_globs(clouds: Sequence[Cloud], globs: Globs) -> dict[int, str]:
+    """The split of each cloud that a glob matches, by the cloud's number. The first glob wins."""
+
+    def matches(cloud: Cloud, glob: str) -> bool:
+        """A glob may also give just the file's name, or a folder above it."""
+        suffix = cloud.files[0].path.suffix
+        paths = cloud.name, cloud.name + suffix, cloud.path, posixpath.basename(cloud.name + suffix)
+        return any(fnmatchcase(fold(p), fold(g)) for p in paths for g in (glob, f"{glob}/*"))
+
+    for split, glob in globs:
+        if not any(matches(cloud, glob) for cloud in clouds):
+            names = some_of_them([cloud.name for cloud in clouds])
+            raise DataError(f"--split {split}={glob} matches no cloud. Their names are {names}.")
+    return {
+        number: split
+        for split, glob in reversed(globs)
+        for number, cloud in enumerate(clouds)
+        if matches(cloud, glob)
+    }
+
+
+def require_one_fold(rooms: Sequence[Cloud], globs: Globs) -> None:
+    """Each area of S3DIS may be val in turn. Whether the usual one then is too, the user says."""
+    named = _by_globs(rooms, globs)
+    stay = [room.name for n, room in enumerate(rooms) if room.split == "val" and n not in named]
+    if stay and any(split == "val" != rooms[n].split for n, split in named.items()):
+        raise DataError(
+            f"--split names a val, and S3DIS has its own: {some_of_them(stay)}. Say where that "
+            "goes, as with --split train=Area_5 or --split test=Area_5."
+        )
+
+
+def with_splits(clouds: Sequence[Cloud], lists: Sequence[Member], globs: Globs) -> list[Cloud]:
+    """A glob wins over a list, and a list over the cloud's folder."""
+    named = (_by_lists(clouds, lists) if lists else {}) | _by_globs(clouds, globs)
+    others = {number: cloud for number, cloud in enumerate(clouds) if number not in named}
+    if any(_split_of(file).startswith(TRAIN) for file in lists):
+        if others:
+            unlisted = some_of_them([cloud.name for cloud in others.values()])
+            log.warning("No split's list names %s, so they are left out.", unlisted)
+        return [replace(clouds[number], split=split) for number, split in sorted(named.items())]
+    loose = [cloud.name for cloud in others.values() if cloud.split == WHOLE]
+    if loose and lists and not globs:
+        raise DataError(
+            f"No split's list names {some_of_them(loose)}, and there is none for train. Add "
+            "train.txt, name their split with --split, or leave them out with --exclude."
+        )
+    if 0 < len(loose) < len(clouds) and not globs:
+        raise DataError(
+            f"Some clouds are in the folder of a split, but not {some_of_them(loose)}. Move those, "
+            "name their split with --split, or leave them out with --exclude."
+        )
+    for number, cloud in others.items():
+        is_held_out = cloud.split != WHOLE and not cloud.split.startswith(TRAIN)
+        named[number] = TRAIN if globs and not is_held_out else cloud.split
+    return [replace(clouds[number], split=split) for number, split in sorted(named.items())]
