@@ -52,7 +52,7 @@ def _require_sound_offsets(path: Path, manifest: Manifest, table: Table) -> None
 class Cache:
     """A sequence of samples. Get one from `open_cache`.
 
-    Members with an underscore are for the package's own loaders, and not public.
+    Members with an underscore are not public. The package's loaders use them through `CacheReader`.
     """
 
     _manifest: Manifest
@@ -270,3 +270,43 @@ class _Subset(Cache):
 
     def __repr__(self) -> str:
         return f"<{len(self):,} samples of {self._all!r}>"
+
+
+class CacheReader:
+    """How the rest of the package reads a cache. `Cache` documents each method's namesake."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.cache, self.manifest, self.forms = cache, cache.manifest, cache._forms
+        self.is_one_file = isinstance(cache, CacheFile)  # Then `whole` copies nothing.
+
+    def __len__(self) -> int:
+        return len(self.cache)
+
+    def __repr__(self) -> str:
+        return repr(self.cache)
+
+    @property
+    def identity(self) -> str:
+        return self.cache._identity
+
+    def sample(self, columns: Iterable[str], row: int) -> dict[str, Any]:
+        return self.cache._sample(columns, row)
+
+    def view(self, column: str, row: int) -> Any:
+        return self.cache._view(column, row)
+
+    def numbers(self, column: str, row: int) -> Array:
+        file, own = self.cache._locate(row)
+        return file._numbers(column, own)
+
+    def take(self, column: str, rows: Rows, out: Array | None = None) -> Array:
+        return self.cache._take(column, rows, out)
+
+    def whole(self, column: str) -> Array:
+        return self.cache._whole(column)
+
+    def joined(self, column: str, start: int, stop: int) -> Array:
+        return self.cache._joined(column, start, stop)
+
+    def sizes(self, column: str) -> Rows:
+        return self.cache._sizes(column)
