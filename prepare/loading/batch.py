@@ -30,6 +30,7 @@ def as_numpy(array: Any) -> Array:
 class Batch:
     """Only its numeric arrays, and its lists of them, become tensors."""
 
+    # Lightning takes the first field's length for the batch's size.
     indices: Any  # int64 (b): the cache's row of each sample.
 
     def __len__(self) -> int:

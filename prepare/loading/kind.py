@@ -15,6 +15,7 @@ from prepare.cache.samples import Cache, Rows
 from prepare.cache.table import Array
 from prepare.errors import SettingsError
 from prepare.loading.batch import B
+from prepare.loading.plan import Plan
 from prepare.messages import count_text
 
 T = TypeVar("T")
@@ -29,27 +30,6 @@ _KINDS = (
 def generator(*keys: int) -> np.random.Generator:
     """A stream of its own for each tuple of keys. A plain list would not tell (1,) from (1, 0)."""
     return np.random.default_rng(np.random.SeedSequence(keys[0], spawn_key=keys[1:]))
-
-
-@dataclass(frozen=True)
-class Plan:
-    """An epoch: step `s` takes `rows[bounds[s] : bounds[s + 1]]`.
-
-    A row is the cache's, or for a piece of a scene a record that says where it lies.
-    """
-
-    rows: Array
-    bounds: Rows
-
-    @classmethod
-    def in_batches_of(cls, size: int, rows: Array) -> "Plan":
-        return cls(rows, np.append(np.arange(0, len(rows), size), len(rows)))
-
-    def __len__(self) -> int:
-        return len(self.bounds) - 1
-
-    def __getitem__(self, step: int) -> Array:
-        return self.rows[self.bounds[step] : self.bounds[step + 1]].copy()
 
 
 def draw_weighted(weights: Weights, count: int, random: np.random.Generator) -> Rows:

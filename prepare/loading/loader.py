@@ -1,11 +1,11 @@
 """Builds an epoch's batches in order, ahead of their use."""
 
-import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any, Generic
 
 import numpy as np
@@ -15,20 +15,17 @@ from prepare.cache.samples import Cache
 from prepare.checks import require_choice, require_count, require_flags
 from prepare.errors import SettingsError
 from prepare.loading.batch import B, as_numpy, require_torch
-from prepare.loading.kind import Kind, Plan, Weights, generator
+from prepare.loading.kind import Kind, Weights, generator
+from prepare.loading.passes import Pass, Position
+from prepare.loading.plan import Deal, Plan, deal_for_evaluation, deal_for_training
+from prepare.loading.ranks import Place, usual_place
 from prepare.loading.state import describe, require_fit
+from prepare.loading.under_lightning import recount_steps, running_trainer
 from prepare.messages import log
 from prepare.prefetch import in_order
 
 _BATCHES_AHEAD = 2  # For each worker: one being built, and one waiting to be used.
-
-
-def _place_in_the_group() -> tuple[int, int] | None:
-    """The rank and the world's size, if PyTorch has a process group by now."""
-    group = sys.modules.get("torch.distributed")
-    if group and group.is_available() and group.is_initialized():
-        return group.get_rank(), group.get_world_size()
-    return None
+_ALL_SAMPLES = 2**53  # More than any epoch has.
 
 
 def _checked_weights(given: ArrayLike | None, cache: Cache) -> Weights | None:
@@ -53,21 +50,8 @@ def _checked_weights(given: ArrayLike | None, cache: Cache) -> Weights | None:
     return weights
 
 
-class _Sampler:
-    """Lightning names each epoch through this, and so shows that it runs the loop."""
-
-    def __init__(self, loader: "Loader[Any]") -> None:
-        self._loader = loader
-
-    def set_epoch(self, epoch: int) -> None:
-        # It asks for the length only once, and it casts tensors but passes over arrays.
-        self._loader._has_one_length = True
-        self._loader._tensors = self._loader._tensors or "torch" in sys.modules
-        self._loader.set_epoch(epoch)
-
-
 class Loader(Generic[B]):
-    """Iterates over one epoch's batches. A full pass moves on to the next epoch.
+    """Iterates over one epoch's batches. Each new loop moves on to the next epoch.
 
     A batch depends only on the seed, the epoch and its step, never on the workers.
 
@@ -109,25 +93,20 @@ class Loader(Generic[B]):
             require_count(name, value, least=0)
         require_count("world_size", 1 if world_size is None else world_size)
         self._given_place = rank, world_size
-        self._usual_place = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        self._usual_place = _place_in_the_group() or self._usual_place
         if world_size is not None:
             self._place()
         self._seed, self._workers, self._train = seed, workers, batches.train
-        self._tensors, self._gpu = tensors or pin_memory, None
+        self._tensors, self._pins = tensors or pin_memory, pin_memory
         if self._tensors:
             require_torch()
-        if pin_memory and require_torch().cuda.is_available():
-            # A thread's current GPU is the first, where pinning would open a context for each rank.
-            self._gpu = require_torch().cuda.current_device()
         batches._require_suitable(cache)
         self._feed = batches._feed(cache)
         self._weights = _checked_weights(weights, cache)
         self._description = describe(batches, seed, cache._identity, self._weights)
-        self._has_one_length, self._first_length = False, 0
-        self._planned: tuple[int, Plan] | None = None
-        self._epoch = self._start = self._step = 0  # A pass begins at `_start`.
-        self._move = 0  # Counts changes of place, so that an older pass leaves a newer one alone.
+        self._planned: tuple[tuple[int, int], Plan] | None = None
+        self._pass = Pass(Position(epoch=0))  # The latest, which may not have begun.
+        self._is_a_trainers = False  # Whether epochs are named through `sampler`.
+        self._has_warned = False
 
     @property
     def dataset(self) -> Any:
@@ -135,9 +114,13 @@ class Loader(Generic[B]):
         return self._feed.dataset
 
     @property
-    def sampler(self) -> _Sampler:
+    def sampler(self) -> Any:
         """For Lightning, which calls its `set_epoch`."""
-        return _Sampler(self)
+        if not sys.modules.get("torch"):
+            return SimpleNamespace(set_epoch=self.set_epoch)
+        from prepare.loading.torch_loader import Sampler
+
+        return Sampler(self._set_trainers_epoch)
 
     def torch(self, **options: Any) -> Any:
         """The same batches as a `torch.utils.data.DataLoader`, for tools such as Accelerate.
@@ -145,118 +128,139 @@ class Loader(Generic[B]):
         `options` are `DataLoader`'s, such as `num_workers`, for a tool that rebuilds it.
         """
         require_torch()
-        from prepare.loading.torch_loader import TorchLoader
+        from prepare.loading.torch_loader import as_data_loader
 
-        return TorchLoader(self, **options)
+        return as_data_loader(self, options)
 
     def __len__(self) -> int:
         """The current epoch's number of batches, for this rank."""
-        return len(self._steps(self._plan(self._epoch)))
+        return len(self._deal(self._current().start._replace(samples=0)).turns)
 
     def set_epoch(self, epoch: int) -> None:
         """A state that was loaded for this same epoch keeps its step."""
         require_count("epoch", epoch, least=0)
-        self._go_to(int(epoch), self._start if epoch == self._epoch else 0)
+        start = self._coming().start
+        is_loaded = start.epoch == epoch and start.samples > 0
+        self._pass = Pass(start if is_loaded else Position(int(epoch)))
 
     def state_dict(self) -> dict[str, Any]:
         """The epoch, how many of its batches have been given, and what they depend on."""
-        place = {"epoch": self._epoch, "step": self._step, "steps": len(self)}
-        return place | {"has_one_length": self._has_one_length} | deepcopy(self._described())
+        moves_on = self._pass.has_ended and not self._trainer()  # A trainer names the next epoch.
+        position = (self._coming() if moves_on else self._pass).position
+        step, steps = self._count_steps(position)
+        counts = {"step": step, "steps": steps, "world_size": self._place().ranks}
+        return position._asdict() | counts | deepcopy(self._description)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass gives the rest of that epoch. A state of another run is refused."""
         for name in ("epoch", "step"):
             require_count(f"The state's {name}", state.get(name), least=0)
-        epoch, step = int(state["epoch"]), int(state["step"])
-        is_over = step == state.get("steps")
-        require_fit(state, self._described(), is_mid_epoch=step > 0 and not is_over)
-        self._has_one_length = self._has_one_length or state.get("has_one_length", False)
-        count = len(self._steps(self._plan(epoch)))
-        if step > count and not is_over:
-            raise SettingsError(
-                f"The state is at step {step}, and the epoch has {count} batches. Resume with the "
-                "same seed, settings and world_size."
-            )
-        self._go_to(epoch, count if is_over else step)
-
-    def _described(self) -> dict[str, Any]:
-        return self._description | {"world_size": self._place()[1]}
+        start, step = Position(int(state["epoch"]), int(state.get("lap", 0))), int(state["step"])
+        samples, is_over = state.get("samples"), step == state.get("steps")
+        require_fit(state, self._description, is_mid_epoch=bool(step or samples) and not is_over)
+        if is_over:
+            samples = _ALL_SAMPLES
+        elif samples is None:
+            plan, turns = self._deal(start, state.get("world_size"))
+            if step > len(turns):
+                raise SettingsError(
+                    f"The state is at step {step}, and the epoch has {len(turns)} batches. Resume "
+                    "with the same seed and settings."
+                )
+            samples = plan.samples_before(step * turns.step)
+        start = start._replace(samples=int(samples))
+        recount_steps(saved=step, now=self._count_steps(start)[0])
+        self._pass = Pass(start)
 
     def __iter__(self) -> Iterator[B]:
-        if self._step > self._start:
-            self._leave_pass()
-        epoch, plan = self._epoch, self._plan(self._epoch)
-        steps, own = self._steps(plan), self._go_to(epoch, self._start)
-        if self._train and not steps:
-            raise SettingsError(
-                f"The epoch has fewer batches ({len(plan)}) than there are ranks "
-                f"({self._place()[1]}). Make the batches smaller."
-            )
-        jobs = (partial(self._build, epoch, plan, step) for step in steps[self._start :])
-        try:
-            with closing(
-                in_order(jobs, self._workers, _BATCHES_AHEAD * self._workers - 1)
-            ) as batches:
-                for batch in batches:
-                    if self._move == own:  # Unless the loop's body went elsewhere.
-                        self._step += 1
-                    yield batch
-        finally:  # `zip` and `islice` take the last batch, and never ask for more.
-            if self._move == own and self._step == len(steps):
-                self._go_to(epoch + 1, 0)
+        own = self._pass = self._coming()
+        plan, turns = deal = self._deal(own.start)
+        rank, keys, gpu = self._place().rank, self._random_keys(*own.start[:2]), self._gpu()
+        if not self._train and len(plan) < len(self._plan(*own.start[:2])):
+            self._warn_of_joined_batches()
+        jobs = (partial(self._build, plan, keys, turn + rank, gpu) for turn in turns)
+        ahead = _BATCHES_AHEAD * self._workers - 1
+        with own.running(deal), closing(in_order(jobs, self._workers, ahead)) as batches:
+            for batch in batches:
+                own.steps += 1
+                yield batch
 
-    def _leave_pass(self) -> None:
-        """A new pass begins while the last has not ended."""
-        if self._step == len(self):
-            self._go_to(self._epoch + 1, 0)
-        elif self._train and self._step > self._start + 1:  # More than a peek.
-            log.warning(
-                "Epoch %d starts again with the same batches, since its last pass was left early. "
-                "Call set_epoch() to move on.",
-                self._epoch,
-            )
-
-    def _go_to(self, epoch: int, step: int) -> int:
-        self._epoch = epoch
-        self._start = step
-        self._step = step
-        self._move += 1
-        return self._move
-
-    def _build(self, epoch: int, plan: Plan, step: int) -> B:
-        batch = self._feed.build(plan[step % len(plan)], generator(self._seed, epoch, step))
-        if self._gpu is not None:
-            with require_torch().cuda.device(self._gpu):
+    def _build(self, plan: Plan, keys: tuple[int, int], step: int, gpu: int | None) -> B:
+        batch = self._feed.build(plan[step], generator(*keys, step))
+        if gpu is not None:
+            with require_torch().cuda.device(gpu):
                 return batch.pin_memory()
         return batch.to("cpu") if self._tensors else batch
 
-    def _place(self) -> tuple[int, int]:
-        """The rank and the world's size. Scripts often make a loader before the process group."""
-        rank, ranks = self._given_place
-        usual = _place_in_the_group() or self._usual_place
+    def _gpu(self) -> int | None:
+        """The loop's own GPU. A worker thread would pin for the first, and so open it."""
+        if self._pins and require_torch().cuda.is_available():
+            return int(require_torch().cuda.current_device())
+        return None
+
+    def _warn_of_joined_batches(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "A few evaluation batches are joined in pairs, so that all %d ranks take equally "
+                "many steps. Batches of one sample cannot be cut smaller.",
+                self._place().ranks,
+            )
+
+    def _set_trainers_epoch(self, epoch: int) -> None:
+        self._is_a_trainers = self._tensors = True  # Lightning casts tensors, and not arrays.
+        self.set_epoch(epoch)
+
+    def _trainer(self) -> Any:
+        """The Lightning trainer that is running this loader's loop, or None."""
+        return running_trainer() if self._is_a_trainers else None
+
+    def _coming(self) -> Pass:
+        return self._pass.coming(in_laps=self._trainer() is not None)
+
+    def _current(self) -> Pass:
+        return self._pass if self._pass.is_running else self._coming()
+
+    def _place(self) -> Place:
+        """Scripts often make a loader before the process group, so it is looked up each time."""
+        (rank, ranks), usual = self._given_place, usual_place()
         if ranks is None:
-            ranks = usual[1]
+            ranks = usual.ranks
         if rank is None:
-            rank = usual[0] if ranks > 1 else 0
+            rank = usual.rank if ranks > 1 else 0
         if rank >= ranks:
             raise SettingsError(f"rank must be below world_size, {ranks}, got {rank}.")
-        return int(rank), int(ranks)
+        return Place(int(rank), int(ranks))
 
-    def _plan(self, epoch: int) -> Plan:
-        if self._planned is None or self._planned[0] != epoch:
-            self._planned = epoch, self._feed.plan(self._seed, epoch, self._weights)
+    def _random_keys(self, epoch: int, lap: int) -> tuple[int, int]:
+        """The seed and the epoch from which a pass is drawn."""
+        if (trainer := self._trainer()) and trainer.overfit_batches:
+            return self._seed, 0
+        if lap:
+            return int(generator(self._seed, epoch, lap).integers(2**63)), 0
+        return self._seed, epoch
+
+    def _plan(self, epoch: int, lap: int = 0) -> Plan:
+        keys = self._random_keys(epoch, lap)
+        if self._planned is None or self._planned[0] != keys:
+            self._planned = keys, self._feed.plan(*keys, self._weights)
         return self._planned[1]
 
-    def _count(self, plan: Plan) -> int:
-        """Of all ranks' steps. With one length, an epoch is cut, or goes round to its start."""
-        if not self._has_one_length:
-            return len(plan)
-        if not self._first_length:
-            self._first_length = len(self._feed.plan(self._seed, 0, self._weights))
-        return self._first_length
+    @cached_property
+    def _first_length(self) -> int:
+        return len(self._plan(0))
 
-    def _steps(self, plan: Plan) -> range:
-        """Training drops the remainder, so that the ranks stay in step."""
-        rank, ranks = self._place()
-        count = self._count(plan)
-        return range(rank, count - count % ranks if self._train else count, ranks)
+    def _deal(self, start: Position, ranks: int | None = None) -> Deal:
+        ranks = ranks or self._place().ranks
+        # Lightning asks for the length only once, so all of its epochs get the first one's.
+        length = self._first_length if running_trainer() else None
+        plan = self._plan(start.epoch, start.lap)
+        if length and length != len(plan):
+            plan = plan.with_length(length)
+        deal = deal_for_training if self._train else deal_for_evaluation
+        return deal(plan, ranks, start.samples)
+
+    def _count_steps(self, position: Position) -> tuple[int, int]:
+        """How many of the epoch's steps this rank has behind it, and how many there are."""
+        steps = len(self._deal(position._replace(samples=0)).turns)
+        return steps - len(self._deal(position).turns), steps

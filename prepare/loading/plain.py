@@ -1,7 +1,7 @@
 """The plain kind of batch, which takes any cache."""
 
 import math
-from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, KeysView, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -29,14 +29,13 @@ class ColumnBatch(Batch):
 
     columns: dict[str, Any]
 
-    def __getitem__(self, name: str) -> Any:
-        return self.columns[name]
+    def __getitem__(self, name: str | int) -> Any:
+        # A loop over the batch asks for 0, 1 and so on, and gets the names. With an `__iter__`,
+        # Lightning would look for the batch's size among those, and never reach `indices`.
+        return list(self.columns)[name] if isinstance(name, int) else self.columns[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.columns[name] = value
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.columns)
 
     def keys(self) -> KeysView[str]:
         return self.columns.keys()

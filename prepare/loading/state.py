@@ -10,9 +10,6 @@ from prepare.cache.manifest import checksum
 from prepare.errors import SettingsError
 from prepare.loading.kind import Kind, Weights
 
-# These may change between epochs, but not within one.
-_PER_EPOCH = ("world_size", "weights")
-
 
 def _text(value: object) -> str:
     """A function goes by its name, since its address changes from run to run."""
@@ -38,7 +35,7 @@ def require_fit(state: Mapping[str, Any], own: Mapping[str, Any], is_mid_epoch: 
         for name, value in state.get("settings", {}).items():
             pairs[name] = value, own["settings"].get(name, value)
     for name, (saved, now) in pairs.items():
-        if saved != now and (is_mid_epoch or name not in _PER_EPOCH):
+        if saved != now and (is_mid_epoch or name != "weights"):  # They may change each epoch.
             found = (
                 f"another {name}" if name in ("cache", "weights") else f"{name} {saved}, not {now}"
             )

@@ -47,6 +47,24 @@ def pairs_path(faces_path):
     return faces_path.with_name("drawn_pairs.h5")
 
 
+@pytest.fixture(scope="session")
+def numbers_path(tmp_path_factory):
+    """120 rows, in which a ragged column and text come before the row's number."""
+    result = prepare.convert(
+        range(120),
+        lambda n: {"some": [1.0] * (1 + n % 3), "name": f"row {n}", "x": float(n)},
+        out=tmp_path_factory.mktemp("numbers"),
+        ragged="some",
+        workers=1,
+    )
+    return result.outputs[0].path
+
+
+@pytest.fixture
+def numbers(numbers_path):
+    return prepare.open_cache(numbers_path)
+
+
 @pytest.fixture
 def clouds(clouds_path):
     return prepare.open_cache(clouds_path)

@@ -13,7 +13,8 @@ import pytest
 
 from prepare import Batches, CropBatches, Loader, PointBatches, WindowBatches
 from prepare.loading.batch import Batch
-from prepare.loading.kind import Feed, Kind, Plan
+from prepare.loading.kind import Feed, Kind
+from prepare.loading.plan import Plan
 
 KINDS = {
     "clouds": PointBatches(batch_size=4, neighbor_limits=[9] * 3, layers=3, epoch_size=25),
@@ -75,12 +76,6 @@ def test_taking_every_batch_is_a_full_pass(loader):
         assert epoch(next(unfinished) for _ in expected) == expected
 
 
-def test_warns_when_an_epoch_that_was_left_starts_again(loader, caplog):
-    left = loader()
-    assert epoch(islice(left, 2)) == epoch(islice(left, 2))
-    assert caplog.text.count("Epoch 0 starts again") == 1
-
-
 def test_a_loaded_state_survives_a_peek_and_must_fit(loader):
     resumed = loader()
     resumed.load_state_dict({"epoch": 0, "step": 2})
@@ -100,12 +95,6 @@ def test_training_ranks_share_an_epoch_and_stay_in_step(loader, monkeypatch):
         assert len(loader(world_size=1)) == len(whole)
     with pytest.raises(ValueError, match=r"fewer batches .* than there are ranks"):
         list(loader(world_size=999))
-
-
-def test_evaluation_ranks_give_every_sample_once(frames):
-    ranks = [Loader(frames, CropBatches(train=False), rank=rank, world_size=3) for rank in range(3)]
-    found = [[int(batch.indices[0]) for batch in rank] for rank in ranks]
-    assert found == [[0, 3, 6, 9], [1, 4, 7, 10], [2, 5, 8]]
 
 
 @dataclass(frozen=True)
@@ -172,7 +161,6 @@ batch.to("cpu")"""
         ({"batches": Batches()}, "kind WindowBatches, not Batches", False),
         ({"rows": slice(1, None)}, "another cache", False),
         ({"batches": WindowBatches(batch_size=8)}, "batch_size 32, not 8", True),
-        ({"world_size": 2}, "world_size 1, not 2", True),
         ({"weights": "balanced"}, "another weights", True),
     ],
 )

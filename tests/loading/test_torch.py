@@ -1,4 +1,9 @@
+import os
 import pickle
+import subprocess
+import sys
+import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -30,16 +35,40 @@ def test_the_loader_can_give_tensors(fragments, option):
     assert batch.inputs.is_pinned() == (option == "pin_memory" and torch.cuda.is_available())
 
 
-def test_ranks_come_from_the_process_group(fragments):
-    from torch.testing._internal.distributed.fake_pg import FakeStore
+def test_ranks_follow_the_process_group(numbers_path):
+    code = f"""
+import prepare, torch
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    whole = [batch.indices.tolist() for batch in Loader(fragments, WindowBatches(train=False))]
-    torch.distributed.init_process_group("fake", rank=1, world_size=3, store=FakeStore())
-    try:
-        own = Loader(fragments, WindowBatches(train=False))
-    finally:
-        torch.distributed.destroy_process_group()
-    assert [batch.indices.tolist() for batch in own] == whole[1::3]
+cache = prepare.open_cache({str(numbers_path)!r})
+used, unused = (prepare.Loader(cache, prepare.Batches(batch_size=1, train=False)) for _ in "ab")
+print(len(used))
+torch.distributed.init_process_group("fake", rank=1, world_size=3, store=FakeStore())
+print(len(used), next(iter(used)).indices[0])
+torch.distributed.destroy_process_group()
+print(len(list(used)), len(list(unused.torch())))"""
+    torchrun = os.environ | {"RANK": "0", "WORLD_SIZE": "2"}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=torchrun, text=True)
+    assert printed.split() == ["60", "40", "1", "120", "120"]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_pins_for_the_gpu_that_the_loop_has_chosen(numbers, monkeypatch, workers):
+    loader, chosen = Loader(numbers, prepare.Batches(), pin_memory=True, workers=workers), []
+    thread = threading.local()
+    thread.gpu = 3
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(thread, "gpu", 0))
+    monkeypatch.setattr(torch.cuda, "device", lambda gpu: nullcontext(chosen.append(gpu)))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
+    assert len(list(loader)) == 3
+    assert chosen == [3, 3, 3]
+
+
+@pytest.mark.parametrize("option", [{"batch_size": 3}, {"collate_fn": list}, {"in_order": False}])
+def test_a_real_dataloader_refuses_other_batching(numbers, option):
+    with pytest.raises(ValueError, match=f"takes no {next(iter(option))}"):
+        Loader(numbers, prepare.Batches()).torch(**option)
 
 
 def test_pinning_reaches_every_field(clouds, monkeypatch):

@@ -20,11 +20,11 @@ from prepare.loading.kind import (
     Feed,
     Kind,
     Need,
-    Plan,
     Weights,
     draw_weighted,
     generator,
 )
+from prepare.loading.plan import Plan
 from prepare.loading.recycler import Recycler
 from prepare.messages import count_text
 

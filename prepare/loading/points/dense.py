@@ -17,14 +17,15 @@ from prepare.loading.kind import (
     POINTS,
     Feed,
     Kind,
-    Plan,
     ShuffledFeed,
     Weights,
     generator,
 )
+from prepare.loading.plan import Plan
 from prepare.loading.points.scenes import Scenes, covering, pieces_of, shares_of
 
 _FEATURES = ("colors", "normals", "intensity")
+_LEADING_ROWS, _PROBED_ROWS = 32, 64  # Enough to tell the order of a cloud's rows.
 
 
 @dataclass(eq=False)
@@ -42,8 +43,9 @@ class DenseBatch(Batch):
 class DenseBatches(Kind[DenseBatch]):
     """`points` points of each shape, or those nearest to a centre in a scene.
 
-    A cache with one `label` a cloud holds shapes. Training draws their points at random. For
-    scenes, training draws the centres, and evaluation covers every point. Nothing is augmented.
+    A cache with one `label` a cloud holds shapes. Training draws their points at random, and
+    evaluation takes the same ones from the whole shape each time. For scenes, training draws the
+    centres, and evaluation covers every point. Nothing is augmented.
 
     Args:
         points: A cloud with fewer repeats some.
@@ -75,22 +77,41 @@ def _batch(
     return DenseBatch(clouds, points, joined, labels, np.array(members), centres)
 
 
+def _leads_with_farthest_points(points: Floats) -> bool:
+    """Whether the rows are in farthest-point order, as the official ModelNet clouds' are.
+
+    In that order no point is farther from the first rows than those are from each other. A grid
+    moves the points a little, so half of that distance will do. In a scan's order it is near 0.
+    """
+    first, probes = points[:_LEADING_ROWS], points[:: 1 + len(points) // _PROBED_ROWS]
+    axes = np.concatenate([first, probes]).T.copy()
+    squares = np.square(axes[:, : len(first), None] - axes[:, None]).sum(axis=0)
+    np.fill_diagonal(squares, np.inf)
+    nearest = squares.min(axis=0)
+    return bool(4 * nearest[: len(first)].min() >= nearest[len(first) :].max())
+
+
 class _Shapes(ShuffledFeed[DenseBatch]):
     def __init__(self, settings: DenseBatches, cache: Cache) -> None:
         super().__init__(cache, settings.batch_size, settings.train)
         self._points, self._scenes = settings.points, Scenes(cache)
+        self._is_ordered = dict[int, bool]()  # By row, once it has been evaluated.
+        # With one stride, every chosen row could come from the same beam of a scanner.
+        self._places_in_stride = generator(0).random(settings.points)
 
-    def _choose(self, size: int, random: np.random.Generator) -> Integers:
+    def _choose(self, row: int, random: np.random.Generator) -> Integers:
+        size, count = int(self._scenes.sizes[row]), self._points
         if self._train:
-            return np.resize(
-                random.choice(size, min(size, self._points), replace=False), self._points
-            )
-        if self._cache.manifest["recipe"] == "modelnet40":  # Its rows are in farthest-point order.
-            return np.arange(self._points) % size
-        return np.arange(self._points) * size // self._points
+            return np.resize(random.choice(size, min(size, count), replace=False), count)
+        if size > count and row not in self._is_ordered:
+            self._is_ordered[row] = _leads_with_farthest_points(self._cache._view("points", row))
+        if size <= count or self._is_ordered[row]:
+            return np.arange(count) % size
+        strides = np.arange(count + 1) * size // count
+        return np.asarray(strides[:-1] + self._places_in_stride * np.diff(strides), np.int64)
 
     def build(self, rows: Rows, random: np.random.Generator) -> DenseBatch:
-        members = [self._choose(size, random) for size in self._scenes.sizes[rows].tolist()]
+        members = [self._choose(row, random) for row in rows.tolist()]
         labels = self._cache._take("label", rows).astype(np.int64)
         return _batch(self._scenes, rows, members, np.zeros((len(rows), 3), np.float32), labels)
 

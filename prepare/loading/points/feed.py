@@ -12,11 +12,11 @@ from prepare.loading.kind import (
     A_NUMBER,
     POINTS,
     Feed,
-    Plan,
     Weights,
     draw_weighted,
     generator,
 )
+from prepare.loading.plan import Plan
 from prepare.loading.points.batch import PointBatch
 from prepare.loading.points.calibration import Calibration
 from prepare.loading.points.sampler import Sampler, pack

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from prepare.cache.forms import Form
 from prepare.cache.samples import Cache, Rows
 from prepare.cache.table import Array
 from prepare.errors import DataError
@@ -16,6 +17,7 @@ from prepare.loading.points.pyramid import finite_rows
 # A plan's row: a cloud, one of its points or coarse points, and the centre near that.
 PIECE = np.dtype([("cloud", np.int64), ("point", np.int64), ("centre", np.float32, (3,))])
 
+_ORIGINS = Form("float64", (3,)), Form("float32", (3,))
 _LOOKED_AT_ONCE = 2**12
 _KEPT_POINTS = 2**28  # So many points' patches are kept, at 4 bytes each.
 
@@ -55,6 +57,12 @@ class Scenes:
 
     def patches(self, row: int) -> Patches:
         return self._kept.get(row, self.points)
+
+    def true_heights(self, clouds: Rows, heights: Floats) -> Array:
+        """Add back what was taken off each cloud's Z, which differs from one tile to the next."""
+        if self.cache._forms.get("origin") not in _ORIGINS:
+            return heights
+        return np.asarray(heights + self.cache._take("origin", clouds)[:, 2], np.float32)
 
     def gather(self, column: str, clouds: Rows, members: Sequence[Integers]) -> list[Array]:
         """Each piece's rows of a column."""

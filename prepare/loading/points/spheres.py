@@ -14,7 +14,8 @@ from prepare.kernels.arrays import Floats, Integers
 from prepare.kernels.points.grid import mean_rows
 from prepare.kernels.points.patches import Patches, spread_centres, within
 from prepare.kernels.points.wide_grid import cells_of_wide
-from prepare.loading.kind import POINTS, Feed, Plan, Weights, generator
+from prepare.loading.kind import POINTS, Feed, Weights, generator
+from prepare.loading.plan import Plan
 from prepare.loading.points.batch import SphereBatch
 from prepare.loading.points.calibration import limits_of, lowest_point_limit
 from prepare.loading.points.pyramid import Layer, Pyramids, Turns, stacked
@@ -205,7 +206,8 @@ class _Spheres(Feed[SphereBatch]):
                     own[...] = 0
             features[:, 1:4] = np.concatenate(colours)
         if self._features in (2, 5):
-            features[:, -1] = points[:, 2] + rows["centre"][:, 2].repeat(lengths)
+            centres = self._scenes.true_heights(clouds, rows["centre"][:, 2])
+            features[:, -1] = points[:, 2] + centres.repeat(lengths)
         links = pyramids.links(layers, limits)
         upsamples = [
             pyramids.find(

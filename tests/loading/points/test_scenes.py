@@ -88,3 +88,60 @@ def test_dense_shapes(clouds, points, train):
         np.testing.assert_equal([found, normals], [cloud["points"][own], cloud["normals"][own]])
         assert len(set(own)) == min(points, len(cloud["points"]))
     assert np.array_equal(batch.labels, clouds.flat("label")[batch.indices])
+
+
+def test_the_height_is_the_same_whatever_a_tiles_origin(tmp_path):
+    """The ground is at 21. The tiles' medians lie on the roof or on the ground, or near zero."""
+    tiles = {"train/a": (770_500, 0.7), "train/b": (0, 0.7), "val/c": (770_520, 0.2)}
+    for name, (east, roof_share) in tiles.items():
+        plan = np.random.default_rng(0).uniform(0, 20, (500, 2))
+        is_roof = plan[:, 0] < 20 * roof_share
+        path = tmp_path / "tiles" / f"{name}.npy"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.save(path, np.c_[plan + east, np.where(is_roof, 37, 21), is_roof])
+    result = prepare.clouds(tmp_path / "tiles", columns="x,y,z,label", dl=0.3, out=tmp_path / "out")
+    caches = [prepare.open_cache(output.path) for output in result.outputs]
+    joined = prepare.open_cache(caches)
+    assert sorted(joined.flat("origin")[:, 2]) == [0, 21, 37]
+    kind = SphereBatches(train=False, radius=8, layers=1, features=2)
+    for cache in (*caches, joined.subset([2, 0])):
+        for batch in Loader(cache, kind):
+            expected = np.where(batch.labels == 1, 37, 21)
+            np.testing.assert_allclose(batch.features[:, 1], expected, atol=1e-3)
+
+
+def pole(order):
+    """Its rows rise from foot to top, or run through 16 beams again and again."""
+    rows = np.arange(8192)
+    heights = rows / 4096 - 1 if order == "rising" else rows % 16 / 7.5 - 1
+    angles = rows * (0.2 if order == "rising" else 2 * np.pi / 8192)
+    return np.c_[0.1 * np.cos(angles), heights, 0.1 * np.sin(angles)]
+
+
+def evaluated(tmp_path, points, dl):
+    (tmp_path / "set/lamp").mkdir(parents=True)
+    np.savetxt(tmp_path / "set/lamp/lamp_0001.txt", points, "%.6f", ",")
+    (tmp_path / "set/modelnet40_test.txt").write_text("lamp_0001\n")
+    result = prepare.modelnet40(tmp_path / "set", split="test", dl=dl, format="hdf5", out=tmp_path)
+    loader = Loader(
+        prepare.open_cache(result.outputs[0].path), DenseBatches(points=256, train=False)
+    )
+    (first,), (second,) = loader, loader
+    assert np.array_equal(first.points, second.points)
+    assert len(set(first.input_inds[0])) == 256
+    return first
+
+
+@pytest.mark.parametrize("dl", [0, 0.02])
+@pytest.mark.parametrize("order", ["rising", "beams"])
+def test_dense_evaluation_sees_the_whole_of_a_scan(tmp_path, order, dl):
+    points = pole(order)
+    seen = evaluated(tmp_path, points, dl).points[0]
+    assert np.linalg.norm(points[:, None] - seen, axis=2).min(axis=1).max() < 0.15
+
+
+@pytest.mark.parametrize("dl", [0, 0.02])
+def test_dense_evaluation_takes_the_first_of_farthest_points(tmp_path, dl):
+    points = pole("rising")
+    batch = evaluated(tmp_path, points[prepare.farthest_point_sample(points, 4000)], dl)
+    assert batch.input_inds[0].tolist() == list(range(256))

@@ -1,0 +1,61 @@
+"""One loop over a loader: where it begins, how far it has come, and which pass follows it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from prepare.loading.plan import Deal
+
+
+class Position(NamedTuple):
+    epoch: int
+    lap: int = 0  # Lightning goes through a short loader several times in one of its epochs.
+    samples: int = 0  # How many of the epoch's samples the ranks have been given between them.
+
+
+@dataclass(eq=False)
+class Pass:
+    """Each loop counts in a pass of its own, so an older loop leaves a newer one alone."""
+
+    start: Position
+    follows_a_look: bool = False
+    deal: Deal | None = None  # It is settled when the first batch is asked for.
+    steps: int = 0  # How many batches each rank has been given.
+    is_running: bool = False
+
+    @contextmanager
+    def running(self, deal: Deal) -> Iterator[None]:
+        self.deal, self.is_running = deal, True
+        try:
+            yield
+        finally:
+            self.is_running = False
+
+    @property
+    def position(self) -> Position:
+        if self.deal is None:
+            return self.start
+        plan, turns = self.deal
+        step = turns.start + self.steps * turns.step
+        return self.start._replace(samples=plan.samples_before(step))
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it gave all of its batches, and its loop is over."""
+        return self.deal is not None and not self.is_running and self.steps == len(self.deal.turns)
+
+    @property
+    def was_a_look(self) -> bool:
+        """Whether it was dropped after one batch, as by `next(iter(loader))`."""
+        return self.steps <= 1 and not self.is_running and not self.has_ended
+
+    def coming(self, in_laps: bool) -> "Pass":
+        """The pass of the next loop. A look uses nothing up, unless it follows another look."""
+        if self.deal is None:
+            return self
+        if self.was_a_look and not self.follows_a_look:
+            return Pass(self.start, follows_a_look=True)
+        epoch, lap, _ = self.start
+        start = Position(epoch, lap + 1) if in_laps else Position(epoch + 1)
+        return Pass(start, follows_a_look=self.was_a_look)
