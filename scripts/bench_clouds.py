@@ -100,10 +100,11 @@ def binary(room: dict[str, Any], folder: Path) -> None:
 
 def spheres(cache: prepare.Cache) -> None:
     loader = prepare.Loader(cache, prepare.SphereBatches(epoch_steps=4))
-    rooms, plan = [(cKDTree(room["points"]), room) for room in cache], loader._plan(0)
+    feed = loader._schedule.feed
+    rooms, plan = [(cKDTree(room["points"]), room) for room in cache], feed.plan(0, 0, None)
     compare(
         "A batch of spheres",
-        lambda: loader._feed.build(plan[0], generator(0)),
+        lambda: feed.build(plan[0], generator(0)),
         "SciPy and NumPy",
         lambda: clouds_baseline.spheres(
             rooms, plan[0][["cloud", "centre"]], loader.dataset.neighbor_limits, DL

@@ -68,10 +68,13 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
     The defaults are KPConv's, as in prepare.PointBatches.
     """
     from prepare import PointBatches, open_cache
+    from prepare.cache.samples import CacheReader
+    from prepare.loading.loader import require_suitable
     from prepare.loading.points.calibration import WHOLE_SHARE, Calibration
 
-    opened = open_cache(cache)
-    found = Calibration(PointBatches(**given(settings)), opened)
+    opened, kind = CacheReader(open_cache(cache)), PointBatches(**given(settings))
+    require_suitable(kind, opened)
+    found = Calibration(kind, opened)
     if opened.manifest["split"] == "test":
         say("Warning: KPConv will train with these limits of the test split too.", err=True)
     with Console(quiet=False):

@@ -9,9 +9,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-import prepare
-from prepare.cache.forms import Form, forms_text
-from prepare.cache.samples import Cache, Rows
+from prepare.cache.forms import Form
+from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array
 from prepare.errors import SettingsError
 from prepare.loading.batch import B
@@ -20,11 +19,6 @@ from prepare.messages import count_text
 
 T = TypeVar("T")
 Weights = NDArray[np.float64]  # One for each row of the cache.
-
-_KINDS = (
-    *("PairBatches", "DetectionBatches", "CropBatches", "PointBatches", "SphereBatches"),
-    *("DenseBatches", "WindowBatches", "FaceBatches", "Batches"),
-)
 
 
 def generator(*keys: int) -> np.random.Generator:
@@ -50,7 +44,7 @@ def _renamed(error: Exception, message: str) -> Exception:
 
 
 def for_each_row(
-    cache: Cache, rows: Rows, work: Callable[..., T], *others: Iterable[Any]
+    cache: CacheReader, rows: Rows, work: Callable[..., T], *others: Iterable[Any]
 ) -> list[T]:
     """Like `map`, but an error says which sample it came from."""
     results = []
@@ -58,8 +52,8 @@ def for_each_row(
         try:
             results.append(work(row, *more))
         except Exception as error:
-            is_named = cache._forms.get("name") == Form("text", ())
-            name = f", {cache._sample(['name'], row)['name']!r}," if is_named else ""
+            is_named = cache.forms.get("name") == Form("text", ())
+            name = f", {cache.sample(['name'], row)['name']!r}," if is_named else ""
             message = f"Row {row}{name} of {cache!r}: {error or type(error).__name__}"
             raise _renamed(error, message) from error
     return results
@@ -83,8 +77,11 @@ class Feed(ABC, Generic[B]):
 class ShuffledFeed(Feed[B]):
     """Batches of one size. Training shuffles the samples, and drops an incomplete batch."""
 
-    def __init__(self, cache: Cache, batch_size: int, train: bool, keeps_all: bool = False) -> None:
-        self._cache, self.batch_size, self._train, self.dataset = cache, batch_size, train, cache
+    def __init__(
+        self, cache: CacheReader, batch_size: int, train: bool, keeps_all: bool = False
+    ) -> None:
+        self._cache, self.batch_size, self._train = cache, batch_size, train
+        self.dataset = cache.cache
         self._count = len(cache) - (len(cache) % batch_size if train and not keeps_all else 0)
         if not self._count:
             samples = count_text(len(cache), "sample")
@@ -119,31 +116,18 @@ class Kind(ABC, Generic[B]):
     train: bool = True
 
     @abstractmethod
-    def _feed(self, cache: Cache) -> Feed[B]: ...
+    def _feed(self, cache: CacheReader) -> Feed[B]: ...
 
     @classmethod
-    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
+    def _fitted_to(cls, cache: CacheReader) -> dict[str, Any]:
         """Settings that let the commands try out a cache that the defaults do not fit."""
         usual = getattr(cls, "batch_size", None)
         return {"batch_size": min(len(cache), usual)} if usual else {}
 
     @classmethod
-    def _lacking(cls, cache: Cache) -> str | None:
+    def _lacking(cls, cache: CacheReader) -> str | None:
         """The first column that it needs and the cache lacks."""
         for name, need in cls._needs.items():
-            if name not in cache._forms or not need.is_met_by(cache._forms[name]):
+            if name not in cache.forms or not need.is_met_by(cache.forms[name]):
                 return name
         return None
-
-    def _require_suitable(self, cache: Cache) -> None:
-        if name := self._lacking(cache):
-            raise SettingsError(
-                f"{type(self).__name__} needs a column {name!r} with {self._needs[name].text}. "
-                f"This cache has {forms_text(cache._forms)}. It suits "
-                f"{', '.join(kind.__name__ for kind in kinds_for(cache))}."
-            )
-
-
-def kinds_for(cache: Cache) -> list[type[Kind[Any]]]:
-    """The kinds that take a cache, with the most particular first."""
-    return [kind for name in _KINDS if not (kind := getattr(prepare, name))._lacking(cache)]

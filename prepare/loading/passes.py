@@ -20,6 +20,7 @@ class Pass:
 
     start: Position
     follows_a_look: bool = False
+    outer: "Pass | None" = None  # The pass in whose loop this one began.
     deal: Deal | None = None  # It is settled when the first batch is asked for.
     steps: int = 0  # How many batches each rank has been given.
     is_running: bool = False
@@ -50,12 +51,18 @@ class Pass:
         """Whether it was dropped after one batch, as by `next(iter(loader))`."""
         return self.steps <= 1 and not self.is_running and not self.has_ended
 
+    @property
+    def main(self) -> "Pass":
+        """The pass that a state tells of. A look from inside another loop does not hide that."""
+        return self.outer if self.outer and self.was_a_look else self
+
     def coming(self, in_laps: bool) -> "Pass":
         """The pass of the next loop. A look uses nothing up, unless it follows another look."""
         if self.deal is None:
             return self
-        if self.was_a_look and not self.follows_a_look:
-            return Pass(self.start, follows_a_look=True)
         epoch, lap, _ = self.start
-        start = Position(epoch, lap + 1) if in_laps else Position(epoch + 1)
-        return Pass(start, follows_a_look=self.was_a_look)
+        if self.was_a_look and not self.follows_a_look:
+            start = self.start
+        else:
+            start = Position(epoch, lap + 1) if in_laps else Position(epoch + 1)
+        return Pass(start, self.was_a_look, outer=self.main if self.main.is_running else None)

@@ -10,7 +10,7 @@ import numpy as np
 
 from prepare.cache.forms import Form, forms_text
 from prepare.cache.manifest import OFFSETS
-from prepare.cache.samples import Cache, Rows
+from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array, decoded_text
 from prepare.checks import require_count
 from prepare.errors import SettingsError
@@ -70,21 +70,19 @@ class Batches(Kind[ColumnBatch]):
         if self.transform is not None and not callable(self.transform):
             raise SettingsError(f"transform must be a function, got {self.transform!r}.")
 
-    def _feed(self, cache: Cache) -> Feed[ColumnBatch]:
+    def _feed(self, cache: CacheReader) -> Feed[ColumnBatch]:
         return _Columns(self, cache)
 
 
 class _Columns(ShuffledFeed[ColumnBatch]):
-    def __init__(self, settings: Batches, cache: Cache) -> None:
+    def __init__(self, settings: Batches, cache: CacheReader) -> None:
         super().__init__(cache, settings.batch_size, settings.train)
         names = [settings.columns] if isinstance(settings.columns, str) else settings.columns
         names = [] if names is None else list(map(str, names))
         for name in names:
-            if name not in cache._forms:
-                raise SettingsError(
-                    f"There is no column {name!r}, only {forms_text(cache._forms)}."
-                )
-        self._forms = {name: cache._forms[name] for name in names or cache._forms}
+            if name not in cache.forms:
+                raise SettingsError(f"There is no column {name!r}, only {forms_text(cache.forms)}.")
+        self._forms = {name: cache.forms[name] for name in names or cache.forms}
         self._transform, self._memories = settings.transform, dict[tuple[str, str], Recycler]()
 
     def _empty(self, name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
@@ -106,19 +104,19 @@ class _Columns(ShuffledFeed[ColumnBatch]):
     def _read(self, name: str, form: Form, rows: Rows) -> Sample:
         if form.is_ragged:
             return self._gathered(
-                name, for_each_row(self._cache, rows, partial(self._cache._view, name))
+                name, for_each_row(self._cache, rows, partial(self._cache.view, name))
             )
         if form.dtype == "text":
-            return {name: decoded_text(self._cache._take(name, rows))}
+            return {name: decoded_text(self._cache.take(name, rows))}
         out = self._empty(name, (len(rows), *cast(Sequence[int], form.shape)), np.dtype(form.dtype))
-        return {name: self._cache._take(name, rows, out)}
+        return {name: self._cache.take(name, rows, out)}
 
     def _transformed(self, rows: Rows, random: np.random.Generator) -> list[Sample]:
         transform, names = self._transform, set[str]()
         assert transform
 
         def work(row: int) -> Sample:
-            sample = transform(self._cache._sample(self._forms, row), random)
+            sample = transform(self._cache.sample(self._forms, row), random)
             if not isinstance(sample, Mapping) or not sample:
                 raise TypeError(f"the transform must return a dict, and returned {sample!r:.80}")
             if names and names != sample.keys():

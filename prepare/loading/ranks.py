@@ -4,6 +4,7 @@ import os
 import sys
 from typing import NamedTuple
 
+from prepare.errors import SettingsError
 from prepare.loading.under_lightning import running_trainer
 
 
@@ -13,6 +14,23 @@ class Place(NamedTuple):
 
 
 _ALONE = Place(0, 1)
+
+
+class Ranks(NamedTuple):
+    """What the user gave. Scripts often make a loader before the process group."""
+
+    rank: int | None
+    world_size: int | None
+
+    def place(self) -> Place:
+        (rank, ranks), usual = self, usual_place()
+        if ranks is None:
+            ranks = usual.ranks
+        if rank is None:
+            rank = usual.rank if ranks > 1 else 0
+        if rank >= ranks:
+            raise SettingsError(f"rank must be below world_size, {ranks}, got {rank}.")
+        return Place(int(rank), int(ranks))
 
 
 def usual_place() -> Place:

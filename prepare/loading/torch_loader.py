@@ -5,10 +5,8 @@ Iterating over it just runs the loader. Accelerate instead rebuilds it from its 
 lists of tickets with one for each sample.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import cuda
@@ -18,12 +16,10 @@ from prepare.cache.table import Array
 from prepare.errors import SettingsError
 from prepare.loading.batch import Batch
 from prepare.loading.kind import generator
-from prepare.loading.passes import Pass
+from prepare.loading.passes import Pass, Position
 from prepare.loading.plan import Deal, Plan, deal_for_training
 from prepare.loading.ranks import usual_place
-
-if TYPE_CHECKING:
-    from prepare.loading.loader import Loader
+from prepare.loading.schedule import Schedule
 
 # These options of a `DataLoader` say what its batches are, which here is up to the loader.
 _BATCHING = frozenset(
@@ -34,59 +30,57 @@ _BATCHING = frozenset(
 class Sampler(DistributedSampler, SequentialSampler):  # type: ignore[misc]
     """Lightning names each epoch through this. The bases keep it from swapping in its own."""
 
-    def __init__(self, set_epoch: Callable[[int], None]) -> None:
-        self.set_epoch = set_epoch
+    def __init__(self, schedule: Schedule[Any]) -> None:
+        self.set_epoch = schedule.set_trainers_epoch
 
 
 class _Ticket(NamedTuple):
-    epoch: int
-    step: int
+    keys: tuple[int, int, int]  # For the batch's random numbers: the seed, the epoch and the step.
     rows: Array
 
 
 class _Samples:
     """The dataset, which builds a batch from its tickets."""
 
-    def __init__(self, loader: Loader[Any]) -> None:
-        self.loader = loader
+    def __init__(self, loader: Iterable[Batch], schedule: Schedule[Any]) -> None:
+        self.loader, self.schedule = loader, schedule
         self._undo: tuple[Pass, Pass] | None = None  # From before and after `set_epoch`.
 
     def set_epoch(self, epoch: int) -> None:
-        before = self.loader._pass
-        self.loader.set_epoch(epoch)
-        self._undo = before, self.loader._pass
+        before = self.schedule.latest
+        self.schedule.set_epoch(epoch)
+        self._undo = before, self.schedule.latest
 
     def undo_last_epoch(self) -> None:
         """Accelerate begins each pass with a `set_epoch` of its own, after any of the user's.
 
         Its count knows nothing of a loaded state, and stands still when a loop is left early.
         """
-        if self._undo and self._undo[1] is self.loader._pass:
-            self.loader._pass = self._undo[0]
+        if self._undo and self._undo[1] is self.schedule.latest:
+            self.schedule.latest = self._undo[0]
 
-    def deal(self, own: Pass) -> Deal:
+    def deal(self, start: Position) -> Deal:
         """In evaluation the batches have one size, and Accelerate fills up the last turn."""
-        loader, ranks = self.loader, usual_place().ranks
-        plan, size = loader._plan(own.start.epoch), loader._feed.batch_size
-        if loader._train:
-            return deal_for_training(plan, ranks, own.start.samples)
-        end = len(plan.rows)
-        plan = Plan(plan.rows, np.append(np.arange(own.start.samples, end, size), end))
+        plan, ranks = self.schedule.plan(start), usual_place().ranks
+        if self.schedule.train:
+            return deal_for_training(plan, ranks, start.samples)
+        end, size = len(plan.rows), self.schedule.feed.batch_size
+        plan = Plan(plan.rows, np.append(np.arange(start.samples, end, size), end))
         return Deal(plan, range(0, len(plan), ranks))
 
     def __len__(self) -> int:
-        plan, turns = self.deal(self.loader._current())
+        plan, turns = self.deal(self.schedule.current_start())
         return plan.samples_before(len(plan)) - plan.samples_before(turns.start)
 
     def __getitems__(self, tickets: Sequence[_Ticket | None]) -> Batch:
         if tickets[0] is None:
             raise StopIteration  # It reaches Accelerate in its turn, and ends the pass.
-        loader, (epoch, step, rows) = self.loader, tickets[0]
-        if not loader._train:
+        feed, (keys, rows) = self.schedule.feed, tickets[0]
+        if not self.schedule.train:
             rows = np.concatenate([ticket.rows for ticket in tickets if ticket])
-        elif len(tickets) != loader._feed.batch_size:
+        elif len(tickets) != feed.batch_size:
             raise SettingsError("A batch cannot be split among ranks. Pass split_batches=False.")
-        batch: Batch = loader._feed.build(rows, generator(loader._seed, epoch, step))
+        batch: Batch = feed.build(rows, generator(*keys))
         return batch
 
 
@@ -98,11 +92,12 @@ class _Tickets:
     """
 
     def __init__(self, samples: _Samples, batch_size: int, drop_last: bool) -> None:
+        """To predict, Lightning makes another with these three arguments, which is never used."""
         self._samples, self.batch_size, self.drop_last = samples, batch_size, drop_last
         self.prefetched = 0  # How many batches the worker processes are ahead.
 
     def __len__(self) -> int:
-        plan, turns = self._samples.deal(self._samples.loader._current())
+        plan, turns = self._samples.deal(self._samples.schedule.current_start())
         return len(plan) - turns.start
 
     def __iter__(self) -> Iterator[Sequence[_Ticket | None]]:
@@ -112,24 +107,25 @@ class _Tickets:
         tickets after the last batch keep the requests coming until the loop has caught up.
         """
         self._samples.undo_last_epoch()
-        loader = self._samples.loader
-        own = loader._pass = loader._coming()
-        plan, turns = deal = self._samples.deal(own)
+        schedule = self._samples.schedule
+        own = schedule.begin_pass()
+        keys = schedule.random_keys(own.start)
+        plan, turns = deal = self._samples.deal(own.start)
         end = turns.start + len(turns) * turns.step
         with own.running(deal):
             for step in range(turns.start, min(end, len(plan))):
                 own.steps = max(0, (step - turns.start) // turns.step - self.prefetched)
-                yield self._tickets(own.start.epoch, step, plan[step])
+                yield self._tickets((*keys, step), plan[step])
             # In evaluation Accelerate would take blank tickets for the samples that it repeats.
-            for to_come in range(self.prefetched if loader._train else 0, 0, -1):
+            for to_come in range(self.prefetched if schedule.train else 0, 0, -1):
                 own.steps = max(0, len(turns) - to_come)
                 yield from [[None] * self.batch_size] * turns.step
             own.steps = len(turns)
 
-    def _tickets(self, epoch: int, step: int, rows: Array) -> list[_Ticket]:
-        if self._samples.loader._train:
-            return [_Ticket(epoch, step, rows)] * self.batch_size
-        return [_Ticket(epoch, step, rows[n : n + 1]) for n in range(len(rows))]
+    def _tickets(self, keys: tuple[int, int, int], rows: Array) -> list[_Ticket]:
+        if self._samples.schedule.train:
+            return [_Ticket(keys, rows)] * self.batch_size
+        return [_Ticket(keys, rows[n : n + 1]) for n in range(len(rows))]
 
 
 def _as_tensors(batch: Batch) -> Batch:
@@ -140,19 +136,20 @@ class TorchLoader(DataLoader):  # type: ignore[misc]
     """To predict, Lightning makes another with samplers of its own, which are passed over."""
 
     def __init__(self, dataset: _Samples, **options: Any) -> None:
-        loader = self._loader = dataset.loader
+        self._loader, self._schedule = dataset.loader, dataset.schedule
         options = {name: value for name, value in options.items() if name not in _BATCHING}
-        tickets = _Tickets(dataset, loader._feed.batch_size, loader._train)
+        tickets = _Tickets(dataset, self._schedule.feed.batch_size, self._schedule.train)
         super().__init__(dataset, batch_sampler=tickets, collate_fn=_as_tensors, **options)
         tickets.prefetched = self.num_workers * (self.prefetch_factor or 0)
         # Beside a batch sampler, a `DataLoader` takes neither as an argument.
-        object.__setattr__(self, "drop_last", loader._train)
-        object.__setattr__(self, "sampler", loader.sampler)
-        self.set_epoch = loader.set_epoch
-        self.state_dict, self.load_state_dict = loader.state_dict, loader.load_state_dict
+        object.__setattr__(self, "drop_last", self._schedule.train)
+        object.__setattr__(self, "sampler", Sampler(self._schedule))
+        self.set_epoch = self._schedule.set_epoch
+        self.state_dict = self._schedule.state_dict
+        self.load_state_dict = self._schedule.load_state_dict
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return self._schedule.count_steps(self._schedule.current_start())
 
     def __iter__(self) -> Iterator[Batch]:
         pins = self.pin_memory and cuda.is_available()
@@ -160,9 +157,11 @@ class TorchLoader(DataLoader):  # type: ignore[misc]
             yield batch.pin_memory() if pins else _as_tensors(batch)
 
 
-def as_data_loader(loader: Loader[Any], options: dict[str, Any]) -> TorchLoader:
+def as_data_loader(
+    loader: Iterable[Batch], schedule: Schedule[Any], options: dict[str, Any]
+) -> TorchLoader:
     if given := _BATCHING & options.keys():
         raise SettingsError(f"torch() takes no {min(given)}: the kind of batch decides that.")
     if not options.get("in_order", True):
         raise SettingsError("torch() takes no in_order=False: a batch depends on its step.")
-    return TorchLoader(_Samples(loader), **options)
+    return TorchLoader(_Samples(loader, schedule), **options)

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from prepare.cache.samples import Cache
+from prepare.cache.samples import Cache, CacheReader
 from prepare.errors import SettingsError
 from prepare.kernels.counting import count_values
-from prepare.loading.kind import A_NUMBER, kinds_for
+from prepare.loading.kind import A_NUMBER
+from prepare.loading.kinds import kinds_for
 from prepare.loading.loader import Loader
 from prepare.messages import log
 
@@ -20,15 +21,16 @@ _LABELS_COUNTED = 2**12  # Of a batch. Counting all of a crop's would take longe
 
 
 def is_of_flows(cache: Cache) -> bool:
-    return cache.manifest["recipe"] == "pcap" and "directions" in cache._forms
+    return cache.manifest["recipe"] == "pcap" and "directions" in CacheReader(cache).forms
 
 
 def usual_kind(cache: Cache) -> Any:
     """Any labelled images would do for faces, but only real ones are made to look like them."""
+    kinds = kinds_for(CacheReader(cache))
     if is_of_flows(cache):  # Their bytes may happen to form squares.
-        return kinds_for(cache)[-1]
+        return kinds[-1]
     is_faces = cache.manifest["recipe"] == "faces"
-    return next(kind for kind in kinds_for(cache) if is_faces or kind.__name__ != "FaceBatches")
+    return next(kind for kind in kinds if is_faces or kind.__name__ != "FaceBatches")
 
 
 def fitted_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:
@@ -38,7 +40,7 @@ def fitted_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: 
         )
     fitted = {
         n: v
-        for n, v in kind._fitted_to(cache).items()
+        for n, v in kind._fitted_to(CacheReader(cache)).items()
         if n not in settings and v != getattr(kind, n)
     }
     if fitted:
@@ -65,8 +67,9 @@ def measure(loader: Loader[Any], cache: Cache, seconds: float) -> dict[str, Any]
             drawn.update(count_values(labels))
             if (elapsed := time.perf_counter() - started) >= seconds:
                 break
-    if drawn and "label" in cache._forms and A_NUMBER.is_met_by(cache._forms["label"]):
-        present = np.unique(cache._whole("label")).tolist()
+    form = CacheReader(cache).forms.get("label")
+    if drawn and form and A_NUMBER.is_met_by(form):
+        present = np.unique(cache.flat("label")).tolist()
         drawn.update(dict.fromkeys(present, 0))  # Some may never be drawn.
     names = dict(enumerate(cache.manifest["class_names"]))
     return {

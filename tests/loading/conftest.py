@@ -1,7 +1,34 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 import prepare
 from prepare.recipes import recipe_module
+
+PYRAMID = {"layers": 1, "neighbor_limits": [4]}
+KINDS = {
+    "columns": ("numbers_path", prepare.Batches(batch_size=11)),
+    "ragged": ("numbers_path", prepare.Batches(batch_size=11, columns="some")),
+    "text": ("numbers_path", prepare.Batches(batch_size=11, columns="name")),
+    "points": ("clouds_path", prepare.PointBatches(batch_size=3, **PYRAMID)),
+    "spheres": ("scenes_path", prepare.SphereBatches(radius=1, epoch_steps=9, **PYRAMID)),
+    "dense shapes": ("clouds_path", prepare.DenseBatches(points=20, batch_size=3)),
+    "dense scenes": ("scenes_path", prepare.DenseBatches(points=20, batch_size=7)),
+    "windows": ("fragments_path", prepare.WindowBatches(batch_size=9)),
+    "crops": ("frames_path", prepare.CropBatches(batch_size=2, size=30)),
+    "boxes": ("boxes_path", prepare.DetectionBatches(batch_size=2, size=20)),
+    "faces": ("faces_path", prepare.FaceBatches(batch_size=4)),
+    "pairs": ("pairs_path", prepare.PairBatches(batch_size=7)),
+}
+
+
+@pytest.fixture(params=KINDS)
+def each_kind(request):
+    """Makes loaders of one kind of batch after another."""
+    name, kind = KINDS[request.param]
+    cache = prepare.open_cache(request.getfixturevalue(name))
+    return lambda train, **options: prepare.Loader(cache, replace(kind, train=train), **options)
 
 
 def _cache(factory, recipe, count, sample, **settings):
@@ -14,6 +41,16 @@ def _cache(factory, recipe, count, sample, **settings):
 def clouds_path(tmp_path_factory):
     """40 clouds of 6 classes, with up to 300 points."""
     return _cache(tmp_path_factory, "modelnet40", 50, {"points": 300}, dl=0.1)
+
+
+@pytest.fixture(scope="session")
+def scenes_path(tmp_path_factory):
+    """5 labelled scenes of 100 to 300 points."""
+    folder = tmp_path_factory.mktemp("scenes")
+    for number in range(5):
+        points = np.random.default_rng(number).uniform(0, 2, (100 + 50 * number, 3))
+        np.save(folder / f"{number}.npy", np.c_[points, points[:, 2] > 1])
+    return prepare.clouds(folder, columns="x,y,z,label", dl=0.1).outputs[0].path
 
 
 @pytest.fixture(scope="session")

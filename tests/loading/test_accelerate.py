@@ -1,6 +1,6 @@
 """The real Accelerate, in one process."""
 
-from itertools import islice
+from itertools import chain, islice
 
 import pytest
 
@@ -43,6 +43,15 @@ def test_the_state_follows_every_step(start, epochs, options):
         loader.load_state_dict(state)
         given = rows(prepared) + rows(prepared)
         assert given == (epochs[1] + epochs[2] + epochs[3])[step : 12 if step < 6 else 18]
+
+
+@pytest.mark.parametrize("train", [True, False])
+def test_every_kind_gives_the_loaders_samples(each_kind, train):
+    plain = each_kind(train)
+    prepared = accelerate.Accelerator(cpu=True).prepare(each_kind(train).torch())
+    for _ in range(2):
+        assert len(prepared) == len(found := rows(prepared))
+        assert list(chain(*found)) == list(chain(*rows(plain)))
 
 
 def test_evaluation_resumes(start):

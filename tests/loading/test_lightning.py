@@ -14,19 +14,6 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
 PYRAMID = {"layers": 1, "neighbor_limits": [4]}
-KINDS = [
-    ("numbers_path", Batches(batch_size=50)),
-    ("numbers_path", Batches(batch_size=50, columns="some")),
-    ("numbers_path", Batches(batch_size=50, columns="name")),
-    ("clouds_path", prepare.PointBatches(batch_size=7, **PYRAMID)),
-    ("clouds_path", prepare.SphereBatches(radius=4, batch_size=7, **PYRAMID)),
-    ("clouds_path", prepare.DenseBatches(points=20)),
-    ("fragments_path", prepare.WindowBatches()),
-    ("frames_path", prepare.CropBatches(batch_size=4)),
-    ("boxes_path", prepare.DetectionBatches(batch_size=4, size=20)),
-    ("faces_path", prepare.FaceBatches(batch_size=17)),
-    ("pairs_path", prepare.PairBatches(batch_size=7)),
-]
 
 
 class Model(lightning.LightningModule):
@@ -82,9 +69,8 @@ def make(numbers, given):
     return make
 
 
-@pytest.mark.parametrize(("name", "kind"), KINDS)
-def test_a_logged_mean_is_weighed_by_the_true_batch_size(request, given, name, kind):
-    loader = Loader(prepare.open_cache(request.getfixturevalue(name)), replace(kind, train=False))
+def test_a_logged_mean_is_weighed_by_the_true_batch_size(given, each_kind):
+    loader = each_kind(train=False)
     batches = [batch.indices for batch in loader]
     mean = pytest.approx(np.concatenate(batches).mean(), rel=1e-5)
     assert np.mean([rows.mean() for rows in batches]) != mean
@@ -118,13 +104,23 @@ def test_a_cycled_loader_never_repeats_and_resumes(make, tmp_path):
 
 def test_every_epoch_is_validated_though_their_lengths_differ(clouds, given):
     kind = prepare.PointBatches(batch_size=3, **PYRAMID)
-    loader, lengths = Loader(clouds, kind), {}
-    for epoch in range(8):
-        loader.set_epoch(epoch)
-        lengths[len(loader)] = epoch
-    for epoch in (lengths[min(lengths)], lengths[max(lengths)]):
-        loader.set_epoch(epoch)
-        held_out = given(Loader(clouds.subset([0]), replace(kind, train=False)))
-        model = fit(given(loader), held_out, max_epochs=8, num_sanity_val_steps=0)
-        assert model.validated == set(range(8))
-    assert len(lengths) > 1
+    held_out = given(Loader(clouds.subset([0]), replace(kind, train=False)))
+
+    def is_shorter_later(seed):
+        loader = Loader(clouds, kind, seed=seed)
+        first = len(loader)
+        loader.set_epoch(1)
+        return len(loader) < first
+
+    loader = Loader(clouds, kind, seed=next(filter(is_shorter_later, range(999))))
+    assert fit(given(loader), held_out, max_epochs=3, num_sanity_val_steps=0).validated == {0, 1, 2}
+
+
+@pytest.mark.parametrize("settings", [{"val_check_interval": 3}, {"limit_train_batches": 1}])
+def test_resumes_from_every_step(make, tmp_path, settings):
+    rows = fit(make(32), make(8, False), max_epochs=2, folder=tmp_path, **settings).rows
+    assert len(set(rows)) == len(rows)
+    for step in range(1, len(rows)):
+        resume = tmp_path / f"{step}.ckpt"
+        resumed = fit(make(32), make(8, False), max_epochs=2, resume=resume, **settings)
+        assert resumed.rows == rows[step:]

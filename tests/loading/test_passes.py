@@ -52,6 +52,24 @@ def test_a_look_before_each_epoch_keeps_a_rank_in_step(make, epochs):
         assert rows(loader) == epoch
 
 
+def test_a_look_from_inside_a_loop_leaves_its_state_alone(make, epochs):
+    loader, resumed = make(), make()
+    for step, _ in enumerate(loader):
+        if step == 4:
+            next(iter(loader))
+        if step in (4, 9):
+            resumed.load_state_dict(loader.state_dict())
+            assert rows(resumed) == epochs[0][step + 1 :]
+    resumed.load_state_dict(loader.state_dict())
+    assert rows(resumed) == rows(loader) == epochs[1]
+
+
+def test_looks_from_inside_a_loop_move_on(make, epochs):
+    loader = make()
+    looks = rows(next(iter(loader)) for _ in islice(loader, 4))
+    assert looks == [epochs[number][0] for number in (1, 1, 2, 3)]
+
+
 def test_two_loops_at_once_get_two_epochs(make, epochs):
     loader = make()
     assert list(map(rows, zip(*zip(loader, loader, strict=True), strict=True))) == epochs[:2]
@@ -120,6 +138,25 @@ def test_a_state_resumes_on_other_numbers_of_ranks(make, train, sizes):
     assert given == expected[: len(given)]
     assert len(expected) - len(given) <= (4 * (sizes[-1] - 1) if train else 0)
     assert (state["epoch"], state["step"]) == (3, 0)
+
+
+@pytest.mark.parametrize("train", [True, False])
+def test_every_kind_resumes_on_more_ranks(each_kind, train):
+    before, whole = each_kind(train), rows(each_kind(train))
+    given = rows(islice(before, 1))
+    after = [each_kind(train, rank=rank, world_size=2) for rank in range(2)]
+    for loader in after:
+        loader.load_state_dict(before.state_dict())
+    if train and len(whole) % 2 == 0:
+        whole.pop()  # The two ranks cannot share it.
+    assert joined([given, *zip(*map(rows, after), strict=True)]) == joined([whole])
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 5])
+def test_every_kind_is_evaluated_in_equal_steps(each_kind, ranks):
+    found = [rows(each_kind(False, rank=rank, world_size=ranks)) for rank in range(ranks)]
+    assert all(batch for batches in found for batch in batches)
+    assert joined(zip(*found, strict=True)) == joined([rows(each_kind(False))])
 
 
 def test_a_state_without_a_count_of_samples_resumes_by_its_ranks(make, epochs):

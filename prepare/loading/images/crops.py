@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from prepare.cache.forms import Form
-from prepare.cache.samples import Cache, Rows
+from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array
 from prepare.checks import require_choice, require_count
 from prepare.errors import DataError, SettingsError
@@ -119,10 +119,10 @@ class CropBatches(Kind[CropBatch]):
         return [DEEPLAB_MEAN[c] for c in _PLANES[self.channels]] if self.mean is None else self.mean
 
     @classmethod
-    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
+    def _fitted_to(cls, cache: CacheReader) -> dict[str, Any]:
         return {"batch_size": len(cache)} if len(cache) < _TRAIN_BATCH else {}
 
-    def _feed(self, cache: Cache) -> Feed[CropBatch]:
+    def _feed(self, cache: CacheReader) -> Feed[CropBatch]:
         return _Crops(self, cache)
 
 
@@ -172,7 +172,7 @@ def _as_bytes(label: Array) -> Array:
 
 
 class _Crops(ShuffledFeed[CropBatch]):
-    def __init__(self, settings: CropBatches, cache: Cache) -> None:
+    def __init__(self, settings: CropBatches, cache: CacheReader) -> None:
         batch_size = settings.batch_size or (_TRAIN_BATCH if settings.train else 1)
         super().__init__(cache, batch_size, settings.train)
         self._settings, self._size = settings, np.broadcast_to(settings.size, 2).tolist()
@@ -199,8 +199,7 @@ class _Crops(ShuffledFeed[CropBatch]):
         return CropBatch(rows, images, labels)
 
     def _frame(self, row: int) -> tuple[Array, Array]:
-        file, own = self._cache._locate(row)
-        image, label = file._view("image", own), file._numbers("label", own)
+        image, label = self._cache.view("image", row), self._cache.numbers("label", row)
         if image.shape != (*label.shape, 3):  # The kernels trust it.
             raise DataError(f"its image is {image.shape}, and its label {label.shape}")
         return pixel_rows(image), _as_bytes(label)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from prepare.cache.forms import Form
-from prepare.cache.samples import Cache, Rows
+from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array, decoded_text
 from prepare.checks import require_choice, require_count
 from prepare.errors import DataError, SettingsError
@@ -163,7 +163,7 @@ class DetectionBatches(Kind[DetectionBatch]):
         if self.expand is True or not (self.expand and 1 <= self.expand < math.inf):
             raise SettingsError(f"expand must be a number, 1 or more, got {self.expand!r}.")
 
-    def _feed(self, cache: Cache) -> Feed[DetectionBatch]:
+    def _feed(self, cache: CacheReader) -> Feed[DetectionBatch]:
         return _Detections(self, cache)
 
 
@@ -200,7 +200,7 @@ class _Drawn(NamedTuple):
 
 
 class _Detections(ShuffledFeed[DetectionBatch]):
-    def __init__(self, settings: DetectionBatches, cache: Cache) -> None:
+    def __init__(self, settings: DetectionBatches, cache: CacheReader) -> None:
         super().__init__(cache, settings.batch_size, settings.train)
         self._settings, self._size = settings, np.broadcast_to(settings.size, 2).tolist()
         self._canvas = Canvas(settings.dtype, settings.mean, settings.deviation)
@@ -216,10 +216,10 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         for number, each in enumerate(drawn):
             targets[number, : len(each.targets)] = each.targets
             crowd[number, : len(each.crowd)] = each.crowd
-        ids = cache._take("image_id", rows) if "image_id" in cache._forms else rows.copy()
+        ids = cache.take("image_id", rows) if "image_id" in cache.forms else rows.copy()
         sizes = np.array([each.size for each in drawn], np.int32)
-        if cache._forms.get("size") == Form("int32", (2,)):
-            sizes = cache._take("size", rows)
+        if cache.forms.get("size") == Form("int32", (2,)):
+            sizes = cache.take("size", rows)
         return DetectionBatch(
             indices=rows,
             images=images,
@@ -248,10 +248,10 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         return left, top, left + width, top + height
 
     def _boxes(self, row: int) -> tuple[Array, Array, Array]:
-        boxes = self._cache._view("boxes", row)
-        classes = self._cache._view("classes", row)
-        has_crowds = "crowd" in self._cache._forms
-        crowd = self._cache._view("crowd", row) > 0 if has_crowds else np.zeros(len(boxes), bool)
+        boxes = self._cache.view("boxes", row)
+        classes = self._cache.view("classes", row)
+        has_crowds = "crowd" in self._cache.forms
+        crowd = self._cache.view("crowd", row) > 0 if has_crowds else np.zeros(len(boxes), bool)
         if not len(boxes) == len(classes) == crowd.size:
             raise DataError(f"it has {len(boxes)} boxes and {len(classes)} classes")
         if len(boxes) and not (
@@ -274,7 +274,7 @@ class _Detections(ShuffledFeed[DetectionBatch]):
             colours = colour_matrix(hue, saturation)
             light = np.float32(brightness), np.float32(contrast)
         mirror = bool(train and settings.mirror and random.random() < 0.5)
-        image = self._cache._view("image", row)
+        image = self._cache.view("image", row)
         shape = (window[3] - window[1]) * image.shape[0], (window[2] - window[0]) * image.shape[1]
         left, top, right, bottom = place = self._place(random, shape)
         with self._canvas.drawing(target) as out:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from prepare.cache.forms import Form
-from prepare.cache.samples import Cache, Rows
+from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array
 from prepare.checks import require_choice, require_count
 from prepare.errors import SettingsError
@@ -82,7 +82,7 @@ class FaceBatches(Kind[FaceBatch]):
             raise SettingsError("cutout must be the side of a square, such as 16, got True.")
         require_count("cutout", self.cutout, least=0)
 
-    def _feed(self, cache: Cache) -> Feed[FaceBatch]:
+    def _feed(self, cache: CacheReader) -> Feed[FaceBatch]:
         return _Faces(self, cache)
 
 
@@ -112,7 +112,7 @@ class PairBatches(Kind[PairBatch]):
     def __post_init__(self) -> None:
         _check(self)
 
-    def _feed(self, cache: Cache) -> Feed[PairBatch]:
+    def _feed(self, cache: CacheReader) -> Feed[PairBatch]:
         return _Pairs(self, cache)
 
 
@@ -128,7 +128,7 @@ def _put(image: Any, side: int, top: int, left: int, mirror: bool, channels: str
 
 
 class _Faces(ShuffledFeed[FaceBatch]):
-    def __init__(self, settings: FaceBatches, cache: Cache) -> None:
+    def __init__(self, settings: FaceBatches, cache: CacheReader) -> None:
         super().__init__(cache, settings.batch_size, settings.train)
         self._settings, self._canvas = settings, Canvas(settings.dtype, 127.5, 127.5)
 
@@ -143,7 +143,7 @@ class _Faces(ShuffledFeed[FaceBatch]):
         images = self._canvas.empty(count, 3, size, size)
 
         def draw(row: int, image: Array, mirror: bool, corner: list[int], hole: list[int]) -> None:
-            face = self._cache._view("image", row)
+            face = self._cache.view("image", row)
             y, x = hole
             with self._canvas.drawing(image) as out:
                 _put(face, side, corner[0], corner[1], mirror, settings.channels, out)
@@ -153,11 +153,11 @@ class _Faces(ShuffledFeed[FaceBatch]):
         for_each_row(
             self._cache, rows, draw, images, mirrors.tolist(), corners.tolist(), holes.tolist()
         )
-        return FaceBatch(rows, images, self._cache._take("label", rows).astype(np.int64))
+        return FaceBatch(rows, images, self._cache.take("label", rows).astype(np.int64))
 
 
 class _Pairs(ShuffledFeed[PairBatch]):
-    def __init__(self, settings: PairBatches, cache: Cache) -> None:
+    def __init__(self, settings: PairBatches, cache: CacheReader) -> None:
         super().__init__(cache, settings.batch_size, settings.train, keeps_all=True)
         self._settings, self._canvas = settings, Canvas(settings.dtype, 127.5, 127.5)
 
@@ -165,14 +165,12 @@ class _Pairs(ShuffledFeed[PairBatch]):
         cache, size = self._cache, self._settings.size
         images = self._canvas.empty(len(rows), 4, 3, size, size)
         for_each_row(cache, rows, self._draw, images)
-        folds = (
-            cache._take("fold", rows) if "fold" in cache._forms else np.zeros(len(rows), np.int32)
-        )
-        return PairBatch(rows, images, cache._take("same", rows), folds)
+        folds = cache.take("fold", rows) if "fold" in cache.forms else np.zeros(len(rows), np.int32)
+        return PairBatch(rows, images, cache.take("same", rows), folds)
 
     def _draw(self, row: int, four: Array) -> None:
         for column, two in (("left", four[:2]), ("right", four[2:])):
-            face = self._cache._view(column, row)
+            face = self._cache.view(column, row)
             for mirror, image in zip((False, True), two, strict=True):
                 with self._canvas.drawing(image) as out:
                     _put(face, self._settings.size, 0, 0, mirror, self._settings.channels, out)

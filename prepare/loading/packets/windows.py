@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from prepare.cache.forms import Form
-from prepare.cache.samples import Cache, CacheFile, Rows
+from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array
 from prepare.checks import require_count
 from prepare.errors import SettingsError
@@ -76,16 +76,16 @@ class WindowBatches(Kind[WindowBatch]):
             raise SettingsError(f"fraction must be above 0 and at most 1, got {self.fraction!r}.")
 
     @classmethod
-    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
+    def _fitted_to(cls, cache: CacheReader) -> dict[str, Any]:
         return {"inputs": 1, "outputs": 0} if len(cache) < cls.inputs + cls.outputs else {}
 
-    def _feed(self, cache: Cache) -> Feed[WindowBatch]:
+    def _feed(self, cache: CacheReader) -> Feed[WindowBatch]:
         return _Windows(self, cache)
 
 
 class _Windows(Feed[WindowBatch]):
-    def __init__(self, settings: WindowBatches, cache: Cache) -> None:
-        self._settings, self._cache, self.dataset = settings, cache, cache
+    def __init__(self, settings: WindowBatches, cache: CacheReader) -> None:
+        self._settings, self._cache, self.dataset = settings, cache, cache.cache
         self._memory, self.batch_size = Recycler(np.float32), settings.batch_size
         length = settings.inputs + settings.outputs
         whole = len(range(0, len(cache) - length + 1, settings.stride))
@@ -105,10 +105,10 @@ class _Windows(Feed[WindowBatch]):
         return Plan.in_batches_of(self._settings.batch_size, starts)
 
     def _frames(self, starts: Rows, count: int) -> Array:
-        if isinstance(self._cache, CacheFile):
-            data = self._cache._whole("data")
+        if self._cache.is_one_file:
+            data = self._cache.whole("data")
         else:  # The rows of a window may lie apart.
-            data = self._cache._take("data", (starts[:, None] + np.arange(count)).ravel())
+            data = self._cache.take("data", (starts[:, None] + np.arange(count)).ravel())
             starts = np.arange(len(starts)) * count
         frames = self._memory.empty((len(starts), count, 1, *data.shape[1:]))
         divisor = np.float32(255 if self._settings.normalize else 1)
@@ -120,10 +120,10 @@ class _Windows(Feed[WindowBatch]):
         inputs = self._frames(rows, settings.inputs)
         ahead = settings.inputs if settings.outputs else 0
         targets = self._frames(rows + ahead, settings.outputs or settings.inputs)
-        if not settings.train and "packets" in self._cache._forms:
+        if not settings.train and "packets" in self._cache.forms:
             packets = [
-                self._cache._joined("packets", row, row + settings.inputs) for row in rows.tolist()
+                self._cache.joined("packets", row, row + settings.inputs) for row in rows.tolist()
             ]
         windows = rows[:, None] + np.arange(settings.inputs)
-        labels = self._cache._take("label", windows).astype(np.int64)
+        labels = self._cache.take("label", windows).astype(np.int64)
         return WindowBatch(rows, inputs, targets, labels, packets)

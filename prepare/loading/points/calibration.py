@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.samples import Cache
+from prepare.cache.samples import CacheReader
 from prepare.engine.locks import locked
 from prepare.errors import SettingsError
 from prepare.layouts import kpconv
@@ -39,7 +39,7 @@ def limits_of(histograms: Sequence[NDArray[np.int64]]) -> list[int]:
 class Calibration:
     """Each limit is worked out when it is first asked for."""
 
-    def __init__(self, settings: PointSettings, cache: Cache) -> None:
+    def __init__(self, settings: PointSettings, cache: CacheReader) -> None:
         self._settings, self._shapes = settings, Shapes(settings, cache)
         self._pyramids = self._shapes.pyramids
         self._chances = Sampler(settings, self._shapes.labels).chances().cumsum()

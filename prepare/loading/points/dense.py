@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from prepare.cache.samples import Cache, Rows
+from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array
 from prepare.checks import require_count
 from prepare.kernels.arrays import Floats, Integers
@@ -61,8 +61,8 @@ class DenseBatches(Kind[DenseBatch]):
         require_count("points", self.points)
         require_count("batch_size", self.batch_size)
 
-    def _feed(self, cache: Cache) -> Feed[DenseBatch]:
-        is_shapes = "label" in cache._forms and A_NUMBER.is_met_by(cache._forms["label"])
+    def _feed(self, cache: CacheReader) -> Feed[DenseBatch]:
+        is_shapes = "label" in cache.forms and A_NUMBER.is_met_by(cache.forms["label"])
         return _Shapes(self, cache) if is_shapes else _Pieces(self, cache)
 
 
@@ -71,7 +71,7 @@ def _batch(
 ) -> DenseBatch:
     shape = len(clouds), len(members[0])
     points = np.array(scenes.gather("points", clouds, members), np.float32) - centres[:, None]
-    names = [name for name in _FEATURES if name in scenes.cache._forms]
+    names = [name for name in _FEATURES if name in scenes.cache.forms]
     features = [np.reshape(scenes.gather(name, clouds, members), (*shape, -1)) for name in names]
     joined = np.concatenate([np.zeros((*shape, 0)), *features], axis=2, dtype=np.float32)
     return DenseBatch(clouds, points, joined, labels, np.array(members), centres)
@@ -92,7 +92,7 @@ def _leads_with_farthest_points(points: Floats) -> bool:
 
 
 class _Shapes(ShuffledFeed[DenseBatch]):
-    def __init__(self, settings: DenseBatches, cache: Cache) -> None:
+    def __init__(self, settings: DenseBatches, cache: CacheReader) -> None:
         super().__init__(cache, settings.batch_size, settings.train)
         self._points, self._scenes = settings.points, Scenes(cache)
         self._is_ordered = dict[int, bool]()  # By row, once it has been evaluated.
@@ -104,7 +104,7 @@ class _Shapes(ShuffledFeed[DenseBatch]):
         if self._train:
             return np.resize(random.choice(size, min(size, count), replace=False), count)
         if size > count and row not in self._is_ordered:
-            self._is_ordered[row] = _leads_with_farthest_points(self._cache._view("points", row))
+            self._is_ordered[row] = _leads_with_farthest_points(self._cache.view("points", row))
         if size <= count or self._is_ordered[row]:
             return np.arange(count) % size
         strides = np.arange(count + 1) * size // count
@@ -112,20 +112,20 @@ class _Shapes(ShuffledFeed[DenseBatch]):
 
     def build(self, rows: Rows, random: np.random.Generator) -> DenseBatch:
         members = [self._choose(row, random) for row in rows.tolist()]
-        labels = self._cache._take("label", rows).astype(np.int64)
+        labels = self._cache.take("label", rows).astype(np.int64)
         return _batch(self._scenes, rows, members, np.zeros((len(rows), 3), np.float32), labels)
 
 
 class _Pieces(Feed[DenseBatch]):
     """A training epoch has about as many points as the cache."""
 
-    def __init__(self, settings: DenseBatches, cache: Cache) -> None:
+    def __init__(self, settings: DenseBatches, cache: CacheReader) -> None:
         self._settings, self._scenes = settings, Scenes(cache)
-        self.batch_size, self.dataset = settings.batch_size, cache
+        self.batch_size, self.dataset = settings.batch_size, cache.cache
         self._cover: Plan | None = None
 
     def _around(self, row: int, points: Integers) -> Array:
-        return pieces_of(row, points, self._scenes.cache._view("points", row)[points])
+        return pieces_of(row, points, self._scenes.cache.view("points", row)[points])
 
     def _covering(self, row: int) -> Array:
         patches = self._scenes.patches(row)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.samples import Cache, Rows
+from prepare.cache.samples import CacheReader, Rows
 from prepare.formats.points.modelnet import USUAL_DL
 from prepare.loading.kind import (
     A_NUMBER,
@@ -42,7 +42,7 @@ class PointDataset:
 class PointFeed(Feed[PointBatch]):
     dataset: PointDataset
 
-    def __init__(self, settings: PointSettings, cache: Cache) -> None:
+    def __init__(self, settings: PointSettings, cache: CacheReader) -> None:
         self._settings, self._shapes = settings, Shapes(settings, cache)
         labels, calibration = self._shapes.labels, Calibration(settings, cache)
         given = settings.neighbor_limits
@@ -112,8 +112,8 @@ class PointBatches(PointSettings):
     _needs: ClassVar = {"points": POINTS, "label": A_NUMBER}
 
     @classmethod
-    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
+    def _fitted_to(cls, cache: CacheReader) -> dict[str, Any]:
         return {} if cache.manifest["settings"].get("dl") else {"dl": USUAL_DL}
 
-    def _feed(self, cache: Cache) -> Feed[PointBatch]:
+    def _feed(self, cache: CacheReader) -> Feed[PointBatch]:
         return PointFeed(self, cache)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.cache.samples import Cache, Rows
+from prepare.cache.samples import CacheReader, Rows
 from prepare.errors import DataError, SettingsError
 from prepare.kernels.arrays import Doubles, Floats, Integers
 from prepare.kernels.points.batch_layers import coarser, transformed
@@ -60,8 +60,8 @@ def stacked(clouds: Sequence[Floats], matrices: Floats) -> Layer:
     return Layer(transformed(np.concatenate(clouds), lengths, matrices), lengths)
 
 
-def finite_rows(cache: Cache, column: str, row: int, count: int) -> Floats:
-    values = np.asarray(cache._view(column, row), np.float32)
+def finite_rows(cache: CacheReader, column: str, row: int, count: int) -> Floats:
+    values = np.asarray(cache.view(column, row), np.float32)
     if values.shape != (count, 3) or not np.isfinite(values).all():
         raise DataError(f"its {column} must be finite, and one for each point")
     return values
@@ -70,8 +70,7 @@ def finite_rows(cache: Cache, column: str, row: int, count: int) -> Floats:
 class Pyramids:
     """`radius` is that of a neighbourhood, in cells."""
 
-    def __init__(self, settings: PyramidSettings[Any], cache: Cache, radius: float) -> None:
-        settings._require_suitable(cache)
+    def __init__(self, settings: PyramidSettings[Any], cache: CacheReader, radius: float) -> None:
         self.settings, self._cells = settings, radius
         self.dl = settings.dl or cache.manifest["settings"].get("dl")
         if not self.dl:

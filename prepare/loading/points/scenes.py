@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from prepare.cache.forms import Form
-from prepare.cache.samples import Cache, Rows
+from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array
 from prepare.errors import DataError
 from prepare.kernels.arrays import Floats, Integers
@@ -39,14 +39,14 @@ class KeptPatches:
 
 
 class Scenes:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: CacheReader) -> None:
         self.cache = cache
-        self.sizes = cache._sizes("points")
+        self.sizes = cache.sizes("points")
         self._kept = KeptPatches()
         if not len(self.sizes) or self.sizes.min() < 1:
             raise DataError(f"{cache!r} has an empty cloud, or no clouds at all.")
         for name in ("colors", "normals", "intensity", "labels"):
-            if name in cache._forms and not np.array_equal(cache._sizes(name), self.sizes):
+            if name in cache.forms and not np.array_equal(cache.sizes(name), self.sizes):
                 raise DataError(f"In {cache!r}, {name} must have a row for each point.")
 
     def points(self, row: int) -> Floats:
@@ -60,20 +60,20 @@ class Scenes:
 
     def true_heights(self, clouds: Rows, heights: Floats) -> Array:
         """Add back what was taken off each cloud's Z, which differs from one tile to the next."""
-        if self.cache._forms.get("origin") not in _ORIGINS:
+        if self.cache.forms.get("origin") not in _ORIGINS:
             return heights
-        return np.asarray(heights + self.cache._take("origin", clouds)[:, 2], np.float32)
+        return np.asarray(heights + self.cache.take("origin", clouds)[:, 2], np.float32)
 
     def gather(self, column: str, clouds: Rows, members: Sequence[Integers]) -> list[Array]:
         """Each piece's rows of a column."""
 
         def take(row: int, own: Integers) -> Array:
-            return np.asarray(self.cache._view(column, row).take(own, axis=0))
+            return np.asarray(self.cache.view(column, row).take(own, axis=0))
 
         return for_each_row(self.cache, clouds, take, members)
 
     def labels(self, clouds: Rows, members: Sequence[Integers]) -> Integers:
-        if "labels" not in self.cache._forms:
+        if "labels" not in self.cache.forms:
             return np.full(sum(map(len, members)), -1, np.int64)
         return np.concatenate(self.gather("labels", clouds, members), dtype=np.int64)
 

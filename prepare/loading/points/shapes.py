@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prepare.cache.samples import Cache, Rows
+from prepare.cache.samples import CacheReader, Rows
 from prepare.errors import DataError, SettingsError
 from prepare.kernels.arrays import Floats
 from prepare.loading.kind import for_each_row
@@ -13,13 +13,13 @@ _LENGTH_FLOOR = np.float32(1e-6)  # Added to a normal's length before dividing b
 
 
 class Shapes:
-    def __init__(self, settings: PointSettings, cache: Cache) -> None:
+    def __init__(self, settings: PointSettings, cache: CacheReader) -> None:
         self.pyramids = Pyramids(settings, cache, settings.radius)
         self._settings, self._cache = settings, cache
-        if settings.features == 4 and "normals" not in cache._forms:
+        if settings.features == 4 and "normals" not in cache.forms:
             raise SettingsError("features=4 needs normals, and the cache has none.")
-        self.sizes = cache._sizes("points")
-        self.labels = cache._whole("label").astype(np.int64)
+        self.sizes = cache.sizes("points")
+        self.labels = cache.whole("label").astype(np.int64)
         if not len(self.sizes) or self.sizes.min() < 1 or self.labels.min() < 0:
             raise DataError(f"{cache!r} has an empty cloud, a negative label, or no clouds at all.")
         self._swap = np.eye(3, dtype=np.float32)[[0, 2, 1] if settings.orient else [0, 1, 2]]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from prepare.cache.samples import Cache
+from prepare.cache.samples import CacheReader
 from prepare.cache.table import Array
 from prepare.checks import require_choice, require_count
 from prepare.errors import SettingsError
@@ -68,15 +68,15 @@ class SphereBatches(PyramidSettings[SphereBatch]):
             raise SettingsError(f"drop_colors must be from 0 to 1, got {self.drop_colors!r}.")
 
     @classmethod
-    def _fitted_to(cls, cache: Cache) -> dict[str, Any]:
+    def _fitted_to(cls, cache: CacheReader) -> dict[str, Any]:
         """KPConv's rule of thumb is a radius of 50 cells."""
         if dl := cache.manifest["settings"].get("dl"):
             return {} if 25 <= cls.radius / dl <= 75 else {"radius": float(f"{50 * dl:.3g}")}
-        low, high = np.nanpercentile(cache._view("points", 0), [5, 95], axis=0)
+        low, high = np.nanpercentile(cache.view("points", 0), [5, 95], axis=0)
         radius = float(f"{(high - low).max() / 4 or 1:.2g}")
         return {"radius": radius, "dl": radius / 50}
 
-    def _feed(self, cache: Cache) -> Feed[SphereBatch]:
+    def _feed(self, cache: CacheReader) -> Feed[SphereBatch]:
         return _Spheres(self, cache)
 
 
@@ -93,12 +93,12 @@ class SphereDataset:
 class _Spheres(Feed[SphereBatch]):
     dataset: SphereDataset
 
-    def __init__(self, settings: SphereBatches, cache: Cache) -> None:
+    def __init__(self, settings: SphereBatches, cache: CacheReader) -> None:
         self._settings, self.batch_size = settings, settings.batch_size
         self._pyramids = Pyramids(settings, cache, settings.conv_radius)
         self._scenes = Scenes(cache)
-        self._features = settings.features or (5 if "colors" in cache._forms else 1)
-        if self._features > 2 and "colors" not in cache._forms:
+        self._features = settings.features or (5 if "colors" in cache.forms else 1)
+        if self._features > 2 and "colors" not in cache.forms:
             raise SettingsError(f"features={self._features} needs colours, and the cache has none.")
         self._kept_coarse = KeptPatches(_MOST_COARSE_POINTS)
         self._cover: Plan | None = None

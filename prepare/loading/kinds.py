@@ -1,0 +1,31 @@
+"""All kinds of batch, and which of them suit a cache."""
+
+from typing import Any
+
+from prepare.cache.samples import CacheReader
+from prepare.loading.images.crops import CropBatches
+from prepare.loading.images.detection import DetectionBatches
+from prepare.loading.images.faces import FaceBatches, PairBatches
+from prepare.loading.kind import Kind
+from prepare.loading.packets.windows import WindowBatches
+from prepare.loading.plain import Batches
+from prepare.loading.points.dense import DenseBatches
+from prepare.loading.points.feed import PointBatches
+from prepare.loading.points.spheres import SphereBatches
+
+_KINDS: tuple[type[Kind[Any]], ...] = (
+    PairBatches,
+    DetectionBatches,
+    CropBatches,
+    PointBatches,
+    SphereBatches,
+    DenseBatches,
+    WindowBatches,
+    FaceBatches,
+    Batches,
+)
+
+
+def kinds_for(cache: CacheReader) -> list[type[Kind[Any]]]:
+    """The kinds that take a cache, with the most particular first."""
+    return [kind for kind in _KINDS if not kind._lacking(cache)]
