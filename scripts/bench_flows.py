@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from measure import DSPREP, Run, arguments, clear, in_turns, prepared, report, run
+from measure import DSPREP, Run, arguments, clear, in_turns, prepared, report, run, run_sections
 
 CAPTURES = 8
 NFSTREAM = """
@@ -26,26 +26,34 @@ def made(name: str, count: int) -> Path:
     return path
 
 
-def main() -> None:
-    source, out = prepared("pcap", 5_350_000)
-    bulk, scan = source / "synthetic.pcap", made("scan.pcap", 1_000_000)
+def bulk_capture() -> Path:
+    return prepared("pcap", 5_350_000)[0] / "synthetic.pcap"
 
-    def convert(*options: object) -> Run:
-        clear(out)
-        return run(DSPREP, "pcap", *options, "-m", "sequence", "-o", out, "-q")
 
-    def labelled(count: int) -> Run:
-        table = "--flow-labels", made("flows.csv", count), "--time-zone", "America/Halifax"
-        return convert(made("scan.pcap", count), *table)
+def convert(*options: object) -> Run:
+    clear(out := arguments().folder / "out")
+    return run(DSPREP, "pcap", *options, "-m", "sequence", "-o", out, "-q")
 
-    labelled(300_000)  # Compiles.
-    for name, capture in (("bulk traffic", bulk), ("a scan", scan)):
-        (ours,) = in_turns({name: partial(convert, capture)}, capture).values()
-        theirs = run(sys.executable, "-c", NFSTREAM, capture)  # Once, since it takes minutes.
-        print(f"NFStream: {theirs.cpu_seconds:.1f} s of CPU")
+
+def labelled(count: int) -> Run:
+    table = "--flow-labels", made("flows.csv", count), "--time-zone", "America/Halifax"
+    return convert(made("scan.pcap", count), *table)
+
+
+def bench_nfstream() -> None:
+    captures = {"bulk traffic": bulk_capture(), "a scan": made("scan.pcap", 1_000_000)}
+    for name, capture in captures.items():
+        contenders = {
+            name: partial(convert, capture),
+            f"{name}, NFStream": partial(run, sys.executable, "-c", NFSTREAM, capture),
+        }
+        ours, theirs = in_turns(contenders, capture).values()
         report(f"flows: {name}, CPU time", ours.cpu_seconds, "NFStream", theirs.cpu_seconds)
 
-    clear(several := source.with_name("several-captures"))
+
+def bench_workers() -> None:
+    bulk = bulk_capture()
+    clear(several := arguments().folder / "several-captures")
     for number in range(CAPTURES):
         os.link(bulk, several / f"{number}.pcap")
     one, two = in_turns(
@@ -53,6 +61,8 @@ def main() -> None:
     ).values()
     report("flows: two workers", two.seconds, "one worker", one.seconds)
 
+
+def bench_sizes() -> None:
     for count in (300_000, 3_000_000):
         contenders = {
             f"{count:,} flows": partial(convert, made("scan.pcap", count)),
@@ -61,6 +71,11 @@ def main() -> None:
         in_turns(contenders, made("scan.pcap", count), made("flows.csv", count))
     tenth = prepared("pcap", 535_000)[0]
     in_turns({"a tenth of the bulk": partial(convert, tenth)}, tenth)
+
+
+def main() -> None:
+    labelled(300_000)  # Compiles.
+    run_sections({"nfstream": bench_nfstream, "workers": bench_workers, "sizes": bench_sizes})
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from statistics import median
 import h5py
 import loader_baselines as plain
 from cityscapes_baseline import TABLE
-from measure import clear, prepared
+from measure import arguments, clear, prepared
 from turns import compare, seconds_each
 
 import prepare
@@ -49,8 +49,12 @@ def cold_crops(path: Path, kind: object, workers: int) -> float:
 def bench_crops(path: Path, source: Path) -> None:
     frames = sorted(source.glob("leftImg8bit/train/*/*.png"))
     next(iter(prepare.Loader(prepare.open_cache(path), prepare.CropBatches())))
-    for workers in (0, 2):
-        rates = [cold_crops(path, prepare.CropBatches(), workers) for _ in range(3)]
+    workers_tried = 0, 2
+    rounds = [
+        [cold_crops(path, prepare.CropBatches(), workers) for workers in workers_tried]
+        for _ in range(arguments().repeats)
+    ]
+    for workers, rates in zip(workers_tried, zip(*rounds, strict=True), strict=True):
         print(f"crops from a cold page cache, {workers} workers: {median(rates):.0f} a second")
     cache = prepare.open_cache(path)
     images, labels = (cache.flat(n).reshape(-1, *cache[0][n].shape) for n in ("image", "label"))

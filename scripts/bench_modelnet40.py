@@ -15,6 +15,7 @@ from measure import (
     read_and_write,
     report,
     run,
+    run_sections,
     side_by_side,
 )
 
@@ -38,6 +39,12 @@ def bench_command(source: Path, files: list[Path], out: Path) -> None:
         clear(out)
         return run(*command, *options)
 
+    def with_numpy() -> Run:
+        clear(out)
+        return run(
+            sys.executable, Path(__file__).with_name("modelnet40_baseline.py"), source, out, DL
+        )
+
     outputs = json.loads(convert().stdout)["outputs"]  # Also compiles, and caches the source.
     output_bytes = sum(output["bytes"] for output in outputs)
     manifests = [json.loads(run(DSPREP, "inspect", o["path"], "--json").stdout) for o in outputs]
@@ -48,6 +55,7 @@ def bench_command(source: Path, files: list[Path], out: Path) -> None:
     )
     runs = in_turns(
         {
+            "NumPy": with_numpy,
             "pickles": convert,
             "up to date": lambda: run(*command),
             "hdf5": lambda: convert("--format", "hdf5"),
@@ -55,14 +63,10 @@ def bench_command(source: Path, files: list[Path], out: Path) -> None:
         },
         source,
     )
-    clear(out)
-    baseline = run(
-        sys.executable, Path(__file__).with_name("modelnet40_baseline.py"), source, out, DL
-    )
+    baseline = runs["NumPy"]
     shutil.rmtree(out)
     if int(baseline.stdout) != kept:
         sys.exit(f"The baseline kept {int(baseline.stdout):,} points, and dsprep {kept:,}.")
-    print(f"baseline: {baseline.seconds:.1f} s, {baseline.peak_bytes / 1e6:,.0f} MB")
     for name in ("pickles", "hdf5"):
         report(
             f"modelnet40: {name}",
@@ -127,14 +131,23 @@ def bench_small_set() -> None:
     in_turns(contenders, source)
 
 
+def bench_scan() -> None:
+    scan = run(sys.executable, "-c", SCAN)
+    print(f"scan of 10 million points: {scan.stdout.strip()}, {scan.peak_bytes / 1e6:.0f} MB")
+
+
 def main() -> None:
     source, out = prepared("modelnet40", 12_311)
     files = sorted(source.glob("*/*.txt"))
-    bench_command(source, files, out)
-    bench_small_set()
-    scan = run(sys.executable, "-c", SCAN)
-    print(f"scan of 10 million points: {scan.stdout.strip()}, {scan.peak_bytes / 1e6:.0f} MB")
-    bench_kernels(files)  # Last, since its imports would count towards the peaks above.
+    run_sections(
+        {
+            "command": lambda: bench_command(source, files, out),
+            "small": bench_small_set,
+            "scan": bench_scan,
+            # Last, since its imports would count towards the peaks above.
+            "kernels": lambda: bench_kernels(files),
+        }
+    )
 
 
 if __name__ == "__main__":

@@ -46,10 +46,20 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--size", type=float, default=1, help="as a share of the usual")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, default=Path("build/bench"))
-    parser.add_argument("names", nargs="*", help="for the scripts that cover several recipes")
+    parser.add_argument("names", nargs="*", help="the recipes or sections to run; by default all")
     found = parser.parse_args()
     found.folder.mkdir(parents=True, exist_ok=True)
     return found
+
+
+def run_sections(sections: Mapping[str, Callable[[], None]]) -> None:
+    """Run those that the command line names, or all."""
+    names = arguments().names or list(sections)
+    if unknown := set(names) - set(sections):
+        sys.exit(f"There is no section {min(unknown)}, only {', '.join(sections)}.")
+    for name, section in sections.items():
+        if name in names:
+            section()
 
 
 def prepared(recipe: str, count: float) -> tuple[Path, Path]:
@@ -73,6 +83,10 @@ def warm(*sources: Path) -> None:
                     pass
 
 
+def _spread_text(seconds: Sequence[float]) -> str:
+    return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+
+
 def in_turns(contenders: Mapping[str, Callable[[], Run]], *sources: Path) -> dict[str, Run]:
     """Each one's median time and peak memory. They take turns, so noise hits them alike."""
 
@@ -84,13 +98,12 @@ def in_turns(contenders: Mapping[str, Callable[[], Run]], *sources: Path) -> dic
     medians = {}
     for name, runs in zip(contenders, zip(*rounds, strict=True), strict=True):
         seconds, peak = [each.seconds for each in runs], max(each.peak_bytes for each in runs)
-        cpu_seconds = statistics.median(each.cpu_seconds for each in runs)
-        medians[name] = Run(statistics.median(seconds), peak, runs[0].stdout, cpu_seconds)
-        print(
-            f"{name}: {medians[name].seconds:.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
-            + (f", {cpu_seconds:.2f} s of CPU, {peak / 1e6:,.0f} MB" if peak else ""),
-            flush=True,
+        cpu = [each.cpu_seconds for each in runs]
+        medians[name] = Run(
+            statistics.median(seconds), peak, runs[0].stdout, statistics.median(cpu)
         )
+        usage = f", CPU {_spread_text(cpu)}, {peak / 1e6:,.0f} MB" if peak else ""
+        print(f"{name}: {_spread_text(seconds)}{usage}", flush=True)
     return medians
 
 
