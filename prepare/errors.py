@@ -14,6 +14,38 @@ class DataError(_Printable):
     """A source or a cache holds bad data. The message names the file and the place in it."""
 
 
+class Unreadable(DataError):
+    """A file cannot be read now. It may be sound, so a later run tries it again."""
+
+    def __init__(self, message: str, file: str = "") -> None:
+        super().__init__(message)
+        self.file = file
+
+
+class Unsettled(DataError):
+    """The files leave something open that an option must settle, so skipping them is no remedy."""
+
+
+class BadCache(DataError):
+    """A file cannot be read as a cache."""
+
+    def __init__(self, message: str, problem: str = "") -> None:
+        super().__init__(message)
+        self.problem = problem  # Without the file's name and the remedy.
+
+    @classmethod
+    def at(cls, path: object, problem: str, remedy: str = "") -> "BadCache":
+        return cls(f"{path}: {problem}. {remedy}".rstrip(), problem)
+
+
+class OtherCommand(DataError):
+    """The source is for another of dsprep's commands, which the message names."""
+
+
+class BadSamples(DataError):
+    """A run met bad samples. The work that it finished is sound, and is kept."""
+
+
 class SettingsError(_Printable, ValueError):
     """A setting, or a combination of settings, is not allowed."""
 

@@ -16,6 +16,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def storable(text: str) -> str:
+    """The text, with the bytes of a file's name that are not UTF-8 spelled out."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 

@@ -6,16 +6,20 @@ made from these declarations.
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from prepare.checks import as_flag, as_whole, require_choice, require_stem, some_of
+from prepare.errors import SettingsError
 
 Given = TypeVar("Given")
 Kept = TypeVar("Kept")
 Place = str | os.PathLike[str]
+
+_URL = re.compile(r"[a-zA-Z][\w+.-]+:[/\\]")  # A Path keeps one of its two slashes.
 
 
 @dataclass(frozen=True)
@@ -120,8 +124,14 @@ def several(default: object, choices: tuple[str, ...], help: str, **more: Any) -
     return declare(default, help, parse, **more)
 
 
+def _local_path(name: str, place: Place) -> Path:
+    if _URL.match(os.fspath(place)):
+        raise SettingsError(f"{name} must be a local path and no URL, got {os.fspath(place)}.")
+    return Path(place)
+
+
 def path(help: str, **more: Any) -> Any:
-    return declare(None, help, lambda _, place: Path(place), kind=Path, is_recorded=False, **more)
+    return declare(None, help, _local_path, kind=Path, is_recorded=False, **more)
 
 
 def paths(help: str, **more: Any) -> Any:

@@ -18,6 +18,7 @@ NAMES = (
     "clouds",
     "masks",
     "convert",
+    "rerun",
     "loader",
     "batches",
     "first_use",

@@ -12,6 +12,7 @@ import one_thread  # noqa: F401
 # isort: split
 import clouds_baseline
 import laspy
+import msgspec
 import numpy as np
 import plyfile
 import pyarrow.csv
@@ -25,6 +26,7 @@ from prepare.formats.source import Member
 from prepare.loading.kind import generator
 from prepare.recipes.clouds.convert import CloudsRecipe
 from prepare.recipes.clouds.sample import write_sample
+from prepare.recipes.clouds.survey import decide
 
 DL, ROOMS, ROOM_POINTS = 0.03, 30, 1_000_000
 
@@ -87,10 +89,12 @@ def binary(room: dict[str, Any], folder: Path) -> None:
         (folder / "a.las", "laspy", laspy.read, [*names[:6], "intensity", "classification"]),
     ):
         recipe = CloudsRecipe(path)
-        (part,) = recipe.plan(recipe.survey(recipe.find().splits))
+        (cloud,) = recipe.find().inputs
+        cloud.look = msgspec.json.encode(recipe.look(cloud))
+        (decisions,) = decide([cloud], None, recipe).values()
         compare(
             f"Reading {path.suffix}",
-            lambda recipe=recipe, part=part: list(recipe.convert(part, folder)),
+            partial(recipe.read, cloud, decisions),
             peer,
             lambda path=path, read=read, fields=fields: [
                 np.array(d[n]) for d in [read(path)] for n in fields

@@ -24,12 +24,12 @@ print(len(COCO(sys.argv[1]).anns))
 OURS = """
 import pathlib, sys
 from prepare.formats.images import coco
-from prepare.formats.images.coco_boxes import read_annotations
+from prepare.formats.images.coco_boxes import read_annotations, sides_of
 from prepare.formats import source
 file = source.Member.at(pathlib.Path(sys.argv[1]))
 catalog = coco.read_catalog(file)
 classes = {category.id: n for n, category in enumerate(catalog.categories)}
-print(len(read_annotations(file, catalog, classes).boxes))
+print(len(sides_of(b"".join(read_annotations(file, catalog, classes).boxes))))
 """
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 from measure import (
@@ -84,8 +85,10 @@ def bench_kernels(files: list[Path]) -> None:
     import pyarrow.csv
 
     from prepare import grid_subsample
-    from prepare.formats.points.point_text import parse_cloud
+    from prepare.formats.points.shapes import parse_shape
+    from prepare.formats.source import Member
 
+    parse = partial(parse_shape, file=Member.at(files[0]))
     names = ["x", "y", "z", "nx", "ny", "nz"]
     reading = pyarrow.csv.ReadOptions(use_threads=False, column_names=names)
     floats = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.float32()))
@@ -101,13 +104,13 @@ def bench_kernels(files: list[Path]) -> None:
 
     texts = [file.read_bytes() for file in files[:: max(1, len(files) // KERNEL_CLOUDS)]]
     short = [text.replace(b"0,", b",") for text in texts]  # Trailing zeros lost, as in a re-save.
-    clouds = [parse_cloud(text, "cloud") for text in texts]
+    clouds = [parse(text) for text in texts]
     for title, peer, contenders in (
-        ("parser", "pyarrow.csv", [(lambda t: parse_cloud(t, "cloud"), texts), (arrow, texts)]),
+        ("parser", "pyarrow.csv", [(parse, texts), (arrow, texts)]),
         (
             "parser, re-saved",
             "pyarrow.csv",
-            [(lambda t: parse_cloud(t, "cloud"), short), (arrow, short)],
+            [(parse, short), (arrow, short)],
         ),
         (
             "grid",

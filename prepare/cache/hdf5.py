@@ -1,7 +1,7 @@
 """Our cache: one HDF5 file a split, with contiguous root datasets and a `manifest` attribute.
 
 h5py tells where each column lies. The columns' bytes are then mapped directly, so no HDF5 handle or
-lock outlives a call.
+lock outlives a call. It is imported late, since workers and runs that write no HDF5 do without it.
 """
 
 import io
@@ -12,17 +12,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import h5py
 import numpy as np
-from h5py import h5f, h5fd, h5p
 
 from prepare.cache.manifest import Column, Manifest, damaged, decode, seal
 from prepare.cache.table import Table
-from prepare.errors import DataError
+from prepare.errors import BadCache
 
 
 @contextmanager
 def reading(file: IO[bytes]) -> Iterator[Any]:
+    import h5py
+
     try:
         with h5py.File(file, "r") as hdf5:
             yield hdf5
@@ -32,7 +32,7 @@ def reading(file: IO[bytes]) -> Iterator[Any]:
         raise damaged(Path(file.name), f"the HDF5 file is damaged or cut short ({error})") from None
 
 
-def _positions(file: IO[bytes], columns: dict[str, Column]) -> dict[str, int]:
+def positions_of(file: IO[bytes], columns: dict[str, Column]) -> dict[str, int]:
     """Where each column starts in the file, once it is known to be as the manifest says."""
     positions = {}
     with reading(file) as hdf5:
@@ -49,20 +49,25 @@ def _positions(file: IO[bytes], columns: dict[str, Column]) -> dict[str, int]:
 def read_manifest(file: IO[bytes]) -> Manifest:
     with reading(file) as hdf5:
         if "manifest" not in hdf5.attrs:
-            raise DataError(f"{file.name}: this HDF5 file has no manifest, so it is not a cache.")
+            raise BadCache.at(file.name, "this HDF5 file has no manifest, so it is not a cache")
         value = hdf5.attrs["manifest"]
         text = value.encode() if isinstance(value, str) else bytes(value)
     return decode(text, Path(file.name))
 
 
 def write_manifest(hdf5: Any, manifest: Manifest) -> None:
+    import h5py
+
     text = seal(manifest)
     hdf5.attrs.create("manifest", text, dtype=h5py.string_dtype("utf-8", len(text)))
 
 
 def read(file: IO[bytes], columns: dict[str, Column]) -> Table:
     """The columns are read-only maps of the file, and outlive it being closed or replaced."""
-    positions = _positions(file, columns)
+    return mapped(file, columns, positions_of(file, columns))
+
+
+def mapped(file: IO[bytes], columns: dict[str, Column], positions: dict[str, int]) -> Table:
     data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     arrays = {
         name: np.ndarray(column["shape"], column["dtype"], data, positions[name])
@@ -73,6 +78,9 @@ def read(file: IO[bytes], columns: dict[str, Column]) -> Table:
 
 def create_file(file: io.RawIOBase, libver: int, alignment: int = 1) -> Any:
     """Older releases of h5py stamp the clock on a file's root, unless it is made this way."""
+    import h5py
+    from h5py import h5f, h5fd, h5p
+
     creation = h5p.create(h5p.FILE_CREATE)
     access = h5p.create(h5p.FILE_ACCESS)
     creation.set_obj_track_times(False)

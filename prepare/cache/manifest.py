@@ -12,7 +12,7 @@ from typing import IO, Any, TypedDict, cast
 import msgspec
 import xxhash
 
-from prepare.errors import DataError
+from prepare.errors import BadCache, DataError
 from prepare.messages import count_text, one_line, some_of_them
 
 FORMAT_VERSION = 1
@@ -21,6 +21,8 @@ FOREIGN = 0  # The format version shown for a file that another tool wrote.
 OFFSETS = "_offsets"
 PICTURE, NUMBERS, PHOTO = "picture", "numbers", "photo"  # Kinds of encoded column.
 ORIENTATION = "orientation"  # The column that turns photos.
+RECORD_GROUP = "_inputs"
+RECORD = f"{RECORD_GROUP}/record"  # The dataset that lists a cache's inputs.
 HDF5 = "hdf5"  # Our own format. The others are other tools' layouts.
 
 _SEAL = b',"checksum":"%s"}'
@@ -51,12 +53,27 @@ class _OfFiles(TypedDict):
 
 class Fingerprint(_OfFiles, total=False):
     others: dict[str, str]  # Digests of what is no file, such as a user's function.
+    streams: dict[str, str]  # A digest of each capture, by its name.
 
 
-class Skipped(TypedDict):
+class _Skipped(TypedDict):
     split: str
     name: str
     reason: str
+
+
+class Skipped(_Skipped, total=False):
+    unreadable: str  # The file that could not be read, which may not be its own fault.
+
+
+class Inputs(TypedDict):
+    """About a cache's record of its inputs."""
+
+    count: int
+    uses: int  # How many of them used other files than their own.
+    decisions: str  # A digest of what was decided for the set.
+    bytes: int
+    checksum: str
 
 
 class Note(TypedDict):
@@ -84,7 +101,7 @@ class Origin(TypedDict):
     source: Fingerprint
 
 
-class Manifest(Origin):
+class _Contents(Origin):
     format: str
     class_names: list[str]
     samples: int
@@ -96,6 +113,10 @@ class Manifest(Origin):
     # The columns of image files: PNG files as a PICTURE or a map of NUMBERS, or any as a PHOTO.
     encoded: dict[str, str]
     blocks: list[Stretch]
+
+
+class Manifest(_Contents, total=False):
+    inputs: Inputs
 
 
 def with_only(manifest: Manifest, columns: Sequence[str]) -> Manifest:
@@ -141,10 +162,11 @@ def decode(text: bytes, path: Path) -> Manifest:
     try:
         version = json.loads(text)["format_version"]
         if version > FORMAT_VERSION:
-            raise DataError(
-                f"{path}: this cache has format version {version}, and this dsprep reads up to "
-                f"version {FORMAT_VERSION}. Upgrade dsprep."
+            problem = (
+                f"this cache has format version {version}, and this dsprep reads up to "
+                f"version {FORMAT_VERSION}"
             )
+            raise BadCache.at(path, problem, "Upgrade dsprep.")
         manifest = unseal(text)
         msgspec.convert(manifest, Manifest)
     except (ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError) as error:
@@ -153,7 +175,7 @@ def decode(text: bytes, path: Path) -> Manifest:
 
 
 def damaged(path: Path, problem: str) -> DataError:
-    return DataError(f"{path}: {problem}. Convert again with --force.")
+    return BadCache.at(path, problem, "Convert again with --force.")
 
 
 def headline(manifest: Manifest) -> str:

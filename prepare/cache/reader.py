@@ -7,7 +7,7 @@ from typing import IO
 
 from prepare.cache import trailer
 from prepare.cache.manifest import Manifest, decode
-from prepare.errors import DataError
+from prepare.errors import BadCache, DataError
 
 _HDF5_SIGNATURE, _PICKLE_SIGNATURE, _BARE_MANIFEST = b"\x89HDF\r\n\x1a\n", b"\x80", b'{"format'
 
@@ -30,9 +30,9 @@ def opened(path: Path) -> Iterator[tuple[IO[bytes], Manifest | None]]:
             elif head == _BARE_MANIFEST:
                 yield file, decode(head + file.read(), path)
             else:
-                raise DataError(f"{path}: not a cache; expected an HDF5 file or a pickle.")
+                raise BadCache.at(path, "not a cache; expected an HDF5 file or a pickle")
     except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}).") from None
+        raise BadCache.at(path, f"cannot be read ({error.strerror})") from None
 
 
 def read_manifest(path: Path) -> Manifest | None:

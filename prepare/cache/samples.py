@@ -24,7 +24,8 @@ from prepare.cache.manifest import (
     checksum,
     damaged,
 )
-from prepare.cache.table import Array, Table
+from prepare.cache.record import Record
+from prepare.cache.table import Array, Table, decoded_text
 from prepare.errors import DataError, SettingsError
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from prepare.formats.images.png import Png
 
 Rows = NDArray[np.int64]
-Read = Callable[[Path], tuple[Manifest, Table]]
+Read = Callable[[Path], tuple[Manifest, Table, Record | None]]
 
 _FEW_ROWS = 16  # So few may all be the rows 0 and 1 by chance.
 
@@ -67,9 +68,21 @@ class Cache:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """One sample's columns, with images decoded. The arrays are copies, free to be changed."""
+        return self._sample(self._forms, self._row(index))
+
+    def source(self, row: int) -> str:
+        """The name of the input that a sample came from."""
+        file, own = self._locate(self._row(row))
+        if not (name := file._source(own)):
+            raise DataError(
+                f"{file._path} does not record its inputs. Convert it again with --force, as HDF5."
+            )
+        return name
+
+    def _row(self, index: int) -> int:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"sample {index} is out of range: the cache has {len(self)}")
-        return self._sample(self._forms, operator.index(index) % len(self))
+        return operator.index(index) % len(self)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))
@@ -77,12 +90,14 @@ class Cache:
     def flat(self, column: str = "data") -> Array:
         """A whole fixed column, read-only: (samples, values), or (samples,).
 
-        It is a copy only for a subset, or for several caches as one.
+        It is a copy only for text, for a subset, or for several caches as one.
         """
         fixed = [name for name in self._forms if self._is_fixed(name)]
         if column not in fixed:
             raise ValueError(f"column must be one of {', '.join(fixed)}, got {column!r}")
         array = self._whole(column)
+        if array.dtype.kind == "S":
+            array = decoded_text(array)
         flat = (
             array.reshape(len(array), math.prod(array.shape[1:]))
             if array.ndim > 1
@@ -143,12 +158,35 @@ class Cache:
 class CacheFile(Cache):
     def __init__(self, path: Path, read: Read) -> None:
         self._path, self._read = path.absolute(), read
-        self._manifest, self._table = read(path)
+        self._manifest, self._table, self._record = read(path)
         self._encoded = self._manifest["encoded"]
         _require_sound_offsets(path, self._manifest, self._table)
 
     def _locate(self, row: int) -> tuple[CacheFile, int]:
         return self, row
+
+    def _source(self, row: int) -> str | None:
+        if self._record:
+            return self._record.name_at(row)
+        if self._manifest["recipe"] == "faces":
+            return self._manifest["details"].get("pack")
+        if self._manifest["recipe"] == "pcap":
+            return self._capture_of(row)
+        is_named = "name" in self._forms and self._manifest["recipe"] != "convert"
+        return self._sample(["name"], row)["name"] if is_named else None
+
+    @cached_property
+    def _captures(self) -> tuple[list[str], Rows]:
+        """Each capture's name, and the number of its last packet."""
+        packets = self._manifest["counts"]["captures"]
+        return list(packets), np.cumsum(list(packets.values()))
+
+    def _capture_of(self, row: int) -> str:
+        """The capture that has a flow's or a fragment's first packet."""
+        if "capture" in self._forms:
+            return str(self._manifest["details"]["captures"][self._view("capture", row)])
+        names, last_packets = self._captures
+        return names[int(last_packets.searchsorted(self._view("packets", row)[0, 0]))]
 
     def _is_fixed(self, column: str) -> bool:
         return not self._table.is_ragged(column)
@@ -247,7 +285,9 @@ def manifest_of_selection(cache: Cache, like: Manifest, samples: int) -> Manifes
         if name + OFFSETS in like["columns"]:
             rows = int(cache._sizes(name).sum())
         columns[name] = Column(dtype=column["dtype"], shape=[rows, *column["shape"][1:]])
-    return {**like, "samples": samples, "columns": columns, "counts": {}, "blocks": []}
+    own: Manifest = {**like, "samples": samples, "columns": columns, "counts": {}, "blocks": []}
+    own.pop("inputs", None)
+    return own
 
 
 class _Subset(Cache):

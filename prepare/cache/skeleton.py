@@ -9,10 +9,10 @@ from typing import IO, Any, NamedTuple
 
 import h5py
 import numpy as np
-from h5py import h5d, h5f, h5p
+from h5py import h5d, h5f, h5g, h5p
 
 from prepare.cache.hdf5 import create_file, write_manifest
-from prepare.cache.manifest import Column, Manifest
+from prepare.cache.manifest import RECORD, RECORD_GROUP, Column, Manifest
 from prepare.cache.table import ALIGNMENT_BYTES
 
 
@@ -72,14 +72,24 @@ def _allocate(hdf5: Any, name: str, column: Column) -> int:
     return dataset.id.get_offset() or 0
 
 
+def _create_group(hdf5: Any, name: str) -> None:
+    """HDF5 would stamp the clock on a group that it made by itself."""
+    creation = h5p.create(h5p.GROUP_CREATE)
+    creation.set_obj_track_times(False)
+    h5g.create(hdf5.id, name.encode(), gcpl=creation)
+
+
 def lay_out(
     columns: dict[str, Column], bulk: str | None, manifest: Manifest | None = None
 ) -> Skeleton:
     sketch = _Sketch()
     # The oldest file format with checksums on its metadata, and with attributes over 64 KB.
     with create_file(sketch, h5f.LIBVER_V18, ALIGNMENT_BYTES) as hdf5:
-        order = sorted(columns, key=lambda name: name != bulk)
-        positions = {name: _allocate(hdf5, name, columns[name]) for name in order}
+        positions = {}
+        for name in sorted(columns, key=lambda name: name != bulk):
+            if name == RECORD:
+                _create_group(hdf5, RECORD_GROUP)
+            positions[name] = _allocate(hdf5, name, columns[name])
         if manifest:
             write_manifest(hdf5, manifest)
     return Skeleton(positions, sketch.writes, sketch.size)

@@ -25,10 +25,11 @@ ALIGNMENT_BYTES = 64  # Where a column may start: a cache line, and enough for a
 
 
 def ragged(name: str, samples: Sequence[Array]) -> Arrays:
-    """The two arrays of a ragged column, from each sample's rows."""
+    """The two arrays of a ragged column, from each sample's rows. Empty ones may have any type."""
     offsets = np.cumsum([0, *map(len, samples)], dtype=np.int64)
+    filled = [rows for rows in samples if len(rows)] or samples[:1]
     return {
-        name: samples[0] if len(samples) == 1 else np.concatenate(samples),
+        name: filled[0] if len(filled) == 1 else np.concatenate(filled),
         name + OFFSETS: offsets,
     }
 

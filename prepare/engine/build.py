@@ -4,13 +4,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+from prepare.cache.manifest import HDF5
 from prepare.cache.verify import verify
-from prepare.engine.draft import Draft
+from prepare.engine.draft import Draft, may_keep
 from prepare.engine.parts import SavedPart, Task, find_saved_part
+from prepare.engine.reading import InputPart
+from prepare.engine.recipe import IN_ORDER, Split
+from prepare.engine.reuse import OldOutputs
 from prepare.engine.schedule import Runner, blocks_by_task, for_workers, make_tasks
+from prepare.engine.survey import survey
 from prepare.engine.tally import Claims
-from prepare.engine.targets import Target, reason_to_retry
+from prepare.engine.targets import Target, state_at
 from prepare.engine.workers import run_tasks
 from prepare.engine.workspace import Workspace
 from prepare.errors import DataError
@@ -18,9 +24,11 @@ from prepare.messages import count_text, log
 
 
 @contextmanager
-def open_runner(targets: Sequence[Target]) -> Iterator[Runner]:
+def open_runner(targets: Sequence[Target], is_inline: bool) -> Iterator[Runner]:
     recipe = targets[0].recipe
-    if recipe.scheduler is None:
+    if is_inline:
+        yield partial(run_tasks, 1)
+    elif recipe.scheduler is None:
         sources = {file.source for target in targets for file in target.split.files}
         # Each worker would unpack a copy of its own.
         is_packed = any(source.is_unpacked_to_read for source in sources)
@@ -33,20 +41,20 @@ def open_runner(targets: Sequence[Target]) -> Iterator[Runner]:
 
 
 def _is_ready(workspace: Workspace, target: Target) -> bool:
+    path = workspace.ready(target)
     try:
-        manifest = verify(workspace.ready(target), target.layout.damage, is_staged=True)
+        manifest = verify(path, target.layout.damage, is_staged=True)
     except DataError:
         return False
-    return not reason_to_retry(manifest["skipped"], target)
+    return IN_ORDER not in manifest["counts"] and not state_at(path, manifest, target).outdated
 
 
 def _saved_parts(tasks: Sequence[Task], targets: Sequence[Target]) -> dict[str, SavedPart]:
-    found = {}
+    by_split, found = {target.split.name: target for target in targets}, {}
     for task in tasks:
-        if saved := find_saved_part(task):
-            bad = [sample for receipt in saved.receipts for sample in receipt["bad"]]
-            if not any(reason_to_retry(bad, target) for target in targets):
-                found[task.key] = saved
+        saved = find_saved_part(task)
+        if saved and all(may_keep(r, by_split.get(r["split"], targets[0])) for r in saved.receipts):
+            found[task.key] = saved
     return found
 
 
@@ -75,33 +83,66 @@ def _write(
             for block in next(coming):
                 claims.check(block.receipt)
                 for draft in takers:
-                    draft.add(block)
+                    draft.add(block, task.key in saved)
             for draft in takers:
                 draft.end_part()
         next(coming, None)  # It reports the last progress, and ends the workers.
         finish_whole_drafts()
 
 
-def _surveyed(targets: Sequence[Target]) -> list[Target]:
-    splits = {target.split.name: target.split for target in targets}
-    splits = {split.name: split for split in targets[0].recipe.survey(list(splits.values()))}
-    return [replace(target, split=splits[target.split.name]) for target in targets]
+def _decided(
+    targets: Sequence[Target], splits: Sequence[Split], old: OldOutputs, workspace: Workspace
+) -> list[Target]:
+    recipe = targets[0].recipe
+    if recipe.has_survey:
+        survey(recipe, splits, targets[0].fingerprints, old, workspace.looks)
+    else:
+        wanted = {target.split.name for target in targets}
+        splits = [split for split in splits if split.name in wanted]
+        for split in splits:
+            if not split.streams:
+                targets[0].fingerprints.keys(split)  # This completes the inputs' facts.
+    decided = {split.name: split for split in recipe.decide(splits)}
+    return [replace(target, split=decided[target.split.name]) for target in targets]
 
 
-def build(targets: Sequence[Target], workspace: Workspace, runner: Runner) -> None:
-    """Make every target ready in the workspace, reusing what a stopped run finished."""
-    targets = _surveyed(targets)
+def _told_that_all_is_read(task: Task) -> Task:
+    if not isinstance(task.part, InputPart):
+        return task
+    return replace(task, part=replace(task.part, is_all_read=True))
+
+
+def build(
+    targets: Sequence[Target],
+    splits: Sequence[Split],
+    earlier: Sequence[Path],
+    workspace: Workspace,
+    runner: Runner,
+) -> dict[Path, int]:
+    """Make every target ready in the workspace. Returns how many inputs were read for each.
+
+    `splits` are all of the run's. It copies what it can from the `earlier` outputs, and from what
+    a stopped run finished.
+    """
+    old = OldOutputs([*earlier, *sorted(workspace.folder.glob(f"*-{HDF5}.ready"))])
+    targets = _decided(targets, splits, old, workspace)
     unready = [target for target in targets if not _is_ready(workspace, target)]
-    planned = make_tasks(targets, workspace.folder)
+    planned = make_tasks(targets, old, workspace.folder)
+    del old  # Its indices are large, and the tasks have what they need.
     drafts = [Draft(target, workspace, planned) for target in unready]
     awaited = {key for draft in drafts for key in draft.awaited}
     tasks = [task for task in planned if task.key in awaited]
     needed = for_workers(tasks)
     saved = _saved_parts(needed, unready)
-    workspace.keep_only({*saved, *map(workspace.key, targets)})
+    workspace.keep_only({*saved, *map(workspace.key, targets), workspace.looks.stem})
     if len(unready) < len(targets) or len(needed) - len(saved) < len(for_workers(planned)):
         left = count_text(len(needed) - len(saved), "part")
         log.info("Resuming a stopped run, with %s left to convert.", left)
+    is_whole = len({target.split.name for target in targets}) == len(splits) and not saved
+    is_one_stretch = all(task.key in awaited for task in planned[len(planned) - len(tasks) :])
+    if is_whole and is_one_stretch and all(task.part.share_to_read == 1 for task in tasks):
+        tasks = list(map(_told_that_all_is_read, tasks))
     missing = sum(task.part.output_bytes for task in tasks if task.key not in saved)
     workspace.require_space(missing * len({target.layout.name for target in unready}))
     _write(drafts, tasks, saved, workspace, runner)
+    return {draft.target.path: draft.converted for draft in drafts}

@@ -21,7 +21,7 @@ from typing import Any
 
 from prepare import __version__
 from prepare.engine.parts import Advance, Arrivals, SavedPart, Task, load_part, save_part
-from prepare.engine.pool import pickle_job
+from prepare.engine.shipping import shipping
 from prepare.engine.targets import Target
 from prepare.errors import RunError, SettingsError
 from prepare.messages import log
@@ -43,10 +43,14 @@ def _require_visible(witnesses: Witnesses) -> None:
             )
 
 
-def _run_checked(task: Task, witnesses: Witnesses) -> SavedPart:
-    """The last witness goes when the run ends, which stops a part that nobody waits for."""
+def _save_while_wanted(task: Task, token: Witnesses) -> SavedPart:
+    """The token goes when the run ends, which stops a part that nobody waits for."""
+    return save_part(task, lambda source_bytes: _require_visible(token))
+
+
+def _run_checked(job: Callable[[], SavedPart], witnesses: Witnesses) -> SavedPart:
     _require_visible(witnesses)
-    return save_part(task, lambda source_bytes: _require_visible(witnesses[-1:]))
+    return job()
 
 
 def _run_pickled(job: bytes) -> object:
@@ -92,11 +96,12 @@ class Cluster:
         witnesses = [*self._witnesses, (str(token), 0)]
         try:
             token.touch()
-            with self._explaining():
+            with self._explaining(), shipping(tasks) as shipment:
                 self._check(witnesses)
                 for number, task in enumerate(tasks):
-                    job = pickle_job(partial(_run_checked, task, witnesses))
-                    futures.append(self._submit(job, number))
+                    job = shipment.job(partial(_save_while_wanted, task, witnesses[-1:]))
+                    checked = pickle.dumps(partial(_run_checked, job, witnesses))
+                    futures.append(self._submit(checked, number))
                 for task in tasks:
                     saved = self._result(futures[0])
                     # Dask would do a part again if the worker that holds its result were lost.

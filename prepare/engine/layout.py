@@ -10,11 +10,11 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from prepare.cache.manifest import Manifest
 from prepare.cache.verify import damaged_columns
-from prepare.engine.recipe import Split
+from prepare.engine.recipe import Receipt, Split
 
 if TYPE_CHECKING:
     from prepare.cache.table import Table
-    from prepare.engine.parts import Arrival, Receipt
+    from prepare.engine.parts import Arrival
 
 
 class Written(NamedTuple):
@@ -33,6 +33,7 @@ class Writer(ABC):
 
     def __init__(self, draft: Path, final: Path) -> None:
         self.draft, self.final = draft, final
+        self.record = draft.with_suffix(".record")  # The engine lists the inputs in this file.
 
     @abstractmethod
     def count_intact(self, written: Sequence[Written]) -> int:
@@ -52,6 +53,7 @@ class Writer(ABC):
 
 class Layout(ABC):
     name: str  # As `--format` and the manifest spell it.
+    keeps_record = False  # Whether its files hold the record of their inputs.
 
     @abstractmethod
     def file_name(self, split: Split) -> str:

@@ -1,6 +1,7 @@
 """The options that every conversion shares."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from prepare.errors import SettingsError
 from prepare.settings import (
     Declared,
     OptionalPath,
+    Place,
+    Setting,
     Several,
     choice,
     declare,
@@ -17,6 +20,22 @@ from prepare.settings import (
     several,
     whole,
 )
+from prepare.sources.splits import (
+    HoldoutSetting,
+    group_by_setting,
+    holdout_setting,
+    holdout_text,
+    seed_setting,
+)
+
+
+def _parse_globs(name: str, given: Place | Iterable[Place]) -> tuple[str, ...]:
+    globs = tuple(
+        os.fspath(g) for g in ([given] if isinstance(given, str | os.PathLike) else given)
+    )
+    if not all(glob.strip("./ ") for glob in globs):
+        raise SettingsError(f"{name} must be like *_draft.png, got {globs!r}.")
+    return globs
 
 
 def _parse_scheduler(name: str, value: object) -> object:
@@ -29,8 +48,21 @@ def _parse_scheduler(name: str, value: object) -> object:
 
 @dataclass(frozen=True)
 class Options(Declared):
-    """How a conversion runs, as opposed to what it makes."""
+    """Which inputs a conversion takes, how it splits them, and how it runs."""
 
+    exclude: Setting[Place | Iterable[Place] | None, tuple[str, ...]] = declare(
+        None,
+        "Leave out the files, folders and inputs whose name or path matches.",
+        _parse_globs,
+        is_repeatable=True,
+        is_recorded=False,
+        metavar="GLOB",
+    )
+    holdout: HoldoutSetting = holdout_setting("Set shares of the training set aside.")
+    seed: int = seed_setting("Decides what is held out.")
+    group_by: str | None = group_by_setting(
+        "For --holdout: keep together the inputs whose names give the same first group."
+    )
     format: Several = several((HDF5,), (HDF5,), "dsprep's HDF5 cache.")
     out: OptionalPath = path(
         "Output folder.",
@@ -78,3 +110,13 @@ class Options(Declared):
             raise SettingsError("--workers counts this machine's CPUs, so it takes no --scheduler.")
         if self.force and self.check:
             raise SettingsError("--check writes nothing, so it cannot be combined with --force.")
+        if self.group_by and not self.holdout:
+            raise SettingsError("--group-by decides what stays together, so it needs --holdout.")
+
+    @property
+    def holdout_settings(self) -> dict[str, object]:
+        """For the manifests of the splits that a holdout makes."""
+        if not self.holdout:
+            return {}
+        grouping = {"group_by": self.group_by} if self.group_by else {}
+        return {"holdout": holdout_text(self.holdout), "seed": self.seed, **grouping}

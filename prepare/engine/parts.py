@@ -18,25 +18,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prepare.cache.manifest import Column, Counts, Skipped, Stretch, seal, unseal
+from prepare.cache.manifest import Column, Skipped, seal, unseal
 from prepare.cache.table import Array, Arrays, Table, aligned_bytes, column_bytes
 from prepare.engine.failures import Failure
-from prepare.engine.recipe import AnyRecipe, Block, Blocks, Part
+from prepare.engine.reading import InputPart, blocks_of
+from prepare.engine.recipe import AnyRecipe, Bad, Block, Blocks, KeptBlock, Part, Receipt
 
 Advance = Callable[[int], None]  # It hears of source bytes as they are done.
 
 _NO_TRAY = memoryview(b"")
-
-
-class Receipt(Stretch):
-    """All that is known of a block, apart from its data."""
-
-    split: str
-    columns: dict[str, Column]
-    counts: Counts
-    notes: list[tuple[str, str]]
-    bad: list[Skipped]
-    claims: dict[str, tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -75,18 +65,16 @@ class Arrival(NamedTuple):
 Arrivals = Generator[Arrival, None, None]
 
 
-class KeptBlock(NamedTuple):
-    """A block of an earlier part, as files."""
-
-    receipt: Receipt
-    files: dict[str, Path]
-
-
 class SavedPart(NamedTuple):
     attempt: str  # A part may run twice at once, so each attempt has files of its own.
     receipts: list[Receipt]
     failure: Failure | None = None  # The cause of its first bad sample.
     places: Sequence[int] = ()  # Where its first blocks start on its tray. The rest are files.
+
+
+def _skipped(split: str, bad: Bad) -> Skipped:
+    skipped: Skipped = {"split": split, "name": bad.name, "reason": bad.reason}
+    return {**skipped, "unreadable": bad.unreadable} if bad.unreadable else skipped
 
 
 def _arrival(block: Block) -> Arrival:
@@ -98,8 +86,10 @@ def _arrival(block: Block) -> Arrival:
         "checksums": table.checksums(),
         "counts": {group: dict(counts) for group, counts in block.counts.items()},
         "notes": list(block.notes),
-        "bad": [{"split": block.split, "name": name, "reason": why} for name, why in block.bad],
+        "bad": [_skipped(block.split, Bad(*bad)) for bad in block.bad],
         "claims": dict(block.claims),
+        "record": block.record,
+        "inputs": dict(block.inputs),
     }
     return Arrival(receipt, table, {}, block.cause)
 
@@ -118,16 +108,19 @@ def convert_part(
     task: Task, advance: Advance, earlier: Sequence[Sequence[KeptBlock]] = ()
 ) -> Arrivals:
     def start(scratch: Path) -> Blocks:
+        if isinstance(task.part, InputPart):
+            return blocks_of(task.recipe, task.part)
         if task.earlier:
             return task.recipe.gather(task.part, earlier, scratch)
         return task.recipe.convert(task.part, scratch)
 
     with _scratch(task.folder) as scratch, closing(start(scratch)) as blocks:
         for block in blocks:
-            has_news = block.table or block.counts or block.notes or block.bad
+            has_news = block.table or block.counts or block.notes or block.bad or block.record
             if has_news and (task.is_kept or block.split in task.splits):
                 yield _arrival(block)
-                if block.bad and task.recipe.on_error == "fail":
+                is_stream = not isinstance(task.part, InputPart)
+                if block.bad and is_stream and task.recipe.on_error == "fail":
                     return  # The run will fail, so going on is pointless.
             advance(block.source_bytes)
 

@@ -8,10 +8,11 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
@@ -23,34 +24,55 @@ from loky.backend.process import LokyProcess
 
 from prepare.engine.failures import Failure
 from prepare.engine.gc_threshold import collect_seldom
-from prepare.errors import RunError, SettingsError
+from prepare.errors import RunError
 
 T = TypeVar("T")
 
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP")
 _WORKER_ENVIRONMENT = {
     # The workers already fill the CPUs, and an idle thread pool in each is slow to start.
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "OPENCV_FOR_THREADS_NUM": "1",
+    "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),  # A set has one order in all of them.
     # glibc then reuses one block's memory for the next, instead of faulting in fresh pages.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
 }
 
 
-def pickle_job(job: Callable[[], object]) -> bytes:
-    """Functions that cannot be imported, such as a notebook's, travel with their code."""
+class Crash(RunError):
+    """A worker ended by itself, as it does when native code faults."""
+
+    def __init__(self, how: str) -> None:
+        super().__init__(f"A worker process crashed ({how}).")
+        self.how = how
+
+
+def end_programs(programs: Iterable[psutil.Process]) -> None:
+    """A polite signal would wait for a kernel to return, or be caught by the user's code."""
+    for program in programs:
+        with suppress(psutil.Error):
+            program.kill()
+
+
+@contextmanager
+def ending_new_programs() -> Iterator[None]:
+    """If the work in here is interrupted, the programs that it started in this process end."""
+    before = set(psutil.Process().children())
     try:
-        return cast(bytes, cloudpickle.dumps(job))
-    except (pickle.PicklingError, TypeError, RuntimeError) as error:
-        raise SettingsError(
-            f"The work cannot be sent to another process ({error}). Make that object inside the "
-            "function, or pass workers=1."
-        ) from error
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        for child in set(psutil.Process().children()) - before:
+            with suppress(psutil.Error):
+                if "resource_tracker" not in " ".join(child.cmdline()):  # Python needs it later.
+                    end_programs([*child.children(recursive=True), child])
+        raise
 
 
 def _exit_with_the_parent(lifeline: Connection) -> None:
     with suppress(EOFError, OSError):
         lifeline.recv_bytes()
+    end_programs(psutil.Process().children(recursive=True))
     os._exit(1)
 
 
@@ -65,45 +87,12 @@ def _serve(jobs: Connection, lifeline: Connection, setup: Callable[[], None] | N
         while job := jobs.recv_bytes():
             try:
                 answer = pickle.loads(job)()
-            except Exception as error:
+            except BaseException as error:
                 answer = Failure.of(error)
+            with suppress(OSError, ValueError, AttributeError):  # A worker is killed in the end.
+                sys.stdout.flush()
             jobs.send_bytes(cloudpickle.dumps(answer))
-
-
-class Pool:
-    """Jobs start in the order in which they are submitted."""
-
-    def __init__(self, pipes: list[Connection], threads: ThreadPoolExecutor) -> None:
-        self._threads, self._idle = threads, SimpleQueue[Connection]()
-        self._turn = threading.Lock()
-        for pipe in pipes:
-            self._idle.put(pipe)
-
-    def submit(self, job: Callable[[], T]) -> Future[T]:
-        return self.start(partial(self.run, job))
-
-    def start(self, call: Callable[[], T]) -> Future[T]:
-        """Make a call in this process when its turn comes. It may `run` a job."""
-        return self._threads.submit(call)
-
-    def run(self, job: Callable[[], T]) -> T:
-        question = pickle_job(job)
-        with self._turn:  # Otherwise a thread that frees a worker takes it again, out of turn.
-            pipe = self._idle.get()
-        try:
-            pipe.send_bytes(question)
-            reply = pipe.recv_bytes()
-        except (EOFError, OSError):
-            raise RunError(
-                "A worker process died, most likely killed for lack of memory. A conversion "
-                "resumes when run again, and needs less memory with fewer --workers."
-            ) from None
-        finally:
-            self._idle.put(pipe)
-        answer = pickle.loads(reply)
-        if isinstance(answer, Failure):
-            raise answer.error()
-        return cast(T, answer)
+    _exit_with_the_parent(lifeline)
 
 
 @contextmanager
@@ -122,29 +111,97 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _kill(pid: int) -> None:
-    """A polite signal would wait for a kernel to return, or be caught by the user's code."""
-    with suppress(psutil.NoSuchProcess):
-        psutil.Process(pid).kill()
+class _Worker:
+    def __init__(self, lifeline: Connection, setup: Callable[[], None] | None) -> None:
+        self.pipe, theirs = multiprocessing.Pipe()
+        with theirs:
+            self._process = LokyProcess(
+                target=_serve, args=(theirs, lifeline, setup), env=_WORKER_ENVIRONMENT
+            )
+            self._process.start()
+        self._ending = threading.Lock()
+
+    def end(self) -> int:
+        """Kill it, with the programs that it started. Returns its exit code."""
+        with self._ending:
+            if self._process.exitcode is None:
+                with suppress(psutil.NoSuchProcess):
+                    own = psutil.Process(self._process.pid)
+                    own.suspend()  # It must start no more of them.
+                    end_programs([*own.children(recursive=True), own])
+            self._process.join()
+            return int(self._process.exitcode)
+
+
+def _death(exit_code: int) -> RunError:
+    if exit_code >= 0:
+        return Crash(f"exit code {exit_code}")
+    if (name := signal.Signals(-exit_code).name) in _FAULTS:
+        return Crash(name)
+    return RunError(
+        "A worker process died, most likely killed for lack of memory. A conversion "
+        "resumes when run again, and needs less memory with fewer --workers."
+    )
+
+
+class Pool:
+    """Jobs start in the order in which they are submitted."""
+
+    def __init__(self, new_worker: Callable[[], _Worker], threads: ThreadPoolExecutor) -> None:
+        self._new_worker, self._threads = new_worker, threads
+        self._workers, self._idle = list[_Worker](), SimpleQueue[_Worker]()
+        self._turn, self._hiring = threading.Lock(), threading.Lock()
+        self._is_closed = False
+
+    def hire(self) -> None:
+        with self._hiring, _interrupts_held():
+            if not self._is_closed:
+                self._workers.append(self._new_worker())
+            self._idle.put(self._workers[-1])
+
+    def submit(self, job: Callable[[], T]) -> Future[T]:
+        return self.start(partial(self.run, job))
+
+    def start(self, call: Callable[[], T]) -> Future[T]:
+        """Make a call in this process when its turn comes. It may `run` a job."""
+        return self._threads.submit(call)
+
+    def run(self, job: Callable[[], T]) -> T:
+        question = cloudpickle.dumps(job)
+        with self._turn:  # Otherwise a thread that frees a worker takes it again, out of turn.
+            worker = self._idle.get()
+        try:
+            worker.pipe.send_bytes(question)
+            reply = worker.pipe.recv_bytes()
+        except (EOFError, OSError):
+            if isinstance(death := _death(worker.end()), Crash):
+                self.hire()
+            else:
+                self._idle.put(worker)
+            raise death from None
+        self._idle.put(worker)
+        answer = pickle.loads(reply)
+        if isinstance(answer, Failure):
+            raise answer.error()
+        return cast(T, answer)
+
+    def close(self) -> None:
+        with self._hiring:
+            self._is_closed = True
+        with ExitStack() as stack:
+            for worker in self._workers:
+                stack.enter_context(worker.pipe)
+            stack.callback(self._threads.shutdown, cancel_futures=True)
+            for worker in self._workers:
+                stack.callback(worker.end)
 
 
 @contextmanager
 def open_pool(workers: int, setup: Callable[[], None] | None = None) -> Iterator[Pool]:
     """Each worker first runs `setup`, which is pickled as it is spawned. Leaving kills them."""
-    pipes: list[Connection] = []
-    with ExitStack() as pipes_open, ExitStack() as running:
-        lifeline, _held_end = map(pipes_open.enter_context, multiprocessing.Pipe(duplex=False))
-        threads = ThreadPoolExecutor(workers + 1)  # The spare one has the next job pickled.
-        running.callback(threads.shutdown, cancel_futures=True)
-        with _interrupts_held():
-            for _ in range(workers):
-                ours, theirs = multiprocessing.Pipe()
-                pipes.append(pipes_open.enter_context(ours))
-                with theirs:
-                    worker = LokyProcess(
-                        target=_serve, args=(theirs, lifeline, setup), env=_WORKER_ENVIRONMENT
-                    )
-                    worker.start()
-                running.callback(worker.join)
-                running.callback(_kill, worker.pid)
-        yield Pool(pipes, threads)
+    lifeline, held_end = multiprocessing.Pipe(duplex=False)
+    threads = ThreadPoolExecutor(workers + 1)  # The spare one has the next job pickled.
+    with lifeline, held_end, closing(Pool(partial(_Worker, lifeline, setup), threads)) as pool:
+        for _ in range(workers):
+            pool.hire()
+        yield pool

@@ -1,7 +1,7 @@
 """Gives ready outputs their final names, each after its companions."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
@@ -41,7 +41,7 @@ def _require_free(path: Path, is_folder: bool, ours: set[str], force: bool) -> N
     if not force:
         raise RunError(
             f"{path} is in the way, and no cache here knows it as it is. Move it, or pass --force "
-            "to replace it. The converted data is kept for that."
+            "to replace it. If you move it, the converted data is kept."
         )
 
 
@@ -80,7 +80,13 @@ def _rename(ready: Path, path: Path, old: Companions, new: Companions) -> None:
     replace(ready, path)
 
 
-def publish(workspace: Workspace, built: Sequence[tuple[Target, State]], force: bool) -> None:
+def publish(
+    workspace: Workspace,
+    built: Sequence[tuple[Target, State]],
+    force: bool,
+    retire: Callable[[], None],
+) -> None:
+    """`retire` is called once nothing stands in the way, and before any output is renamed."""
     moves = []
     for target, state in built:
         ready = workspace.ready(target)
@@ -93,6 +99,7 @@ def publish(workspace: Workspace, built: Sequence[tuple[Target, State]], force: 
         for move in moves:
             make_folder(move.path.parent)
         _make_way([move for move in moves if move.new], force)
+        retire()
         for move in moves:
             _rename(*move)
     for folder in {out, *(move.path.parent for move in moves)}:

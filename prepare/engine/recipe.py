@@ -1,58 +1,139 @@
-"""What a dataset must tell the engine. A recipe never touches outputs, locks or workers."""
+"""What a dataset must tell the engine. A recipe never touches outputs, locks or workers.
+
+A recipe lists its inputs, and says how to read one. The engine does the rest: it excludes, splits,
+surveys, cuts, gathers, counts and reuses. A source that is one long stream, such as a capture, has
+no such inputs. Its recipe cuts the parts and makes the blocks itself.
+"""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from prepare.cache.manifest import Counts, Manifest
+import msgspec
+
+from prepare.cache.manifest import Column, Counts, Manifest, Skipped, Stretch
 from prepare.engine.options import Options
-from prepare.errors import DataError
+from prepare.errors import DataError, Unreadable
 from prepare.formats.source import Member
-from prepare.messages import count_text
+from prepare.sources.exclusion import Exclusion
+from prepare.sources.inputs import AnyInput
 
 if TYPE_CHECKING:
     from prepare.cache.table import Table
-    from prepare.engine.parts import KeptBlock
 
-BAD_SAMPLES_SHOWN = 10  # A failing run looks for this many, so that they can be mended together.
+# A group of counts. It names the variables through which one input's rows depend on another's.
+IN_ORDER = "in_order"
 
 Blocks = Generator["Block", None, None]
 
 
 @dataclass(frozen=True)
 class Split:
-    """What one split is made from. A recipe adds what its `plan` needs in a subclass."""
+    """What one split is made from. A recipe adds what its `decide` needs in a subclass."""
 
     name: str
-    files: Sequence[Member]  # They are fingerprinted.
+    files: Sequence[Member]  # Its lists and tables. The engine adds its inputs' files.
     class_names: Sequence[str]
     _: KW_ONLY
-    stem: str  # Its cache's name, without the suffix.
     settings: Mapping[str, Any]  # Those that decide its data, as JSON values.
     version: int = 1  # Raise it when the same source and settings should give other data.
     encoded: Mapping[str, str] = field(default_factory=dict)  # As in the manifest.
-    digests: Mapping[str, str] = field(default_factory=dict)  # Of anything else it depends on.
+    digests: Mapping[str, str] = field(default_factory=dict)  # Of what else decides every row.
+    shared_files: Sequence[Member] = ()  # The files that decide every row.
+    streams: int = 0  # The captures or packs that it is made from, if it has no inputs.
+    named_streams: Sequence[AnyInput] = ()  # Those, if a rerun should say which have changed.
+    may_be_held_out: bool = True  # False keeps a holdout off it, whatever its name.
+    # What `read` gets. Its `repr` is digested, so what decides no row must stay out of that.
+    decisions: Any = None
+    # The engine sets these two. The splits of a holdout share one list of inputs.
+    stem: str = ""
+    inputs: Sequence[AnyInput] = ()
+
+    @property
+    def own_inputs(self) -> list[AnyInput]:
+        return [input for input in self.inputs if input.split == self.name]
+
+
+S = TypeVar("S", bound=Split)
+
+
+@dataclass(frozen=True)
+class Found(Generic[S]):
+    home: Path  # The default output folder.
+    stem_of: Callable[[str], str]  # From a split's name, its cache's name without the suffix.
+    splits: Sequence[S]
+    inputs: Sequence[AnyInput] = ()  # Of all these splits, each in the order of its rows.
+    other_splits: Collection[str] = ()  # Those of the source that were not asked for.
+
+
+class Sample(msgspec.Struct, gc=False):
+    """A value is text, a file's bytes, or a NumPy array or number that nothing will change."""
+
+    columns: dict[str, Any]
+    counts: Mapping[str, Mapping[str, int]] = {}  # Added up by group.
+    notes: Sequence[str] = ()  # Its kinds of oddity.
+
+
+class Used(NamedTuple):
+    """The files that reading an input touched beside its own, each with its state."""
+
+    files: dict[str, str]
+
+
+Reading = Iterable[Sample | DataError | Used]  # An error in it stands for one bad sample.
+
+
+class Sizing(NamedTuple):
+    """Where parts and blocks end. A part should be some tenths of a second of work."""
+
+    part_inputs: int
+    part_bytes: int = 2**24  # Of the source.
+    block_bytes: int = 2**24
+
+
+class Estimate(NamedTuple):
+    """What converting some inputs takes."""
+
+    output_bytes: int = 0  # A low estimate: a run is refused if even this much does not fit.
+    memory_bytes: int = 0  # If that can be much.
+    seconds: float = math.inf  # Roughly, on one CPU, where the recipe can tell.
 
 
 @dataclass(frozen=True)
 class Part:
-    """A picklable piece of work. A recipe adds what its `convert` needs in a subclass."""
+    """A picklable piece of work."""
 
     splits: tuple[str, ...]  # The splits that its blocks may belong to.
     source_bytes: int  # Its share of the progress.
-    output_bytes: int  # A low estimate: a run is refused if even this much does not fit.
+    output_bytes: int  # This and the next two are as in an `Estimate`.
     _: KW_ONLY
-    memory_bytes: int = 0  # What converting it may take, if that can be much.
-    seconds: float = math.inf  # Roughly, on one CPU, where the recipe can tell.
+    memory_bytes: int = 0
+    seconds: float = math.inf
+    share_to_read: float = 1.0  # The rest of it is copied from an earlier output.
     # Calls that each compile other kernels, side by side, before every worker needs them.
     warm_ups: Sequence[Callable[[], None]] = ()
     # Parts that the workers convert first. This part then `gather`s their blocks.
     earlier: Sequence[Part] = ()
+    shared: Sequence[object] = ()  # What many parts hold, and each worker should get only once.
+
+
+class Bad(NamedTuple):
+    """A sample that cannot be converted."""
+
+    name: str
+    reason: str  # What is wrong, and where.
+    unreadable: str = ""  # The file that could not be read, if that is what is wrong.
+
+    @classmethod
+    def of(cls, name: str, error: DataError) -> Bad:
+        return cls(name, str(error), error.file if isinstance(error, Unreadable) else "")
 
 
 @dataclass(frozen=True)
@@ -64,32 +145,36 @@ class Block:
     source_bytes: int = 0  # How far it advances the progress within its part.
     counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # Added up by group.
     notes: Sequence[tuple[str, str]] = ()  # (kind of oddity, sample's name)
-    bad: Sequence[tuple[str, str]] = ()  # (sample's name, what is wrong and where)
+    bad: Sequence[Bad] = ()
     cause: BaseException | None = None  # What the user's own code raised for the first bad sample.
     # What must be the same in all blocks of a run: by subject, its value and who shows that.
     claims: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    record: str = ""  # The entries of the inputs that end in it.
+    inputs: Mapping[str, int] = field(default_factory=dict)  # How many of those are of each sort.
 
 
-def disagreement(subject: str, first: tuple[str, str], other: tuple[str, str]) -> DataError:
-    """For two claims that differ."""
-    return DataError(
-        f"{other[1]}: {subject} is {other[0]}, but {first[0]} for {first[1]}. "
-        "It must be the same for every sample, but for the first axis of a ragged column."
-    )
+class Receipt(Stretch):
+    """All that is known of a block, apart from its data."""
+
+    split: str
+    columns: dict[str, Column]
+    counts: Counts
+    notes: list[tuple[str, str]]
+    bad: list[Skipped]
+    claims: dict[str, tuple[str, str]]
+    record: str
+    inputs: dict[str, int]
 
 
-def list_bad(reasons: Sequence[str]) -> str:
-    return "".join(f"\n  {reason}" for reason in reasons[:BAD_SAMPLES_SHOWN])
+class KeptBlock(NamedTuple):
+    """A block of an earlier part, as files."""
+
+    receipt: Receipt
+    files: dict[str, Path]
 
 
-def bad_samples_error(
-    reasons: Sequence[str], remedy: str = "Mend the files or download them again"
-) -> DataError:
-    at_least = "At least " if len(reasons) >= BAD_SAMPLES_SHOWN else ""
-    return DataError(
-        f"{at_least}{count_text(len(reasons), 'bad sample')}, so nothing was written:"
-        f"{list_bad(reasons)}\n{remedy}, or pass --on-error skip."
-    )
+class NeedsOneProcess(Exception):
+    """The run must start again from nothing, in the caller's process. Any message is logged."""
 
 
 def cut(sizes: Sequence[int], most_files: int, most_bytes: int) -> Iterator[tuple[slice, int]]:
@@ -102,54 +187,59 @@ def cut(sizes: Sequence[int], most_files: int, most_bytes: int) -> Iterator[tupl
             start, total = end, 0
 
 
-S = TypeVar("S", bound=Split)
-P = TypeVar("P", bound=Part)
-
-
-@dataclass(frozen=True)
-class Found(Generic[S]):
-    home: Path  # The default output folder.
-    job: str  # Runs that may share an output must share this name. They then take turns.
-    splits: Sequence[S]
-
-
-class Recipe(Options, ABC, Generic[S, P]):
+class Recipe(Options, ABC, Generic[S]):
     """A dataset's settings, and the steps that convert it.
 
     Its module and `find` must stay light, since an up-to-date run needs nothing else. The later
-    steps import the modules that do the work, with NumPy, numba or OpenCV.
+    steps import the modules that do the work, with numba or OpenCV.
     """
 
-    progress_unit = "B"  # What its parts' `source_bytes` count.
+    has_survey: ClassVar[bool] = False  # It has a `look`, so each split depends on all inputs.
+    runs_users_code: ClassVar[bool] = False
+
+    @cached_property
+    def exclusion(self) -> Exclusion:
+        return Exclusion(self.exclude)
 
     @abstractmethod
     def find(self) -> Found[S]:
-        """List the files of each split."""
+        """List the splits and their inputs."""
 
-    def survey(self, splits: Sequence[S]) -> Sequence[S]:
-        """The splits, with whatever only their files' contents can decide, such as class names."""
-        return splits
+    def complete(self, split: S) -> None:
+        """Give a split's inputs those facts that are too slow to get for an up-to-date run."""
 
-    @abstractmethod
-    def plan(self, splits: Sequence[S]) -> Sequence[P]:
-        """Cut these splits into parts, by the source alone and never by the number of workers."""
-
-    @abstractmethod
-    def convert(self, part: P, scratch: Path) -> Blocks:
-        """Yield the part's samples in order. Their number need not be known in advance.
-
-        For what does not fit in memory, it may create the folder `scratch`, on the output's disk.
-        """
-
-    def gather(self, part: P, earlier: Sequence[Sequence[KeptBlock]], scratch: Path) -> Blocks:
-        """As `convert`, for a part that has `earlier` ones. It runs in the main process.
-
-        This serves samples that depend on several parts, such as a flow over two captures.
-        """
+    def look(self, input: AnyInput) -> object:
+        """What `decide` must know of one input, as a value that msgspec can encode. It is kept."""
         raise NotImplementedError
 
+    def decide(self, splits: Sequence[S]) -> Sequence[S]:
+        """The splits, with the `decisions` and class names that only the files' contents give."""
+        return splits
+
+    def read(self, input: AnyInput, decisions: Any) -> Reading:
+        """The input's samples. If it raises a DataError, all of them are left out."""
+        raise NotImplementedError
+
+    def known_columns(self, input: AnyInput) -> Mapping[str, Any]:
+        """Columns that need no reading, and that the key may lack. Copied rows get them anew."""
+        return {}
+
+    @property
+    def ragged_columns(self) -> Collection[str]:
+        """Those whose arrays differ in their first axis. Files' bytes always may."""
+        return ()
+
+    def sizing(self, split: S) -> Sizing:
+        return Sizing(part_inputs=256)
+
+    def estimate(self, inputs: Sequence[AnyInput], decisions: Any) -> Estimate:
+        return Estimate()
+
+    def warm_ups(self, input: AnyInput, decisions: Any) -> Sequence[Callable[[], None]]:
+        return ()
+
     def details(self, split: S, counts: Counts) -> dict[str, Any]:
-        """More for a split's manifest, from its counts. It may take out those that it uses up."""
+        """More for a split's manifest, from its counts. It may change those, or take some out."""
         return {}
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
@@ -160,5 +250,53 @@ class Recipe(Options, ABC, Generic[S, P]):
         """What the user should know about an output that was just written."""
         return ()
 
+    # For streams.
 
-AnyRecipe = Recipe[Any, Any]
+    def plan(self, splits: Sequence[S]) -> Sequence[Part]:
+        """Cut these splits into parts, by the source alone and never by the number of workers."""
+        raise NotImplementedError
+
+    def convert(self, part: Any, scratch: Path) -> Blocks:
+        """Yield the part's samples in order. Their number need not be known in advance.
+
+        For what does not fit in memory, it may create the folder `scratch`, on the output's disk.
+        """
+        raise NotImplementedError
+
+    def gather(self, part: Any, earlier: Sequence[Sequence[KeptBlock]], scratch: Path) -> Blocks:
+        """As `convert`, for a part that has `earlier` ones. It runs in the main process.
+
+        This serves samples that depend on several parts, such as a flow over two captures.
+        """
+        raise NotImplementedError
+
+    # For a user's own code.
+
+    def running(self) -> AbstractContextManager[object]:
+        """It is entered around the whole run."""
+        return nullcontext()
+
+    def watched(self, blocks: Blocks, splits: Sequence[str], is_all_read: bool) -> Blocks:
+        """A part's blocks, as they are made. `is_all_read` says that the run reuses nothing."""
+        return blocks
+
+    def reason_to_start_afresh(self, split: S, old: Manifest | None, builds: bool) -> str | None:
+        """Why all outputs must be built from nothing. `builds` says that some are out of date."""
+        return None
+
+    def is_unchanged(self, split: S, used: Mapping[str, str]) -> bool:
+        """Whether the files that an input used are as they were."""
+        return True
+
+    def mark_of(self, input: AnyInput) -> object:
+        """What tells an input again once it has moved to another split's folder."""
+        return input.files[0].name.rpartition("/")[2], input.files[0].size
+
+    def pack(self, parts_share: Sequence[object]) -> tuple[Sequence[object], bytes]:
+        """All that each worker gets only once: as a list, and as the pickle of that list."""
+        import cloudpickle
+
+        return (shared := [self, *parts_share]), cloudpickle.dumps(shared)
+
+
+AnyRecipe = Recipe[Any]

@@ -16,6 +16,8 @@ class Output:
     samples: int | None = None  # None while it is out of date.
     bytes: int | None = None
     counts: dict[str, dict[str, int]] | None = None  # The manifest's.
+    converted: int | None = None  # The inputs that this run read.
+    reused: int | None = None  # The inputs whose rows it copied, or left as they were.
 
 
 @dataclass(frozen=True)

@@ -2,56 +2,97 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from prepare.cache import companions
+from prepare.cache.manifest import Manifest
 from prepare.cache.reader import read_manifest
 from prepare.engine.layout import Layout
-from prepare.engine.recipe import AnyRecipe
+from prepare.engine.recipe import AnyRecipe, Found, NeedsOneProcess, Split
 from prepare.engine.result import Output, Result
-from prepare.engine.targets import State, Target, list_targets, state_of
+from prepare.engine.splitting import find_splits
+from prepare.engine.targets import State, Target, list_targets, states_of
 from prepare.errors import DataError, RunError
-from prepare.formats.source import warning_of_doubts
-from prepare.messages import log
+from prepare.messages import count_text, log
 from prepare.progress import showing_progress
+
+_FORCED = "--force was given"
+
+
+class _Built(NamedTuple):
+    before: State
+    converted: int
 
 
 def run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
     """`name` is the recipe's, for the manifests."""
     started = time.perf_counter()
-    with warning_of_doubts():
-        found = recipe.find()
+    found = find_splits(recipe)
     folder = recipe.out or found.home
     targets = list_targets(name, recipe, found.splits, layouts, folder)
-    states = list(map(state_of, targets))
-    written: dict[Path, str | None] = {}
-    if not recipe.check and _outdated(targets, states):
-        with showing_progress(recipe.progress_unit):
-            written = _bring_up_to_date(folder, found.job, targets)
+    states, _ = states_of(targets, _FORCED if recipe.force else None)
+    built: dict[Path, _Built] = {}
+    if recipe.check:
+        states = list(map(_explained, targets, states))
+    elif _outdated(targets, states):
+        with showing_progress("" if recipe.runs_users_code else "B"):
+            built = _bring_up_to_date(folder, found, targets)
         states = [State(read_manifest(target.path)) for target in targets]
 
     outputs, manifests = [], {}
     for target, state in zip(targets, states, strict=True):
-        outputs += _describe(target, state, written)
+        outputs += _describe(target, state, built.get(target.path))
         if state.manifest and not state.outdated:
             manifests[target.split.name] = state.manifest
     warnings = [
         warning
         for target, state in zip(targets, states, strict=True)
-        if state.manifest and target.path in written
+        if state.manifest and target.path in built
         for maker in (recipe, target.layout)
         for warning in maker.warnings(state.manifest, target.path)
     ]
     for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)
-    # A bad file that several splits are made from is in each of their manifests.
-    skipped = {bad["reason"]: bad for m in manifests.values() for bad in m["skipped"]}
-    summary = list(recipe.summary(list(manifests.values()))) if written else []
-    return Result(outputs, list(skipped.values()), summary, round(time.perf_counter() - started, 3))
+    skipped = [bad for manifest in manifests.values() for bad in manifest["skipped"]]
+    if any(split.streams for split in found.splits):  # A bad one is in each split's manifest.
+        skipped = list({bad["reason"]: bad for bad in skipped}.values())
+    summary = [*recipe.summary(list(manifests.values())), *_reruns(outputs, built)] if built else []
+    return Result(outputs, skipped, summary, round(time.perf_counter() - started, 3))
 
 
-def _describe(target: Target, state: State, written: dict[Path, str | None]) -> list[Output]:
+def _explained(target: Target, state: State) -> State:
+    """With the inputs that changed in its reason."""
+    if not (state.manifest and state.is_about_inputs):
+        return state
+    from prepare.engine.changes import changes_text
+
+    changes = changes_text(target, state.manifest)
+    return replace(state, outdated=f"the source changed ({changes})") if changes else state
+
+
+def _reruns(outputs: Sequence[Output], built: dict[Path, _Built]) -> list[str]:
+    """A line for each split that had an earlier output to go by."""
+    lines = {}
+    for output in outputs:
+        own = built.get(output.path)
+        if own and (own.before.is_about_inputs or output.reused):
+            lines[output.split] = (
+                f"{output.split}: converted {count_text(own.converted, 'input')} and reused "
+                f"{output.reused:,}, since {output.reason}."
+            )
+    return list(lines.values())
+
+
+def _good_inputs(split: Split, manifest: Manifest) -> int:
+    return split.streams or len(split.own_inputs) - len(
+        {bad["name"] for bad in manifest["skipped"]}
+    )
+
+
+def _describe(target: Target, state: State, built: _Built | None) -> list[Output]:
     """The output, and any further shards."""
     output = partial(Output, split=target.split.name, format=target.layout.name)
     if state.outdated or not state.manifest:
@@ -61,17 +102,19 @@ def _describe(target: Target, state: State, written: dict[Path, str | None]) -> 
     manifests = {target.path: state.manifest}
     for path in map(target.path.with_name, shards):
         manifests[path] = read_manifest(path) or state.manifest
-    outputs = []
+    outputs, converted = [], built.converted if built else 0
     for path, manifest in manifests.items():
         size = manifest["details"].get("bytes") or path.stat().st_size  # It may stand for a folder.
         outputs.append(
             output(
                 target.layout.shown(path),
-                status="written" if target.path in written else "up-to-date",
-                reason=written.get(target.path),
+                status="written" if built else "up-to-date",
+                reason=built.before.outdated if built else None,
                 samples=manifest["samples"],
                 bytes=size,
                 counts=manifest["counts"],
+                converted=converted,
+                reused=max(0, _good_inputs(target.split, state.manifest) - converted),
             )
         )
     return outputs
@@ -91,23 +134,51 @@ def _outdated(targets: Sequence[Target], states: Sequence[State]) -> list[tuple[
     return outdated
 
 
-def _bring_up_to_date(folder: Path, job: str, targets: Sequence[Target]) -> dict[Path, str | None]:
-    """Returns the files it wrote, each with the reason."""
+def _attempt(
+    folder: Path, found: Found[Split], targets: Sequence[Target], inline_because: str | None
+) -> dict[Path, _Built]:
     from prepare.engine.build import build, open_runner
+    from prepare.engine.dropped_splits import find_dropped, retire_moved
     from prepare.engine.publish import publish
     from prepare.engine.workspace import open_workspace
 
+    recipe = targets[0].recipe
+    with (
+        open_runner(targets, is_inline=bool(inline_because)) as runner,
+        open_workspace(folder, found.stem_of("work")) as workspace,
+    ):
+        # Another run may have done the work while this one waited.
+        states, afresh = states_of(targets, _FORCED if recipe.force else inline_because)
+        if not (outdated := _outdated(targets, list(map(_explained, targets, states)))):
+            return {}
+        for target, state in outdated:
+            if state.manifest and not inline_because:
+                log.info("Rebuilding %s: %s.", target.path.name, state.outdated)
+        building, dropped = [target for target, _ in outdated], find_dropped(targets, found, folder)
+        earlier = [t.path for t in targets if t.layout.keeps_record]
+        earlier += [old.path for old in dropped if "inputs" in old.manifest]
+        if afresh:
+            workspace.keep_only(())
+        with recipe.running():
+            converted = build(building, found.splits, [] if afresh else earlier, workspace, runner)
+        _require_unchanged(building)
+        publish(
+            workspace, outdated, recipe.force, lambda: retire_moved(dropped, targets, found, states)
+        )
+    return {t.path: _Built(state, converted.get(t.path, 0)) for t, state in outdated}
+
+
+def _bring_up_to_date(
+    folder: Path, found: Found[Split], targets: Sequence[Target]
+) -> dict[Path, _Built]:
+    """Returns the files that it wrote."""
     try:
-        with open_runner(targets) as runner, open_workspace(folder, job) as workspace:
-            # Another run may have done the work while this one waited.
-            outdated = _outdated(targets, list(map(state_of, targets)))
-            for target, state in outdated:
-                if state.manifest:
-                    log.info("Rebuilding %s: %s.", target.path.name, state.outdated)
-            if building := [target for target, _ in outdated]:
-                build(building, workspace, runner)
-                _require_unchanged(building)
-                publish(workspace, outdated, targets[0].recipe.force)
+        try:
+            return _attempt(folder, found, targets, None)
+        except NeedsOneProcess as need:
+            if need.args:
+                log.warning("%s", need)
+        return _attempt(folder, found, targets, "the function must run in this process")
     except RunError:
         raise
     except OSError as error:
@@ -115,7 +186,6 @@ def _bring_up_to_date(folder: Path, job: str, targets: Sequence[Target]) -> dict
             f"Cannot write to {folder} ({error.strerror or error}). "
             "Mend that and run the command again to resume, or choose another --out."
         ) from error
-    return {target.path: state.outdated for target, state in outdated}
 
 
 def _require_unchanged(targets: Sequence[Target]) -> None:

@@ -3,30 +3,35 @@
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import chain
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import NoReturn
 
 from prepare import __version__
+from prepare.engine.bad_samples import BAD_SAMPLES_SHOWN, bad_samples_error
+from prepare.engine.cutting import cut_inputs
+from prepare.engine.fingerprints import digest
 from prepare.engine.parts import (
     Advance,
     Arrival,
     Arrivals,
-    KeptBlock,
     SavedPart,
     Task,
     convert_part,
     load_part,
 )
-from prepare.engine.recipe import BAD_SAMPLES_SHOWN, Part, bad_samples_error
-from prepare.engine.targets import Target, digest
+from prepare.engine.recipe import KeptBlock, Part
+from prepare.engine.reuse import OldOutputs
+from prepare.engine.targets import Target
 from prepare.progress import progress
 
-# Gives each task's blocks in order. Closing it stops all work.
-Runner = Callable[[Sequence[Task], Advance], Generator[Arrivals, None, None]]
+Parts = Generator[Arrivals, None, None]  # Each task's blocks, in order. Closing it stops all work.
+Runner = Callable[[Sequence[Task], Advance], Parts]
+
+_PARTS_AFTER_A_FAILURE = 3
 
 
-def make_tasks(targets: Sequence[Target], folder: Path) -> list[Task]:
+def _stream_tasks(targets: Sequence[Target], folder: Path) -> list[Task]:
     """A task's key depends on its own splits alone, so it survives another split finishing."""
     recipe = targets[0].recipe
     by_split = {target.split.name: target for target in targets}
@@ -43,11 +48,23 @@ def make_tasks(targets: Sequence[Target], folder: Path) -> list[Task]:
 
     def task_of(part: Part, names: tuple[str, ...], key: str, is_kept: bool = False) -> Task:
         earlier = [task_of(own, names, f"{key}-{n}", True) for n, own in enumerate(part.earlier)]
-        return Task(recipe, part, names, folder.absolute(), key, tuple(earlier), is_kept)
+        return Task(recipe, part, names, folder, key, tuple(earlier), is_kept)
 
     return [
         task_of(part, names, f"{keys[names]}-{number}")
         for part, names, number in zip(parts, splits, numbers, strict=True)
+    ]
+
+
+def make_tasks(targets: Sequence[Target], old: OldOutputs, folder: Path) -> list[Task]:
+    """The key of a part of inputs depends on those alone, so it survives changes to others."""
+    recipe, folder = targets[0].recipe, folder.absolute()
+    streams = [target for target in targets if target.split.streams]
+    tasks = _stream_tasks(streams, folder) if streams else []
+    parts = cut_inputs([target for target in targets if not target.split.streams], old)
+    return tasks + [
+        Task(recipe, part, part.splits, folder, f"{digest([__version__, part.digest])}-{number}")
+        for number, part in parts
     ]
 
 
@@ -64,9 +81,7 @@ def _gathered(
     yield from convert_part(task, advance, earlier)
 
 
-def _run(
-    tasks: Sequence[Task], saved: Mapping[str, SavedPart], runner: Runner
-) -> Generator[Arrivals, None, None]:
+def _run(tasks: Sequence[Task], saved: Mapping[str, SavedPart], runner: Runner) -> Parts:
     pending = [task for task in tasks if task.key not in saved]
     done, total = 0, sum(task.part.source_bytes for task in pending)
     stage = "Gathering" if any(task.earlier for task in tasks) else "Converting"
@@ -90,15 +105,17 @@ def _run(
                 advance(goal - done)
 
 
-def _fail(first: Arrival, later: Iterable[Arrival]) -> NoReturn:
+def _fail(
+    task: Task, first: Arrival, rest: Arrivals, later: Sequence[Task], parts: Parts
+) -> NoReturn:
+    """It looks a little further, so that several samples can be mended together."""
     reasons: list[str] = []
-    for block in chain([first], later):
+    for block in chain([first], rest, chain.from_iterable(islice(parts, _PARTS_AFTER_A_FAILURE))):
         reasons += [sample["reason"] for sample in block.receipt["bad"]]
         if len(reasons) >= BAD_SAMPLES_SHOWN:
             break
-    if first.cause:
-        raise bad_samples_error(reasons, "Mend the function or the items") from first.cause
-    raise bad_samples_error(reasons)
+    are_all = len(later) <= _PARTS_AFTER_A_FAILURE
+    raise bad_samples_error(task.recipe, reasons, are_all) from first.cause
 
 
 def blocks_by_task(
@@ -106,11 +123,11 @@ def blocks_by_task(
 ) -> Generator[Iterator[Arrival], None, None]:
     """Each task's blocks. Those that a stopped run `saved` are not made again."""
 
-    def checked(blocks: Arrivals) -> Iterator[Arrival]:
+    def checked(number: int, blocks: Arrivals) -> Iterator[Arrival]:
         for block in blocks:
-            if block.receipt["bad"] and tasks[0].recipe.on_error == "fail":
-                _fail(block, chain(blocks, chain.from_iterable(parts)))
+            if block.receipt["bad"] and tasks[number].recipe.on_error == "fail":
+                _fail(tasks[number], block, blocks, tasks[number + 1 :], parts)
             yield block
 
     with closing(_run(tasks, saved, runner)) as parts:
-        yield from map(checked, parts)
+        yield from starmap(checked, enumerate(parts))

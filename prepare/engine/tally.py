@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from prepare.cache.manifest import Manifest, Note
 from prepare.cache.table import joined_columns
-from prepare.engine.parts import Receipt
-from prepare.engine.recipe import disagreement, list_bad
+from prepare.engine.bad_samples import disagreement, list_bad
+from prepare.engine.recipe import Receipt
 from prepare.engine.targets import Target
 from prepare.errors import DataError
 
@@ -47,7 +47,7 @@ def make_manifest(target: Target, blocks: Sequence[Receipt]) -> Manifest:
     details = target.recipe.details(target.split, totals)
     columns = joined_columns([block["columns"] for block in filled])
     return {
-        **target.origin,
+        **target.origin,  # type: ignore[typeddict-item]
         "format": target.layout.name,
         "class_names": list(target.split.class_names),
         "samples": sum(block["samples"] for block in filled),

@@ -6,13 +6,17 @@ files. So does a block that does not fit on its tray.
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
-from prepare.engine.memory import CAN_BE_PASSED, SharedMemory, free_memory
 from prepare.engine.parts import Arrivals, SavedPart, Task, load_part, save_part
-from prepare.engine.pool import Pool
+from prepare.engine.pool import Crash, Pool
+from prepare.engine.reading import InputPart
+from prepare.engine.shipping import Shipment
+from prepare.memory import CAN_BE_PASSED, SharedMemory, free_memory
 
 _TRAY_BYTES = 2**26  # Only what is used of it takes memory.
 _SHARE_OF_MEMORY = 1 / 8
@@ -29,8 +33,27 @@ def _tray(memory: SharedMemory, number: int) -> memoryview:
     return memoryview(memory.data)[number * _TRAY_BYTES : (number + 1) * _TRAY_BYTES]
 
 
-def _save_on_tray(task: Task, number: int) -> SavedPart:
-    return save_part(task, tray=_tray(_in_worker, number))
+def _save(task: Task, tray: int | None) -> SavedPart:
+    return save_part(task) if tray is None else save_part(task, tray=_tray(_in_worker, tray))
+
+
+def _despite_crashes(attempt: Callable[[Task], SavedPart], task: Task) -> SavedPart:
+    """After a crash, the part runs again and leaves a trail, which shows the input at fault."""
+    trail = task.folder / f"{task.key}.trail"
+    while True:
+        try:
+            return attempt(task)
+        except Crash as crash:
+            if not isinstance(part := task.part, InputPart):
+                raise
+            crashes = dict(part.crashes)
+            if part.trail:
+                number = trail.read_text()
+                if not number or int(number) in crashes:  # No input is to blame.
+                    raise
+                crashes[int(number)] = f"reading it crashed the process ({crash.how})"
+            trail.write_text("")
+            task = replace(task, part=replace(part, trail=trail, crashes=crashes))
 
 
 class Trays:
@@ -47,15 +70,18 @@ class Trays:
                 self._free.extend(range(count))
                 self.setup = partial(_receive, self._memory)
 
-    def _convert(self, pool: Pool, task: Task) -> tuple[SavedPart, int | None]:
+    def _convert(self, pool: Pool, shipment: Shipment, task: Task) -> tuple[SavedPart, int | None]:
         number = None
         if self.setup and not task.is_kept:
             with self._change:
                 self._change.wait_for(lambda: self._free or not self._is_writing)
                 if self._free:
                     number = self._free.pop()  # The latest, so that few are ever touched.
-        job = partial(save_part, task) if number is None else partial(_save_on_tray, task, number)
-        return pool.run(job), number
+
+        def attempt(task: Task) -> SavedPart:
+            return pool.run(shipment.job(partial(_save, task, number)))
+
+        return _despite_crashes(attempt, task), number
 
     def _blocks(self, task: Task, saved: SavedPart, number: int | None) -> Arrivals:
         if number is None:
@@ -71,10 +97,13 @@ class Trays:
             self._is_writing = is_writing
             self._change.notify_all()
 
-    def convert(self, pool: Pool, tasks: Sequence[Task]) -> Generator[Arrivals, None, None]:
-        futures = [pool.start(partial(self._convert, pool, task)) for task in tasks]
+    def convert(
+        self, pool: Pool, shipment: Shipment, tasks: Sequence[Task]
+    ) -> Generator[Arrivals, None, None]:
+        futures = deque(pool.start(partial(self._convert, pool, shipment, task)) for task in tasks)
         try:
-            for task, future in zip(tasks, futures, strict=True):
+            for task in tasks:
+                future = futures.popleft()
                 self._set_writing(future.done())
                 saved, number = future.result()
                 self._set_writing(True)

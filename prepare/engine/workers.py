@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import accumulate
+from multiprocessing import current_process
 from typing import TypeVar
 
 from prepare.engine.parts import Advance, Arrivals, Task, convert_part, load_part, save_part
@@ -32,6 +33,8 @@ def _explaining_the_pause() -> Iterator[None]:
 
 
 def useful_workers(asked: int | None, tasks: int) -> int:
+    if current_process().daemon:  # It may start no process.
+        return 1
     if (most := tasks // _TASKS_PER_WORKER) < 2 or asked:
         return min(asked or most, most)
     import loky  # It knows the limits of containers.
@@ -49,18 +52,26 @@ def results_of_workers(jobs: Iterable[Callable[[], T]], workers: int) -> Generat
 
 def _fitting_in_memory(tasks: Sequence[Task]) -> int:
     """How many of the largest tasks may run at once."""
-    from prepare.engine.memory import free_memory
+    from prepare.memory import free_memory
 
     totals = list(accumulate(sorted((task.part.memory_bytes for task in tasks), reverse=True)))
     return bisect_right(totals, free_memory()) if any(totals) else len(tasks)
 
 
 def _workers_for(tasks: Sequence[Task], asked: int | None) -> int:
-    if not asked and sum(task.part.seconds for task in tasks) < _SMALL_JOB_SECONDS:
-        return 1
-    large = len([task for task in tasks if task.part.source_bytes >= _LARGE_TASK_BYTES])
-    workers = useful_workers(asked, len(tasks) + large)
-    return min(workers, _fitting_in_memory(tasks)) if workers > 1 else 1
+    """0 means that this process does the work. Copying old rows is too quick to count."""
+    reading = [task.part for task in tasks if task.part.share_to_read]
+    if not reading or asked == 1 or current_process().daemon:
+        return 0
+    if tasks[0].recipe.runs_users_code:  # It may crash, or change what the caller holds.
+        return max(1, useful_workers(asked, len(reading)))
+    if not asked and sum(part.seconds for part in reading) < _SMALL_JOB_SECONDS:
+        return 0
+    large = len([part for part in reading if part.source_bytes >= _LARGE_TASK_BYTES])
+    workers = useful_workers(asked, round(sum(part.share_to_read for part in reading)) + large)
+    if workers > 1:
+        workers = min(workers, _fitting_in_memory(tasks))
+    return workers if workers > 1 else 0
 
 
 def run_tasks(
@@ -70,19 +81,21 @@ def run_tasks(
 
     Closing the generator stops all work.
     """
-    if (workers := _workers_for(tasks, workers)) > 1:
+    warm_ups = next((task.part.warm_ups for task in tasks if task.part.warm_ups), ())
+    if workers := _workers_for(tasks, workers):
         from prepare.engine.pool import open_pool
+        from prepare.engine.shipping import shipping
         from prepare.engine.trays import Trays
 
         trays = Trays(workers)
-        with open_pool(workers, trays.setup) as pool:
+        with shipping(tasks) as shipment, open_pool(workers, trays.setup) as pool:
             with _explaining_the_pause():
-                for warming in list(map(pool.submit, tasks[0].part.warm_ups)):
+                for warming in list(map(pool.submit, warm_ups)):
                     warming.result()
-            yield from trays.convert(pool, tasks)
-    elif tasks:
+            yield from trays.convert(pool, shipment, tasks)
+    else:
         with _explaining_the_pause():
-            for warm_up in tasks[0].part.warm_ups:
+            for warm_up in warm_ups:
                 warm_up()
         for task in tasks:
             if task.is_kept:

@@ -15,12 +15,14 @@ from pathlib import Path
 
 from prepare.cache import companions
 from prepare.engine.disk import make_folder, remove, sync, sync_all
+from prepare.engine.fingerprints import digest
 from prepare.engine.locks import locked
 from prepare.engine.targets import Target
-from prepare.errors import DataError, RunError, SettingsError
+from prepare.errors import BadSamples, DataError, RunError, SettingsError
 from prepare.messages import size_text
 
 _SYNC_SECONDS = 0.1
+_FINISHED_WORK = (".journal", ".ready", ".receipt", ".looks")
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,11 @@ class Workspace:
     require_lock: Callable[[], None]
 
     def key(self, target: Target) -> str:
-        return f"{target.key}-{target.layout.name}"
+        """It stays the same when the source changes, so a draft keeps the parts that did not."""
+        split = target.split
+        return (
+            f"{digest([split.stem, target.fingerprints.of_settings(split)])}-{target.layout.name}"
+        )
 
     def partial(self, target: Target) -> Path:
         return self.folder / f"{self.key(target)}.partial"
@@ -40,9 +46,19 @@ class Workspace:
     def journal(self, target: Target) -> Path:
         return self.folder / f"{self.key(target)}.journal"
 
+    @property
+    def looks(self) -> Path:
+        return self.folder / "survey.looks"
+
     def keep_only(self, keys: Collection[str]) -> None:
         for path in self.folder.iterdir():
             if path.name.partition(".")[0] not in keys:
+                remove(path)
+
+    def discard_draft(self, target: Target) -> None:
+        """An output that was ready stays, since its rows may be copied."""
+        for path in self.folder.glob(f"{self.key(target)}.*"):
+            if path != self.ready(target):
                 remove(path)
 
     def require_space(self, needed: int) -> None:
@@ -98,6 +114,13 @@ def _claim(folder: Path) -> Path:
     return folder
 
 
+def _is_worth_keeping(folder: Path, error: BaseException) -> bool:
+    """Any other fault of the data or the settings puts the finished work in doubt."""
+    if isinstance(error, DataError | SettingsError) and not isinstance(error, BadSamples):
+        return False
+    return any(path.stat().st_size for path in folder.iterdir() if path.suffix in _FINISHED_WORK)
+
+
 @contextmanager
 def open_workspace(out: Path, job: str) -> Iterator[Workspace]:
     """Wait for other runs of this job. The folder is kept only if there is a run to resume."""
@@ -105,13 +128,9 @@ def open_workspace(out: Path, job: str) -> Iterator[Workspace]:
         folder = _claim(out / f".dsprep-{job}")
         try:
             yield Workspace(folder, require_lock)
-        except (DataError, SettingsError):
-            require_lock()
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-        except BaseException:
+        except BaseException as error:
             with suppress(OSError):
-                if not any(path.stat().st_size for path in folder.iterdir()):
+                if not _is_worth_keeping(folder, error):
                     require_lock()
                     shutil.rmtree(folder)
             raise

@@ -6,27 +6,33 @@ import mmap
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
-from prepare.errors import DataError
+from prepare.errors import DataError, Unreadable
 from prepare.formats.archives import MAX_DEPTH, READ_ERRORS, open_archive, reason_of
-from prepare.messages import log, printable, some_of_them
+from prepare.messages import log, some_of_them
 
-T = TypeVar("T")
-
-UNREADABLE = ": cannot be read ("  # Follows a file's name in an error that may not be its fault.
-
-_SAMPLES_AHEAD = 8
 _READ_BYTES = 2**20
 _BROKEN_LINK = "a link whose target cannot be found. Whatever it should hold is left out."
 
 # By problem, the places that have it.
 _doubts: ContextVar[defaultdict[str, set[str]] | None] = ContextVar("doubts", default=None)
+_hides: ContextVar[Callable[[Source, str], bool] | None] = ContextVar("hides", default=None)
+
+
+@contextmanager
+def hiding(hides: Callable[[Source, str], bool] | None) -> Iterator[None]:
+    """The listings that are made in here lack the files and folders that pass this test."""
+    token = _hides.set(hides)
+    try:
+        yield
+    finally:
+        _hides.reset(token)
 
 
 @contextmanager
@@ -90,6 +96,7 @@ class Source:
     path: Path
     is_archive: bool
     prefix: str = ""  # The folder within the archive, ending in a slash.
+    within: str = field(default="", compare=False)  # The way here from what the user named.
 
     @classmethod
     def at(cls, path: Path) -> Source:
@@ -116,29 +123,40 @@ class Source:
         if len(above) > MAX_DEPTH:
             raise DataError(f"{self}: folders are nested over {MAX_DEPTH} deep.")
         if here not in above:
-            yield from self.names(folders=False)
-            for folder in self.names(folders=True):
+            entries = sorted(self._entries().items())
+            yield from (name for name, is_folder in entries if not is_folder)
+            for folder in (name for name, is_folder in entries if is_folder):
                 yield from (f"{folder}/{name}" for name in self.inside(folder).walk(above | {here}))
 
     def inside(self, folder: str) -> Source:
+        within = f"{self.within}{folder}/"
         if self.is_archive:
-            return replace(self, prefix=f"{self.prefix}{folder}/")
-        return replace(self, path=self.path / folder)
+            return replace(self, prefix=f"{self.prefix}{folder}/", within=within)
+        return replace(self, path=self.path / folder, within=within)
 
-    def names(self, *, folders: bool) -> list[str]:
-        """The folders, or else the files, directly in here, sorted and without hidden ones."""
+    def _shows(self, name: str) -> bool:
+        hides = _hides.get()
+        return not (_is_stray(name) or (hides and hides(self, name)))
+
+    def _entries(self) -> dict[str, bool]:
+        """By name, whether each is a folder."""
         if self.is_archive:
             archive = open_archive(self.path)
-            entries = archive.folders.get(self.prefix.rstrip("/"), {})
+            listed = archive.folders.get(self.prefix.rstrip("/"), {})
+            entries = {name: is_dir for name, is_dir in listed.items() if self._shows(name)}
             for place, problem in () if self.prefix else archive.doubts:
                 _doubt(place, problem)
         else:
             try:
                 with os.scandir(self.path) as scan:
-                    entries = {e.name: _is_folder(e) for e in scan if not _is_stray(e.name)}
+                    entries = {e.name: _is_folder(e) for e in scan if self._shows(e.name)}
             except OSError as error:
                 raise DataError(f"{self}: cannot be listed ({reason_of(error)}).") from None
-        return sorted(n for n, is_dir in entries.items() if is_dir == folders and not _is_stray(n))
+        return entries
+
+    def names(self, *, folders: bool) -> list[str]:
+        """The folders, or else the files, directly in here, sorted and without hidden ones."""
+        return sorted(name for name, is_dir in self._entries().items() if is_dir == folders)
 
     def member(self, name: str) -> Member:
         """Describe a file without opening it. It may be missing, as all outside of here are."""
@@ -178,8 +196,12 @@ class Member(NamedTuple):
     def expect(self) -> None:
         """Have the system start to read it. Only an ordinary file is opened, since a pipe waits."""
         if self.size and not self.source.is_archive and hasattr(os, "posix_fadvise"):
-            with suppress(OSError), open(f"{self.source.path}/{self.name}", "rb", 0) as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+            with suppress(OSError):  # A file object would take longer.
+                descriptor = os.open(f"{self.source.path}/{self.name}", os.O_RDONLY)
+                try:
+                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+                finally:
+                    os.close(descriptor)
 
     def has_changed(self) -> bool:
         return self.stamp is not None and self.source.member(self.name) != self
@@ -197,7 +219,8 @@ class Member(NamedTuple):
                 with open(f"{self.source.path}/{self.name}", "rb") as file:
                     yield file
         except (KeyError, *READ_ERRORS) as error:
-            raise DataError(f"{self.name}{UNREADABLE}{reason_of(error)})") from None
+            problem = f"{self.name}: cannot be read ({reason_of(error)})"
+            raise Unreadable(problem, self.name) from None
 
     def _why_missing(self) -> str:
         if _leads_out(self.name):
@@ -235,23 +258,3 @@ class Member(NamedTuple):
             return self.read(limit)
         with self.open() as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-def readable_again(errors: Iterable[str], files: Iterable[Member]) -> Member | None:
-    """A file that one of these errors says cannot be read, but that can be read now."""
-    names = {error.partition(UNREADABLE)[0] for error in errors if UNREADABLE in error}
-    if not names:
-        return None
-    return next((f for f in files if printable(f.name) in names and f.is_readable()), None)
-
-
-def reading_ahead(
-    samples: Sequence[T], files: Callable[[T], Iterable[Member | None]]
-) -> Iterator[T]:
-    """The samples, with the next few's files on their way, so the disk works while the CPU does."""
-    for index, sample in enumerate(samples):
-        first = index + _SAMPLES_AHEAD if index else 1
-        for coming in samples[first : index + _SAMPLES_AHEAD + 1]:
-            for file in filter(None, files(coming)):
-                file.expect()
-        yield sample

@@ -30,6 +30,8 @@ _GAP = r"""["']?[\s,;|]+["']?"""
 _ANY_GAP = re.compile(_GAP)
 _ANY_SEPARATOR = re.compile(f"[{SEPARATORS}]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+# One word with a digit or a slash, or anything with a suffix or a closing number.
+_LIKE_A_NAME = re.compile(r"^[^\s,;\d/]*[\d/][^\s,;]*$|\.[a-z]\w{1,3}\b|_\d+$", re.IGNORECASE)
 _NOT_UTF8 = re.compile("[\0\N{REPLACEMENT CHARACTER}]")
 
 
@@ -95,6 +97,15 @@ class TextTable:
                 if _NOT_UTF8.search(line.entry):
                     raise self._not_utf8(line.number)
         return lines
+
+    def file_names(self, is_known: Callable[[str], object]) -> list[Line]:
+        """For a list of files. Its heading names none, and is not even like a mistyped name."""
+
+        def is_heading(entry: str) -> bool:
+            is_own_name = self.name.lower() in (entry.lower(), f"{entry.lower()}.txt")
+            return not is_known(entry) and (is_own_name or not _LIKE_A_NAME.search(entry))
+
+        return self.entries(is_heading)
 
     def rows(self, separator: str) -> Iterator[Row]:
         """All rows, with the heading."""

@@ -7,6 +7,7 @@ byte once.
 """
 
 import math
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -17,13 +18,14 @@ from typing import IO
 import numpy as np
 
 from prepare.cache import hdf5
-from prepare.cache.manifest import HDF5, OFFSETS, Column, Manifest, stream_checksum
+from prepare.cache.manifest import HDF5, OFFSETS, RECORD, Column, Manifest, stream_checksum
 from prepare.cache.reader import opened
+from prepare.cache.record import Record, column_of
 from prepare.cache.skeleton import bulk_position, lay_out
 from prepare.cache.table import Array, Table, column_bytes
 from prepare.engine.layout import Layout, Writer, Written
-from prepare.engine.parts import Arrival, Receipt, is_intact, map_column
-from prepare.engine.recipe import Split
+from prepare.engine.parts import Arrival, is_intact, map_column
+from prepare.engine.recipe import Receipt, Split
 from prepare.errors import DataError
 from prepare.progress import progress
 
@@ -113,7 +115,7 @@ class Hdf5Writer(Writer):
 
     def finish(self, manifest: Manifest) -> None:
         columns = manifest["columns"]
-        skeleton = lay_out(columns, self._bulk, manifest)
+        skeleton = lay_out(columns | column_of(manifest), self._bulk, manifest)
         if self._bulk and skeleton.positions[self._bulk] != self._start:
             raise OSError("this version of HDF5 lays files out in a way that dsprep cannot follow")
         total = sum(column_bytes(column) for name, column in columns.items() if name != self._bulk)
@@ -122,6 +124,10 @@ class Hdf5Writer(Writer):
             if not self._moved:
                 file.write(bytes(self._start))
             skeleton.write(file)
+            if RECORD in skeleton.positions:
+                file.seek(skeleton.positions[RECORD])
+                with self.record.open("rb") as record:
+                    shutil.copyfileobj(record, file)
             for number, receipt in enumerate(self._receipts):
                 waiting = self._waiting(number, receipt)
                 for name, path in waiting.items():
@@ -176,6 +182,7 @@ class SpoolingWriter(Hdf5Writer):
 
 class Hdf5(Layout):
     name = HDF5
+    keeps_record = True
 
     def file_name(self, split: Split) -> str:
         return f"{split.stem}.h5"
@@ -185,3 +192,9 @@ class Hdf5(Layout):
 
     def read(self, file: IO[bytes], manifest: Manifest) -> Table:
         return hdf5.read(file, manifest["columns"])
+
+    def damage(
+        self, file: IO[bytes], manifest: Manifest, place: Callable[[str], Path]
+    ) -> list[str]:
+        places, record = super().damage(file, manifest, place), Record.read(file, manifest)
+        return [*places, "the record of its inputs"] if record and not record.is_intact else places

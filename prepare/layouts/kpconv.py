@@ -82,7 +82,7 @@ class KPConv(PickleLayout):
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterator[str]:
         split, clouds = manifest["split"], manifest["samples"]
-        if clouds != MODELNET40_CLOUDS[split]:
+        if clouds != MODELNET40_CLOUDS.get(split, clouds):
             yield (
                 f"The {split} pickle's number of clouds is {clouds:,}, and KPConv assumes "
                 f"{MODELNET40_CLOUDS[split]:,} without checking. Set num_models in its "

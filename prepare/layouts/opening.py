@@ -9,6 +9,7 @@ from prepare.cache import verify as checksums
 from prepare.cache.joined import Joined
 from prepare.cache.manifest import HDF5, Manifest
 from prepare.cache.reader import opened
+from prepare.cache.record import Record
 from prepare.cache.samples import Cache, CacheFile
 from prepare.cache.table import Table
 from prepare.errors import DataError
@@ -26,12 +27,13 @@ def with_manifest(path: Path) -> Path:
     return beside if path.suffix == ".csv" and beside.exists() else path
 
 
-def read(path: Path) -> tuple[Manifest, Table]:
+def read(path: Path) -> tuple[Manifest, Table, Record | None]:
     with opened(with_manifest(path)) as (file, manifest):
         if manifest:
-            return manifest, layout_named(manifest["format"]).read(file, manifest)
+            table = layout_named(manifest["format"]).read(file, manifest)
+            return manifest, table, Record.read(file, manifest)
         table = kpconv.KPConv().read(file, None)
-        return kpconv.foreign_manifest(path.name, table), table
+        return kpconv.foreign_manifest(path.name, table), table, None
 
 
 def open_cache(path: Place | Iterable[Place | Cache], preload: bool = False) -> Cache:
@@ -58,7 +60,7 @@ def open_cache(path: Place | Iterable[Place | Cache], preload: bool = False) -> 
     if preload and cache.manifest["format"] == HDF5:
         from prepare.engine.preload import preloaded
 
-        return preloaded(cache)
+        return preloaded(cache, Path(path).name)
     return cache
 
 

@@ -26,6 +26,7 @@ from prepare.errors import DataError
 from prepare.layouts import PCAPAE
 from prepare.layouts.hdf5 import SpoolingWriter
 from prepare.messages import some_of_them
+from prepare.sources.splits import WHOLE
 
 _COLUMNS = ("data", "label", "packets", "packets" + OFFSETS)
 # pcapAE opens the file with swmr=True, which needs HDF5 1.10's structures. "latest" would give
@@ -126,7 +127,7 @@ class PcapAE(Layout):
     def file_name(self, split: Split) -> str:
         """Its reader takes any one file of a folder, so each split of a holdout gets a folder."""
         name = split.stem.rpartition("_{mode}{chunk}".format_map(split.settings))[0]
-        return f"{split.name}/{name}.hdf5" if split.settings["holdout"] else f"{name}.hdf5"
+        return f"{name}.hdf5" if split.name == WHOLE else f"{split.name}/{name}.hdf5"
 
     def writer(self, draft: Path, final: Path, split: Split) -> Writer:
         return SpoolingWriter(draft, final, _write)

@@ -21,6 +21,7 @@ from prepare.layouts.hdf5 import SpoolingWriter
 
 _SHARD_CLOUDS = 2048
 _MAX_CLASSES = 256  # Their labels are uint8.
+_OF_CLOUDS = ("classes", "points", "sampling", "mesh_points")  # Settings that all splits share.
 _LISTED_FOLDER = "data/modelnet40_ply_hdf5_2048"  # PointNet opens the paths from its checkout.
 
 
@@ -136,5 +137,5 @@ class PointNet(Layout):
         if others := sorted(found - {path.name, *companions.of(manifest)}):
             yield f"DGCNN would also read {', '.join(others)}, which this run did not write."
         for name, other in caches_beside(path, "ply_data_"):
-            if other["settings"] != manifest["settings"]:
+            if any(other["settings"].get(n) != manifest["settings"].get(n) for n in _OF_CLOUDS):
                 yield f"{name} was made with other settings than {path.name}. Convert it again."

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from prepare.cache.forms import Form
 from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array
-from prepare.errors import SettingsError
+from prepare.errors import DataError, SettingsError
 from prepare.loading.batch import B
 from prepare.loading.plan import Plan
 from prepare.messages import count_text
@@ -43,6 +43,15 @@ def _renamed(error: Exception, message: str) -> Exception:
     return RuntimeError(message)
 
 
+def _row_text(cache: CacheReader, row: int) -> str:
+    is_named = cache.forms.get("name") == Form("text", ())
+    names = [repr(cache.sample(["name"], row)["name"])] if is_named else []
+    with suppress(DataError):  # The cache may not record its inputs.
+        if (source := repr(cache.cache.source(row))) not in names:
+            names.append(f"from {source}")
+    return f"Row {row}, {', '.join(names)}," if names else f"Row {row}"
+
+
 def for_each_row(
     cache: CacheReader, rows: Rows, work: Callable[..., T], *others: Iterable[Any]
 ) -> list[T]:
@@ -52,9 +61,7 @@ def for_each_row(
         try:
             results.append(work(row, *more))
         except Exception as error:
-            is_named = cache.forms.get("name") == Form("text", ())
-            name = f", {cache.sample(['name'], row)['name']!r}," if is_named else ""
-            message = f"Row {row}{name} of {cache!r}: {error or type(error).__name__}"
+            message = f"{_row_text(cache, row)} of {cache!r}: {error or type(error).__name__}"
             raise _renamed(error, message) from error
     return results
 

@@ -6,7 +6,8 @@ from types import ModuleType
 PREVIEW_MARK = "dsprep preview"  # In each picture's header, so that it is never taken for a source.
 # Those that have a command.
 RECIPES = ("modelnet40", "pcap", "cityscapes", "coco", "faces", "clouds", "masks")
+_FOLDERS = {"cityscapes": "masks.cityscapes"}  # Of those that are a layout of another.
 
 
 def recipe_module(recipe: str, module: str) -> ModuleType:
-    return import_module(f"{__name__}.{recipe}.{module}")
+    return import_module(f"{__name__}.{_FOLDERS.get(recipe, recipe)}.{module}")

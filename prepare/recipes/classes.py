@@ -1,16 +1,12 @@
 """Class numbers, which must mean the same in every split of a set."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from prepare.cache.manifest import Manifest
 from prepare.cache.reader import caches_beside
-from prepare.errors import DataError
-from prepare.formats.source import Source, fold
-from prepare.messages import log
-from prepare.recipes.splits import SPLIT_NAME
+from prepare.formats.source import fold
 from prepare.settings import path as path_setting
 
 _BY_NAME = "Compare their labels through the manifests' class_names, and not by number."
@@ -52,22 +48,3 @@ def renumbered_beside(
         if is_alike and (difference := _difference(names_of(manifest), names_of(other))):
             yield f"{name} numbers its classes otherwise than {path.name}: {difference}. {remedy}"
             return
-
-
-def warn_of_other_splits(root: Source, names: Sequence[str]) -> None:
-    """For classes that are the sorted folders of `root`, which may be one split of several."""
-    place = Path(str(root))
-    if root.is_archive or not SPLIT_NAME.fullmatch(place.name):
-        return
-    with suppress(DataError):  # A folder that is closed to us.
-        parent = Source.at(place.parent)
-        for split in filter(SPLIT_NAME.fullmatch, parent.names(folders=True)):
-            others = parent.inside(split).names(folders=True)
-            if split != place.name and (difference := _difference(names, others)):
-                log.warning(
-                    "%s has other class folders than %s, so their numbers differ: %s. %s",
-                    parent.inside(split),
-                    place.name,
-                    difference,
-                    _BY_NAME,
-                )

@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import ParamSpec, cast, get_args, get_origin
 
+from prepare.engine.bad_samples import list_bad
 from prepare.engine.recipe import AnyRecipe
 from prepare.engine.result import Result
 from prepare.engine.run import run
-from prepare.errors import DataError
+from prepare.errors import DataError, OtherCommand
 from prepare.layouts import layout_named
+from prepare.messages import count_text, log
 from prepare.recipes.suited import other_command
 from prepare.settings import Declaration, Setting, in_order_of_use
 from prepare.spelling import for_python, speaking_python
@@ -19,8 +21,8 @@ Settings = ParamSpec("Settings")
 
 _RESULTS = """
 Returns:
-    `outputs` (each with `path`, `split`, `format`, `status`, `reason`, `samples` and `bytes`),
-    `skipped`, `summary` and `seconds`.
+    `outputs` (each with `path`, `split`, `format`, `status`, `reason`, `samples`, `bytes`,
+    `converted` and `reused`), `skipped`, `summary` and `seconds`.
 
 Raises:
     DataError: The source is missing or holds bad data.
@@ -45,10 +47,11 @@ def _argument_text(name: str, settings: Mapping[str, Declaration]) -> str:
 def run_recipe(name: str, recipe: AnyRecipe) -> Result:
     try:
         return run(name, recipe, list(map(layout_named, recipe.format)))
+    except OtherCommand:
+        raise
     except DataError as error:
         source = getattr(recipe, "source", None) or ()
-        advice = other_command(name, [source] if isinstance(source, Path) else source)
-        if advice and "Use `dsprep" not in str(error):
+        if advice := other_command(name, [source] if isinstance(source, Path) else source):
             error.args = (f"{error}\n{advice}",)
         raise
 
@@ -58,7 +61,11 @@ def public_function(name: str, recipe: Callable[Settings, AnyRecipe]) -> Callabl
 
     def function(*arguments: Settings.args, **keywords: Settings.kwargs) -> Result:
         with speaking_python(by_name):
-            return run_recipe(name, recipe(*arguments, **keywords))
+            result = run_recipe(name, recipe(*arguments, **keywords))
+        if result.skipped:
+            reasons = [sample["reason"] for sample in result.skipped]
+            log.warning("Left out %s:%s", count_text(len(reasons), "bad sample"), list_bad(reasons))
+        return result
 
     declared = in_order_of_use(cast(type, recipe))
     by_name = {each.name: each.metadata[Declaration] for each in declared}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from prepare.cache.samples import Cache
+from prepare.cache.samples import Cache, CacheReader
 from prepare.formats.images.photo import Picture
 from prepare.messages import one_line
 from prepare.recipes import PREVIEW_MARK
@@ -44,7 +44,8 @@ def colour_of(label: int) -> list[int]:
 
 
 def name_of(cache: Cache, row: int) -> str:
-    return str(cache._sample(["name"], row)["name"]) if "name" in cache._forms else f"row {row}"
+    reader = CacheReader(cache)
+    return str(reader.sample(["name"], row)["name"]) if "name" in reader.forms else f"row {row}"
 
 
 def class_name(cache: Cache, label: int) -> str:

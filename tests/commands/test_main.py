@@ -70,7 +70,8 @@ def test_check_and_rebuild_say_what_changed(source):
     assert "from 4 to 3 files" in dsprep("modelnet40", source, "--check", code=3).stdout
     rebuilt = dsprep("modelnet40", source)
     assert "Rebuilding test_0.020_record.pkl: the source changed" in rebuilt.stderr
-    assert [line.split(":")[0] for line in rebuilt.stdout.splitlines()] == ["up-to-date", "written"]
+    starts = [line.split(":")[0] for line in rebuilt.stdout.splitlines()]
+    assert starts == ["up-to-date", "written", "test"]
     assert dsprep("modelnet40", source, "--force").stdout.count("written: ") == 2
 
 

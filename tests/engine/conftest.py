@@ -53,7 +53,7 @@ def _write(recipe, folder):
     for number, image in enumerate(_jpegs(100)):
         (folder / f"{number}.jpg").write_bytes(image)
     images = [{"id": n, "file_name": f"{n % 100}.jpg"} for n in range(1100)]
-    boxes = [{"image_id": n, "category_id": 1, "bbox": [1, 2, 3, n % 6]} for n in range(1100)]
+    boxes = [{"image_id": n, "category_id": 1, "bbox": [1, 2, 3, n % 61 / 10]} for n in range(1100)]
     content = {"images": images, "annotations": boxes, "categories": [{"id": 1}]}
     (folder / "result.json").write_text(json.dumps(content))
     return folder / "result.json"

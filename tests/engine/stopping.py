@@ -11,10 +11,10 @@ from prepare.commands.main import main
 from prepare.engine import trays
 
 
-def die_on_the_third_part(task, *tray):
+def die_on_the_third_part(task, tray):
     if task.key.endswith("-2"):
         os.kill(os.getpid(), signal.SIGKILL)
-    return trays._save_on_tray(task, *tray) if tray else trays.save_part(task)
+    return trays._save(task, tray)
 
 
 def swallow_an_interrupt():
@@ -48,7 +48,7 @@ if __name__ == "__main__":
 
     Console._progress = progress
     if fault == "worker":
-        trays._save_on_tray = trays.save_part = stopping.die_on_the_third_part
+        trays._save = stopping.die_on_the_third_part
     signal.signal(signal.SIGINT, signal.default_int_handler)
     dsprep.add_command(own_data.command)
     main()

@@ -37,8 +37,8 @@ class Toy(Recipe):
         source = Source.at(self.source)
         files = [source.member(name) for name in source.names(folders=False)]
         about = {"settings": self.recorded(), "version": self.version}
-        splits = [Split(name, files, [], stem=f"toy_{name}", **about) for name in ("even", "odd")]
-        return Found(source.home, "toy", splits)
+        splits = [Split(name, files, [], streams=len(files), **about) for name in ("even", "odd")]
+        return Found(source.home, "toy_{}".format, splits)
 
     def run(self, layout=None):
         return run("toy", self, [layout or Hdf5()])

@@ -80,7 +80,7 @@ def test_an_error_names_its_row_and_leaves_no_thread(path):
         return {"x": 1 // (int(sample["grid"][0, 0]) - 7)}
 
     before = threading.active_count()
-    with pytest.raises(ZeroDivisionError, match=r"Row 7, 'é7', of .*x_all\.h5"):
+    with pytest.raises(ZeroDivisionError, match=r"Row 7, 'é7', from '7', of .*x_all\.h5"):
         list(Loader(open_cache(path), Batches(batch_size=2, transform=fail)))
     assert threading.active_count() == before
 
@@ -201,6 +201,17 @@ def test_padded_boxes_map_back_as_stretched_ones_do(boxes_path):
         ]
 
     np.testing.assert_allclose(results(keep_aspect=True), results(), atol=1e-3)
+
+
+def test_a_box_that_rounding_put_outside_is_cut_at_the_edge(made):
+    sample = {"image": np.zeros((9, 9, 3), "u1"), "boxes": [[-0.005, 0, 1.005, 1]], "classes": [0]}
+    kind = prepare.DetectionBatches(batch_size=1, size=10, train=False)
+    exact = sample | {"boxes": [[0.0, 0, 1, 1]]}
+    found, expected = (
+        next(iter(prepare.Loader(prepare.open_cache(made(lambda _, own=own: own)), kind))).targets
+        for own in (sample, exact)
+    )
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_boxes_in_pixels_are_refused(made):

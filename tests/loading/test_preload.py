@@ -6,8 +6,9 @@ import psutil
 import pytest
 
 import prepare
-from prepare import DataError, open_cache
-from prepare.engine import memory, preload
+from prepare import DataError, memory, open_cache
+from prepare.cache import preloaded
+from prepare.engine import preload
 
 
 @pytest.fixture
@@ -18,7 +19,7 @@ def encoded(frames_path, out):
 
 @pytest.fixture
 def two_workers(monkeypatch):
-    monkeypatch.setattr(preload, "_STEP_BYTES", 1)
+    monkeypatch.setattr(preloaded, "_STEP_BYTES", 1)
     monkeypatch.setattr("loky.cpu_count", lambda: 2)
 
 
@@ -43,11 +44,11 @@ def test_it_no_longer_reads_the_file(request, tmp_path, name, two_workers):
 
 
 def test_workers_decode_and_leave_nothing_behind(encoded, two_workers, monkeypatch):
-    def own_load(self, name, rows, load=preload.Preloaded._load):
+    def own_load(self, name, rows, load=preload.Preloaded.load):
         assert name == "name"
         return load(self, name, rows)
 
-    monkeypatch.setattr(preload.Preloaded, "_load", own_load)
+    monkeypatch.setattr(preload.Preloaded, "load", own_load)
     cache = open_cache(encoded, preload=True)
     assert values(cache) == values(open_cache(encoded))
     assert os.fstat(cache._memory._descriptor).st_nlink == 0
@@ -67,7 +68,7 @@ def test_a_child_process_shares_the_memory(encoded, method):
     cache = open_cache(encoded, preload=True)
     cache._writable["label"][3] = 0
     child = multiprocessing.get_context(method).Process(
-        target=preload.Preloaded._load, args=(cache, "label", range(3, 4))
+        target=preload.Preloaded.load, args=(cache, "label", range(3, 4))
     )
     child.start()
     child.join()

@@ -12,7 +12,7 @@ from PIL import Image
 import prepare
 from prepare import DataError
 from prepare.layouts.opening import verified as verify
-from prepare.recipes.cityscapes.sample import write_sample
+from prepare.recipes.masks.cityscapes.sample import write_sample
 from prepare.recipes.masks.layers import channel_sums
 from tests.running import contents, dsprep
 

@@ -5,6 +5,7 @@ import pytest
 
 import prepare
 from prepare import DataError, open_cache
+from prepare.engine.recipe import Sizing
 from prepare.recipes.clouds.sample import write_sample
 from tests import scans
 from tests.running import contents, dsprep
@@ -64,7 +65,7 @@ def test_colours_are_scaled_once_for_the_set(convert, caplog):
     assert convert({"a.txt": text(dark)})["all"][0]["colors"].max() == 1
     assert convert({"b.txt": text()})["all"][0]["colors"].max() == np.float32(1 / 255)
     cache = convert({"c.las": scans.las(), "d.ply": scans.ply()})["all"]
-    assert [round(float(cloud["colors"].max()), 3) for cloud in cache] == [0, 1, 1, 1]
+    assert [round(float(cloud["colors"].max()), 3) for cloud in cache] == [0.004, 1, 1, 1]
     assert "The column intensity is left out, since 3 of 4 clouds lack it" in caplog.text
 
 
@@ -195,7 +196,7 @@ def test_the_command(tmp_path, out):
 
 
 def test_workers_are_held_back_by_memory(convert, monkeypatch):
-    monkeypatch.setattr("prepare.recipes.clouds.convert._PART_CLOUDS", 1)
-    monkeypatch.setattr("prepare.engine.memory.free_memory", lambda: 5 * len(scans.ply()))
+    monkeypatch.setattr("prepare.recipes.clouds.convert._SIZING", Sizing(part_inputs=1))
+    monkeypatch.setattr("prepare.memory.free_memory", lambda: 5 * len(scans.ply()))
     monkeypatch.setattr("prepare.engine.pool.open_pool", None)
     assert len(convert({f"{n}.ply": scans.ply() for n in range(6)}, workers=3)["all"]) == 6

@@ -152,6 +152,9 @@ _ROOM = "Area_1/hall_1/Annotations/"
         (_KITTI | {"sequences/00/labels/0.label": (_BEAM % 2).astype("<u4").tobytes()}, "`classes"),
         (_KITTI | {"sequences/00/labels/0.label": _BEAM.astype("<u4").tobytes()}, "`classes"),
         ({_ROOM + "wall_1.txt": text(header="")}, "found 7 numbers.*`columns"),
+        ({"a.txt": PLAIN, "train.txt": ""}, "name no cloud"),
+        ({"a.txt": PLAIN, "train.txt": "kitchen\nhall\n"}, "line 1: expected the name"),
+        ({"a.txt": PLAIN, "b.txt": PLAIN, "train.txt": "a.txt,3\nb\n"}, "line 1: expected the"),
         ({"a.txt": "x y z intensity\n1 1 1 nan\n"}, "NaN or infinite"),
         ({"a.txt": "x y z label\n1 1 1 nan\n"}, "nan,ignore"),
     ],
@@ -211,6 +214,12 @@ def test_no_clouds_colours_come_out_black(convert):
     files |= {"c.ply": ply(**rgb(COLOURS / 255)), "d.txt": text()}
     for cloud in convert(files)["all"]:
         np.testing.assert_allclose(cloud["colors"], COLOURS / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize(("usual", "stray"), [(COLOURS, 256), (COLOURS / 255, 255)])
+def test_one_stray_colour_does_not_blacken_its_cloud(convert, usual, stray):
+    with pytest.raises(DataError, match="make the rest black"):
+        convert({"a.ply": ply(**rgb(np.r_[usual[1:], [[stray] * 3]]))})
 
 
 def test_a_packed_colour_that_was_lost_is_refused(convert):

@@ -5,7 +5,6 @@ import pytest
 
 import prepare
 from prepare import DataError
-from prepare.formats.points.point_text import parse_cloud
 from tests.mask_sets import write
 
 POINTS = [[1.5, 2.5, 3.5], [4.5, 5.5, 6.5]]
@@ -32,6 +31,8 @@ def convert(root, files, **options):
         "Scan 2024-05-01 12:30\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
         "My room scan\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
         "2024\n//X Y Z\n2\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
+        '"1,5","2,5","3,5"\n"4,5","5,5","6,5"\n',
+        "day;x;y;z\n01.05.2024;1,5;2,5;3,5\n02.05.2024;4,5;5,5;6,5\n",
         "x|y|z\n1.5|2.5|3.5\n4.5|5.5|6.5\n",
         "# Exported with z up, y forward, x right\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
         "# axes z y x\n1.5 2.5 3.5\n4.5 5.5 6.5\n",
@@ -56,7 +57,9 @@ def test_the_same_points(text, tmp_path):
         ("c,b,a\n0.5,1.5,1\n", "found c, b, a"),
         ("0\t1\t2\n1.5\t2.5\t3.5\n", "header or a point"),
         ("0;1;2\n10;20;30\n", "header or a point"),
-        ('"1,5","2,5","3,5"\n', "decimal points"),
+        ('1.5,"2,500",3.5\n', "expected 3 numbers, found 4"),
+        ("1.5\t2,500\t3.5\n", "no commas within numbers"),
+        ("1,500.5\t2,500.5\t3\n", "no commas within numbers"),
         ("x,y,z,label\n1.5,2.5,3.5,wall\n", "labels must be numbers"),
         ("0 1 2\n1.5 2.5 3.5\n", "header or a point"),
     ],
@@ -64,14 +67,6 @@ def test_the_same_points(text, tmp_path):
 def test_refused(text, words, tmp_path):
     with pytest.raises(DataError, match=words):
         convert(tmp_path, {"a.csv": text})
-
-
-def test_modelnets_reader_also_goes_by_a_header_with_units():
-    text = b"Scan 2024-05-01 12:30\nY (m),X (m),Z (m)\n2.5,1.5,3.5\n5.5,4.5,6.5\n"
-    assert parse_cloud(text, "a")[0].tolist() == POINTS
-    assert parse_cloud(b"# up z y x then\n1.5 2.5 3.5\n4.5 5.5 6.5\n", "a")[0].tolist() == POINTS
-    with pytest.raises(DataError, match="no z"):
-        parse_cloud(b"x,y,label\n2.5,1.5,3\n", "a")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from PIL import Image
 import prepare
 from prepare import DataError, open_cache
 from prepare.formats.images import coco as annotation_file
-from prepare.formats.images.coco_boxes import read_annotations
+from prepare.formats.images.coco_boxes import read_annotations, unpack_boxes
 from prepare.formats.source import Member
 from prepare.recipes.coco.sample import write_sample
 from tests.mask_sets import write
@@ -379,9 +379,9 @@ def test_a_split_never_gets_anothers_images_unawares(tmp_path):
 def test_splits_that_are_converted_one_by_one(tmp_path, out, caplog):
     swapped = content(categories=content()["categories"][::-1])
     prepare.coco(lay_out(tmp_path, "train/labels.json", "train") / "train/labels.json", out=out)
-    prepare.coco(
-        lay_out(tmp_path, "x/labels.json", "x", swapped) / "x/labels.json", out=out, split="val"
-    )
+    lay_out(tmp_path, "x/labels.json", "x", swapped)
+    write(tmp_path, dict.fromkeys(["x/a.jpg", "x/b.jpg"], picture() + b"other"))
+    prepare.coco(tmp_path / "x/labels.json", out=out, split="val")
     assert "coco_train.h5 numbers its classes otherwise than coco_val.h5" in caplog.text
 
 
@@ -427,9 +427,10 @@ def test_real_sets_agree_with_pycocotools_and_dali(samples, out):
         ids = [category.id for category in categories]
         found = read_annotations(file, catalog, {id: n for n, id in enumerate(ids)})
         expected = sorted(known["pycocotools"]["images"], key=lambda image: image["id"])
-        assert found.boxes.tolist() == [box for image in expected for box in image["bbox_xywh"]]
-        assert [ids[n] for n in found.classes] == [c for i in expected for c in i["category_ids"]]
-        assert found.crowd.tolist() == [c for image in expected for c in image["iscrowd"]]
+        for packed, image in zip(found.boxes, expected, strict=True):
+            boxes = [(list(box[:4]), ids[box[4]], box[5]) for box in unpack_boxes(packed)]
+            columns = image["bbox_xywh"], image["category_ids"], image["iscrowd"]
+            assert boxes == list(zip(*columns, strict=True))
         if name.startswith("annotations_only"):
             continue
         (output,) = prepare.coco(samples / "coco" / name.split("/")[0], out=out).outputs

@@ -4,7 +4,6 @@ import pty
 import shutil
 import subprocess
 import sys
-import threading
 import traceback
 import types
 from pathlib import Path
@@ -14,15 +13,14 @@ import pytest
 
 import prepare
 from prepare import DataError
+from prepare.engine import reading
 from prepare.formats.images.photo import encode_jpeg
-from prepare.recipes.items import blocks
 from tests.running import contents
 
 NOTEBOOK = """
 def half(n):
     return n / SCALE
 def read(n, **_):
-    calls.append(n)
     return {"x": half(n)}
 """
 
@@ -52,7 +50,7 @@ def files(tmp_path):
 
 
 def cell(code, scale=2):
-    exec(code, names := {"__name__": "__main__", "SCALE": scale, "calls": []})
+    exec(code, names := {"__name__": "__main__", "SCALE": scale})
     return names["read"]
 
 
@@ -87,7 +85,7 @@ def test_an_item_gives_any_number_of_samples_in_order(convert, monkeypatch):
         for reused[0] in range(count):
             yield {"x": reused}
 
-    monkeypatch.setattr(blocks, "_MOST_BLOCK_BYTES", 500)
+    monkeypatch.setattr(reading, "_MOST_BLOCK_BYTES", 500)
     assert convert([2, 0, 7], windows).flat("x")[:, 0].tolist() == [0, 1, *range(7)]
     assert len(convert(range(9), lambda n: {"x": n} if n % 3 else None)) == 6
 
@@ -96,19 +94,19 @@ def test_an_item_gives_any_number_of_samples_in_order(convert, monkeypatch):
 @pytest.mark.parametrize(
     ("odd", "message"),
     [
-        ({"x": np.zeros(3)}, r"column 'x' is float64 \(3\), but float64 \(2\) for all item 0"),
+        ({"x": np.zeros(3)}, r"column 'x' is float64 \(3\), but float64 \(2\) for item 0"),
         ({"x": np.zeros(2, "f4")}, r"column 'x' is float32 \(2\), but float64 \(2\)"),
         ({"x": "a"}, r"column 'x' is text, but float64"),
         ({"y": np.zeros(2)}, r"the set of columns is \['y'\], but \['x'\]"),
     ],
 )
 def test_samples_must_be_alike(convert, place, odd, message):
-    with pytest.raises(DataError, match=f"all item {place}, {place}: {message}"):
+    with pytest.raises(DataError, match=f"item {place}: {message}"):
         convert(range(192), lambda n: odd if n >= place else {"x": np.zeros(2)}, on_error="skip")
 
 
 def test_splits_must_be_alike(convert):
-    with pytest.raises(DataError, match=r"val item 0, 0\.5: column 'x' is float64, but int64"):
+    with pytest.raises(DataError, match=r"item 0\.5: column 'x' is float64, but int64"):
         convert({"train": [1], "val": [0.5]}, lambda n: {"x": n})
 
 
@@ -132,12 +130,12 @@ def test_splits_must_be_alike(convert):
     ],
 )
 def test_what_cannot_be_stored_whole_is_refused(convert, out, sample, options, message):
-    with pytest.raises(DataError, match=f"all item 0, 'key': .*{message}"):
+    with pytest.raises(DataError, match=f"item key: .*{message}"):
         convert(["key"], lambda _: sample, **options)
     assert contents(out) == {}
 
 
-@pytest.mark.parametrize("items", ["abc", {1, 2}, Path(), {"a/b": [1]}, {}, [threading.Lock()]])
+@pytest.mark.parametrize("items", ["abc", {1, 2}, Path(), {"a/b": [1]}, {}, [(n for n in [1])]])
 def test_what_is_no_list_of_items_is_refused(convert, items):
     with pytest.raises(ValueError, match=r"[Ii]tems|split"):
         convert(items, dict)
@@ -150,7 +148,7 @@ def test_an_exception_keeps_its_traceback_and_obeys_on_error(convert, files, wor
         yield {"x": 1 / int(item["file"].read_text())}
 
     items = [{"file": file} for file in files * 2]
-    with pytest.raises(DataError, match=r"all item 3, {'file': '0\.txt'}: ZeroDivisionE") as caught:
+    with pytest.raises(DataError, match=r"item {'file': '0\.txt'}: ZeroDivisionE") as caught:
         convert(items, invert, workers=workers)
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
     assert "in invert" in "".join(traceback.format_exception(caught.value))
@@ -159,13 +157,7 @@ def test_an_exception_keeps_its_traceback_and_obeys_on_error(convert, files, wor
     assert len(convert.result.skipped) == 2
 
 
-def test_a_function_that_cannot_travel_is_told_the_remedy(convert):
-    lock = threading.Lock()
-    with pytest.raises(ValueError, match="workers=1"):
-        convert(range(9), lambda n: {"x": lock.locked()}, workers=2)
-
-
-@pytest.mark.parametrize("as_item", [Path, str, lambda file: {"at": (file.parent, 1)}])
+@pytest.mark.parametrize("as_item", [Path, str, lambda file: {"at": (file, file.parent / "0.txt")}])
 def test_files_are_sources_that_may_move_together(reason, files, tmp_path, as_item):
     def read(item):
         return {"x": 1}
@@ -183,11 +175,12 @@ def test_what_makes_a_cache_stale(reason):
     assert reason([1], read) == "it does not exist"
     assert reason([1], read) is None
     assert (
-        reason([1], cell("# A\n" + NOTEBOOK.replace("    calls", '    "B"\n\n    calls'))) is None
+        reason([1], cell("# A\n" + NOTEBOOK.replace("    return {", '    "B"\n\n    return {')))
+        is None
     )
     for other in (cell(NOTEBOOK, scale=3), cell(NOTEBOOK.replace("/", "*"), scale=3), read):
         assert reason([1], other) == "the function changed"
-    assert reason([1.0], read) == "the items changed"
+    assert reason([1.0], read) == "the source changed (1 new, 1 removed: 1.0, 1)"
     assert "version 1" in reason([1.0], read, version=2)
     assert reason([1.0], read, version=2, settings={"a": (1, 2)}) == "a changed from None to [1, 2]"
     assert reason([1.0], read, version=2, settings={"a": (1, 2)}) is None

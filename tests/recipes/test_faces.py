@@ -67,8 +67,10 @@ def test_an_insightface_folder(packed, caplog, out):
     assert files(train) == [draw_face(*divmod(number, 10)) for number in range(50)]
     assert train.flat("label").tolist() == [number // 10 for number in range(50)]
     assert train.manifest["details"] == {
-        "identities": 5, "classes": 5, "fewest_images": 10, "most_images": 10
+        "identities": 5, "classes": 5, "fewest_images": 10, "most_images": 10,
+        "pack": "train.rec",
     }  # fmt: skip
+    assert (train.source(49), pairs.source(3)) == ("train.rec", "drawn.bin")
     images, same = pickle.loads((packed / "drawn.bin").read_bytes())
     assert (files(pairs, "left"), files(pairs, "right")) == (images[::2], images[1::2])
     assert pairs.flat("same").tolist() == same
@@ -158,7 +160,7 @@ def test_identity_folders(people):
     assert cache.manifest["class_names"] == ["Ann_Lee", "Bo", "Çağ"]
     assert files(cache) == list(FACES.values())
     assert cache.flat("label").tolist() == [0, 0, 1, 1, 2, 2]
-    with pytest.raises(DataError, match="3 identities, too few for 4 splits"):
+    with pytest.raises(DataError, match="too few to hold some out: 3 groups"):
         convert(people, holdout="a=.1,b=.1,c=.1", holdout_by="identity")
 
 
@@ -247,11 +249,10 @@ def test_identities_at_an_unclear_level(people):
         convert(people)
 
 
-def test_an_earlier_holdout_is_warned_of(people, caplog):
-    convert(people, holdout="val=0.3")
-    assert not caplog.text
-    convert(people)
-    assert "all_val.h5: from an earlier holdout" in caplog.text
+def test_an_earlier_holdout_of_a_pack_is_renamed(packed):
+    convert(packed, holdout="val=0.3", workers=1)
+    convert(packed, workers=1)
+    assert [path.name for path in packed.glob("*_val*")] == ["packed_val.h5.outdated"]
 
 
 def test_images_elsewhere(people, listed, tmp_path):

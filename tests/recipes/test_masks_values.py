@@ -298,7 +298,7 @@ def test_a_network_learns_the_sample_unless_its_masks_are_mirrored(mirrored, tmp
 
 
 def test_workers_survey_a_large_set_as_one_process_does(tmp_path, monkeypatch):
-    monkeypatch.setattr("prepare.recipes.masks.survey._MANY_PAIRS", 100)
+    monkeypatch.setattr("prepare.engine.survey._MANY_INPUTS", 100)
     write_sample(root := tmp_path / "set", 140, size=(24, 32))
     (root / "SegmentationClass/shapes_000133.png").write_bytes(b"damaged")
     results = [

@@ -151,6 +151,7 @@ LISTS = {
     "spreadsheet": lambda text: "".join(f'"{name}",,\n' for name in text.split()) + ",,\n",
     "capitals": str.upper,
     "headings": lambda text: "Exported on 25 December 2026\nfile_name\n" + text,
+    "its own name": lambda text: "ModelNet40_train\nSaved on 12/05/2024\n" + text,
     "paths": lambda text: "".join(f"{n[:-5]}\\{n}.txt\n" for n in text.split()),
 }
 

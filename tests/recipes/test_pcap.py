@@ -242,13 +242,15 @@ def test_warns_of_what_a_holdout_or_a_mode_misses(folder, caplog):
     assert "Label day2 lost 1 of its 1 packet" in caplog.text
 
 
-def test_warns_of_earlier_outputs_that_could_be_mistaken(capture, out, caplog):
+def test_earlier_outputs_that_could_be_mistaken(capture, out, caplog):
     options = {"mode": "session", "format": ["hdf5", "pcapae"], "out": out}
     prepare.pcap(capture, holdout="val=0.2,test=0.2", **options)
     assert not caplog.text
     prepare.pcap(capture, holdout="test=0.2", **options)
-    assert "session1024_val.h5: from an earlier holdout" in caplog.text
-    assert "val/synthetic_pcap.hdf5: from an earlier holdout" in caplog.text
+    assert sorted(path.name for path in out.rglob("*.outdated")) == [
+        "synthetic_pcap.hdf5.outdated",
+        "synthetic_pcap_session1024_val.h5.outdated",
+    ]
     prepare.pcap(capture, holdout="test=0.2", name="other", **options)
     assert "train also holds synthetic_pcap.hdf5" in caplog.text
 

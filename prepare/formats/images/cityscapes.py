@@ -54,15 +54,7 @@ CLASSES = (
 )
 TRAIN_CLASSES = tuple(kind for kind in CLASSES if kind.train_id != VOID)  # By train id.
 
-
 Scheme = str  # What a label's values are: IDS or TRAIN_IDS.
-
-
-class SetScheme(NamedTuple):
-    """That of all labels whose names do not tell, and a file whose values show it."""
-
-    scheme: Scheme
-    witness: str
 
 
 def scheme_by_name(path: str) -> Scheme | None:

@@ -1,11 +1,12 @@
-"""The boxes of COCO's annotation file, as arrays."""
+"""The boxes of COCO's annotation file, packed into bytes for each image."""
 
 import json
 import math
 import re
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ from prepare.formats.images.coco import (
 )
 from prepare.formats.images.other_annotations import refuse_other_task
 from prepare.formats.source import Member
-from prepare.kernels.arrays import Doubles, Flags, Integers, Integers32
+from prepare.kernels.arrays import Doubles, Flags, Integers
 
 _FLAGS = {None: 0, 0: 0, "0": 0, "false": 0, "False": 0, 1: 1, "1": 1, "true": 1, "True": 1}
 
@@ -61,34 +62,22 @@ class _Annotations(msgspec.Struct):
 
 
 class Annotations(NamedTuple):
-    """Grouped by image, and otherwise in the file's order."""
-
-    offsets: Integers  # (images + 1)
-    boxes: Doubles  # (n, 4): x, y, width and height, in pixels.
-    classes: Integers32  # (n)
-    crowd: Flags  # (n): a crowd, or a box that is marked `ignore`.
+    boxes: list[bytes]  # By image: its boxes in the file's order, for `unpack_boxes`.
     faults: dict[int, str]  # By image: what is wrong with its first bad annotation.
     orphans: int  # Of images that the file does not list.
-    rotated: int  # Boxes that were turned, and are now the upright ones around those.
-    ignored: int  # Boxes that count as crowds only since they are marked `ignore`.
     unconverted: list[str]  # Some of MASKS, KEYPOINTS and ANGLES.
 
-    def of(self, images: slice) -> "Annotations":
-        """What is known of the whole file goes with the first images."""
-        offsets = self.offsets[images.start : images.stop + 1]
-        rows = slice(offsets[0], offsets[-1])
-        own = range(images.start, images.stop)
-        faults = {row - own.start: self.faults[row] for row in own if row in self.faults}
-        columns = self.boxes[rows], self.classes[rows], self.crowd[rows]
-        part = Annotations(offsets - offsets[0], *columns, faults, 0, 0, 0, [])
-        if own.start:
-            return part
-        return part._replace(
-            orphans=self.orphans,
-            rotated=self.rotated,
-            ignored=self.ignored,
-            unconverted=self.unconverted,
-        )
+
+# x, y, width and height in pixels; the class; whether it is a crowd; whether it was turned, and is
+# now the upright box around that; whether it counts as a crowd only since it is marked `ignore`.
+_BOX = np.dtype([("sides", "<f8", 4), ("label", "<i4"), ("marks", "?", 3)])
+_PACKED = np.dtype((np.void, _BOX.itemsize))  # NumPy copies this faster than it does fields.
+unpack_boxes = struct.Struct("<4di3?").iter_unpack
+
+
+def sides_of(boxes: bytes) -> Doubles:
+    """(n, 4): x, y, width and height."""
+    return np.frombuffer(boxes, _BOX)["sides"]
 
 
 def _look_up(values: Sequence[Any], table: Mapping[Any, int]) -> Integers:
@@ -119,9 +108,9 @@ def _ignore_of(annotation: _Annotation) -> Loose:
     return annotation.ignore
 
 
-def _enclose_rotated(annotations: Sequence[_Annotation], boxes: Doubles) -> int:
-    """CVAT turns a box about its centre, by degrees. Returns how many boxes that changed."""
-    count = 0
+def _enclose_rotated(annotations: Sequence[_Annotation], boxes: Doubles) -> Flags:
+    """CVAT turns a box about its centre, by degrees. Returns which boxes that changed."""
+    is_rotated = np.zeros(len(boxes), bool)
     for index, annotation in enumerate(annotations):
         if annotation.attributes is _ABSENT:
             continue
@@ -136,8 +125,8 @@ def _enclose_rotated(annotations: Sequence[_Annotation], boxes: Doubles) -> int:
             if width > 0 and height > 0:
                 wide, tall = width * cos + height * sin, width * sin + height * cos
                 boxes[index] = x + (width - wide) / 2, y + (height - tall) / 2, wide, tall
-                count += 1
-    return count
+                is_rotated[index] = True
+    return is_rotated
 
 
 def _unconverted(annotations: Sequence[_Annotation]) -> set[str]:
@@ -176,7 +165,7 @@ def _gather(
     kept = []
     faults = dict[int, str]()
     unconverted = set[str]()
-    done = orphans = rotated = ignored = 0
+    done = orphans = 0
     has_boxes = False
     for records in pieces:
         rows = _look_up([a.image_id for a in records], row_of_id)
@@ -184,7 +173,7 @@ def _gather(
         crowd = _look_up([a.iscrowd for a in records], _FLAGS)
         ignore = _look_up([_ignore_of(a) for a in records], _FLAGS)
         boxes = _boxes(records)
-        rotated += _enclose_rotated(records, boxes)
+        is_rotated = _enclose_rotated(records, boxes)
         has_box = np.asarray(np.isfinite(boxes).all(axis=1))
         is_good = has_box & (labels >= 0) & (crowd >= 0) & (ignore >= 0)
         for index in np.flatnonzero(~is_good & (rows >= 0)).tolist():
@@ -194,10 +183,11 @@ def _gather(
                 place = f"annotations[{done + index}] ({known_as}of {images[row].file_name})"
                 problem = _fault(record, has_box[index], labels[index] >= 0, crowd[index] >= 0)
                 faults[row] = f"{file.name}, {place}: {problem}"
-        columns = rows, boxes, labels.astype(np.int32), (crowd > 0) | (ignore > 0)
-        ignored += int(((ignore > 0) & (crowd == 0) & (rows >= 0)).sum())
+        packed = np.empty(len(records), _BOX)
+        packed["sides"], packed["label"] = boxes, labels
+        packed["marks"] = np.column_stack([crowd > 0, is_rotated, (ignore > 0) & (crowd == 0)])
         has_boxes |= bool(has_box.any())
-        kept.append([column[is_good & (rows >= 0)] for column in columns])
+        kept.append([column[is_good & (rows >= 0)] for column in (rows, packed.view(_PACKED))])
         unconverted |= _unconverted(records)
         done, orphans = done + len(records), orphans + int((rows < 0).sum())
     if done and not has_boxes:
@@ -207,12 +197,12 @@ def _gather(
             f"{file.name}: none of its {done:,} annotations is of an image that it lists. Give "
             "each the id of its image, as image_id."
         )
-    rows, boxes, labels32, is_crowd = map(np.concatenate, zip(*kept, strict=True))
+    rows, packed = map(np.concatenate, zip(*kept, strict=True))
     order = np.argsort(rows, kind="stable")
-    offsets = np.searchsorted(rows[order], np.arange(len(images) + 1))
+    offsets, packed = np.searchsorted(rows[order], np.arange(len(images) + 1)), packed[order]
+    by_image = [packed[start:stop].tobytes() for start, stop in pairwise(offsets.tolist())]
     kinds = [kind for kind in (MASKS, KEYPOINTS, ANGLES) if kind in unconverted]
-    by_image = boxes[order], labels32[order], is_crowd[order]
-    return Annotations(offsets, *by_image, faults, orphans, rotated, ignored, kinds)
+    return Annotations(by_image, faults, orphans, kinds)
 
 
 def read_annotations(file: Member, catalog: Catalog, classes: Mapping[Key, int]) -> Annotations:

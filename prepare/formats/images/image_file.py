@@ -8,6 +8,7 @@ import io
 import re
 import warnings
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -105,10 +106,10 @@ class ImageFile:
 
     def _exif(self) -> bytes | None:
         if self.format == "JPEG":
-            return jpeg.exif(self.data) if b"Exif\0" in self.data else None
+            return jpeg.exif(self.data)
         return png.exif(self.data) if self.format == "PNG" else self._in_pillow().info.get("exif")
 
-    @property
+    @cached_property
     def orientation(self) -> int:
         """What its EXIF data says, if that can be read.
 

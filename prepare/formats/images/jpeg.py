@@ -14,6 +14,7 @@ _WITHOUT_BODY = (0x01, *_RESTARTS, 0xD8, _END)
 _FRAMES = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
 _METADATA = (*range(_APP1, 0xEE), 0xEF, 0xFE)  # JFIF's and Adobe's segments tell the colours.
 _EXIF = b"Exif\0\0"
+_SMALL_BYTES = 2**14  # Such a file is searched faster than its segments are walked.
 _COEFFICIENTS = 64  # Of a block.
 _FILLER = bytes(range(1, 65))  # Any bytes that hold no marker.
 
@@ -38,6 +39,8 @@ def _segments(data: bytes) -> Iterator[_Segment]:
 
 
 def exif(data: bytes) -> bytes | None:
+    if len(data) < _SMALL_BYTES and _EXIF not in data:
+        return None
     for segment in _segments(data):
         if segment.marker == _APP1 and segment.body.startswith(_EXIF):
             return segment.body

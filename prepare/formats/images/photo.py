@@ -1,5 +1,6 @@
 """Image files that a cache holds as they are, and decodes to 8-bit RGB when it is read."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from prepare.errors import DataError
-from prepare.formats.images import Size
+from prepare.formats.images import Size, png
 from prepare.formats.images.image_file import ImageFile
 from prepare.formats.images.raster import UPRIGHT, turned
 
@@ -18,25 +19,32 @@ _PASS_BITS = "Pass --bits 12, or however many the set's images use. --bits 16 ke
 Picture = NDArray[np.uint8]  # RGB, (height, width, 3)
 
 
-class Checked(NamedTuple):
+class _Checked(NamedTuple):
     notes: list[str]
     rescaled: Picture | None = None  # Its pixels, not turned, if its own bytes would not give them.
+
+
+class Stored(NamedTuple):
+    data: bytes
+    notes: list[str]
+    needs_turning: bool = False  # By the cache's reader, if it has an orientation.
+    is_shrunk: bool = False
 
 
 def turned_size(size: Size, orientation: int) -> Size:
     return (size[1], size[0]) if orientation >= 5 else size
 
 
-def check_photo(file: ImageFile, bits: int | None, if_dark: str = _PASS_BITS) -> Checked:
+def _check_photo(file: ImageFile, bits: int | None, if_dark: str = _PASS_BITS) -> _Checked:
     """Decode a file, and refuse it unless it is one whole picture that can be seen.
 
     `bits` says how many bits the wider values use. One file cannot tell: it may just be dark.
     """
     if file.is_sound_jpeg():
-        return Checked([])
+        return _Checked([])
     raster, notes = file.checked_picture()
     if raster.depth <= 8:
-        return Checked(notes)
+        return _Checked(notes)
     brightest = raster.brightest()
     if not bits and raster.depth == 16 and 0 < brightest < _DARK:
         raise DataError(
@@ -49,7 +57,34 @@ def check_photo(file: ImageFile, bits: int | None, if_dark: str = _PASS_BITS) ->
             f"{file.name}: its values reach {brightest:,}, which {bits} bits do not hold. "
             f"Pass --bits {brightest.bit_length()}"
         )
-    return Checked(notes, raster.rgb(white=2**bits - 1) if bits else None)
+    return _Checked(notes, raster.rgb(white=2**bits - 1) if bits else None)
+
+
+def stored_photo(
+    file: ImageFile,
+    bits: int | None,
+    orientation: int | None = None,
+    shrunk_size: Callable[[Size], Size] | None = None,
+) -> Stored:
+    """Check a file, and give what a cache holds of it: its own bytes, wherever those will do.
+
+    `orientation` is the one to apply, if that may differ from the file's.
+    """
+    notes, rescaled = _check_photo(file, bits)
+    size = shrunk_size(file.size) if shrunk_size else file.size
+    is_tiff = file.format == "TIFF"  # In a cache it turns itself, so it cannot stay unturned.
+    is_misturned = is_tiff and orientation not in (None, file.orientation)
+    if rescaled is None and size == file.size and not is_misturned:
+        return Stored(file.data, notes, not is_tiff)
+    orientation = orientation or file.orientation
+    pixels = turned(file.raster().rgb() if rescaled is None else rescaled, orientation)
+    if size != file.size:
+        import cv2
+
+        sides = turned_size(size, orientation)[::-1]
+        pixels = np.asarray(cv2.resize(pixels, sides, interpolation=cv2.INTER_AREA))
+    data = encode_jpeg(pixels) if file.format == "JPEG" else png.encode(pixels)
+    return Stored(data, notes, is_shrunk=size != file.size)
 
 
 class Photo:
@@ -69,7 +104,7 @@ class Photo:
 
     def check(self) -> list[str]:
         """Refuse it if a cache could not hold it rightly. Returns the kinds of note it needs."""
-        return check_photo(self._file, None, "Scale it to 8 bits, or store it as an array").notes
+        return _check_photo(self._file, None, "Scale it to 8 bits, or store it as an array").notes
 
     def picture(self, orientation: int | None = None) -> Picture:
         """Its pixels, turned by `orientation`, or else by its own. Transparency is dropped."""

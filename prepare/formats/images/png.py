@@ -9,7 +9,7 @@ import logging
 import struct
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 import imagecodecs
@@ -26,7 +26,14 @@ BIT_DEPTH_AT = 24
 
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _COLOUR_TYPE_AT, _INTERLACING_AT = 25, 28
-_RGB = 2  # A colour type.
+_DEPTHS = {  # By the number and the name of a colour type.
+    (0, "L"): (1, 2, 4, 8, 16),
+    (2, "RGB"): (8, 16),
+    (3, "P"): (1, 2, 4, 8),
+    (4, "LA"): (8, 16),
+    (6, "RGBA"): (8, 16),
+}
+_MODES = {(kind, bits): mode for (kind, mode), depths in _DEPTHS.items() for bits in depths}
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 _HEADER = slice(12, 33)  # Its kind, its data and its checksum.
 _PHOTOGRAPH_BYTES = 2**18  # In a smaller file, inflating is not what takes the time.
@@ -66,7 +73,7 @@ def _checksum(*pieces: bytes | memoryview) -> bytes:
 
 
 def stated_size(data: bytes) -> Size | None:
-    """From a header that is intact. Pillow takes a hundred times as long to tell."""
+    """From a header that is intact. Pillow would take a hundred times as long."""
     header, checksum = data[_HEADER][:-4], data[_HEADER][-4:]
     if not header.startswith(b"IHDR") or _checksum(header) != checksum:
         return None
@@ -138,7 +145,7 @@ def exif(data: bytes) -> bytes | None:
 
 
 def is_rgb_of_8_bits(data: bytes) -> bool:
-    return (data[_COLOUR_TYPE_AT], data[BIT_DEPTH_AT]) == (_RGB, 8)
+    return _MODES.get((data[_COLOUR_TYPE_AT], 8)) == "RGB" and data[BIT_DEPTH_AT] == 8
 
 
 def frames(data: bytes) -> int:
@@ -160,14 +167,18 @@ class Png:
         if (found := format_of(data)) not in ("PNG", None):
             raise DataError(f"{name}: expected PNG, found this format: {found}. Save it as PNG")
         self._bare = _bare(data)
-        with decoding(name, "PNG"):
-            header = PngImageFile(io.BytesIO(self._bare))
-        self.size = header.height, header.width
-        self.mode, self.bits = header.mode, data[BIT_DEPTH_AT]
-        self.palette = bytes(header.palette.palette) if header.palette else b""
-        if self.mode == "P" and not self.palette:
+        size = stated_size(data) if data.startswith(SIGNATURE) else None
+        if not (size and (mode := _MODES.get((data[_COLOUR_TYPE_AT], data[BIT_DEPTH_AT])))):
+            raise DataError(f"{name}: not a whole PNG file (its header cannot be read)")
+        self.size, self.mode, self.bits = size, mode, data[BIT_DEPTH_AT]
+        ahead = takewhile(lambda chunk: chunk[0] != b"IDAT", _chunks(self._bare))
+        chunks = {kind: self._bare[place] for kind, place in ahead}
+        if any(_checksum(chunk[4:-4]) != chunk[-4:] for chunk in chunks.values()):
+            raise DataError(f"{name}: not a whole PNG file (a checksum is wrong)")
+        self.palette = chunks.get(b"PLTE", b"")[8:-4] if mode == "P" else b""
+        if mode == "P" and not self.palette:
             raise DataError(f"{name}: not a whole PNG file (its palette is missing)")
-        self.has_transparency = "transparency" in header.info
+        self.has_transparency = b"tRNS" in chunks
         require_within_limit(self.size, name)
 
     def __str__(self) -> str:

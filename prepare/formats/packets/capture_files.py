@@ -29,14 +29,10 @@ _OTHER_KINDS = _FOREIGN_CAPTURES | {
     b"\x04\x22\x4d\x18": "LZ4. Unpack it first",
     b"7z\xbc\xaf": "a 7z archive. Unpack it first",
     b"Rar!": "a RAR archive. Unpack it first",
-    b"PK\3\4": "a zip. Unpack it, or name it as a source",
+    b"PK\3\4": "a zip. Unpack it, or name it as a source that ends in .zip",
     b"\xff\xfe": "UTF-16 text. If it is a list of captures, save it as UTF-8",
     b"\xfe\xff": "UTF-16 text. If it is a list of captures, save it as UTF-8",
 }
-
-
-class OtherFormat(DataError):
-    """The file may well be sound, but it is in a format that dsprep does not read."""
 
 
 def fill(stream: Any, view: memoryview) -> tuple[int, Exception | None]:
@@ -71,11 +67,9 @@ def require_capture(file: Member) -> None:
         require_undamaged(f"{file.name}, byte 0", compression, broke_off)
         head = start[:size].tobytes()
     if head != PCAPNG and head not in PCAP:
-        problem = f"{file.name}, byte 0: expected a pcap or pcapng capture, found"
-        for mark, kind in _OTHER_KINDS.items():
-            if head.startswith(mark):
-                raise OtherFormat(f"{problem} {kind}")
-        raise DataError(f"{problem} {head.hex(' ') or 'an empty file'}")
+        known = (kind for start, kind in _OTHER_KINDS.items() if head.startswith(start))
+        found = next(known, head.hex(" ") or "an empty file")
+        raise DataError(f"{file.name}, byte 0: expected a pcap or pcapng capture, found {found}")
 
 
 def is_foreign_capture(head: bytes) -> bool:

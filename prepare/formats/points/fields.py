@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
-from prepare.errors import DataError
+from prepare.errors import DataError, Unsettled
 
 POINTS, COLORS, NORMALS, INTENSITY, LABELS = "points", "colors", "normals", "intensity", "labels"
 NO_LABEL, SKIP = "none", "_"
@@ -20,10 +21,7 @@ LABEL_NAMES = ("label", "labels", "class", "classification", "semantic", "sem_cl
 KNOWN_NAMES = {*LABEL_NAMES, *" ".join(s for each in _SPELLINGS.values() for s in each).split()}
 
 
-class Unsettled(DataError):
-    """The files leave something open that an option must settle, so skipping them is no remedy."""
-
-
+@lru_cache(4096)
 def plain_name(name: str) -> str:
     return re.sub(r"\s+", "_", name.strip().lower()).removeprefix("scalar_")
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from prepare.errors import DataError
 from prepare.formats.points.fields import STRAY_BYTE
-from prepare.formats.points.scan import Pieces
+from prepare.formats.points.scan import Pieces, Values
 from prepare.formats.points.words import (
     ENDING_LINES,
     HEAD_BYTES,
@@ -20,12 +20,13 @@ from prepare.formats.points.words import (
     look_like_values,
 )
 from prepare.formats.source import Member
-from prepare.kernels.arrays import Doubles
 from prepare.kernels.points.number_rows import SPARE_BYTES, read_rows
 
 _PIECE_BYTES = 2**19
 _NUMBER = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _QUOTED = re.compile(rb'"([^"]*)"')
+QUOTED_COMMA = re.compile(rb'("[+-]?\d*),(\d+(?:e[+-]?\d+)?")', re.IGNORECASE)
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
 _CONTROL = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
@@ -37,6 +38,11 @@ def unquoted(line: bytes, separator: bytes) -> bytes:
         return b" %s " % (found[1].replace(separator, b"_") if is_text else found[1])
 
     return _QUOTED.sub(content, line).replace(b'"', b" ")
+
+
+def with_quoted_points(text: bytes) -> bytes:
+    """Where commas also separate the fields, a number with a decimal comma is in quotes."""
+    return QUOTED_COMMA.sub(rb"\1.\2", text)
 
 
 def words_by_line(texts: Iterable[bytes]) -> Iterator[list[bytes]]:
@@ -55,11 +61,18 @@ class TextRows:
     line: int = 1
     separator: bytes = b" "  # A space stands for any run of blanks.
     line_end: bytes = b"\n"
+    point: bytes = b"."  # The decimal mark.
+    kind: type[np.floating[Any]] = np.float64  # As float32, every number must be finite.
     count: int | None = None  # If a header gives it. What follows those rows is in `later`.
     mends_stray_bytes: bool = False
     notes: list[str] = field(default_factory=list)
     later: Iterator[list[bytes]] = field(default_factory=lambda: iter(()))  # Each line's words.
     _promise: tuple[int, int, int] | None = None  # A count's line, its value, and the rows before.
+
+    @property
+    def _mark(self) -> bytes:
+        """The decimal mark, once any quoted commas have become points."""
+        return b"." if self.point == self.separator else self.point
 
     def _texts(self) -> Iterator[bytes]:
         """Whole lines."""
@@ -68,10 +81,10 @@ class TextRows:
             if self.line_end != b"\n":
                 data = data.replace(self.line_end, b"\n")
             text, end, rest = (rest + data).rpartition(b"\n")
-            if len(rest) > HEAD_BYTES:
-                raise self._error(self.line, f"a line is over the limit of {HEAD_BYTES:,} bytes")
             if end:
                 yield (last := text)
+            if len(rest) > HEAD_BYTES:
+                raise self._error(self.line, f"a line is over the limit of {HEAD_BYTES:,} bytes")
         if rest:
             lines = [*last.rsplit(b"\n", ENDING_LINES)[-ENDING_LINES:], rest]
             rows = [fields_of(line, self.separator) for line in lines]
@@ -91,6 +104,20 @@ class TextRows:
                 line, f"this header promises {count:,} rows, and {rows - before:,} follow"
             )
 
+    def _number(self, word: bytes) -> float:
+        plain = word.replace(self._mark, b".")
+        found = repr(word[:40].decode(errors="replace")) if word else "an empty field"
+        if not _NUMBER.fullmatch(plain):
+            hint = ". Points' labels must be numbers too" if word.isalpha() else ""
+            if b"," in word:
+                hint = ". Save it with decimal points, and no commas within numbers"
+            raise self._error(self.line, f"expected a number, found {found}{hint}")
+        if self._mark == b"," and b"." in word:
+            raise self._error(self.line, f"expected a decimal comma as before, found {found}")
+        if self.kind is np.float32 and not abs(float(plain)) < _FLOAT32_OVERFLOW:
+            raise self._error(self.line, f"expected a finite float32 number, found {found}")
+        return float(plain)
+
     def _read_line(self, text: bytes, wanted: Sequence[int], rows: int) -> list[float] | None:
         if self.mends_stray_bytes and _CONTROL.search(text):
             dropped = _CONTROL.sub(b"", text)
@@ -108,19 +135,16 @@ class TextRows:
             fields += [b""] * (self.columns - len(fields))
         if len(fields) != self.columns:
             raise self._error(self.line, f"expected {self.columns} numbers, found {len(fields)}")
-        for value in (fields[index] for index in wanted):
-            if not _NUMBER.fullmatch(value):
-                found = repr(value[:40].decode(errors="replace")) if value else "an empty field"
-                hint = ". Save it with decimal points, not commas" if b"," in value else ""
-                if value.isalpha():
-                    hint = ". Points' labels must be numbers too"
-                raise self._error(self.line, f"expected a number, found {found}{hint}")
-        return [float(fields[index]) for index in wanted]
+        return [self._number(fields[index]) for index in wanted]
 
-    def _tables(self, wanted: Sequence[int]) -> Iterator[Doubles]:
+    def _tables(self, wanted: Sequence[int]) -> Iterator[Values]:
         is_wanted, done = np.isin(np.arange(self.columns), wanted), 0
-        memory = np.empty(((_PIECE_BYTES + HEAD_BYTES) // self.columns + 1, self.columns))
+        memory = np.empty(
+            ((_PIECE_BYTES + HEAD_BYTES) // self.columns + 1, self.columns), self.kind
+        )
         texts = self._texts()
+        if self.point == self.separator:
+            texts = map(with_quoted_points, texts)
         for lines in texts:
             text = lines.replace(b'"', b" ") + (b"\n" + bytes(SPARE_BYTES))
             data = np.frombuffer(text, np.uint8)
@@ -128,7 +152,7 @@ class TextRows:
             at = rows = 0
             while at <= len(lines) and rows < len(out):
                 at, rows, passed = read_rows(
-                    data, at, ord(self.separator), ord("."), is_wanted, out, rows
+                    data, at, ord(self.separator), ord(self._mark), is_wanted, out, rows
                 )
                 self.line += passed
                 if at <= len(lines) and rows < len(out):

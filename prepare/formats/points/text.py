@@ -4,13 +4,13 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from prepare.errors import DataError
 from prepare.formats.points.fields import plain_name
-from prepare.formats.points.rows import TextRows, unquoted
+from prepare.formats.points.rows import QUOTED_COMMA, TextRows, unquoted, with_quoted_points
 from prepare.formats.points.scan import Scan
 from prepare.formats.points.words import (
     COMMENT,
@@ -29,8 +29,10 @@ from prepare.formats.source import Member
 
 _SEPARATORS = (b"\t", b",", b";", b"|", b" ")
 _TITLE_LINES = 20
+_HEAD_LINES = 500  # The first row must be among these.
+_ROW_BYTES = b"0123456789+-.eE,;| \t\r"
 _NUMBER_SIGN = re.compile(rb"#(?=[,;\t|]|$)")  # As in `Return #`. It starts no comment.
-_QUOTED_COMMA = re.compile(rb'"[+-]?\d+,\d+"')
+_FRACTION = re.compile(rb'(?<![^\s;|"])[+-]?\d*([.,])\d+(e[+-]?\d+)?(?![^\s;|"])', re.IGNORECASE)
 
 
 class _Header(NamedTuple):
@@ -57,8 +59,9 @@ def _is_count(line: bytes) -> bool:
 
 
 def _readings(lines: Sequence[bytes]) -> Iterator[_Header]:
-    """Each line as a header, by each separator. The last come first, and comments after all."""
-    numbers = sorted(range(len(lines)), key=lambda number: (is_comment(lines[number]), -number))
+    """Each line of words as a header, by each separator: last first, and comments after all."""
+    numbers = [number for number, line in enumerate(lines) if line.strip(_ROW_BYTES)]
+    numbers.sort(key=lambda number: (is_comment(lines[number]), -number))
     for number, separator in product(numbers, _SEPARATORS):
         cells = fields_of(_NUMBER_SIGN.sub(b"", header_text(lines[number])), separator)
         yield _Header(number, [cell.decode(errors="replace") for cell in cells], separator)
@@ -120,6 +123,14 @@ def _separator(row: bytes, header: _Header | None) -> bytes:
     return separator_of(row.replace(b'"', b""))
 
 
+def _decimal_mark(rows: bytes, separator: bytes) -> bytes:
+    """That of the first number that has one. A comma never separates thousands."""
+    if separator == b",":
+        return b"," if b"." not in rows and QUOTED_COMMA.search(rows) else b"."
+    first = _FRACTION.search(rows) if b"," in rows else None
+    return first[1] if first else b"."
+
+
 def head_lines(stream: IO[bytes], file: Member) -> tuple[list[bytes], bytes]:
     """A text file's first lines, and what ends them. The stream is left at the first."""
     head = stream.read(2 * HEAD_BYTES)
@@ -127,20 +138,19 @@ def head_lines(stream: IO[bytes], file: Member) -> tuple[list[bytes], bytes]:
         raise DataError(f"{file.name}, line 1: expected UTF-8 text, found UTF-16 or binary data")
     line_end = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
     stream.seek(len(BOM_UTF8) if head.startswith(BOM_UTF8) else 0)
-    return head.removeprefix(BOM_UTF8).split(line_end), line_end
+    return head.removeprefix(BOM_UTF8).split(line_end, _HEAD_LINES)[:_HEAD_LINES], line_end
 
 
-def text_scan(stream: IO[bytes], file: Member) -> Scan:
+def text_scan(stream: IO[bytes], file: Member, kind: type[np.floating[Any]] = np.float64) -> Scan:
     lines, line_end = head_lines(stream, file)
     first = next((n for n in range(_title_length(lines), len(lines)) if _is_row(lines[n])), None)
     if first is None:
         found = "only other text" if any(map(WORD.search, lines)) else "an empty file"
         raise DataError(f"{file.name}, line 1: expected rows of numbers, found {found}")
-    if _QUOTED_COMMA.search(lines[first]):
-        raise DataError(f"{file.name}, line {first + 1}: save it with decimal points, not commas")
-    header = _header(lines[:first], lines[first])
-    separator = _separator(lines[first], header)
-    cells = _cells(lines[first], separator)
+    row = with_quoted_points(lines[first])
+    header = _header(lines[:first], row)
+    separator = _separator(row, header)
+    cells = _cells(row, separator)
     if header:  # Below it, only a line of units is no row.
         below = range(header.line + 1, first)
         start = next((n for n in below if re.search(rb"\d", COMMENT.sub(b"", lines[n]))), first)
@@ -148,7 +158,8 @@ def text_scan(stream: IO[bytes], file: Member) -> Scan:
         start = max((n for n in range(first) if _is_count(lines[n])), default=first)
     stream.seek(stream.tell() + sum(len(line) + len(line_end) for line in lines[:start]))
     columns = len(header.names if header else cells)
-    rows = TextRows(stream, file, columns, start + 1, separator, line_end)
+    point = _decimal_mark(b"\n".join(lines[first:]), separator)
+    rows = TextRows(stream, file, columns, start + 1, separator, line_end, point, kind)
     counted = [cell for cell in cells if cell]
     if not header and counted == [b"%d" % n for n in range(len(counted))]:  # As pandas writes.
         raise DataError(
@@ -156,4 +167,4 @@ def text_scan(stream: IO[bytes], file: Member) -> Scan:
             "line, or write 0.0,1.0,2.0)"
         )
     names = header.names if header else None
-    return Scan(names, [np.dtype(np.float64)] * columns, None, rows.read)
+    return Scan(names, [np.dtype(kind)] * columns, None, rows.read)

@@ -40,6 +40,7 @@ _WHOLE = 0.0, 0.0, 1.0, 1.0
 _LEAST_OVERLAPS = None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9  # None leaves the image whole.
 # The ranges of the hue in degrees, the saturation, the brightness and the contrast.
 _COLOUR_RANGES = (-9, 0.75, 1 - 1 / 16, 0.75), (9, 1.25, 1 + 1 / 16, 1.25)
+_ROUNDING = 0.01  # A box may stick out by this share of its image, and is cut at the edge.
 _UNCHANGED = np.eye(3, dtype=np.float32), (np.float32(1), np.float32(1))
 
 
@@ -255,14 +256,14 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         if not len(boxes) == len(classes) == crowd.size:
             raise DataError(f"it has {len(boxes)} boxes and {len(classes)} classes")
         if len(boxes) and not (
-            boxes.min() >= 0 and boxes.max() <= 1 and (boxes[:, 2:] >= boxes[:, :2]).all()
+            np.abs(boxes - 0.5).max() <= 0.5 + _ROUNDING and (boxes[:, 2:] >= boxes[:, :2]).all()
         ):
             raise DataError("boxes must be left, top, right and bottom, in fractions of the image")
         if not self._settings.crowd:
             boxes = boxes[~crowd]
             classes = classes[~crowd]
             crowd = crowd[~crowd]
-        return boxes.astype(np.float64), classes, crowd
+        return boxes.astype(np.float64).clip(0, 1), classes, crowd
 
     def _draw(self, random: np.random.Generator, row: int, target: Array) -> _Drawn:
         settings, train = self._settings, self._settings.train

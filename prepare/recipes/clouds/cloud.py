@@ -1,16 +1,25 @@
 """One cloud of a source, as it is known before it is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from prepare.formats.source import Member
-from prepare.recipes.splits import WHOLE
+from prepare.sources.inputs import Input
+
+S3DIS, KITTI, FILES = "S3DIS", "SemanticKITTI", "files"
 
 
-@dataclass(frozen=True)
-class Cloud:
-    name: str
-    files: Sequence[Member]  # An S3DIS room has one for each object.
-    split: str = WHOLE
-    label_file: Member | None = None
-    path: str = ""  # From the source's root, with any wrapper and its suffix.
+class Facts(NamedTuple):
+    layout: str
+    has_label_file: bool = False  # It is the last of the cloud's files.
+    folder_class: tuple[int, str] | None = None  # Its number and name, under --label-by.
+
+
+Cloud = Input[Facts]  # Its `item` is its path from the source's root, with any wrapper.
+
+
+def files_of(cloud: Cloud) -> tuple[Sequence[Member], Member | None]:
+    """Its files of points, and any file of labels. A room of S3DIS has a file for each object."""
+    if cloud.facts.has_label_file:
+        return cloud.files[:-1], cloud.files[-1]
+    return cloud.files, None

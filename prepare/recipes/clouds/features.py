@@ -8,7 +8,8 @@ from prepare.formats.points.fields import NORMALS
 from prepare.kernels.arrays import Floats, Integers32, Unsigned32
 from prepare.kernels.points.grid import mean_rows
 
-COLOUR_SCALES = (1, 255, 65_535)
+_PROBED_POINTS = 1000
+_FEW = 0.01  # A smaller share of bright values among dark ones is taken for strays.
 
 
 def _range_of(values: Floats) -> tuple[float, float]:
@@ -20,28 +21,30 @@ def _range_of(values: Floats) -> tuple[float, float]:
     return float(finite.min(initial=0)), float(finite.max(initial=0))
 
 
-def colour_scale(colours: Floats, usual: int, name: str) -> int:
-    """What a cloud's colours are divided by: the `usual` scale, unless they show a smaller one.
+def colour_scale(colours: Floats, are_bytes: bool, are_whole: bool, name: str) -> int:
+    """What a cloud's colours are divided by: 1, 255 or 65,535.
 
     Whole colours never hold fractions, and 16 bits that stay under 256 would show no picture.
-    Colours that are only 0 and 1 show nothing, so a dark cloud stays dark.
+    Values of only 0 and 1 show no scale. They are dark if the set's colours `are_whole`.
     """
     low, high = _range_of(colours)
-    if low < 0 or high > usual:
+    most = 255 if are_bytes else 65_535
+    if low < 0 or high > most:
         raise DataError(
-            f"{name}: expected colours from 0 to {usual:,}, found {low:g} to {high:g}. To do "
+            f"{name}: expected colours from 0 to {most:,}, found {low:g} to {high:g}. To do "
             "without them, pass --without colors"
         )
-    if 1 < high < 2:
+    if high <= 1:
+        return 255 if are_whole and not ((colours > 0) & (colours < 1)).any() else 1
+    scale, smaller = (255, 1) if high <= 255 else (65_535, 255)
+    some = colours[:: 1 + len(colours) // _PROBED_POINTS]
+    fit_smaller = (some > 0) & (some < smaller)
+    if high < 2 or np.count_nonzero(some > smaller) < _FEW * np.count_nonzero(fit_smaller):
         raise DataError(
-            f"{name}: its colours reach {high:.8g}, which fits neither a scale of 1 nor one of "
-            "255. Clip them, or pass --without colors"
+            f"{name}: most of its colours fit a scale of {smaller}, but some reach {high:.8g}, "
+            "which would make the rest black. Clip them, or pass --without colors"
         )
-    if high > 255 or usual == 1:
-        return usual
-    if high > 1:
-        return 255
-    return 1 if ((colours > 0) & (colours < 1)).any() else usual
+    return scale
 
 
 def _is_finite_by_row(values: Floats) -> Array:

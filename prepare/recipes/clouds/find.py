@@ -4,7 +4,8 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -12,20 +13,23 @@ from typing import NamedTuple
 from prepare.errors import DataError
 from prepare.formats import archives
 from prepare.formats.points import scenes
-from prepare.formats.source import Member, Source, fold
+from prepare.formats.source import Member, Source, fold, hiding
 from prepare.messages import some_of_them
-from prepare.recipes.clouds.cloud import Cloud
+from prepare.recipes.clouds.cloud import FILES, KITTI, S3DIS, Cloud, Facts
 from prepare.recipes.clouds.misfits import refuse_misfits
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.clouds.splitting import (
     has_rows_of_points,
     is_split_list,
+    keys_of,
     require_one_fold,
     with_splits,
 )
-from prepare.recipes.splits import SPLIT_NAME, TRAIN, WHOLE
+from prepare.sources.exclusion import Exclusion
+from prepare.sources.inputs import Input
+from prepare.sources.locate import home_and_name
+from prepare.sources.splits import SPLIT_NAME, TRAIN, WHOLE
 
-S3DIS, KITTI, FILES = "S3DIS", "SemanticKITTI", "files"
 TEXT_SUFFIXES = (".txt", ".xyz", ".pts", ".csv", ".tsv", ".asc")
 SUFFIXES = (".ply", ".pcd", ".las", ".laz", ".npy", ".bin", *TEXT_SUFFIXES)
 
@@ -37,6 +41,9 @@ _DOCUMENT = re.compile(
 )
 _LABEL_SUFFIXES = (".label", ".labels")
 _OUR_MANIFEST = re.compile(r"((?:.*/)?[^/]*_(?:ply|pointcept)/)[^/]+\.json")
+
+
+_Reads = Callable[[Member], bool]  # Whether a file of labels is to be read.
 
 
 class _Listed(NamedTuple):
@@ -63,6 +70,26 @@ def _files_in(place: Path, is_one_of_several: bool) -> Iterator[_Listed]:
                 yield _Listed(prefix + name, source.member(name))
 
 
+def _files_of(places: Sequence[Path]) -> Iterator[_Listed]:
+    return (each for place in places for each in _files_in(place, len(places) > 1))
+
+
+def _is_excluded(listed: _Listed, exclusion: Exclusion) -> bool:
+    """A glob may also fit the cloud's name, which has no suffix."""
+    if not exclusion:
+        return False
+    return exclusion.has_file(listed.file) or exclusion.has_name(posixpath.splitext(listed.path)[0])
+
+
+def _excluded_keys(places: Sequence[Path], exclusion: Exclusion) -> set[str]:
+    keys = set[str]()
+    with hiding(None), suppress(DataError):  # A folder may be excluded since it is closed to us.
+        for listed in _files_of(places):
+            if _is_excluded(listed, exclusion):
+                keys |= keys_of(listed.file)
+    return keys
+
+
 def _without_documents(files: Sequence[_Listed], places: Sequence[Path]) -> list[_Listed]:
     """A name such as `site_notes.txt` is not enough to pass over rows of numbers."""
     named = {Path(os.path.abspath(place)) for place in places}  # These are clouds by any name.
@@ -80,21 +107,26 @@ def _without_documents(files: Sequence[_Listed], places: Sequence[Path]) -> list
 
 
 def _whole_path(file: Member) -> str:
-    return f"{Path(str(file.source)).as_posix()}/{file.name}"
+    return f"{file.source.path.as_posix()}/{file.source.prefix}{file.name}"
 
 
 def _rooms(files: Sequence[_Listed]) -> list[Cloud]:
-    rooms = defaultdict[str, list[Member]](list)
+    rooms, seen = defaultdict[str, list[Member]](list), set[tuple[str, ...]]()
     for _, file in files:
         found = scenes.S3DIS_OBJECT.search(path := _whole_path(file))
         if found and not path.endswith(scenes.S3DIS_DUPLICATE):
-            if any(own.path.name == file.path.name for own in rooms[found[1]]):
+            if found.groups() in seen:
                 raise DataError(f"The source has {found[1]} twice. Name one copy of S3DIS.")
+            seen.add(found.groups())
             rooms[found[1]].append(file)
     return [
-        Cloud(name, own, "val" if fnmatchcase(name, scenes.S3DIS_VAL) else TRAIN)
+        Input(name, "val" if fnmatchcase(name, scenes.S3DIS_VAL) else TRAIN, own, Facts(S3DIS))
         for name, own in sorted(rooms.items())
     ]
+
+
+def _cloud(name: str, split: str, layout: str, file: Member, labels: Member | None) -> Cloud:
+    return Input(name, split, [file, labels] if labels else [file], Facts(layout, bool(labels)))
 
 
 def _labels_outside(scan: Member) -> Member | None:
@@ -103,10 +135,10 @@ def _labels_outside(scan: Member) -> Member | None:
     return Member.at(path) if path.is_file() else None
 
 
-def _labels_beside(cloud: Member) -> Member | None:
+def _labels_beside(cloud: Member, reads: _Reads) -> Member | None:
     stem = posixpath.splitext(cloud.name)[0]
     files = (cloud.source.member(stem + suffix) for suffix in (".labels", ".LABELS", ".Labels"))
-    return next((file for file in files if file.stamp is not None), None)
+    return next((file for file in files if file.stamp is not None and reads(file)), None)
 
 
 def _refuse_others(layout: str, clouds: Sequence[Cloud], files: Sequence[_Listed]) -> None:
@@ -127,18 +159,21 @@ def _refuse_others(layout: str, clouds: Sequence[Cloud], files: Sequence[_Listed
         )
 
 
-def _sweeps(files: Sequence[_Listed]) -> list[Cloud]:
+def _sweeps(files: Sequence[_Listed], reads: _Reads) -> list[Cloud]:
     matches = ((scenes.KITTI_FILE.search(_whole_path(file)), file) for _, file in files)
     known = {found.groups(): file for found, file in matches if found}
-    has_labels = any(folder == "labels" for _, folder, _ in known)
+    has_labels = any(folder == "labels" and reads(file) for (_, folder, _), file in known.items())
     clouds = []
     for (sequence, folder, scan), file in sorted(known.items()):
         if folder == "velodyne":
             split = scenes.kitti_split(int(sequence))
             labels = known.get((sequence, "labels", scan)) or _labels_outside(file)
+            labels = labels if labels and reads(labels) else None
             if has_labels and not labels and split != "test":
                 labels = Member(file.source, f"sequences/{sequence}/labels/{scan}.label", 0, None)
-            clouds.append(Cloud(f"sequences/{sequence}/velodyne/{scan}", [file], split, labels))
+            clouds.append(
+                _cloud(f"sequences/{sequence}/velodyne/{scan}", split, KITTI, file, labels)
+            )
     return clouds
 
 
@@ -155,24 +190,28 @@ def _wrapper(paths: Sequence[str], keeps_a_folder: bool) -> str:
     return "".join(f"{step}/" for step in steps[: next(telling, len(steps))])
 
 
-def _loose(files: Sequence[_Listed], keeps_a_folder: bool) -> list[Cloud]:
-    wrapper = _wrapper([path for path, _ in files], keeps_a_folder)
+def _loose(files: Sequence[_Listed], settings: Settings, reads: _Reads) -> list[Cloud]:
+    """A holdout goes by the paths, since a new folder can lengthen every name."""
+    wrapper = _wrapper([path for path, _ in files], keeps_a_folder=bool(settings.label_by))
+    first, *others = settings.source
+    own_folder = "" if others else f"{home_and_name(first)[1]}/"  # As in a zip of the folder.
     clouds = dict[str, Cloud]()
     for path, file in sorted(files, key=lambda each: each.path):
-        name = posixpath.splitext(path.removeprefix(wrapper))[0]
-        if name in clouds:
+        stem = posixpath.splitext(path)[0]
+        if (name := stem.removeprefix(wrapper)) in clouds:
             raise DataError(
-                f"{clouds[name].path} and {path} would have one name. Leave one out with --exclude."
+                f"{clouds[name].item} and {path} would have one name. Leave one out with --exclude."
             )
         split = next(filter(SPLIT_NAME.fullmatch, name.lower().split("/")[:-1]), WHOLE)
-        clouds[name] = Cloud(name, [file], split, _labels_beside(file), path)
+        cloud = clouds[name] = _cloud(name, split, FILES, file, _labels_beside(file, reads))
+        cloud.item, cloud.group = path, stem.removeprefix(own_folder)
     return list(clouds.values())
 
 
 def _refuse_unread_labels(clouds: Sequence[Cloud], label_files: Sequence[_Listed]) -> None:
     """Labels whose cloud is not in the source, or is left out, are not missed."""
-    used = {cloud.label_file for cloud in clouds}
-    stems = {fold(cloud.files[0].path.stem) for cloud in clouds if not cloud.label_file}
+    used = {cloud.files[-1] for cloud in clouds}
+    stems = {fold(c.files[0].path.stem) for c in clouds if not c.facts.has_label_file}
     if unread := [
         p for p, file in label_files if file not in used and fold(file.path.stem) in stems
     ]:
@@ -184,30 +223,38 @@ def _refuse_unread_labels(clouds: Sequence[Cloud], label_files: Sequence[_Listed
 
 
 def find_clouds(
-    settings: Settings, not_clouds: Sequence[Path]
-) -> tuple[str, list[Cloud], list[Member]]:
-    """The layout, the clouds, and the lists of splits."""
+    settings: Settings, exclusion: Exclusion, not_clouds: Sequence[Path]
+) -> tuple[list[Cloud], list[Member]]:
+    """The clouds, and the lists of splits."""
+
+    def reads(labels: Member) -> bool:
+        return settings.label is None and not exclusion.has_file(labels)
+
     places, globs = settings.source, settings.split
-    files = [each for place in places for each in _files_in(place, len(places) > 1)]
-    files = [f for f in files if not any(f.file.path.is_relative_to(p) for p in not_clouds)]
+    files = [each for each in _files_of(places) if not _is_excluded(each, exclusion)]
+    others = tuple(f"{path.as_posix()}/" for path in not_clouds)
+    files = [f for f in files if not f"{_whole_path(f.file)}/".startswith(others)]
     files = _without_documents(files, places)
     if clouds := _rooms(files):
         _refuse_others(S3DIS, clouds, files)
         require_one_fold(clouds, globs)
-        return S3DIS, with_splits(clouds, [], globs), []
-    if clouds := _sweeps(files):
+        return with_splits(clouds, [], globs, ()), []
+    if clouds := _sweeps(files, reads):
         _refuse_others(KITTI, clouds, files)
-        return KITTI, with_splits(clouds, [], globs), []
+        return with_splits(clouds, [], globs, ()), []
     lists = [file for _, file in files if is_split_list(file)]
     label_files = [each for each in files if each.path.lower().endswith(_LABEL_SUFFIXES)]
     files = [f for f in files if f.file not in lists and f.path.lower().endswith(SUFFIXES)]
+    if not files and exclusion.has_fitted:
+        raise DataError("--exclude leaves nothing to convert.")
     if not files:
         raise DataError(
             f"{some_of_them(list(map(str, places)))} holds no file that ends in "
             f"{', '.join(SUFFIXES)}. To try dsprep, run `dsprep sample clouds DIR`."
         )
     refuse_misfits([path for path, _ in files])
-    clouds = _loose(files, bool(settings.label_by))
-    if settings.label is None:
+    clouds = _loose(files, settings, reads)
+    if label_files and settings.label is None:
         _refuse_unread_labels(clouds, label_files)
-    return FILES, with_splits(clouds, lists, globs), lists
+    left_out = _excluded_keys(places, exclusion) if lists and exclusion else ()
+    return with_splits(clouds, lists, globs, left_out), lists

@@ -15,7 +15,7 @@ from prepare.formats.source import Member
 from prepare.kernels.points.grid import MAX_POINTS
 from prepare.messages import some_of_them
 from prepare.recipes.class_file import IGNORED, Classes, value_of
-from prepare.recipes.clouds.find import KITTI
+from prepare.recipes.clouds.cloud import KITTI
 
 _NAN = "nan"  # The value by which a table names the points that have no number.
 _PROBED_FILES = 100

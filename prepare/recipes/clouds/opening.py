@@ -7,16 +7,17 @@ from typing import IO
 
 import numpy as np
 
-from prepare.errors import DataError
+from prepare.errors import DataError, Unsettled
 from prepare.formats.points import scenes
-from prepare.formats.points.fields import COLORS, NO_LABEL, SKIP, Unsettled, columns_of
+from prepare.formats.points.fields import COLORS, NO_LABEL, SKIP, columns_of
 from prepare.formats.points.rows import TextRows
 from prepare.formats.points.scan import Scan
 from prepare.formats.points.tabular import bin_scan, npy_scan
 from prepare.formats.points.text import text_scan
 from prepare.formats.points.words import HEAD_BYTES, NUMBER
 from prepare.formats.source import Member
-from prepare.recipes.clouds.find import S3DIS, TEXT_SUFFIXES
+from prepare.recipes.clouds.cloud import S3DIS
+from prepare.recipes.clouds.find import TEXT_SUFFIXES
 from prepare.recipes.clouds.settings import Settings
 
 _EXAMPLE = "such as x,y,z,r,g,b,label or x,y,z,intensity,_"

@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from prepare.cache.samples import Cache
+from prepare.cache.samples import Cache, CacheReader
 from prepare.cache.table import Array
 from prepare.formats.images.photo import Picture
 from prepare.recipes.sheet import PAPER, Sheet, colour_of, legend_text, name_of, spread
@@ -77,9 +77,10 @@ def _sheet(cache: Cache, clouds: list[tuple[int, dict[str, Array]]]) -> Sheet:
 
 
 def sheet(cache: Cache) -> Sheet:
-    columns = [name for name in ("points", "colors", "labels") if name in cache._forms]
+    reader = CacheReader(cache)
+    columns = [name for name in ("points", "colors", "labels") if name in reader.forms]
     rows = spread(len(cache), _SCENES)
-    return _sheet(cache, [(row, {n: cache._view(n, row) for n in columns}) for row in rows])
+    return _sheet(cache, [(row, {n: reader.view(n, row) for n in columns}) for row in rows])
 
 
 def training_sheet(cache: Cache, batches: Iterator[Any]) -> Sheet:

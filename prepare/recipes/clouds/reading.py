@@ -22,8 +22,7 @@ from prepare.kernels.points.precision import Footprint
 from prepare.kernels.points.triples import fill_triples
 from prepare.recipes.class_file import IGNORED
 from prepare.recipes.clouds import report
-from prepare.recipes.clouds.cloud import Cloud
-from prepare.recipes.clouds.find import S3DIS
+from prepare.recipes.clouds.cloud import S3DIS, Cloud, files_of
 from prepare.recipes.clouds.labels import LabelMap
 from prepare.recipes.clouds.opening import opened
 from prepare.recipes.clouds.settings import Settings
@@ -50,8 +49,9 @@ class ReadCloud:
 
     def __init__(self, cloud: Cloud, decisions: Decisions, settings: Settings) -> None:
         self._cloud, self._decisions, self._settings = cloud, decisions, settings
-        self._map_labels, self.colour_scale = LabelMap(decisions.classes), 255
-        self._is_by_objects = decisions.layout == S3DIS and settings.label is None
+        self._files, self._label_file = files_of(cloud)
+        self._map_labels, self.has_byte_colours = LabelMap(decisions.classes), False
+        self._is_by_objects = cloud.facts.layout == S3DIS and settings.label is None
         self.notes: list[str] = []
         self._read(None)
         probes = np.concatenate(self._probes)
@@ -105,7 +105,7 @@ class ReadCloud:
             )
             for name in self._decisions.columns
         }
-        for file in self._cloud.files:
+        for file in self._files:
             for piece in self._pieces(file):
                 self._add(piece, file)
         if not self.count:
@@ -136,9 +136,8 @@ class ReadCloud:
                 self.arrays[name] = np.empty((count, *array.shape[1:]), array.dtype)
 
     def _pieces(self, file: Member) -> Iterator[dict[str, list[Array]]]:
-        layout = self._decisions.layout
+        layout, label_file = self._cloud.facts.layout, self._label_file
         wanted = self._decisions.columns
-        label_file = self._cloud.label_file if self._settings.label is None else None
         labels = None
         if LABELS in wanted and label_file:
             labels = self._map_labels.of_file(label_file, layout)
@@ -148,13 +147,14 @@ class ReadCloud:
                 scan.names or (), self._settings.label if is_within else NO_LABEL, file.name
             )
             fields = {name: found[name] for name in wanted if name in found}
+            if lacking := [name for name in wanted if name not in found and name != LABELS]:
+                raise DataError(f"{file.name}: it lacks the {lacking[0]} that the others have")
             if COLORS in fields:
-                is_byte = scan.types[fields[COLORS][0]].itemsize == 1
-                self.colour_scale = 255 if is_byte else self._decisions.colour_scale
+                self.has_byte_colours = scan.types[fields[COLORS][0]].itemsize == 1
             if scan.count:
                 self._resize(self.count + scan.count)
             elif not self.count:  # Room that stays unused costs nothing, and growing does.
-                size = sum(each.size for each in self._cloud.files)
+                size = sum(each.size for each in self._files)
                 self._resize(min(size // _SHORT_ROW_BYTES, _MOST_GUESSED_POINTS))
             done = 0
             for values in scan.read([index for own in fields.values() for index in own]):

@@ -9,7 +9,8 @@ from prepare.messages import count_text, shares_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 
 FAR, IN_DEGREES, UNCLASSIFIED = "far_from_origin", "in_degrees", "unclassified"
-SMALLER_SCALE, NO_NORMALS = "smaller_colour_scale", "missing_normals"
+NO_NORMALS = "missing_normals"
+COLOUR_SCALES = "colour_scales"  # A group of counts: the clouds by their colours' scale.
 
 _WARNINGS = {
     FAR: "reach over 16,384 units from their origin, where float32 no longer keeps millimetres",
@@ -17,10 +18,13 @@ _WARNINGS = {
     IN_DEGREES: "seem to have x and y in degrees. They are kept so, but a network needs them in "
     "the unit of z. To train, convert a projected copy",
 }
-_REMARKS = {
-    SMALLER_SCALE: "colours are on a smaller scale, and were divided by that",
-    NO_NORMALS: "some normals are NaN or infinite, and were stored as zero",
-}
+
+
+def _scales_text(manifests: Sequence[Manifest]) -> str:
+    details = [manifest["details"] for manifest in manifests]
+    scales = {n for own in details for n in (own["colour_scale"], *own["smaller_colour_scales"])}
+    text = " or ".join(f"{scale:,}" for scale in sorted(scales))
+    return f"{text}, as each cloud's values showed" if len(scales) > 1 else text
 
 
 def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
@@ -28,7 +32,7 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
     read = [
         name for name in ("points", "colors", "normals", "intensity", "labels") if name in columns
     ]
-    scale = f" Colours were divided by {details['colour_scale']:,}." if "colors" in read else ""
+    scale = f" Colours were divided by {_scales_text(manifests)}." if "colors" in read else ""
     layout = "" if details["layout"] == "files" else f" of {details['layout']}"
     yield f"Read the {', '.join(read)}{layout}.{scale}"
     if details["skipped_fields"]:
@@ -44,9 +48,9 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
             absent = [name for name in manifest["class_names"] if name not in classes]
             lacking = f"; none of {some_of_them(absent)}" if absent else ""
             yield f"  {shares_text(classes)}{lacking}"
-        for kind, remark in _REMARKS.items():
-            if note := manifest["notes"].get(kind):
-                yield f"  in {count_text(note['count'], 'cloud')} ({examples_text(note)}), {remark}"
+        if note := manifest["notes"].get(NO_NORMALS):
+            clouds = count_text(note["count"], "cloud")
+            yield f"  normals that are not finite became zero in {clouds} ({examples_text(note)})"
         if note := manifest["notes"].get(STRAY_BYTE):
             rows = count_text(note["count"], "row")
             yield f"  stray bytes mended in {rows} ({examples_text(note)})"

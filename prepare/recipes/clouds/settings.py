@@ -11,7 +11,6 @@ from prepare.errors import SettingsError
 from prepare.formats.points.fields import COLORS, INTENSITY, KNOWN_NAMES, NO_LABEL, NORMALS, SKIP
 from prepare.layouts import PLY, POINTCEPT
 from prepare.recipes.classes import classes_setting
-from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
 from prepare.settings import (
     OptionalPath,
     Paths,
@@ -89,8 +88,6 @@ class Settings(Options):
         is_repeatable=True,
         metavar="NAME=GLOB",
     )
-    holdout: HoldoutSetting = holdout_setting("Set shares of the clouds aside.")
-    seed: int = seed_setting("Decides which clouds are held out.")
     reproject: bool = flag("Outside train, add each original point's nearest and its label.")
     name: str | None = stem("Begins the outputs' names.", usual="the source's")
     format: Several = several(

@@ -3,9 +3,10 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
 
 from prepare.errors import DataError
 from prepare.formats.source import Member, fold
@@ -13,7 +14,7 @@ from prepare.formats.tables import TextTable, words_of
 from prepare.messages import log, some_of_them
 from prepare.recipes.clouds.cloud import Cloud
 from prepare.recipes.clouds.settings import Globs
-from prepare.recipes.splits import SPLIT_NAME, TRAIN, WHOLE
+from prepare.sources.splits import SPLIT_NAME, TRAIN, WHOLE
 
 _LIST_STEM = re.compile(
     rf"(?:.*_)?({SPLIT_NAME.pattern})(?:[_-](?:list|files|split|ids))?", re.IGNORECASE
@@ -29,7 +30,7 @@ def has_rows_of_points(file: Member) -> bool:
 
 def is_split_list(file: Member) -> bool:
     """`train.txt` may as well be a cloud."""
-    stem, suffix = posixpath.splitext(file.path.name)
+    stem, suffix = posixpath.splitext(posixpath.basename(file.name))
     has_its_name = _LIST_STEM.fullmatch(stem) and suffix.lower() in (".txt", ".csv")
     return bool(has_its_name) and not has_rows_of_points(file)
 
@@ -38,34 +39,46 @@ def _split_of(list_file: Member) -> str:
     return _LIST_STEM.sub(r"\1", list_file.path.stem).lower()
 
 
-def _by_lists(clouds: Sequence[Cloud], lists: Sequence[Member]) -> dict[int, str]:
+def _key(path: str) -> str:
+    return fold(posixpath.normpath(path.replace("\\", "/")))
+
+
+def keys_of(file: Member) -> set[str]:
+    """How a list may name a file that is no cloud of the set: by any end of its path."""
+    steps = _key(str(file.path)).split("/")
+    ends = ["/".join(steps[start:]) for start in range(len(steps))]
+    return {*ends, *(posixpath.splitext(end)[0] for end in ends)}
+
+
+def _spellings(cloud: Cloud) -> list[str]:
+    """How a list or a glob may name it."""
+    with_suffix = cloud.name + posixpath.splitext(cloud.files[0].name)[1]
+    return [cloud.name, with_suffix, posixpath.basename(with_suffix), cloud.item or cloud.name]
+
+
+def _by_lists(
+    clouds: Sequence[Cloud], lists: Sequence[Member], left_out: Collection[str]
+) -> dict[int, str]:
     """The split of each cloud that a list names, by the cloud's number."""
     keys = defaultdict[str, set[int]](set)
     for number, cloud in enumerate(clouds):
-        for key in (
-            cloud.path,
-            cloud.name,
-            cloud.files[0].path.name,
-            posixpath.basename(cloud.name),
-        ):
-            keys[fold(key)].add(number)
-        keys[fold(cloud.name + cloud.files[0].path.suffix)].add(number)
-        keys[fold(cloud.files[0].path.as_posix())].add(number)
+        for key in (*_spellings(cloud), posixpath.basename(cloud.name), cloud.files[0].path):
+            keys[_key(str(key))].add(number)
 
     def named(entry: str) -> set[int]:
-        return keys.get(fold(posixpath.normpath(entry.replace("\\", "/"))), set())
+        return keys.get(_key(entry), set())
 
-    def is_title(entry: str) -> bool:
-        like_a_name = r"/|\.\w" if " " in entry else r"[\d/]|\.\w"
-        return not (named(entry) or re.search(like_a_name, entry))
+    def is_known(entry: str) -> bool:
+        return bool(named(entry)) or _key(entry) in left_out
 
     splits: dict[int, str] = {}
     for file in lists:
         split = _split_of(file)
         table = TextTable.read(file)
-
-        for line, entry in table.entries(is_title):
-            if len(found := named(entry)) != 1:
+        for line, entry in table.file_names(is_known) or table.lines():
+            if not (found := named(entry)) and _key(entry) in left_out:
+                continue
+            if len(found) != 1:
                 raise table.wrong(
                     line, f"the name of exactly one cloud, such as {clouds[0].name}", entry
                 )
@@ -80,10 +93,9 @@ def _by_globs(clouds: Sequence[Cloud], globs: Globs) -> dict[int, str]:
     """The split of each cloud that a glob matches, by the cloud's number. The first glob wins."""
 
     def matches(cloud: Cloud, glob: str) -> bool:
-        """A glob may also give just the file's name, or a folder above it."""
-        suffix = cloud.files[0].path.suffix
-        paths = cloud.name, cloud.name + suffix, cloud.path, posixpath.basename(cloud.name + suffix)
-        return any(fnmatchcase(fold(p), fold(g)) for p in paths for g in (glob, f"{glob}/*"))
+        """A glob may also give a folder above it."""
+        forms = fold(glob), fold(f"{glob}/*")
+        return any(fnmatchcase(fold(path), form) for path in _spellings(cloud) for form in forms)
 
     for split, glob in globs:
         if not any(matches(cloud, glob) for cloud in clouds):
@@ -108,11 +120,15 @@ def require_one_fold(rooms: Sequence[Cloud], globs: Globs) -> None:
         )
 
 
-def with_splits(clouds: Sequence[Cloud], lists: Sequence[Member], globs: Globs) -> list[Cloud]:
-    """A glob wins over a list, and a list over the cloud's folder."""
-    named = (_by_lists(clouds, lists) if lists else {}) | _by_globs(clouds, globs)
+def with_splits(
+    clouds: Sequence[Cloud], lists: Sequence[Member], globs: Globs, left_out: Collection[str]
+) -> list[Cloud]:
+    """A glob wins over a list, and a list over a folder. Lists may name what is `left_out`."""
+    named = (_by_lists(clouds, lists, left_out) if lists else {}) | _by_globs(clouds, globs)
     others = {number: cloud for number, cloud in enumerate(clouds) if number not in named}
     if any(_split_of(file).startswith(TRAIN) for file in lists):
+        if not named:
+            raise DataError("The lists of the splits name no cloud. Fill them, or delete them.")
         if others:
             unlisted = some_of_them([cloud.name for cloud in others.values()])
             log.warning("No split's list names %s, so they are left out.", unlisted)

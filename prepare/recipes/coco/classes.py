@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from prepare.formats.images.coco import Category, Key, key
 from prepare.messages import some_of_them
+from prepare.sources.splits import is_for_training
 
 _Identity = tuple[str, Key]
 
@@ -34,7 +35,7 @@ class ClassMap:
         self._categories = categories
         self._labels = dict[_Identity, int]()
         self.names = list[str]()
-        self._order = sorted(categories, key=lambda split: ("train" not in split.lower(), split))
+        self._order = sorted(categories, key=lambda split: (not is_for_training(split), split))
         for some in map(categories.__getitem__, self._order):
             for identity, category in zip(_identities(some), some, strict=True):
                 if self._labels.setdefault(identity, len(self.names)) == len(self.names):

@@ -1,14 +1,16 @@
 """Refuses an annotation file whose boxes are plainly not x, y, width and height in pixels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from prepare.errors import DataError
-from prepare.formats.images import Size
 from prepare.formats.images.coco import ANGLES
-from prepare.formats.images.coco_boxes import Annotations
+from prepare.formats.images.coco_boxes import sides_of
 from prepare.kernels.arrays import Doubles, Flags
+from prepare.recipes.coco.images import frame_size
+from prepare.recipes.coco.listed import AnnotationFile, ListedImage
+from prepare.recipes.coco.settings import Settings
 
 _PROBED_IMAGES = 300
 _FEW_BOXES = 3  # Fewer show no convention, since any set has a box or two that stick out.
@@ -67,27 +69,28 @@ def _misfit_problem(boxes: Doubles, frames: Doubles) -> str | None:
     return None
 
 
-def _problem(annotations: Annotations, frame_of: Callable[[int], Size | None]) -> str | None:
-    if ANGLES in annotations.unconverted:
+def _problem(
+    listing: AnnotationFile, images: Sequence[ListedImage], settings: Settings
+) -> str | None:
+    if ANGLES in listing.annotations.unconverted:
         return "some annotations have a rotation or an angle, whose unit is not known"
-    if _are_fractions(annotations.boxes):
+    images = [image for image in images if image.facts.boxes]
+    if _are_fractions(sides_of(b"".join([image.facts.boxes for image in images]))):
         return "its boxes follow another convention: they are fractions of their image, 0 to 1"
     boxes, frames = [], []
-    rows = np.flatnonzero(np.diff(annotations.offsets)).tolist()
-    for row in rows[:: 1 + len(rows) // _PROBED_IMAGES]:
-        if frame := frame_of(row):
-            boxes.append(annotations.boxes[annotations.offsets[row] : annotations.offsets[row + 1]])
+    for image in images[:: 1 + len(images) // _PROBED_IMAGES]:
+        if frame := frame_size(image, settings):
+            boxes.append(sides_of(image.facts.boxes))
             frames += [frame[::-1]] * len(boxes[-1])
     with np.errstate(over="ignore"):
         return _misfit_problem(np.vstack(boxes), np.array(frames, float)) if frames else None
 
 
 def require_cocos_boxes(
-    name: str, annotations: Annotations, frame_of: Callable[[int], Size | None]
+    listing: AnnotationFile, images: Sequence[ListedImage], settings: Settings
 ) -> None:
-    """`frame_of` gives the size that an image's boxes go by, if that can be found."""
-    if problem := _problem(annotations, frame_of):
+    if problem := _problem(listing, images, settings):
         raise DataError(
-            f"{name}: {problem}. Write each bbox upright, as x, y, width and height in pixels. "
-            "If it is that already, pass --trust-boxes."
+            f"{listing.file.name}: {problem}. Write each bbox upright, as x, y, width and height "
+            "in pixels. If it is that already, pass --trust-boxes."
         )

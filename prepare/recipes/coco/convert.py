@@ -1,61 +1,37 @@
 """Converts a detection set in COCO's format.
 
 The raw data is a JSON file for each split, which lists images, categories and boxes, and a folder
-of the images.
+of the images. An input is one image, and its boxes are its facts.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from prepare.cache.manifest import PHOTO, Counts, Manifest
-from prepare.engine.recipe import Blocks, Found, Recipe, Split, cut
-from prepare.errors import DataError
-from prepare.formats.images import Size
-from prepare.formats.images import coco as annotation_file
-from prepare.formats.images.coco import Category, Loose, key
+from prepare.engine.recipe import Estimate, Found, Reading, Recipe, Sizing, Split
+from prepare.errors import DataError, SettingsError
+from prepare.formats.images.coco import read_catalog
+from prepare.formats.source import Member
 from prepare.messages import log, some_of_them
 from prepare.recipes.coco import repairs
 from prepare.recipes.coco.classes import ClassMap
 from prepare.recipes.coco.find import NoImages, find_files, image_files, require_absent, spelling_of
-from prepare.recipes.coco.part import Images
+from prepare.recipes.coco.listed import AnnotationFile, ListedImage, inputs_of
 from prepare.recipes.coco.settings import Settings
 from prepare.recipes.function import public_function
-
-_PART_IMAGES, _PART_BYTES = 256, 2**24  # Of official images, 0.1 s of work.
+from prepare.sources.splits import is_for_training
 
 
 @dataclass(frozen=True)
 class ImageSplit(Split):
-    """`files` is the annotation file, and then each image's."""
-
-    catalog: annotation_file.Catalog
-    categories: dict[int, Category]  # By class.
+    listing: AnnotationFile  # The splits of a holdout have that of the training split.
 
 
-def _is_number(id: Loose) -> bool:
-    """Whether int64 keeps all of an id. It would lose the zeros of "007"."""
-    number = key(id)
-    return isinstance(number, int) and abs(number) < 2**63 and id in (number, str(number))
-
-
-def _require_apart(splits: Sequence[ImageSplit]) -> None:
-    """Only training and evaluation must not overlap: LVIS's minival is a part of its val."""
-    for one, other in combinations(splits, 2):
-        if shared := sorted(f.name for f in set(one.files) & set(other.files) if f.stamp):
-            problem = f"{one.name} and {other.name} share images: {some_of_them(shared)}."
-            if ("train" in one.name.lower()) != ("train" in other.name.lower()):
-                raise DataError(
-                    f"{problem} A score on those would be false. Keep each in one annotation "
-                    "file, or convert only one of the two, with --split."
-                )
-            log.warning("%s", problem)
-
-
-class Coco(Settings, Recipe[ImageSplit, Images]):
+class Coco(Settings, Recipe[ImageSplit]):
     def find(self) -> Found[ImageSplit]:
         home, files = find_files(self.source, self.annotations)
         suffixes = [source.suffix.lower() for source in self.source]
@@ -63,92 +39,104 @@ class Coco(Settings, Recipe[ImageSplit, Images]):
         if is_named and len(self.split) == 1:
             files = dict(zip(self.split, files.values(), strict=True))
         wanted = [spelling_of(name, files) for name in self.split] or list(files)
-        catalogs = {name: annotation_file.read_catalog(file) for name, file in files.items()}
+        catalogs = {name: read_catalog(file) for name, file in files.items()}
         classes = ClassMap({name: catalog.categories for name, catalog in catalogs.items()})
-        splits, problems = [], dict[str, str]()
+        images, problems = dict[str, list[Member]](), dict[str, str]()
         for name in dict.fromkeys(wanted):
             try:
-                members = image_files(files, name, catalogs[name].images, self.source, self.images)
+                listed = catalogs[name].images
+                images[name] = image_files(files, name, listed, self.source, self.images)
             except NoImages as error:
                 problems[name] = str(error)
-                continue
+        if problems and (self.split or not images):
+            raise DataError(next(iter(problems.values())))
+        self._require_apart(images)
+        for name, problem in problems.items():  # The official annotations are one zip for all.
+            used = (file for own in images.values() for file in own)
+            require_absent(files[name], catalogs[name].images, self.source, used)
+            log.warning("%s That split is left out.", problem)
+        if self.holdout and len(training := list(filter(is_for_training, images))) > 1:
+            raise SettingsError(
+                f"--holdout would mix {some_of_them(training)}, whose ids are each their own. "
+                "Choose one with --split."
+            )
+        splits, inputs = [], []
+        for name, own in images.items():
+            for doubt in classes.doubts(name):
+                log.warning("%s", doubt)
             splits.append(
                 ImageSplit(
                     name,
-                    [files[name], *members],
+                    [files[name]],
                     classes.names,
-                    catalogs[name],
-                    classes.of(name),
-                    stem=f"coco_{name}",
+                    AnnotationFile(files[name], catalogs[name], classes.of(name)),
                     settings=self.recorded(*self.shrinking.unused("scale")),
                     version=3,
                     encoded={"image": PHOTO},
                 )
             )
-        if problems and (self.split or not splits):
-            raise DataError(next(iter(problems.values())))
-        _require_apart(splits)
-        for name, problem in problems.items():  # The official annotations are one zip for all.
-            used = (file for split in splits for file in split.files)
-            require_absent(files[name], catalogs[name].images, self.source, used)
-            log.warning("%s That split is left out.", problem)
-        for doubt in (doubt for split in splits for doubt in classes.doubts(split.name)):
-            log.warning("%s", doubt)
-        return Found(home, "coco_work", splits)
+            inputs += inputs_of(name, own)
+        others = [name for name in files if name not in images]
+        return Found(home, "coco_{}".format, splits, inputs, others)
 
-    def plan(self, splits: Sequence[ImageSplit]) -> Sequence[Images]:
-        return [part for split in splits for part in self._plan(split)]
+    def _require_apart(self, images: Mapping[str, Sequence[Member]]) -> None:
+        """Only training and evaluation must not overlap: LVIS's minival is a part of its val."""
+        for one, other in combinations(images, 2):
+            both = set(images[one]).intersection(images[other])
+            if shared := sorted(f.name for f in both if f.stamp and not self.exclusion.has_file(f)):
+                problem = f"{one} and {other} share images: {some_of_them(shared)}."
+                if is_for_training(one) != is_for_training(other):
+                    raise DataError(
+                        f"{problem} A score on those would be false. Keep each in one annotation "
+                        "file, or convert only one of the two, with --split."
+                    )
+                log.warning("%s", problem)
 
-    def _frame_size(self, split: ImageSplit, row: int) -> Size | None:
-        """The size that an image's boxes go by. The file is opened only if that is needed."""
-        image = split.catalog.images[row]
-        if image.size and self.exif == "auto" and self.size_from != "image":
-            return image.size
-        from prepare.recipes.coco.images import frame_size
+    def complete(self, split: ImageSplit) -> None:
+        split.listing.give_facts(split.inputs)
 
-        return frame_size(image, split.files[1 + row], self)
-
-    def _plan(self, split: ImageSplit) -> Iterator[Images]:
-        from prepare.formats.images.coco_boxes import read_annotations
+    def decide(self, splits: Sequence[ImageSplit]) -> Sequence[ImageSplit]:
         from prepare.recipes.coco.conventions import require_cocos_boxes
 
-        file, *files = split.files
-        labels = {key(category.id): label for label, category in split.categories.items()}
-        annotations = read_annotations(file, split.catalog, labels)
         if not self.trust_boxes:
-            require_cocos_boxes(file.name, annotations, partial(self._frame_size, split))
-        numbers = all(_is_number(image.id) for image in split.catalog.images)
-        for rows, size in cut([file.size for file in files], _PART_IMAGES, _PART_BYTES):
-            yield Images(
-                (split.name,),
-                source_bytes=size,
-                output_bytes=0 if self.shrinking.may_shrink else size,
-                images=split.catalog.images[rows],
-                files=files[rows],
-                annotations=annotations.of(rows),
-                ids_are_numbers=numbers,
-            )
+            for split in {split.listing.file: split for split in splits}.values():
+                require_cocos_boxes(split.listing, split.inputs, self)
+        return splits
 
-    def convert(self, part: Images, scratch: Path) -> Blocks:
-        from prepare.recipes.coco.blocks import make_block
+    def read(self, input: ListedImage, decisions: None) -> Reading:
+        from prepare.recipes.coco.images import read_image
 
-        yield make_block(part, self)
+        return [read_image(input, self)]
+
+    @property
+    def ragged_columns(self) -> Collection[str]:
+        return "boxes", "classes", "crowd"
+
+    def sizing(self, split: ImageSplit) -> Sizing:
+        return Sizing(part_inputs=256, block_bytes=2**25)  # So a part is usually one block.
+
+    def estimate(self, inputs: Sequence[ListedImage], decisions: None) -> Estimate:
+        return Estimate(0 if self.shrinking.may_shrink else sum(input.size for input in inputs))
 
     def details(self, split: ImageSplit, counts: Counts) -> dict[str, Any]:
-        own = [split.categories.get(label) for label in range(len(split.class_names))]
-        used, some = counts["classes"], split.categories.items()
-        parents = {str(c.supercategory) for label, c in some if str(label) in used}
-        by_name: dict[str, int] = {}
-        counts["classes"] = by_name  # The parts count them by number.
+        """Samples count their boxes by class number, and the manifest counts them by name."""
+        categories, annotations = split.listing.categories, split.listing.annotations
+        used = {int(label): count for label, count in counts.get("classes", {}).items()}
+        by_name = Counter[str]()
         for label, count in used.items():
-            name = split.class_names[int(label)]
-            by_name[name] = by_name.get(name, 0) + count
+            by_name[split.class_names[label]] += count
+        counts["classes"] = dict(by_name)
+        repairs.add_totals(counts, 0 if split.name in dict(self.holdout) else annotations.orphans)
+        own = map(categories.get, range(len(split.class_names)))
+        parents = {str(categories[label].supercategory) for label in used}
         return {
-            "unconverted": list(counts.pop("unconverted")),
+            "unconverted": annotations.unconverted,
             "category_ids": [category and category.id for category in own],
-            "image_ids_are_text": all(isinstance(image.id, str) for image in split.catalog.images),
+            "image_ids_are_text": all(isinstance(i.id, str) for i in split.listing.catalog.images),
             "unused_parents": [
-                n for n, c in some if str(c.name) in parents and c.name and str(n) not in used
+                label
+                for label, category in categories.items()
+                if category.name and str(category.name) in parents and label not in used
             ],
         }
 

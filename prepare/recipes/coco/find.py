@@ -11,7 +11,8 @@ from prepare.formats import archives
 from prepare.formats.images.coco import Image
 from prepare.formats.source import Member, Source, Spellings
 from prepare.recipes.image_folder import best_folder
-from prepare.recipes.locate import levels, places_text, unwrap, usual_places
+from prepare.sources.locate import levels, places_text, unwrap, usual_places
+from prepare.sources.splits import SPLIT_NAME
 
 _USUAL_NAMES = ("coco", "COCO", "coco2017")
 _OFFICIAL = re.compile(r"instances_(.+)\.json", re.IGNORECASE)  # CVAT's too.
@@ -19,7 +20,6 @@ _LVIS = re.compile(r"lvis_v[\d.]+_(train|val|minival)\.json", re.IGNORECASE)
 _OFFICIAL_ZIP = re.compile(r"annotations.*\.zip", re.IGNORECASE)
 _ROBOFLOW, _LABEL_STUDIO = "_annotations.coco.json", "result.json"
 _UNNAMED = "default"  # CVAT's word for the split of a set that has only one.
-_SPLIT_FOLDERS = ("train", "val", "valid", "validation", "test")
 _LAYOUTS = f"annotations/instances_<split>.json, <split>/{_ROBOFLOW} or {_LABEL_STUDIO}"
 _WHERE_FROM = (
     "The dataset is at https://cocodataset.org/#download. To try dsprep without it, run "
@@ -37,7 +37,7 @@ def split_of(file: Member) -> str:
         return official[1]
     if name.lower() == _ROBOFLOW:
         return archives.SUFFIX.sub("", file.path.parent.name)
-    if file.path.parent.name.lower() in _SPLIT_FOLDERS:
+    if SPLIT_NAME.fullmatch(file.path.parent.name):
         return file.path.parent.name
     return _UNNAMED if name.lower() == _LABEL_STUDIO else file.path.stem
 
@@ -65,15 +65,11 @@ def _annotation_files(root: Source) -> list[Member]:
     ]
 
 
-def _holds_annotations(folder: Source) -> bool:
-    return bool(_annotation_files(folder))
-
-
 def _usual_source() -> list[Path]:
     """The data folder may be the dataset's own, but is not searched any deeper."""
     usual = usual_places(_USUAL_NAMES)
     for place in filter(Path.exists, [*usual, *(place.parent for place in usual)]):
-        if place in usual or _holds_annotations(Source.at(place)):
+        if place in usual or _annotation_files(Source.at(place)):
             return [place]
     return []
 
@@ -90,11 +86,8 @@ def find_files(sources: Sequence[Path], given: Path | None) -> tuple[Path, dict[
         if given or place.suffix.lower() == ".json" or _is_other_annotations(place):
             found.append(Member.at(place))
             homes.append(found[-1].source.home)
-        elif root := unwrap(Source.at(place), _holds_annotations):
-            found += _annotation_files(root)
-            homes.append(root.home)
-        elif root := unwrap(Source.at(place), lambda folder: bool(_lvis_files(folder))):
-            found += _lvis_files(root)
+        elif root := unwrap(at := Source.at(place), _annotation_files) or unwrap(at, _lvis_files):
+            found += _annotation_files(root) or _lvis_files(root)
             homes.append(root.home)
     if not found:
         raise DataError(

@@ -1,32 +1,29 @@
-"""Checks one image against what the annotation file says of it, and gives its stored form."""
+"""Reads one image: checks it against what the annotation file says, and fits its boxes to it."""
 
+from collections import Counter
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
+from prepare.cache.manifest import ORIENTATION, Counts
+from prepare.engine.recipe import Sample
 from prepare.errors import DataError
-from prepare.formats.images import Size, png, sides_text
-from prepare.formats.images.coco import Image
+from prepare.formats.images import Size, sides_text
+from prepare.formats.images.coco_boxes import unpack_boxes
 from prepare.formats.images.image_file import ImageFile
-from prepare.formats.images.photo import Picture, check_photo, encode_jpeg, turned_size
-from prepare.formats.images.raster import UPRIGHT, turned
-from prepare.formats.source import Member
+from prepare.formats.images.photo import stored_photo, turned_size
+from prepare.formats.images.raster import UPRIGHT
 from prepare.recipes.coco import repairs
+from prepare.recipes.coco.listed import Listed, ListedImage
 from prepare.recipes.coco.settings import Settings
-from prepare.recipes.shrinking import Shrinking
+
+_LEAST_SIDE_PIXELS = 0.1
+_ROUNDING_PIXELS = 1e-6
 
 
-class Stored(NamedTuple):
-    data: bytes
-    size: Size  # Of the frame that the boxes are in.
-    orientation: int
-    notes: list[str]
-
-
-def _frame(image: Image, file: ImageFile, settings: Settings) -> tuple[Size, int, list[str]]:
+def _frame(listed: Listed, file: ImageFile, settings: Settings) -> tuple[Size, int, list[str]]:
     """The size that its boxes go by, the orientation to apply, and the repairs that this took."""
-    stated = image.size
+    stated = listed.size
     notes = []
     upright = turned_size(file.size, orientation := file.orientation)
     if orientation != UPRIGHT:
@@ -45,37 +42,81 @@ def _frame(image: Image, file: ImageFile, settings: Settings) -> tuple[Size, int
             )
         notes.append(repairs.SIZE_DIFFERS)
         size = stated if settings.size_from == "json" else size
-    elif not stated or float in (type(image.height), type(image.width)):
+    elif not stated:
         notes.append(repairs.SIZE_TAKEN)
     return size, orientation, notes
 
 
-def frame_size(image: Image, member: Member, settings: Settings) -> Size | None:
-    """The size that its boxes go by, or None for a bad image, which `store` reports."""
+def frame_size(image: ListedImage, settings: Settings) -> Size | None:
+    """The size that its boxes go by, or None for a bad image. It is opened only if need be."""
+    if image.facts.size and settings.exif == "auto" and settings.size_from != "image":
+        return image.facts.size
     with suppress(DataError):
-        return _frame(image, ImageFile.read(member), settings)[0]
+        return _frame(image.facts, ImageFile.read(image.files[0]), settings)[0]
     return None
 
 
-def _scaled_down(pixels: Picture, shrinking: Shrinking) -> Picture:
-    import cv2
+def _fitted(packed: bytes, size: Size) -> tuple[list[float], list[int], list[bool], list[str]]:
+    """Of the boxes that stay: their corners in fractions, classes and crowds. Then the repairs.
 
-    size = shrinking.size_of(pixels.shape[:2])
-    return np.asarray(cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_AREA))
+    For the few boxes of one image, a plain loop is quicker than NumPy.
+    """
+    corners, labels, crowds, mended = list[float](), [], [], []
+    height, width = size
+    for left, top, wide, tall, label, is_crowd, is_rotated, is_ignored in unpack_boxes(packed):
+        if is_rotated:
+            mended.append(repairs.ROTATED)
+        if is_ignored:
+            mended.append(repairs.IGNORED)
+        if wide < _LEAST_SIDE_PIXELS or tall < _LEAST_SIDE_PIXELS:
+            mended.append(repairs.NO_SIZE)
+            continue
+        right, bottom = left + wide, top + tall
+        if (overhang := max(-left, -top, right - width, bottom - height)) > 0:
+            left, top = max(left, 0), max(top, 0)
+            right, bottom = min(right, width), min(bottom, height)
+            if min(right - left, bottom - top) < _LEAST_SIDE_PIXELS - _ROUNDING_PIXELS:
+                mended.append(repairs.OUTSIDE)
+                continue
+            if overhang > _ROUNDING_PIXELS:
+                mended.append(repairs.CLIPPED)
+        corners += left / width, top / height, right / width, bottom / height
+        labels.append(label)
+        crowds.append(is_crowd or is_ignored)
+    return corners, labels, crowds, mended
 
 
-def store(image: Image, member: Member, settings: Settings) -> Stored:
-    file = ImageFile.read(member)
-    size, orientation, notes = _frame(image, file, settings)
-    own_notes, rescaled = check_photo(file, settings.bits)
-    notes += own_notes
-    shrinks = settings.shrinking.size_of(file.size) != file.size
-    is_tiff = file.format == "TIFF"  # In a cache it turns itself, so it cannot stay unturned.
-    if rescaled is None and not shrinks and not (is_tiff and repairs.EXIF_IGNORED in notes):
-        return Stored(file.data, size, UPRIGHT if is_tiff else orientation, notes)
-    pixels = turned(file.raster().rgb() if rescaled is None else rescaled, orientation)
-    if shrinks:
-        pixels = _scaled_down(pixels, settings.shrinking)
+def _counts(labels: list[int], crowds: list[bool], mended: list[str]) -> Counts:
+    """Only what occurs is counted, since the cache's record keeps this for each image."""
+    counts: Counts = (
+        {"classes": Counter(map(str, labels))} if labels else {"images": {"without_boxes": 1}}
+    )
+    if any(crowds):
+        counts["boxes"] = {"crowd": crowds.count(True)}
+    if mended:
+        counts["repairs"] = Counter(mended)
+    return counts
+
+
+def read_image(image: ListedImage, settings: Settings) -> Sample:
+    listed = image.facts
+    if listed.fault:
+        raise DataError(listed.fault)
+    file = ImageFile.read(image.files[0])
+    size, orientation, notes = _frame(listed, file, settings)
+    stored = stored_photo(file, settings.bits, orientation, settings.shrinking.size_of)
+    notes += stored.notes
+    if stored.is_shrunk:
         notes.append(repairs.SCALED)
-    data = encode_jpeg(pixels) if file.format == "JPEG" else png.encode(pixels)
-    return Stored(data, size, UPRIGHT, notes)
+    corners, labels, crowds, mended = _fitted(listed.boxes, size)
+    columns = {
+        "name": image.name,
+        "image_id": listed.id if isinstance(listed.id, str) else np.int64(listed.id),
+        "size": np.array(size, np.int32),
+        ORIENTATION: np.uint8(orientation if stored.needs_turning else UPRIGHT),
+        "image": stored.data,
+        "boxes": np.array(corners, np.float32).reshape(-1, 4),
+        "classes": np.array(labels, np.int32),
+        "crowd": np.array(crowds, bool),
+    }
+    return Sample(columns, _counts(labels, crowds, mended + notes), notes)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from prepare.cache.manifest import Manifest, examples_text
+from prepare.cache.manifest import Counts, Manifest, examples_text
 from prepare.formats.images import ODD_JPEG
 from prepare.formats.images.coco import KEYPOINTS, MASKS
 from prepare.messages import count_text, some_of_them
@@ -29,6 +29,16 @@ _TEXTS = {
     EXIF_IGNORED: "EXIF rotations ignored",
     ODD_JPEG: "JPEG files that decode with a remark, such as stray bytes",
 }
+
+
+def add_totals(counts: Counts, orphans: int) -> None:
+    """Fill in what no single image counts. `orphans` are the boxes of unlisted images."""
+    mended = counts.pop("repairs", {}) | ({ORPHANS: orphans} if orphans else {})
+    kept = sum(counts["classes"].values())
+    read = kept + sum(mended.get(kind, 0) for kind in (NO_SIZE, OUTSIDE, ORPHANS))
+    counts["images"] = {"without_boxes": 0} | counts.pop("images", {})
+    counts["boxes"] = {"read": read, "kept": kept, "crowd": 0} | counts.pop("boxes", {})
+    counts["repairs"] = mended
 
 
 def summary(manifests: Sequence[Manifest]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from prepare.errors import SettingsError
 from prepare.recipes.image_folder import bits_setting
 from prepare.recipes.shrinking import Shrinking, max_side_setting, scale_setting
 from prepare.settings import OptionalPath, Paths, Several, choice, declare, flag, path, sources
+from prepare.sources.splits import HoldoutSetting, holdout_setting
 
 
 def _parse_splits(name: str, given: str | Iterable[str]) -> tuple[str, ...]:
@@ -54,6 +55,7 @@ class Settings(Options):
     trust_boxes: bool = flag(
         "Read each bbox as x, y, width and height in pixels, however it looks."
     )
+    holdout: HoldoutSetting = holdout_setting("Set shares of the training images aside.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from prepare.errors import DataError
 from prepare.formats import archives
@@ -15,8 +16,10 @@ from prepare.formats.source import Member, Source, Spellings
 from prepare.messages import log, some_of_them
 from prepare.recipes.faces.identities import has_identities, identities, numbered_like_other_splits
 from prepare.recipes.image_folder import best_folder, is_preview
-from prepare.recipes.locate import levels, places_text, unwrap, usual_places
-from prepare.recipes.splits import SPLIT_NAME
+from prepare.sources.exclusion import Exclusion
+from prepare.sources.inputs import AnyInput, Input
+from prepare.sources.locate import levels, unwrap, usual_source
+from prepare.sources.splits import SPLIT_NAME, TRAIN
 
 _USUAL_NAMES = ("faces", "faces_emore", "faces_webface_112x112", "ms1m-retinaface-t1", "glint360k")
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv")
@@ -33,32 +36,25 @@ _WHERE_FROM = (
 
 @dataclass(frozen=True)
 class FaceSet:
+    """A face's `item` is its label, and `group` its person. A pair's facts are flag and fold."""
+
+    kind: Literal["records", "faces", "pair pack", "pairs"]
     stem: str
-    files: Sequence[Member]  # The one that describes it, if any, comes first.
+    files: Sequence[Member]  # Its list; or its `.rec`, `.idx` and `property`, which may be missing.
+    inputs: Sequence[AnyInput] = ()
+    identities: Sequence[str] = ()  # By label, if they have names.
 
+    @property
+    def is_training(self) -> bool:
+        return self.kind in ("records", "faces")
 
-@dataclass(frozen=True)
-class RecordPack(FaceSet):
-    """`files` is the `.rec`, its `.idx` and `property`. The last two may be missing."""
+    @property
+    def split(self) -> str:
+        return TRAIN if self.is_training else f"{self.stem}_pairs"
 
-
-@dataclass(frozen=True)
-class LooseFaces(FaceSet):
-    images: Sequence[Member]
-    labels: Sequence[int]
-    identities: Sequence[str]  # By label, if they have names.
-
-
-@dataclass(frozen=True)
-class PairPack(FaceSet):
-    pass
-
-
-@dataclass(frozen=True)
-class LoosePairs(FaceSet):
-    images: Sequence[Member]  # Left and right in turns.
-    same: Sequence[bool]
-    folds: Sequence[int]
+    @property
+    def first_file(self) -> Member:
+        return (self.files or self.inputs[0].files)[0]
 
 
 def _stem(path: Path) -> str:
@@ -81,13 +77,16 @@ def _is_training_list(file: Member) -> bool:
     return file.name.lower().endswith(_LIST_SUFFIXES) and face_lists.kind_of(file) == "faces"
 
 
-def _identity_folders(root: Source) -> LooseFaces:
+def _identity_folders(root: Source) -> FaceSet:
     found = identities(root)
     names = numbered_like_other_splits(root, list(found))
-    numbers = {name: number for number, name in enumerate(names)}
-    images = [image for own in found.values() for image in own]
-    labels = [numbers[name] for name, own in found.items() for _ in own]
-    return LooseFaces(_stem(Path(str(root))), images, images, labels, names)
+    labels = {name: label for label, name in enumerate(names)}
+    faces = [
+        Input(image.name, TRAIN, (image,), None, person, labels[person])
+        for person, images in found.items()
+        for image in images
+    ]
+    return FaceSet("faces", _stem(Path(str(root))), (), faces, names)
 
 
 def _left_in(folders: Iterable[Source]) -> Iterator[str]:
@@ -110,7 +109,7 @@ def _beside(source: Source, root: Source) -> Iterator[Source]:
         source = source.inside(step)
 
 
-def _listed(file: Member, given: Path | None) -> LooseFaces | LoosePairs:
+def _listed(file: Member, given: Path | None) -> FaceSet:
     listing = face_lists.read(file)
     root = Source.at(given) if given else file.source
     suffixes = listing.suffixes if isinstance(listing, face_lists.Pairs) else ()
@@ -125,8 +124,17 @@ def _listed(file: Member, given: Path | None) -> LooseFaces | LoosePairs:
         )
     images = list(map(folder.file, listing.paths))
     if isinstance(listing, face_lists.Faces):
-        return LooseFaces(_file_stem(file), [file, *images], images, listing.labels, ())
-    return LoosePairs(_file_stem(file), [file, *images], images, listing.same, listing.folds)
+        faces = [
+            Input(image.name, TRAIN, (image,), label, str(label), label)
+            for image, label in zip(images, listing.labels, strict=True)
+        ]
+        return FaceSet("faces", _file_stem(file), [file], faces)
+    rows = zip(images[::2], images[1::2], listing.same, listing.folds, strict=True)
+    pairs = [
+        Input(f"{left.name} and {right.name}", "", (left, right), (is_same, fold))
+        for left, right, is_same, fold in rows
+    ]
+    return FaceSet("pairs", _file_stem(file), [file], pairs)
 
 
 def _set_of(file: Member, images: Path | None) -> FaceSet:
@@ -136,12 +144,10 @@ def _set_of(file: Member, images: Path | None) -> FaceSet:
         raise DataError(f"{file.name} is only a pack's index. Name its .rec, or their folder.")
     if suffix == ".rec":
         names = [siblings.get(name) or name for name in (f"{file.path.stem}.idx", "property")]
-        return RecordPack(_file_stem(file), [file, *map(file.source.member, names)])
-    return PairPack(_file_stem(file), [file]) if suffix == ".bin" else _listed(file, images)
-
-
-def is_training(found: FaceSet) -> bool:
-    return isinstance(found, RecordPack | LooseFaces)
+        return FaceSet("records", _file_stem(file), [file, *map(file.source.member, names)])
+    if suffix == ".bin":
+        return FaceSet("pair pack", _file_stem(file), (), [Input(file.name, "", (file,), None)])
+    return _listed(file, images)
 
 
 def _sets_in(source: Source, root: Source, images: Path | None) -> list[FaceSet]:
@@ -152,18 +158,19 @@ def _sets_in(source: Source, root: Source, images: Path | None) -> list[FaceSet]
     taken = {file.name for file in files}
     unread = [name for name in names if _MAYBE_A_LIST.fullmatch(name) and name not in taken]
     passed_over: list[str] = []
-    if all(isinstance(each, PairPack) for each in sets) and has_identities(root):
+    kinds = {each.kind for each in sets}
+    if kinds <= {"pair pack"} and has_identities(root):
         if other := next(_left_in(_beside(source, root)), None):
             raise DataError(
                 f"{root} has a folder for each identity, but {other} lies outside of it. Name the "
                 "folder that holds the identities, or list the images with their labels."
             )
         sets.append(_identity_folders(root))
-    elif all(isinstance(each, PairPack | RecordPack) for each in sets):
+    elif kinds <= {"pair pack", "records"}:
         inside = map(root.inside, root.names(folders=True)[:_PROBED_FOLDERS])
         passed_over = list(_left_in([*_beside(source, root), *inside]))
     # Images and lists beside a RecordIO pack are what it was made from.
-    if any(isinstance(each, RecordPack) for each in sets):
+    if "records" in kinds:
         unread = [name for name in unread if "pair" in name.lower()]
         passed_over = [name for name in passed_over if not is_image(name)]
     if strays := passed_over + list(filter(_SURELY_A_LIST.search, unread)):
@@ -179,7 +186,7 @@ def _sets_in(source: Source, root: Source, images: Path | None) -> list[FaceSet]
 def _sets_at(place: Path, images: Path | None) -> tuple[Path, list[FaceSet]]:
     if place.is_file() and not archives.is_packed(place):
         return (file := Member.at(place)).source.home, [_set_of(file, images)]
-    root = unwrap(source := Source.at(place), lambda f: bool(_set_files(f)) or has_identities(f))
+    root = unwrap(source := Source.at(place), lambda f: _set_files(f) or has_identities(f))
     if not root:
         texts = (n for n in source.names(folders=False) if n.lower().endswith(_LIST_SUFFIXES))
         if lists := list(filter(face_lists.names_its_columns, map(source.member, texts))):
@@ -191,24 +198,26 @@ def _sets_at(place: Path, images: Path | None) -> tuple[Path, list[FaceSet]]:
     return root.home, _sets_in(source, root, images)
 
 
-def find_sets(sources: Sequence[Path], images: Path | None) -> tuple[Path, list[FaceSet]]:
+def find_sets(
+    sources: Sequence[Path], images: Path | None, exclusion: Exclusion
+) -> tuple[Path, list[FaceSet]]:
     """The folder for the outputs, and the sets, with the one for training first."""
-    usual = usual_places(_USUAL_NAMES)
-    if not (sources := sources or [place for place in usual if place.exists()][:1]):
-        raise DataError(
-            f"Found no faces in:{places_text(usual)}\n"
-            f"Name a pack, a list or a folder. {_WHERE_FROM}"
-        )
+    remedy = f"Name a pack, a list or a folder. {_WHERE_FROM}"
+    sources = sources or [usual_source(_USUAL_NAMES, "faces", remedy)]
     if images:
         Source.at(images)
     found = [_sets_at(source, images) for source in sources]
-    sets = sorted((each for _, some in found for each in some), key=is_training, reverse=True)
-    seen: dict[str | None, FaceSet] = {}
+    sets = [each for _, some in found for each in some]
+    sets = [each for each in sets if not any(map(exclusion.has_file, each.files[:1]))]
+    if not sets:
+        raise DataError("--exclude leaves nothing to convert.")
+    sets.sort(key=lambda each: not each.is_training)
+    seen: dict[str, FaceSet] = {}
     for each in sets:
-        if (first := seen.setdefault(None if is_training(each) else each.stem, each)) is not each:
-            clash = "are two training sets" if is_training(each) else "would have one name"
+        if (first := seen.setdefault(each.split, each)) is not each:
+            clash = "are two training sets" if each.is_training else "would have one name"
             raise DataError(
-                f"{first.files[0].path} and {each.files[0].path} {clash}. "
+                f"{first.first_file.path} and {each.first_file.path} {clash}. "
                 "Convert them one at a time, with --name."
             )
     return found[0][0], sets

@@ -9,7 +9,7 @@ from prepare.errors import DataError
 from prepare.formats.images.files import HEAD_BYTES, IMAGE_SUFFIXES, is_image, starts_like_an_image
 from prepare.formats.source import Member, Source
 from prepare.recipes.image_folder import is_preview
-from prepare.recipes.splits import SPLIT_NAME, training_first
+from prepare.sources.splits import SPLIT_NAME, training_first
 
 _PROBED_FOLDERS = 20
 _PLAINLY_OTHER = (".h5", ".txt", ".csv", ".json", ".xml", ".db", ".ini", ".npy", ".md")

@@ -29,7 +29,7 @@ def _face_tile(cache: Cache, row: int, picture: Picture) -> tuple[Picture, str, 
 def _pair_tile(cache: Cache, row: int, left: Picture, right: Picture) -> tuple[Picture, str, str]:
     both = np.hstack([fitted(left, _FACE_PIXELS), fitted(right, _FACE_PIXELS)[:, -_FACE_PIXELS:]])
     caption = "same" if cache.flat("same")[row] else "different"
-    fold = f", fold {cache.flat('fold')[row]}" if "fold" in cache._forms else ""
+    fold = f", fold {cache.flat('fold')[row]}" if "fold" in cache.manifest["columns"] else ""
     return both, caption, f"pair {row}{fold}"
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from prepare.cache.manifest import Manifest
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.image_folder import photo_warnings
-from prepare.recipes.splits import TRAIN, stale_splits
 
 ALIGNED_SIZE = 112, 112
 OTHER_SIZE = "not_112_by_112"
@@ -14,8 +13,6 @@ OTHER_SIZE = "not_112_by_112"
 
 def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
     images, name = manifest["counts"]["images"], path.name
-    if manifest["split"] == TRAIN:
-        yield from stale_splits(manifest, path)
     if images[OTHER_SIZE]:
         yield (
             f"In {name}, {images[OTHER_SIZE]:,} of {images['all']:,} images are not 112 x 112. "

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from prepare.engine.options import Options
+from prepare.errors import SettingsError
 from prepare.recipes.image_folder import bits_setting
-from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
 from prepare.settings import OptionalPath, Paths, choice, path, sources, stem
+from prepare.sources.splits import HoldoutSetting, holdout_setting
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,14 @@ class Settings(Options):
     )
     name: str | None = stem("Begins the outputs' names.", usual="the source's")
     bits: int | None = bits_setting()
-    holdout: HoldoutSetting = holdout_setting("Set shares of the training set aside.")
+    holdout: HoldoutSetting = holdout_setting("Set shares of the faces aside, but no pairs.")
     holdout_by: str = choice(
         "image", ("image", "identity"), "Hold out single images, or whole identities."
     )
-    seed: int = seed_setting("Decides what is held out.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.group_by and self.holdout_by == "identity":
+            raise SettingsError(
+                "--group-by and --holdout-by both say what stays together. Pass one."
+            )

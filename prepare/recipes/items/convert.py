@@ -1,41 +1,49 @@
 """Converts any data: the user lists items, and a function turns each into samples."""
 
-import json
-import math
-import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from prepare.cache.manifest import PHOTO, Manifest
-from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split
+import inspect
+import json
+import os
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prepare.cache.manifest import PHOTO, Counts, Manifest
+from prepare.engine.fingerprints import digest
+from prepare.engine.recipe import (
+    IN_ORDER,
+    Blocks,
+    Found,
+    NeedsOneProcess,
+    Reading,
+    Recipe,
+    Sizing,
+    Split,
+)
 from prepare.errors import DataError
-from prepare.formats.source import Member
 from prepare.messages import some_of_them
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import photo_warnings
-from prepare.recipes.items.digests import digest_of, function_digest
-from prepare.recipes.items.paths import common_root, members, with_paths
+from prepare.recipes.items import sending
+from prepare.recipes.items.hashing import StableHasher
+from prepare.recipes.items.inputs import FileHasher, list_inputs, named_files, shared_places
+from prepare.recipes.items.paths import Places, with_paths, without_places
+from prepare.recipes.items.reach import Reach, variables_of_call
 from prepare.recipes.items.settings import Settings
+from prepare.recipes.items.used_files import FileStates
+from prepare.sources.inputs import AnyInput
 
-# What an item costs is not known, so a split is cut into about this many parts of equal count.
-_PARTS, _MOST_PART_ITEMS = 64, 2**12
+if TYPE_CHECKING:
+    from prepare.recipes.items.calling import Caller
 
+# What an item costs is not known, so a split is cut into at most this many parts, if it can be.
+_PARTS, _MOST_PART_ITEMS = 128, 2**12
 
-@dataclass(frozen=True)
-class ItemSplit(Split):
-    root: str
-
-
-@dataclass(frozen=True)
-class Items(Part):
-    """Its `source_bytes` counts its items."""
-
-    items: Sequence[Any]
-    first: int  # Its first item's place in the split.
-    root: str  # Of the split's files.
-    folder: str  # The caller's current one.
+_starting = threading.Lock()
 
 
 def _shown(settings: object) -> dict[str, Any]:
@@ -45,67 +53,169 @@ def _shown(settings: object) -> dict[str, Any]:
         is_number = getattr(value, "shape", None) == () and hasattr(value, "item")
         return value.item() if is_number else f"<{type(value).__name__}>"
 
-    plain = with_paths(settings, lambda place: "<path>", os.path.isfile)
-    return dict(json.loads(json.dumps(plain, default=stand_in, skipkeys=True)))
+    plain = with_paths(
+        settings, lambda _: "<path>", lambda t: os.path.isabs(t) or os.path.isfile(t)
+    )
+    return dict(json.loads(without_places(json.dumps(plain, default=stand_in, skipkeys=True))))
 
 
-class Convert(Settings, Recipe[ItemSplit, Items]):
-    progress_unit = ""
+class Convert(Settings, Recipe[Split]):
+    runs_users_code = True
 
-    def find(self) -> Found[ItemSplit]:
-        settings = dict(sorted((self.settings or {}).items()))
-        named_in_settings = list[str]()
-        digests = {
-            "function": function_digest(self.function, named_in_settings),
-            "settings": digest_of(settings, named_in_settings),
-            "image or ragged columns": digest_of([sorted(self.images), sorted(self.ragged)], []),
-        }
-        splits = []
-        for name, items in self.items.items():
-            if not len(items):
-                raise DataError(f"The {name} split has no items.")
-            places: list[str] = []
-            own = digests | {"items": digest_of(items, places)}
-            splits.append(
-                ItemSplit(
-                    name,
-                    self._without_outputs([*members(places), *members(named_in_settings)]),
-                    self.class_names,
-                    common_root(places),
-                    stem=f"{self.name}_{name}",
-                    settings=_shown(settings),
-                    version=self.version,
-                    encoded=dict.fromkeys(self.images, PHOTO),
-                    digests=own,
-                )
+    # `find` sets these. Only the first two go to the workers.
+    _states: FileStates
+    _shared_places: Sequence[Any]
+    _reach: Reach
+    _inputs: Sequence[AnyInput]
+
+    def __getstate__(self) -> dict[str, object]:
+        kept_here = ("_reach", "_inputs", "_caller", "_generators")
+        return {k: v for k, v in super().__getstate__().items() if k not in kept_here}
+
+    @cached_property
+    def _takes_rng(self) -> bool:
+        """Not if the user gives it a value of their own."""
+        given = {*(self.settings or {}), *getattr(self.function, "keywords", ())}
+        with suppress(ValueError, TypeError):  # Some built-in functions have no signature.
+            return (
+                "rng" in list(inspect.signature(self.function).parameters)[1:]
+                and "rng" not in given
             )
-        return Found(Path(), f"{self.name}_work", splits)
+        return False
 
-    def _without_outputs(self, files: list[Member]) -> list[Member]:
-        """The output folder may lie within a folder that an item names."""
-        names = tuple(f"{self.name}_{split}.h5" for split in self.items)
-        out = Path(os.path.abspath(self.out or "."))
-        return [f for f in files if not (f.name.endswith(names) and f.path.parent == out)]
+    def _digests(self, reach: Reach, places: Places) -> dict[str, str]:
+        """The files that the settings or a `functools.partial` name are added to `places`."""
+        hasher, function = FileHasher(reach.number_of, places), self.function
+        settings = hasher.checked_digest(sorted((self.settings or {}).items()))
+        if isinstance(function, partial):
+            with suppress(Exception):  # What cannot be digested is left to `reach`.
+                settings += hasher.digest((function.args, function.keywords))
+                function = function.func
+        reach.follow(*variables_of_call(function, {}))
+        columns = digest([sorted(self.images), sorted(self.ragged)])
+        return {"settings": settings, "image or ragged columns": columns}
 
-    def plan(self, splits: Sequence[ItemSplit]) -> Sequence[Items]:
-        parts = []
-        for split in splits:
-            items = self.items[split.name]
-            step = min(math.ceil(len(items) / _PARTS), _MOST_PART_ITEMS)
-            for first in range(0, len(items), step):
-                own = items[first : first + step]
-                parts.append(Items((split.name,), len(own), 0, own, first, split.root, os.getcwd()))
-        return parts
+    def find(self) -> Found[Split]:
+        if empty := [name for name, items in self.items.items() if not len(items)]:
+            raise DataError(f"The {empty[0]} split has no items.")
+        reach, places, out = Reach(StableHasher), Places(), os.path.abspath(self.out or ".")
+        digests = self._digests(reach, places)
+        inputs, root = list_inputs(
+            self.items, reach.number_of, out, bool(self.holdout and not self.group_by)
+        )
+        reach.follow()  # The items may be of the user's classes.
+        reach.follow_environment((self.settings or {}).values())
+        digests["function"] = digest(reach.digests)
+        if self._takes_rng:
+            for input in inputs:
+                plain = with_paths(input.item, os.fspath, lambda text: False)
+                input.facts = input.facts, self.seed, int(reach.hasher.digest(plain), 16)
+        states = FileStates(root, places.here, out, self.fingerprint == "content")
+        vars(self).update(_states=states, _reach=reach, _inputs=inputs)
+        vars(self).update(_shared_places=shared_places([input.item for input in inputs[:2]]))
+        split = partial(
+            Split,
+            files=(),
+            class_names=self.class_names,
+            settings=_shown(dict(sorted((self.settings or {}).items()))),
+            version=self.version,
+            encoded=dict.fromkeys(self.images, PHOTO),
+            digests=digests
+            | ({"class names": digest(self.class_names)} if self.class_names else {}),
+            shared_files=named_files(places, out),
+        )
+        return Found(
+            Path(), partial("{}_{}".format, self.name), list(map(split, self.items)), inputs
+        )
 
-    def convert(self, part: Items, scratch: Path) -> Blocks:
-        from prepare.recipes.items.blocks import make_blocks
+    @property
+    def ragged_columns(self) -> Collection[str]:
+        return self.ragged
 
-        return make_blocks(part, self)
+    def sizing(self, split: Split) -> Sizing:
+        """A power of two, so that a few more items seldom move the cuts."""
+        inputs = 1 << ((len(split.inputs) - 1) // _PARTS).bit_length()
+        return Sizing(min(inputs, _MOST_PART_ITEMS), part_bytes=2**63)
+
+    def mark_of(self, input: AnyInput) -> object:
+        return super().mark_of(input) if input.files else input.name
+
+    def is_unchanged(self, split: Split, used: Mapping[str, str]) -> bool:
+        return all(self._states.is_unchanged(name, state) for name, state in used.items())
+
+    def pack(self, parts_share: Sequence[object]) -> tuple[Sequence[object], bytes]:
+        return sending.pack([self, *parts_share], self._reach, self.scheduler is not None)
+
+    @cached_property
+    def _caller(self) -> Caller:
+        from prepare.recipes.items.calling import Caller
+
+        is_copy = "_reach" not in vars(self)
+        return Caller(self, self._states, self._takes_rng, self._shared_places, is_copy)
+
+    def watched(self, blocks: Blocks, splits: Sequence[str], is_all_read: bool) -> Blocks:
+        with _starting:
+            caller = self._caller
+        return caller.watched(blocks, splits, is_all_read)
+
+    def read(self, input: AnyInput, decisions: None) -> Reading:
+        return self._caller.read(input)
+
+    @cached_property
+    def _generators(self) -> Mapping[str, object]:
+        """As they were before the function first ran."""
+        from prepare.recipes.items.watch import generator_digests
+
+        return generator_digests()
+
+    def _start_digest(self, changed: Iterable[str]) -> str:
+        """Of what else decides the samples of a function that changes its state."""
+        items = [(input.name, input.split, repr(input.facts)) for input in self._inputs]
+        return digest([[self._generators.get(name) for name in changed], items])
+
+    def reason_to_start_afresh(
+        self, split: Split, old: Manifest | None, builds: bool
+    ) -> str | None:
+        if names := some_of_them(self._reach.undigested):
+            return f"a change cannot be seen in {names}"
+        changed = old["counts"].get(IN_ORDER) if old else None
+        if old and changed and (builds or old["details"][IN_ORDER] != self._start_digest(changed)):
+            return f"each item depends on those before it, through {some_of_them(list(changed))}"
+        return None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        from prepare.engine.pool import ending_new_programs
+        from prepare.recipes.items.watch import generator_states, restore_generators
+
+        states, _ = generator_states(), self._generators
+        try:
+            with ending_new_programs():
+                yield
+        except NeedsOneProcess:
+            restore_generators(states)  # The function may have drawn from them in here.
+            vars(self).pop("_caller", None)
+            raise
+
+    def details(self, split: Split, counts: Counts) -> dict[str, Any]:
+        if found := counts.get("classes"):
+            counts["classes"] = {
+                name: found[name] for name in self.class_names if name in found
+            } | found
+        if IN_ORDER not in counts:
+            return {}
+        counts[IN_ORDER] = dict.fromkeys(counts[IN_ORDER], 1)
+        return {IN_ORDER: self._start_digest(counts[IN_ORDER])}
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         yield from photo_warnings(manifest, path)
-        labels = manifest["counts"].get("classes", {})
-        if unnamed := [label for label in labels if label not in (*self.class_names, "-1")]:
+        if names := some_of_them(self._reach.undigested):
+            yield (
+                f"A change cannot be seen in {names}. So each run converts all items, in one "
+                "process. A file or a connection can be opened in a helper under functools.cache."
+            )
+        named = {*self.class_names, "-1"}
+        if unnamed := [each for each in manifest["counts"].get("classes", {}) if each not in named]:
             yield f"In {path.name}, class_names has no name for the labels {some_of_them(unnamed)}."
 
 

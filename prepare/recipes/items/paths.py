@@ -1,16 +1,18 @@
 """The files that items and settings name."""
 
 import os
-import posixpath
-import reprlib
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from prepare.formats.source import Member, Source
+from prepare.cache.reader import read_manifest
+from prepare.errors import DataError
+from prepare.formats.source import Member, Source, fold
 
-_SHORT = reprlib.Repr()
-_SHORT.maxstring = _SHORT.maxother = 100
+_FOLDERS = re.compile(r"""(?<![\w./:])/(?:[^\s'"/]+/)+?(?=[^\s'"/]*/?[^\s'"/]*(?:[\s'"]|$))""")
 
 
 def with_paths(value: Any, change: Callable[[Any], object], is_path: Callable[[str], bool]) -> Any:
@@ -25,34 +27,13 @@ def with_paths(value: Any, change: Callable[[Any], object], is_path: Callable[[s
     return value
 
 
-def common_root(places: Sequence[str]) -> str:
-    """Names count from here, so that the data can be moved as a whole."""
-    if not places:
-        return ""
-    ends = [place + os.sep for place in places]
-    folder = os.path.commonpath([min(ends), max(ends)])  # What those two share, all do.
-    is_one_file = folder == places[0] and not os.path.isdir(folder)
-    return os.path.join(os.path.dirname(folder) if is_one_file else folder, "")
-
-
-def members(places: Sequence[str]) -> list[Member]:
-    """A folder stands for all the files in it."""
-    root, found = common_root(places), []
-    source = Source(Path(root), is_archive=False)
-    for place in places:
-        name = place[len(root) :].replace(os.sep, "/")
-        if os.path.isdir(place):
-            found.append(Member(source, name, 0, None))
-            found += [source.member(posixpath.join(name, n)) for n in Source.at(Path(place)).walk()]
-        else:
-            found.append(source.member(name))
-    return found
+def without_places(text: str) -> str:
+    """Of each absolute path in the text, only the last folder and the name stay."""
+    return _FOLDERS.sub(".../", text)
 
 
 def from_folder(value: Any, folder: str) -> Any:
-    """With relative paths made to start from `folder`, if this process has another current one."""
-    if os.getcwd() == folder:
-        return value
+    """With relative paths made to start from `folder`, for a process with another current one."""
     return with_paths(
         value,
         lambda place: type(place)(os.path.join(folder, place)),
@@ -60,7 +41,84 @@ def from_folder(value: Any, folder: str) -> Any:
     )
 
 
-def item_text(item: object, root: str) -> str:
-    """Short, and without the place where the data lies."""
-    shown = with_paths(item, lambda place: os.fspath(place).removeprefix(root), os.path.isabs)
-    return _SHORT.repr(shown)
+def is_our_output(path: str, out: str) -> bool:
+    """The output folder may lie within a folder that an item names."""
+    folder, name = os.path.split(path)
+    if name.startswith(".dsprep") or path == out:
+        return True
+    with suppress(DataError):
+        return (
+            folder == out
+            and name.endswith((".h5", ".outdated"))
+            and bool(read_manifest(Path(path)))
+        )
+    return False
+
+
+class Places:
+    """Collects the paths in values, as absolute ones."""
+
+    def __init__(self) -> None:
+        self.here = os.path.join(os.getcwd(), "")
+        self.found = list[str]()
+        self._are_relative = True
+        self._bounds = list[str]()  # The least and the greatest folder. What they share, all do.
+
+    @cached_property
+    def _names_here(self) -> set[str]:
+        with suppress(OSError):
+            return set(map(fold, os.listdir()))
+        return set()
+
+    def is_file(self, text: str) -> bool:
+        """Most text is no path, and asking the system about a million would take seconds."""
+        may_be = "/" in text or os.sep in text or fold(text) in self._names_here
+        return may_be and os.path.isfile(os.path.expanduser(text))
+
+    def add(self, place: str | os.PathLike[str]) -> None:
+        text = os.path.expanduser(place)
+        self.found.append(path := os.path.normpath(os.path.join(self.here, text)))
+        self.mention(path, is_relative=not os.path.isabs(text) and path.startswith(self.here))
+
+    def mention(self, path: str, is_relative: bool = False) -> None:
+        """Make sure that the root lies above this absolute path."""
+        self._are_relative = self._are_relative and is_relative
+        folders = [*self._bounds, os.path.join(os.path.dirname(path.rstrip(os.sep) or path), "")]
+        self._bounds = [min(folders), max(folders)]
+
+    @property
+    def root(self) -> str:
+        """Names count from here, so that the data can be moved as a whole.
+
+        Of relative paths it is only the first folder, so that it stays when others are added in it.
+        """
+        if not self._bounds:
+            return self.here
+        shared = os.path.join(os.path.commonpath(self._bounds), "")
+        if self._are_relative:
+            return os.path.join(self.here, shared.removeprefix(self.here).partition(os.sep)[0], "")
+        return shared
+
+
+def _files_in(folder: str, out: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Hidden ones too, as a Zarr folder has. A link back to a parent is not followed."""
+    if (real := os.path.realpath(folder)) not in above:
+        with suppress(OSError):
+            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+                if entry.is_dir() and not entry.name.startswith(".dsprep"):
+                    yield from _files_in(entry.path, out, above | {real})
+                elif not is_our_output(entry.path, out):
+                    yield entry.path
+
+
+def members(places: Sequence[str], source: Source, out: str) -> list[Member]:
+    """A folder stands for all the files in it."""
+    start, found = len(os.path.join(source.path, "")), []
+    for place in places:
+        name = place[start:].replace(os.sep, "/")
+        if os.path.isdir(place):
+            found.append(Member(source, name, 0, None))
+            found += [source.member(f[start:].replace(os.sep, "/")) for f in _files_in(place, out)]
+        else:
+            found.append(source.member(name))
+    return found

@@ -8,8 +8,8 @@ from typing import Any
 from prepare.checks import require_stem
 from prepare.engine.options import Options
 from prepare.errors import SettingsError
-from prepare.recipes.splits import WHOLE
 from prepare.settings import OptionalPath, Setting, Several, declare, path, stem, whole
+from prepare.sources.splits import WHOLE, seed_setting
 
 Items = Iterable[Any] | Mapping[str, Iterable[Any]]
 
@@ -77,4 +77,5 @@ class Settings(Options):
     ragged: Several = _names("Columns whose first axis differs from sample to sample.")
     class_names: Several = _names("What each value of the column `label` stands for.")
     version: int = whole(1, "Raise it to rebuild after a change that dsprep cannot see.", least=0)
+    seed: int = seed_setting("Decides what is held out, and what the function's `rng` draws.")
     out: OptionalPath = path("Output folder.", usual="the current folder")

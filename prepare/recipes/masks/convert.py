@@ -2,71 +2,45 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import NUMBERS, PHOTO, PICTURE, Counts, Manifest, examples_text
-from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split
-from prepare.formats.images.cityscapes import VOID
-from prepare.formats.source import Member
-from prepare.messages import count_text, log, shares_text, some_of_them
-from prepare.recipes.class_file import Classes, read_classes
+from prepare.engine.recipe import Found, Reading, Split
+from prepare.messages import count_text, shares_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import photo_warnings
-from prepare.recipes.locate import home_and_name
-from prepare.recipes.masks import columns
-from prepare.recipes.masks.columns import PART_FRAMES, PART_PIXELS, RAW, STRAY_COLOURS
 from prepare.recipes.masks.find import MaskSet, Pair, find_set
 from prepare.recipes.masks.settings import Settings
-from prepare.recipes.splits import holdout_text, stale_splits, training_first
+from prepare.recipes.masks.storing import RAW, STRAY_COLOURS, LayersRecipe
+from prepare.sources.locate import home_and_name
+from prepare.sources.splits import training_first
 
 if TYPE_CHECKING:
-    from prepare.recipes.masks.survey import Decisions
+    from prepare.recipes.masks.survey import Decisions, Look
 
 
 @dataclass(frozen=True)
 class PairSplit(Split):
     whole: MaskSet
-    given: Classes | None
-    decisions: "Decisions | None" = None  # The survey makes them.
 
 
-@dataclass(frozen=True)
-class Pairs(Part):
-    pairs: Sequence[Pair]
-    decisions: "Decisions"
+class Masks(Settings, LayersRecipe[PairSplit]):
+    has_survey = True
 
-
-class Masks(Settings, Recipe[PairSplit, Pairs]):
     def find(self) -> Found[PairSplit]:
-        class_files = [Member.at(self.classes)] if self.classes else []
-        given = read_classes(*class_files) if class_files else None
-        whole = find_set(self, given)
-        if self.holdout:
-            from prepare.recipes.holdout import hold_out
-
-            named = [(pair.name, pair.split) for pair in whole.pairs]
-            names = hold_out(named, self.holdout, self.seed, "image")
-            whole.pairs = [p._replace(split=n) for p, n in zip(whole.pairs, names, strict=True)]
+        whole = find_set(self, self.exclusion)
         home, name = self._home_and_name()
         name = self.name or name or "masks"
-        # What the values mean depends on all masks, and so does each split.
-        files = [*(file for pair in whole.pairs for file in pair.files), *whole.texts, *class_files]
-        settings = self.recorded(
-            *([] if self.holdout else ["seed"]), *self.shrinking.unused("scale")
-        )
-        settings["holdout"] = holdout_text(self.holdout)
+        settings = self.recorded(*self.shrinking.unused("scale"))
         # The files' own names may be the same in another folder that an option picks.
         settings |= {n: place.name for n in ("images", "masks") if (place := getattr(self, n))}
         splits = [
-            PairSplit(
-                split, files, (), whole, given, stem=f"{name}_{split}", settings=settings, version=2
-            )
+            PairSplit(split, whole.texts, (), whole, settings=settings, version=2)
             for split in sorted({pair.split for pair in whole.pairs}, key=training_first)
         ]
-        return Found(home, f"{name}_work", splits)
+        return Found(home, lambda split: f"{name}_{split}", splits, whole.pairs)
 
     def _home_and_name(self) -> tuple[Path, str]:
         if self.source:
@@ -81,58 +55,34 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
             else home_and_name(home.parent)
         )
 
-    def survey(self, splits: Sequence[PairSplit]) -> Sequence[PairSplit]:
-        from prepare.recipes.masks.survey import survey
+    def look(self, input: Pair) -> "Look":
+        from prepare.recipes.masks.pairs import look_at_pair
 
-        for warning in splits[0].whole.warnings:
-            log.warning("%s", warning)
-        decisions = survey(splits[0].whole, splits[0].given, self)
-        for warning in decisions.meaning.warnings:
-            log.warning("%s", warning)
-        encoded = {"image": PHOTO if decisions.has_jpegs else PICTURE, "label": NUMBERS}
-        return [
-            replace(
-                split,
-                class_names=decisions.meaning.names,
-                encoded={} if decisions.store == RAW else encoded,
-                decisions=decisions,
-            )
+        return look_at_pair(input, self.exif)
+
+    def decide(self, splits: Sequence[PairSplit]) -> Sequence[PairSplit]:
+        from prepare.recipes.masks.survey import decide
+
+        decisions = decide(splits[0].whole, self)
+        files = {"image": PHOTO if decisions.keeps_jpegs else PICTURE, "label": NUMBERS}
+        names, encoded = decisions.meaning.names, {} if decisions.store == RAW else files
+        splits = [
+            replace(split, class_names=names, encoded=encoded, decisions=decisions)
             for split in splits
         ]
+        for split in splits:
+            self.announce_size(split, "image")
+        return splits
 
-    def plan(self, splits: Sequence[PairSplit]) -> Sequence[Pairs]:
-        return [part for split in splits for part in self._plan(split)]
-
-    def _plan(self, split: PairSplit) -> list[Pairs]:
-        assert split.decisions
-        store = split.decisions.store
-        pixels, kept = split.decisions.usual_pixels, split.decisions.usual_kept
-        pairs = [pair for pair in split.whole.pairs if pair.split == split.name]
-        parts = []
-        step = min(PART_FRAMES, max(1, PART_PIXELS // pixels))
-        for start in range(0, len(pairs), step):
-            own = pairs[start : start + step]
-            source = sum(file.size for pair in own for file in pair.files)
-            output = 4 * kept * len(own) if store == RAW else source * kept // pixels
-            parts.append(Pairs((split.name,), source, output, own, split.decisions))
-        total = sum(part.output_bytes for part in parts)
-        columns.announce_size(split.stem, store, total, len(pairs), "image")
-        return parts
-
-    def convert(self, part: Pairs, scratch: Path) -> Blocks:
-        from prepare.recipes.masks.layers import sample_blocks
+    def read(self, input: Pair, decisions: "Decisions") -> Reading:
         from prepare.recipes.masks.pairs import read_pair
 
-        read = partial(read_pair, decisions=part.decisions, shrinking=self.shrinking)
-        names = dict(enumerate(part.decisions.meaning.names))
-        names[VOID] = "(void)" if "void" in names.values() else "void"
-        return sample_blocks(part.splits[0], part.pairs, read, part.decisions.store, names)
+        yield read_pair(input, decisions, self)
 
     def details(self, split: PairSplit, counts: Counts) -> dict[str, Any]:
-        assert split.decisions
         meaning, brightest = split.decisions.meaning, split.decisions.brightest
         return {
-            **columns.picture_details(counts, split.decisions.palette),
+            **super().details(split, counts),
             "layout": split.whole.layout,
             "values": f"{meaning.reading}, {meaning.rule}",
             "store": split.decisions.store,
@@ -162,8 +112,6 @@ class Masks(Settings, Recipe[PairSplit, Pairs]):
         if len([name for name in manifest["class_names"] if counts["pixels"][name]]) < 2:
             yield f"The {manifest['split']} split has pixels of fewer than two classes."
         yield from renumbered_beside(manifest, path, "If they belong together, pass --classes.")
-        if self.holdout:
-            yield from stale_splits(manifest, path)
 
 
 masks = public_function("masks", Masks)

@@ -2,131 +2,58 @@
 
 import os
 import posixpath
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from prepare.checks import require_stem
-from prepare.errors import DataError, SettingsError
+from prepare.errors import DataError, OtherCommand, SettingsError
 from prepare.formats.images import class_tables
 from prepare.formats.images.cityscapes import FRAMES, VOID
-from prepare.formats.images.files import IMAGE_SUFFIXES, is_image
-from prepare.formats.source import Member, Spellings
-from prepare.formats.tables import TextTable, paths_of
-from prepare.messages import count_text, some_of_them
-from prepare.recipes.class_file import IGNORED, Classes
+from prepare.formats.images.files import is_image
+from prepare.formats.source import Member
+from prepare.formats.tables import TextTable
+from prepare.messages import count_text, log, some_of_them
+from prepare.recipes.class_file import IGNORED, Classes, read_classes
 from prepare.recipes.masks import folders
 from prepare.recipes.masks.folders import CAMVID, TWO_FOLDERS, VOC, Place
+from prepare.recipes.masks.lists import by_lists, find_lists
 from prepare.recipes.masks.pairing import Match, match
 from prepare.recipes.masks.settings import Settings
 from prepare.recipes.masks.tree import File, Folder, Tree
-from prepare.recipes.splits import SPLIT_NAME, TRAIN, WHOLE
+from prepare.sources.exclusion import Exclusion
+from prepare.sources.inputs import Input
+from prepare.sources.splits import SPLIT_NAME, TRAIN, WHOLE
 
 _NOTES_ON_IMAGES = (".txt", ".json", ".xml", ".csv", ".tfw")
 
-
-class Pair(NamedTuple):
-    name: str
-    split: str
-    image: Member
-    mask: Member | None  # A pair without one is a bad sample.
-
-    @property
-    def files(self) -> list[Member]:
-        return [self.image, self.mask] if self.mask else [self.image]
+Pair = Input[None]  # Its files are an image and its mask. One without a mask is a bad sample.
 
 
 @dataclass
 class MaskSet:
     layout: str
     pairs: list[Pair] = field(default_factory=list)
+    given: Classes | None = None  # From --classes.
     classes: Classes | None = None  # The layout's own.
     is_camvid: bool = False
     texts: list[Member] = field(default_factory=list)  # The lists and tables that were read.
-    warnings: list[str] = field(default_factory=list)
 
 
-def _listed(table: TextTable, matches: dict[str, Match], masks: dict[str, File]) -> Iterator[Match]:
-    spellings = Spellings([*matches, *masks])
-
-    def name_of(entry: str) -> str | None:
-        """A line may also give an image's path, and then its mask's."""
-        path = entry.replace("\\", "/")
-        image = paths_of(path, IMAGE_SUFFIXES)[0]
-        bare = posixpath.splitext(image)[0] if is_image(image) else path
-        steps = bare.split("/")
-        endings = ("/".join(steps[first:]) for first in range(len(steps)))
-        return next(filter(None, map(spellings.get, [path, *endings])), None)
-
-    def is_title(entry: str) -> bool:
-        return not name_of(entry) and (" " in entry or not re.search(r"\d", entry))
-
-    entries = table.entries(is_title)
-    some = next(iter(matches.values()))
-    if table.lines() and not any(name_of(entry) for _, entry in entries):
-        line, entry = (entries or table.lines())[0]
-        raise table.wrong(line, f"one image's name on each line, such as {some.name}", entry)
-    for name in dict.fromkeys(name_of(entry) or entry for _, entry in entries):
-        missing = File(some.image.source, f"{name} (listed in {table.name})")
-        yield matches.get(name) or Match(name, missing, masks.get(name))
-
-
-def _split_lists(tree: Tree, place: Place, has_splits: bool) -> dict[str, File]:
-    """VOC's, or else those beside the folders of a set that has no other splits."""
-
-    def lists_in(folder: Folder | None) -> dict[str, File]:
-        files = {posixpath.basename(file.name).lower(): file for file in tree.files(folder)}
-        return {n.removesuffix(".txt"): file for n, file in files.items() if n.endswith(".txt")}
-
-    image_sets = tree.child(place.parent, "ImageSets")
-    if (lists := lists_in(tree.child(image_sets, "Segmentation"))) or has_splits:
-        return lists
-    beside = lists_in(place.parent) | lists_in(image_sets)
-    return {name: file for name, file in beside.items() if SPLIT_NAME.fullmatch(name)}
-
-
-def _by_lists(
-    tree: Tree, place: Place, lists: dict[str, File], whole: MaskSet
-) -> dict[str, list[Match]] | None:
-    """Where no list says what to train on, `train` is all that the lists do not hold out."""
-    matches = match(place.images, place.masks)
-    has_extra_masks = bool(tree.child(place.parent, folders.VOC_EXTRA_MASKS))
-    if TRAIN in lists or "val" in lists or has_extra_masks:  # These repeat the others.
-        lists = {n: f for n, f in lists.items() if not re.search("^trainval|aug", n)}
-    if has_extra_masks:
-        lists.pop(TRAIN, None)
-    by_name = {each.name: each for each in matches}
-    splits = {}
-    owners = dict[str, str]()
-    for name, file in lists.items():
-        whole.texts.append(file.member())
-        if own := list(_listed(TextTable.read(file.member()), by_name, dict(place.masks))):
-            splits[WHOLE if name == "default" else name] = own
-        for each in own:
-            if (other := owners.setdefault(each.name, file.name)) != file.name:
-                raise DataError(f"{each.name} is in both {other} and {file.name}. Keep it in one.")
-    only_hold_out = all(SPLIT_NAME.fullmatch(n) and not n.startswith(TRAIN) for n in lists)
-    if has_extra_masks or (splits and only_hold_out):
-        # Most of VOC's images have no mask.
-        samples = [each for each in matches if each.mask or whole.layout != VOC]
-        if rest := [each for each in samples if each.name not in owners]:
-            return {TRAIN: rest, **splits}
-    return splits or None
-
-
-def _splits_of(tree: Tree, place: Place, whole: MaskSet) -> dict[str, list[Match]]:
+def _splits_of(
+    tree: Tree, place: Place, whole: MaskSet, exclusion: Exclusion
+) -> dict[str, list[Match]]:
     above = next(filter(SPLIT_NAME.fullmatch, reversed(place.parent)), WHOLE)
     own = place.split or above.lower()
-    has_splits = own != WHOLE or any(folders.by_split(place.images))
-    lists = _split_lists(tree, place, has_splits)
-    is_listed = lists or tree.child(place.parent, folders.VOC_EXTRA_MASKS)
-    if is_listed and (listed := _by_lists(tree, place, lists, whole)):
-        return {own if name == WHOLE else name: each for name, each in listed.items()}
-    masks = folders.by_split(place.masks)
+    images, masks = folders.by_split(place.images), folders.by_split(place.masks)
+    lists = find_lists(tree, place, has_splits=own != WHOLE or any(images))
+    whole.texts += lists.values()
+    if images and (lists or place.has_extra_masks):
+        matches = match(place.images, place.masks, exclusion)
+        if listed := by_lists(lists, matches, place):
+            return {own if name == WHOLE else name: each for name, each in listed.items()}
     return {
-        split or own: match(images, masks.get(split or own) or masks.get(None, []))
-        for split, images in folders.by_split(place.images).items()
+        split or own: match(some, masks.get(split or own) or masks.get(None, []), exclusion)
+        for split, some in images.items()
     }
 
 
@@ -134,7 +61,7 @@ def _root(place: Place) -> Folder:
     return tuple(step for step in place.parent if not SPLIT_NAME.fullmatch(step))
 
 
-def _add_pairs(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
+def _add_pairs(tree: Tree, places: Sequence[Place], whole: MaskSet, exclusion: Exclusion) -> None:
     roots = list(dict.fromkeys(_root(place) for place in places if place.images and place.masks))
     if len(roots) > 1 and (len(tree.sources) == 1 or len({r[:1] for r in roots}) < len(roots)):
         names = some_of_them(["/".join(root) or "." for root in roots])
@@ -145,23 +72,24 @@ def _add_pairs(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
     unlabelled: dict[str, list[Match]] = {}
     for place in places:
         prefix = "".join(f"{step}/" for step in _root(place)[:1]) if len(roots) > 1 else ""
-        for split, matches in _splits_of(tree, place, whole).items() if place.images else ():
+        for split, matches in _splits_of(tree, place, whole, exclusion).items():
             if not any(each.mask for each in matches):
                 unlabelled[split] = matches
                 continue
             require_stem(split, "A split's name")
-            used.update(each.mask for each in matches)
-            whole.pairs += [
-                Pair(prefix + name, split, image.member(), mask and mask.member())
-                for name, image, mask in matches
-            ]
+            for name, image, mask in matches:
+                files = [image.member(), mask.member()] if mask else [image.member()]
+                pair = Input(prefix + name, split, files, None)
+                used.add(mask)
+                if not (exclusion and exclusion.has_input(pair)):
+                    whole.pairs.append(pair)
     if whole.pairs:
-        _account_for_splits(unlabelled, whole)
+        _account_for_splits(unlabelled)
         unused = {file: name for place in places for name, file in place.masks if file not in used}
         _account_for_masks(tree, unused, whole)
 
 
-def _account_for_splits(unlabelled: dict[str, list[Match]], whole: MaskSet) -> None:
+def _account_for_splits(unlabelled: dict[str, list[Match]]) -> None:
     """Many sets keep the masks of a held-out split secret. Training must have its own."""
     for split, matches in unlabelled.items():
         images = f"{count_text(len(matches), 'image')}, such as {matches[0].image.name}"
@@ -170,7 +98,7 @@ def _account_for_splits(unlabelled: dict[str, list[Match]], whole: MaskSet) -> N
                 f"The {split} split has no masks for its {images}. Add them, name their folder "
                 "with --masks, or leave the images out with --exclude."
             )
-        whole.warnings.append(f"Left out the {split} split: no masks for its {images}.")
+        log.warning("Left out the %s split: no masks for its %s.", split, images)
 
 
 def _account_for_masks(tree: Tree, unused: dict[File, str], whole: MaskSet) -> None:
@@ -178,7 +106,7 @@ def _account_for_masks(tree: Tree, unused: dict[File, str], whole: MaskSet) -> N
     if not unused:
         return
     masks = {posixpath.basename(name): file for file, name in unused.items()}
-    image_folders = {posixpath.dirname(pair.image.name) for pair in whole.pairs}
+    image_folders = {posixpath.dirname(pair.files[0].name) for pair in whole.pairs}
     for file in (file for folder in tree.folders for file in tree.files(folder)):
         folder, name = posixpath.split(file.name)
         stem, suffix = posixpath.splitext(name)
@@ -188,10 +116,8 @@ def _account_for_masks(tree: Tree, unused: dict[File, str], whole: MaskSet) -> N
                 f"{file.name} has the mask {masks[stem].name}, but is not named like an image. "
                 "Save it as PNG, or leave the mask out with --exclude."
             )
-    whole.warnings.append(
-        f"Left out {count_text(len(unused), 'mask')} with no image, or in no split's list: "
-        f"{some_of_them(sorted(file.name for file in unused))}."
-    )
+    count, names = count_text(len(unused), "mask"), sorted(file.name for file in unused)
+    log.warning("Left out %s with no image, or in no split's list: %s.", count, some_of_them(names))
 
 
 def _own_classes(tree: Tree, places: Sequence[Place], whole: MaskSet) -> None:
@@ -262,7 +188,7 @@ def _no_pairs(tree: Tree, places: Sequence[Place]) -> DataError:
             f"{masks[0]}. Their names may differ only in an ending that all of them share."
         )
     if any(folder[-1].lower() == FRAMES.lower() for folder in tree.folders):
-        return DataError("This is Cityscapes' layout. Use `dsprep cityscapes`.")
+        return OtherCommand("This is Cityscapes' layout. Use `dsprep cityscapes`.")
     found = f"no masks for images such as {images[0]}" if images else "no images with masks"
     return DataError(
         f"Found {found}. Name the folders with --images and --masks. To try dsprep, run "
@@ -270,19 +196,23 @@ def _no_pairs(tree: Tree, places: Sequence[Place]) -> DataError:
     )
 
 
-def find_set(settings: Settings, given: Classes | None) -> MaskSet:
-    """`given` is from --classes. A table replaces the layout's own, as class_names.txt does."""
+def find_set(settings: Settings, exclusion: Exclusion) -> MaskSet:
+    """A table from --classes replaces the layout's own, as class_names.txt does."""
+    texts = [Member.at(settings.classes)] if settings.classes else []
+    given = read_classes(*texts) if texts else None
     tree, layout, places = _places(settings)
-    whole = MaskSet(layout)
+    whole = MaskSet(layout, given=given, texts=texts)
     if not given or (given.is_list and given.origin.lower() != "class_names.txt"):
         _own_classes(tree, places, whole)
-    _add_pairs(tree, places, whole)
+    _add_pairs(tree, places, whole, exclusion)
     if not whole.pairs:
+        if exclusion.has_fitted:
+            raise DataError("--exclude leaves no image with a mask.")
         raise _no_pairs(tree, places)
     _known_classes(whole)
     splits = {pair.split for pair in whole.pairs}
     if WHOLE in splits and len(splits) > 1:
-        loose = some_of_them([pair.image.name for pair in whole.pairs if pair.split == WHOLE])
+        loose = some_of_them([pair.files[0].name for pair in whole.pairs if pair.split == WHOLE])
         raise DataError(f"Some images are in a split, but not {loose}. Move those into one.")
     if (own := whole.classes) and any(isinstance(value, int) for value in own.numbers):
         whole.classes = Classes(own.origin, own.names, {VOID: IGNORED, **own.numbers})

@@ -11,12 +11,12 @@ from prepare.formats.source import fold
 from prepare.recipes.image_folder import is_preview
 from prepare.recipes.masks.pairing import go_together, separate
 from prepare.recipes.masks.tree import Folder, Pictures, Tree
-from prepare.recipes.splits import SPLIT_NAME
+from prepare.sources.splits import SPLIT_NAME
 
 VOC, ROBOFLOW, CAMVID, TWO_FOLDERS = "Pascal VOC", "Roboflow", "CamVid", "two folders"
-VOC_IMAGES, VOC_EXTRA_MASKS = "JPEGImages", "SegmentationClassAug"
 
-_VOC_MASKS = ("SegmentationClass", "SegmentationClassPNG", VOC_EXTRA_MASKS)  # The first wins.
+_VOC_EXTRA = "SegmentationClassAug"
+_VOC_MASKS = ("SegmentationClass", "SegmentationClassPNG", _VOC_EXTRA)  # The first wins.
 _IMAGES = re.compile(
     rf"({SPLIT_NAME.pattern}[_-])?(images?|imgs?|img_dir|jpegimages)", re.IGNORECASE
 )
@@ -30,6 +30,8 @@ class Place(NamedTuple):
     split: str | None  # What the folders' own names say.
     images: Pictures
     masks: Pictures
+    is_voc: bool = False  # Most of its images have no mask.
+    has_extra_masks: bool = False  # VOC's, which come without a list.
 
 
 class Given(NamedTuple):
@@ -76,8 +78,9 @@ def _voc(tree: Tree) -> Iterator[Place]:
                 own.setdefault(picture[0], []).append(picture)
             masks = own | masks
         if masks:
-            images = tree.pictures(tree.child(parent, VOC_IMAGES))
-            yield Place(parent, None, images, [p for own in masks.values() for p in own])
+            images = tree.pictures(tree.child(parent, "JPEGImages"))
+            every = [picture for own in masks.values() for picture in own]
+            yield Place(parent, None, images, every, True, bool(tree.child(parent, _VOC_EXTRA)))
 
 
 def _roboflow(tree: Tree) -> Iterator[Place]:

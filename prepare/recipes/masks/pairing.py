@@ -2,19 +2,22 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
 from prepare.errors import DataError
 from prepare.formats.source import fold
 from prepare.messages import some_of_them
-from prepare.recipes.masks.tree import File, Pictures
+from prepare.recipes.masks.tree import File, Pictures, excluded_beside
+from prepare.sources.exclusion import Exclusion
 
 _ENDING_START = re.compile(r"[_.-](?=[^/]*$)")
 _MASK_ENDING = re.compile(r"[_.-](mask|label|gt|seg|segmentation)s?$")
 _NUMBER_ENDING = re.compile(r"[\d_.-]+")
 _JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".jpe")
+
+Keying = Callable[[str], str]
 
 
 class Match(NamedTuple):
@@ -45,45 +48,52 @@ def _best_endings(images: Sequence[str], masks: Sequence[str]) -> tuple[str, str
     return best
 
 
-def _keyed(images: Pictures, masks: Pictures) -> list[list[str]]:
-    """The names less their endings. Letter case counts only where it tells images apart."""
-    names = [[fold(name) for name, _ in pictures] for pictures in (images, masks)]
-    if len(set(names[0])) < len({name for name, _ in images}):
-        names = [[name for name, _ in pictures] for pictures in (images, masks)]
-    endings = _best_endings(*names)
-    return [[n.removesuffix(end) for n in own] for own, end in zip(names, endings, strict=True)]
+def _keying(images: Pictures, masks: Pictures) -> tuple[Keying, Keying]:
+    """For each, how a name loses its ending. Letter case counts only if it tells images apart."""
+    names = {name for name, _ in images}
+    spelling = fold if len(set(map(fold, names))) == len(names) else str
+    ends = _best_endings(*([spelling(name) for name, _ in own] for own in (images, masks)))
+    return (
+        lambda image: spelling(image).removesuffix(ends[0]),
+        lambda mask: spelling(mask).removesuffix(ends[1]),
+    )
 
 
-def _masks_by_image(images: Pictures, masks: Pictures) -> tuple[list[list[File]], list[bool]]:
-    """For each image: the masks that have its name or extend it, and whether one has its name."""
-    image_keys, mask_keys = _keyed(images, masks)
-    known, found = set(image_keys), defaultdict[str, list[File]](list)
-    for key, (_, file) in zip(mask_keys, masks, strict=True):
-        starts = [key, *(start for start, _ in _cuts(key))]
-        if owner := next((start for start in starts if start in known), None):
-            found[owner].append(file)
-    exact = set(mask_keys)
-    return [found[key] for key in image_keys], [key in exact for key in image_keys]
+def _owner(key: str, images: Container[str]) -> str | None:
+    """The image whose key a mask has, or extends."""
+    return key if key in images else next((s for s, _ in _cuts(key) if s in images), None)
 
 
 def go_together(images: Pictures, masks: Pictures) -> bool:
-    return any(_masks_by_image(images, masks)[0])
+    image_key, mask_key = _keying(images, masks)
+    keys = {image_key(name) for name, _ in images}
+    return any(_owner(mask_key(name), keys) for name, _ in masks)
 
 
-def match(images: Pictures, masks: Pictures) -> list[Match]:
-    seen: dict[str, File] = {}
+def match(images: Pictures, masks: Pictures, exclusion: Exclusion) -> list[Match]:
+    """A file that --exclude hid is matched where no other fits, and so takes its partner along."""
+    by_name: dict[str, File] = {}
     for name, file in images:
-        if (other := seen.setdefault(name, file)) != file:
+        if (other := by_name.setdefault(name, file)) != file:
             raise DataError(f"{other.name} and {file.name} would have one name. Keep one of them.")
+    image_key, mask_key = _keying(images, masks)
+    every = dict(excluded_beside(images, exclusion)) | by_name
+    keys = {image_key(name) for name in every}
+    hidden = {mask_key(name): file for name, file in excluded_beside(masks, exclusion)}
+    exact, near = dict[str, File](), defaultdict[str | None, list[File]](list)
+    for name, file in masks:
+        exact[key := mask_key(name)] = file
+        near[_owner(key, keys)].append(file)
     matches = []
-    for (name, image), own, is_exact in zip(images, *_masks_by_image(images, masks), strict=True):
-        if len(own) > 1:
+    for name, image in sorted(every.items()):
+        key = image_key(name)
+        if len(own := near[key]) > 1 and name in by_name:
             raise DataError(
                 f"{image.name} has {len(own)} masks: {some_of_them([file.name for file in own])}. "
-                "Put one for each image into a folder, and name it with --masks."
+                "Leave the others out with --exclude, or name a folder of one each with --masks."
             )
-        matches.append(Match(name, image, own[0] if is_exact else None))
-    return sorted(matches, key=lambda each: each.name)
+        matches.append(Match(name, image, exact.get(key) or hidden.get(key)))
+    return matches
 
 
 def separate(pictures: Pictures) -> tuple[Pictures, Pictures]:

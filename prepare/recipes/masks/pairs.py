@@ -1,76 +1,89 @@
-"""Decodes one image and its mask, as the survey of the set decided."""
+"""Reads one image and its mask: first for the survey, and then as the survey decided."""
 
-from collections import Counter
-
-import cv2
 import numpy as np
 
-from prepare.errors import DataError
-from prepare.formats.images import png
+from prepare.cache.manifest import ORIENTATION
+from prepare.engine.recipe import Sample
+from prepare.errors import DataError, Unreadable
+from prepare.formats.images import png, sides_text
 from prepare.formats.images.cityscapes import VOID
 from prepare.formats.images.image_file import ImageFile
-from prepare.formats.images.mask import Mask
+from prepare.formats.images.mask import Mask, read_mask
+from prepare.formats.images.photo import turned_size
 from prepare.formats.images.raster import UPRIGHT, turned
-from prepare.kernels.counting import count_values, runs_of
-from prepare.recipes.masks.columns import ENCODED, STRAY_COLOURS
+from prepare.kernels.counting import count_values
 from prepare.recipes.masks.find import Pair
-from prepare.recipes.masks.layers import Layer, Pixels, Sample, resized
-from prepare.recipes.masks.survey import Decisions, opened, sizes_differ
-from prepare.recipes.masks.values import Meaning, value_reader
-from prepare.recipes.shrinking import Shrinking
+from prepare.recipes.masks.layers import Layer, relabelled, sample_of
+from prepare.recipes.masks.settings import Exif, Settings
+from prepare.recipes.masks.storing import STRAY_COLOURS
+from prepare.recipes.masks.survey import Decisions, Look
+from prepare.recipes.masks.values import Meaning, look_at, value_reader
 
 
-def _relabelled(values: Pixels, labels: dict[int, int]) -> Pixels:
-    if values.dtype == np.uint8:
-        table = np.zeros(256, np.uint8)
-        table[list(labels)] = list(labels.values())
-        return np.asarray(cv2.LUT(values, table))
-    firsts, lengths = runs_of(values)
-    known = sorted(labels)
-    table = np.array([labels[value] for value in known], np.uint8)
-    return table[np.searchsorted(known, firsts)].repeat(lengths).reshape(values.shape)
+def _opened(pair: Pair) -> tuple[ImageFile, Mask]:
+    image = ImageFile.read(pair.files[0])
+    if len(pair.files) < 2:
+        raise DataError(f"{image.name}: it has no mask")
+    return image, read_mask(pair.files[1])
+
+
+def look_at_pair(pair: Pair, exif: Exif) -> Look:
+    """Only an image of over 8 bits is decoded."""
+    image, mask = _opened(pair)
+    brightest = image.checked_picture()[0].brightest() if image.bits > 8 else None
+    name, own = pair.files[1].name, mask.values.shape
+    upright = turned_size(image.size, image.orientation)
+    fits = turned_size(own, mask.orientation) == upright, own == image.size
+    if not any(fits):
+        raise DataError(
+            f"{name}: its size is {sides_text(own)}, and that of its image {image.name} is "
+            f"{sides_text(upright)}"
+        )
+    if exif != "auto" and fits == ((False, True) if exif == "apply" else (True, False)):
+        how = "as it is stored" if exif == "apply" else "once EXIF data has turned it"
+        raise DataError(f"{name}: it fits its image only {how}. Leave out --exif {exif}")
+    is_jpeg = image.format == "JPEG"
+    return Look(look_at(mask), image.size, image.orientation, *fits, is_jpeg, brightest)
 
 
 def _label(mask: Mask, name: str, meaning: Meaning) -> tuple[Layer, int]:
     """With the number of its pixels that are of no listed colour."""
     value_of = value_reader(mask, meaning.reading)
-    labels = {}
-    counts = Counter[int]()
-    strays = 0
-    for value, pixels in count_values(mask.values).items():
+    counts, labels, strays = count_values(mask.values), {}, 0
+    for value, pixels in counts.items():
         if value != mask.no_data and value_of(value) not in meaning.labels:
             if not meaning.ignores_strays:
                 raise DataError(f"{name}: its value {value_of(value)} is no class")
             strays += pixels
         labels[value] = VOID if value == mask.no_data else meaning.labels.get(value_of(value), VOID)
-        counts[labels[value]] += pixels
-    if mask.values.dtype == np.uint8 and all(value == label for value, label in labels.items()):
-        return Layer(mask.values, mask.grey_png, counts), strays
-    return Layer(_relabelled(mask.values, labels), None, counts), strays
+    return relabelled(Layer(mask.values, mask.grey_png, counts), labels), strays
 
 
-def _image(file: ImageFile, orientation: int, decisions: Decisions) -> tuple[Layer, list[str]]:
+def _image(file: ImageFile, decisions: Decisions) -> tuple[Layer, list[str]]:
     raster, notes = file.checked_picture()
+    orientation = file.orientation if decisions.turns else UPRIGHT
     is_rgb_png = file.format == "PNG" and png.is_rgb_of_8_bits(file.data)
     # A cache with JPEG files turns each image as it is read. One with only PNG files does not.
-    can_keep_png = is_rgb_png and (decisions.has_jpegs or orientation == UPRIGHT)
+    can_keep_png = is_rgb_png and (decisions.keeps_jpegs or orientation == UPRIGHT)
     kept = file.data if file.format == "JPEG" or can_keep_png else None
     return Layer(turned(raster.rgb(decisions.brightest), orientation), kept), notes
 
 
-def read_pair(pair: Pair, decisions: Decisions, shrinking: Shrinking) -> Sample:
-    file, mask = opened(pair)
-    assert pair.mask
-    image, notes = _image(file, file.orientation if decisions.turns else UPRIGHT, decisions)
-    label, strays = _label(mask, pair.mask.name, decisions.meaning)
+def read_pair(pair: Pair, decisions: Decisions, settings: Settings) -> Sample:
+    if not pair.look:
+        look_at_pair(pair, settings.exif)  # It raises again what the survey found.
+        name = pair.files[0].name
+        raise Unreadable(f"{name}: it or its mask could not be read for the survey", name)
+    file, mask = _opened(pair)
+    image, notes = _image(file, decisions)
+    label, strays = _label(mask, pair.files[1].name, decisions.meaning)
     if decisions.turns and mask.orientation != UPRIGHT:
         label = Layer(turned(label.pixels, mask.orientation), None, label.counts)
-    if (size := image.pixels.shape[:2]) != label.pixels.shape:
-        raise sizes_differ(pair, size, label.pixels.shape)
-    must_not_turn = decisions.store == ENCODED and decisions.has_jpegs and not decisions.turns
-    return Sample(
-        resized({"image": image, "label": label}, shrinking.size_of(size)),
-        [*notes, STRAY_COLOURS] if strays else notes,
-        UPRIGHT if must_not_turn else None,
-        strays,
-    )
+    layers = {"image": image, "label": label}
+    sample = sample_of(pair.name, layers, settings.shrinking, decisions.store)
+    sample.notes = [*notes, STRAY_COLOURS] if strays else notes
+    if strays:
+        sample.counts = {**sample.counts, STRAY_COLOURS: {"pixels": strays}}
+    if decisions.keeps_jpegs and not decisions.turns:
+        sample.columns[ORIENTATION] = np.uint8(UPRIGHT)
+    return sample

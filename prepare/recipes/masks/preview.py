@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from prepare.cache.samples import Cache
+from prepare.cache.samples import Cache, CacheReader
 from prepare.formats.images.cityscapes import VOID
 from prepare.formats.images.photo import Picture
 from prepare.loading.images.crops import DEEPLAB_MEAN
@@ -53,9 +53,9 @@ def _sheet(cache: Cache, frames: Sequence[tuple[Picture, Any, str]], side: int) 
 def sheet(cache: Cache) -> Sheet:
     frames = []
     for row in spread(len(cache), _FRAMES):
-        file, own = cache._locate(row)
-        label = file._numbers("label", own).astype(np.uint8)
-        frames.append((file._view("image", own), label, name_of(cache, row)))
+        reader = CacheReader(cache)
+        label = reader.numbers("label", row).astype(np.uint8)
+        frames.append((reader.view("image", row), label, name_of(cache, row)))
     return _sheet(cache, frames, _TILE_PIXELS)
 
 

@@ -6,7 +6,6 @@ from typing import Literal, get_args
 from prepare.engine.options import Options
 from prepare.recipes.classes import classes_setting
 from prepare.recipes.shrinking import Shrinking, max_side_setting, scale_setting
-from prepare.recipes.splits import HoldoutSetting, holdout_setting, seed_setting
 from prepare.settings import OptionalPath, Paths, choice, path, sources, stem
 
 Exif = Literal["auto", "apply", "ignore"]
@@ -36,8 +35,6 @@ class Settings(Options):
         "Pixels that can be memory-mapped, or image files.",
         usual="raw, if all images have one size",
     )
-    holdout: HoldoutSetting = holdout_setting("Set shares of the images aside.")
-    seed: int = seed_setting("Decides which images are held out.")
     name: str | None = stem("Begins the outputs' names.", usual="the source's")
 
     @property

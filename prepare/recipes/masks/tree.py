@@ -3,12 +3,15 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from prepare.errors import DataError
 from prepare.formats import archives
 from prepare.formats.images.files import is_image
-from prepare.formats.source import Member, Source, fold
+from prepare.formats.source import Member, Source, fold, hiding
+from prepare.sources.exclusion import Exclusion
 
 Folder = tuple[str, ...]  # Its steps from the tree's root.
 
@@ -24,6 +27,21 @@ class File(NamedTuple):
 
 
 Pictures = list[tuple[str, File]]  # Each with its path below some folder, without its suffix.
+
+
+def excluded_beside(pictures: Pictures, exclusion: Exclusion) -> Pictures:
+    """Those that --exclude hid from the folders that these were listed in."""
+    if not exclusion:
+        return []
+    folders = {(file.source, file.name.rpartition(".")[0].removesuffix(n)) for n, file in pictures}
+    found = []
+    for source, folder in sorted(folders, key=str):
+        inside = source.inside(folder.rstrip("/")) if folder else source
+        with hiding(None), suppress(DataError):  # A folder may be excluded since it is closed.
+            for name in filter(is_image, inside.walk()):
+                if exclusion.has_entry(source, folder + name):
+                    found.append((name.rpartition(".")[0], File(source, folder + name)))
+    return found
 
 
 class Tree:

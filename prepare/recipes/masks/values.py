@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import cv2
+import msgspec
 import numpy as np
 
 from prepare.errors import DataError
@@ -18,15 +19,17 @@ from prepare.formats.images.mask import (
     PALETTE,
     WHITE,
     Mask,
+    Values,
     colour_text,
 )
 from prepare.kernels.counting import count_values
-from prepare.messages import one_line
+from prepare.messages import log, one_line
 from prepare.recipes.class_file import IGNORED, Classes, Value
 
 NUMBERS, COLOURS, SHADES = "numbers", "colours", "greys"  # How values are read; also ALPHA.
 
 _MOST_VALUES = 2**12  # That are remembered. A photograph given as a mask has far more.
+_MOST_VALUES_OF_A_MASK = 2**9
 _VALUES_SHOWN = 40
 _SOFT = range(240, 255)
 _PLATEAU = np.ones((8, 8), np.uint8)
@@ -37,12 +40,13 @@ _TWO_NAMES = ("background", "foreground")
 
 @dataclass(frozen=True)
 class Meaning:
+    """Its `repr` has only what decides the labels, so new names for them convert nothing."""
+
     reading: str  # SHADES are the grey values of colours.
     labels: Mapping[Value, int]  # By a number or `#rrggbb`.
-    names: tuple[str, ...]
-    rule: str  # In words, for the summary.
+    names: tuple[str, ...] = field(repr=False)
+    rule: str = field(repr=False)  # In words, for the summary.
     ignores_strays: bool = False
-    warnings: tuple[str, ...] = ()
 
 
 def value_reader(mask: Mask, reading: str) -> Callable[[int], Value]:
@@ -62,35 +66,37 @@ def value_reader(mask: Mask, reading: str) -> Callable[[int], Value]:
     return lambda value: value
 
 
-class Look(NamedTuple):
+class MaskLook(msgspec.Struct, array_like=True, gc=False):
     """What one mask shows."""
 
-    name: str
     kind: str
     is_jpeg: bool
-    counts: Counter[int]
-    colours: dict[int, int]  # By value. For ALPHA, under 255.
+    counts: dict[int, int]
+    colours: dict[int, int]  # By a palette's index. For ALPHA, under 255.
     has_plateau: bool  # An area of middle greys, which no soft edge would make.
 
 
-def look_at(mask: Mask, name: str, seeks_plateau: bool) -> Look:
+def _has_square(values: Values, lowest: int) -> bool:
+    middle = cv2.inRange(values, lowest, _SOFT[0] - 1)
+    inner = cv2.erode(middle, _PLATEAU, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
+    return bool(cv2.countNonZero(inner))
+
+
+def look_at(mask: Mask) -> MaskLook:
     counts = count_values(mask.values)
     if mask.no_data:
         del counts[mask.no_data]
-    if len(counts) > _MOST_VALUES:
-        counts = Counter(dict(counts.most_common(_MOST_VALUES)))
-    if mask.kind == ALPHA:
-        colours = dict.fromkeys([255], mask.colours[0]) if mask.colours else {}
-    elif mask.kind == PALETTE:
-        colours = {index: mask.colours[index] for index in counts}
-    else:
-        colours = {value: value if mask.kind == COLOUR else value * GREY_STEP for value in counts}
-    has_plateau, lowest = False, _JPEG_NOISE if mask.is_jpeg else 1
-    if seeks_plateau and mask.kind != COLOUR and any(lowest <= v < _SOFT[0] for v in counts):
-        middle = cv2.inRange(mask.values, lowest, _SOFT[0] - 1)
-        inner = cv2.erode(middle, _PLATEAU, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
-        has_plateau = bool(inner.any())
-    return Look(name, mask.kind, mask.is_jpeg, counts, colours, has_plateau)
+    if len(counts) > _MOST_VALUES_OF_A_MASK:
+        counts = Counter(dict(counts.most_common(_MOST_VALUES_OF_A_MASK)))
+    colours = {index: mask.colours[index] for index in counts} if mask.kind == PALETTE else {}
+    if mask.kind == ALPHA and mask.colours:
+        colours = {255: mask.colours[0]}
+    lowest = _JPEG_NOISE if mask.is_jpeg else 1
+    has_middle = mask.kind != COLOUR and any(lowest <= value < _SOFT[0] for value in counts)
+    # Most masks show one in their middle rows, which spares a search of all.
+    areas = mask.values[len(mask.values) // 2 :][: 2 * len(_PLATEAU)], mask.values
+    has_plateau = has_middle and any(_has_square(area, lowest) for area in areas)
+    return MaskLook(mask.kind, mask.is_jpeg, dict(counts), colours, has_plateau)
 
 
 class Found(NamedTuple):
@@ -122,20 +128,21 @@ class Census:
     has_1_beside_255: bool = False
     alphas: Tally = field(default_factory=dict)
 
-    def add(self, look: Look) -> None:
-        self.kinds.setdefault(look.kind, look.name)
-        self.jpeg = self.jpeg or (look.name if look.is_jpeg else None)
+    def add(self, look: MaskLook, name: str) -> None:
+        self.kinds.setdefault(look.kind, name)
+        self.jpeg = self.jpeg or (name if look.is_jpeg else None)
         self.has_plateau |= look.has_plateau
         self.has_1_beside_255 |= 1 in look.counts and 255 in look.counts
         if look.kind == ALPHA:
             for colour in look.colours.values():
-                _count(self.colours, colour_text(colour), 0, look.name)
+                _count(self.colours, colour_text(colour), 0, name)
             for value, pixels in look.counts.items():
-                _count(self.alphas, value, pixels, look.name)
+                _count(self.alphas, value, pixels, name)
             return
         for value, pixels in look.counts.items():
-            _count(self.numbers, value, pixels, look.name)
-            _count(self.colours, colour_text(colour := look.colours[value]), pixels, look.name)
+            _count(self.numbers, value, pixels, name)
+            colour = look.colours.get(value, value if look.kind == COLOUR else value * GREY_STEP)
+            _count(self.colours, colour_text(colour), pixels, name)
             if look.kind == PALETTE and self.palette.setdefault(value, colour) != colour:
                 self.palettes_differ = True
 
@@ -236,10 +243,8 @@ def _two_classes(
             return Meaning(reading, {0: 0, full: 1}, names, f"with 0 and {full:,} as two classes")
     if tally.keys() <= set(range(256)) and tally.keys() & set(_SOFT) and not census.has_plateau:
         labels: dict[Value, int] = {value: value // _HALF for value in range(256)}
-        warning = f"The masks have soft edges. Values of {_HALF} and over became {names[1]}."
-        return Meaning(
-            reading, labels, names, f"cut into two classes at {_HALF}", warnings=(warning,)
-        )
+        log.warning("The masks have soft edges. Values of %d and over became %s.", _HALF, names[1])
+        return Meaning(reading, labels, names, f"cut into two classes at {_HALF}")
     return None
 
 
@@ -251,11 +256,11 @@ def _own_numbers(census: Census, reading: str, tally: Tally) -> Meaning:
     if not _are_class_numbers(values):
         raise _refusal("The values are not class numbers from 0, and no table names them.", tally)
     numbers = range(max(values - {VOID}) + 1)
-    labels: dict[Value, int] = {number: number for number in (*numbers, VOID)}
-    warnings = tuple(f"No pixel has the class {n}." for n in numbers if n not in values)
-    return Meaning(
-        reading, labels, tuple(map(str, numbers)), "each its own class", warnings=warnings
-    )
+    for number in sorted(set(numbers) - values):
+        log.warning("No pixel has the class %d.", number)
+    # Each value that could be a class is listed, so a mask with a new one changes no decision.
+    labels: dict[Value, int] = {number: number for number in (*range(_SOFT[0]), VOID)}
+    return Meaning(reading, labels, tuple(map(str, numbers)), "each its own class")
 
 
 def decide(census: Census, given: Classes | None, own: Classes | None, is_camvid: bool) -> Meaning:

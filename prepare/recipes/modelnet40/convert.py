@@ -6,121 +6,133 @@ The raw data has `modelnet40_train.txt` and `modelnet40_test.txt`, which name th
 The meshes are `<class>/{train,test}/<class>_NNNN.off`, with no lists.
 """
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prepare.cache.manifest import HDF5, Manifest
-from prepare.engine.recipe import Blocks, Found, Recipe, cut
+from prepare.engine.recipe import Estimate, Found, Reading, Recipe, Sizing, Split
 from prepare.errors import DataError, SettingsError
-from prepare.formats.points import point_text
-from prepare.formats.points.modelnet import CLASS_NAMES, CLOUD_POINTS
-from prepare.formats.points.words import HEAD_BYTES
+from prepare.formats.points.fields import NORMALS, POINTS
+from prepare.formats.points.modelnet import CLASS_NAMES
+from prepare.formats.source import hiding
 from prepare.messages import some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import warn_of_repeats
-from prepare.recipes.modelnet40 import cloud_warnings
-from prepare.recipes.modelnet40.find import Cloud, Clouds, CloudSplit, Dataset, Listing
-from prepare.recipes.modelnet40.meshes import mesh_splits
+from prepare.recipes.modelnet40 import report
+from prepare.recipes.modelnet40.find import Cloud, Dataset
+from prepare.recipes.modelnet40.meshes import list_meshes
 from prepare.recipes.modelnet40.root import find_root
 from prepare.recipes.modelnet40.settings import Settings
 
-_PART_CLOUDS = 64  # Of official clouds, a 10 MB block and 40 ms of work.
-_PART_BYTES = 2**26  # Keeps parts of larger clouds as small.
-_PROBED_CLOUDS = 9  # Enough that a few odd files cannot decide whether the set has normals.
-_PROBED_BYTES = 2**21  # Enough for 10,000 rows in any usual spelling.
+if TYPE_CHECKING:
+    from prepare.recipes.modelnet40.survey import Decisions
+
+# So many official clouds are a 10 MB block and 40 ms of work.
+_SIZING = Sizing(part_inputs=64, part_bytes=2**26, block_bytes=2**26)
 _TEXT_BYTES_PER_POINT = 60  # The longest official row.
 _TEXT_BYTES_PER_SECOND = 5e8  # Of parsing and the grid.
 _CELLS_AT_DL_1 = 5  # An official cloud fills a little over 5 / dl**2 cells, given points enough.
 
 
-class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
-    def find(self) -> Found[CloudSplit]:
+@dataclass(frozen=True)
+class ShapeSplit(Split):
+    is_meshes: bool
+
+
+def _require_apart(clouds: Iterable[Cloud]) -> None:
+    first: dict[str, str] = {}
+    if both := [c.name for c in clouds if first.setdefault(c.name, c.split) != c.split]:
+        raise DataError(
+            f"The lists of train and of test both name {some_of_them(both)}, so a network would "
+            "be scored on its training data. Take each out of one list."
+        )
+
+
+class ModelNet40(Settings, Recipe[ShapeSplit]):
+    def find(self) -> Found[ShapeSplit]:
         root, is_meshes = find_root(self.source)
         if is_meshes:
             if self.points and self.points > self.mesh_points:
                 raise SettingsError(
                     f"--points {self.points} needs --mesh-points of at least as many."
                 )
-            listings = mesh_splits(root, self.classes, self.split)
+            listing = list_meshes(root, self.classes, self.split)
         else:
             if self.mesh_points != Settings.mesh_points:
                 raise SettingsError(f"--mesh-points is for meshes, and {root} holds clouds.")
-            listings = list(map(Dataset(root, self.classes).split, self.split))
-        if len(listings) > 1 and not is_meshes:
-            _require_apart(*listings)
+            with hiding(None):  # The lists still name what --exclude leaves out.
+                listing = Dataset(root, self.classes).listing(self.split)
+            is_left_out = self.exclusion.has_input if self.exclude else lambda cloud: False
+            _require_apart(cloud for cloud in listing.clouds if not is_left_out(cloud))
         unused = [] if self.points else ["points", "sampling"]
         settings = self.recorded(*unused, *([] if is_meshes else ["mesh_points"]))
         splits = [
-            CloudSplit(name, *listing, is_meshes, stem=self._stem(name), settings=settings)
-            for name, listing in zip(self.split, listings, strict=True)
+            ShapeSplit(name, files, listing.class_names, is_meshes, settings=settings)
+            for name, files in listing.lists.items()
         ]
-        return Found(root.home, self._stem("work"), splits)
+        return Found(root.home, self._stem, splits, listing.clouds, listing.other_splits)
 
     def _stem(self, split: str) -> str:
         size = f"{self.points}pts" if self.points else f"dl{str(self.dl).removesuffix('.0')}"
         return f"modelnet{self.classes}_{split}_{size}"
 
-    def survey(self, splits: Sequence[CloudSplit]) -> Sequence[CloudSplit]:
-        return [replace(split, is_official=self._is_official(split)) for split in splits]
+    def decide(self, splits: Sequence[ShapeSplit]) -> Sequence[ShapeSplit]:
+        warn_of_repeats((c.files[0] for split in splits for c in split.own_inputs), "cloud")
+        return [replace(split, decisions=self._decisions(split)) for split in splits]
 
-    def _is_official(self, split: CloudSplit) -> bool:
-        has_its_classes = tuple(map(str.lower, split.class_names)) == CLASS_NAMES[self.classes]
-        return has_its_classes and not split.is_meshes and _have_official_sizes(split.clouds)
+    def _decisions(self, split: ShapeSplit) -> "Decisions":
+        from prepare.recipes.modelnet40.survey import Decisions, decide
 
-    def plan(self, splits: Sequence[CloudSplit]) -> Sequence[Clouds]:
-        warn_of_repeats((cloud.file for split in splits for cloud in split.clouds), "cloud")
-        parts = []
-        for split in splits:
-            normals = split.is_meshes or _have_normals(split.clouds)
-            if not normals and (others := [format for format in self.format if format != HDF5]):
-                raise DataError(
-                    f"The {split.name} clouds have no normals (3 numbers a line, not 6), and "
-                    f"--format {others[0]} needs them. Pass --format hdf5."
-                )
-            sizes = [cloud.file.size for cloud in split.clouds]
-            for rows, size in cut(sizes, _PART_CLOUDS, _PART_BYTES):
-                read = [
-                    self.mesh_points if split.is_meshes else s // _TEXT_BYTES_PER_POINT
-                    for s in sizes[rows]
-                ]
-                output = sum(map(self._expected_points, read)) * (24 if normals else 12)
-                part = Clouds(
-                    (split.name,),
-                    size,
-                    output,
-                    clouds=split.clouds[rows],
-                    class_names=split.class_names,
-                    normals=normals,
-                    is_meshes=split.is_meshes,
-                    is_official=split.is_official,
-                )
-                if not (self.points or split.is_meshes):
-                    part = replace(part, seconds=size / _TEXT_BYTES_PER_SECOND)
-                warm_ups = [partial(self._warm_up, step, part) for step in ("read", "subsample")]
-                parts.append(replace(part, warm_ups=warm_ups))
-        return parts
+        if split.is_meshes:
+            return Decisions(is_meshes=True)
+        is_known = tuple(map(str.lower, split.class_names)) == CLASS_NAMES[self.classes]
+        decisions = decide(split.inputs, is_known)
+        if not decisions.has_normals and (others := [f for f in self.format if f != HDF5]):
+            raise DataError(
+                f"The {split.name} clouds have no normals (3 numbers a line, not 6), and "
+                f"--format {others[0]} needs them. Pass --format hdf5."
+            )
+        return decisions
 
-    def convert(self, part: Clouds, scratch: Path) -> Blocks:
-        from prepare.recipes.modelnet40.blocks import make_block
+    def read(self, input: Cloud, decisions: "Decisions") -> Reading:
+        from prepare.recipes.modelnet40.converting import sample_of
 
-        yield make_block(part, self)
+        return [sample_of(input, decisions, self)]
 
-    def _warm_up(self, step: str, part: Clouds) -> None:
-        from prepare.recipes.modelnet40.blocks import WARM_UPS
+    @property
+    def ragged_columns(self) -> Collection[str]:
+        return POINTS, NORMALS
 
-        WARM_UPS[step](part, self)
+    def sizing(self, split: ShapeSplit) -> Sizing:
+        return _SIZING
+
+    def estimate(self, inputs: Sequence[Cloud], decisions: "Decisions") -> Estimate:
+        sizes = [cloud.size for cloud in inputs]
+        read = [
+            self.mesh_points if decisions.is_meshes else size // _TEXT_BYTES_PER_POINT
+            for size in sizes
+        ]
+        output = sum(map(self._expected_points, read)) * (24 if decisions.has_normals else 12)
+        if self.points or decisions.is_meshes:
+            return Estimate(output)
+        return Estimate(output, seconds=sum(sizes) / _TEXT_BYTES_PER_SECOND)
 
     def _expected_points(self, points: int) -> int:
         if self.dl is None:
             return min(points, self.points or points)
         return int(points / (1 + points * self.dl**2 / _CELLS_AT_DL_1))
 
+    def warm_ups(self, input: Cloud, decisions: "Decisions") -> Sequence[Callable[[], None]]:
+        from prepare.recipes.modelnet40.converting import warm_up_reading, warm_up_subsampling
+
+        return partial(warm_up_reading, input, decisions, self), partial(warm_up_subsampling, self)
+
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
-        yield from cloud_warnings.warnings(manifest)
+        yield from report.warnings(manifest)
         yield from renumbered_beside(manifest, path, names_of=self._own_class_names)
 
     def _own_class_names(self, manifest: Manifest) -> Sequence[str]:
@@ -128,32 +140,6 @@ class ModelNet40(Settings, Recipe[CloudSplit, Clouds]):
         return (
             manifest["class_names"] if manifest["settings"].get("classes") == self.classes else ()
         )
-
-
-def _require_apart(one: Listing, other: Listing) -> None:
-    if both := {cloud.name for cloud in one.clouds} & {cloud.name for cloud in other.clouds}:
-        raise DataError(
-            f"The lists of train and of test both name {some_of_them(sorted(both))}, so a network "
-            "would be scored on its training data. Take each out of one list."
-        )
-
-
-def _have_normals(clouds: Sequence[Cloud]) -> bool:
-    """What most of a few clouds, spread over the split, say."""
-    votes = []
-    for cloud in clouds[:: max(1, len(clouds) // _PROBED_CLOUDS)]:
-        with suppress(DataError), cloud.file.open() as file:  # Converting it will report it.
-            votes.append(point_text.has_normals(file.read(2 * HEAD_BYTES), cloud.name))
-    return votes.count(True) >= votes.count(False)
-
-
-def _have_official_sizes(clouds: Sequence[Cloud]) -> bool:
-    """Whether most of a few clouds, spread over the split, have as many lines as ModelNet's."""
-    votes = []
-    for cloud in clouds[:: max(1, len(clouds) // _PROBED_CLOUDS)]:
-        with suppress(DataError), cloud.file.open() as file:  # Converting it will report it.
-            votes.append(file.read(_PROBED_BYTES).strip().count(b"\n") + 1 == CLOUD_POINTS)
-    return votes.count(True) > votes.count(False)
 
 
 modelnet40 = public_function("modelnet40", ModelNet40)

@@ -1,45 +1,22 @@
-"""Lists a split's clouds and their labels, from the list files. No cloud is opened."""
+"""Lists the splits' clouds and their labels, from the list files. No cloud is opened."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from prepare.engine.recipe import Part, Split
 from prepare.errors import DataError
-from prepare.formats.points.modelnet import CLASS_NAMES, list_name
+from prepare.formats.points.modelnet import CLASS_NAMES, SPLITS, list_name
 from prepare.formats.source import Member, Source, Spellings, fold
 from prepare.formats.tables import TextTable
+from prepare.sources.inputs import Input
 
-_NUMBERED = re.compile(r"[^\s,;]*\d|.*_\d+")
-
-
-class Cloud(NamedTuple):
-    name: str
-    label: int
-    file: Member
+Cloud = Input[tuple[int, str]]  # Its facts are its class's number and name.
 
 
 class Listing(NamedTuple):
-    files: Sequence[Member]
     class_names: Sequence[str]
+    lists: dict[str, Sequence[Member]]  # By split. It has all that were asked for.
     clouds: Sequence[Cloud]
-
-
-@dataclass(frozen=True)
-class CloudSplit(Split):
-    clouds: Sequence[Cloud]
-    is_meshes: bool
-    is_official: bool = False  # Whether its classes and sizes are ModelNet's. The survey decides.
-
-
-@dataclass(frozen=True)
-class Clouds(Part):
-    clouds: Sequence[Cloud]
-    class_names: Sequence[str]
-    normals: bool
-    is_meshes: bool
-    is_official: bool
+    other_splits: Sequence[str]  # Those that the source has too.
 
 
 class Dataset:
@@ -55,22 +32,28 @@ class Dataset:
         self._class_spellings = Spellings(self.class_names)
         self._labels = {name: label for label, name in enumerate(self.class_names)}
 
-    def split(self, name: str) -> Listing:
-        file = self._list(name)
+    def listing(self, splits: Sequence[str]) -> Listing:
+        lists = {split: self._list(split) for split in splits}
+        return Listing(
+            self.class_names,
+            {split: [self._names_file, file] for split, file in lists.items()},
+            [cloud for split, file in lists.items() for cloud in self._clouds(file, split)],
+            [split for split in SPLITS if split not in splits and self._list(split).size],
+        )
+
+    def _clouds(self, file: Member, split: str) -> list[Cloud]:
         if file.stamp is None:
             raise DataError(
                 f"{self._root} has no {file.name}. Add it, or choose the lists that are there "
                 "with --split or --classes."
             )
-        entries = TextTable.read(file).entries(self._is_heading)
+        entries = TextTable.read(file).file_names(self._has_a_class)
         if not entries:
             raise DataError(
                 f"{file.name} names no clouds: expected a name such as chair_0001 on each line. "
                 "Fill it, or leave the split out with --split."
             )
-        clouds = [self._cloud(entry, file.name, line) for line, entry in entries]
-        files = [self._names_file, file, *(cloud.file for cloud in clouds)]
-        return Listing(files, self.class_names, clouds)
+        return [self._cloud(entry, file.name, line, split) for line, entry in entries]
 
     def _list(self, kind: str) -> Member:
         name = list_name(self._classes, kind)
@@ -99,14 +82,12 @@ class Dataset:
                 raise DataError(f"{file.name}, line {line}: {name!r} is on line {first} too.")
         return names
 
-    def _is_heading(self, entry: str) -> bool:
-        """Whatever could be a cloud's name, even a mistyped one, is not a heading."""
+    def _has_a_class(self, entry: str) -> bool:
         name = fold(_cloud_name(entry))
         known = tuple(f"{fold(kind)}{gap}" for kind in self.class_names for gap in "_ -")
-        has_folder = self._folders.get(name.rpartition("_")[0])
-        return not (name.startswith(known) or has_folder or _NUMBERED.fullmatch(name))
+        return name.startswith(known) or bool(self._folders.get(name.rpartition("_")[0]))
 
-    def _cloud(self, entry: str, list_file: str, line: int) -> Cloud:
+    def _cloud(self, entry: str, list_file: str, line: int, split: str) -> Cloud:
         name = _cloud_name(entry)
         kind = self._class_spellings.get(name.rpartition("_")[0])
         if kind is None or not name.isprintable():
@@ -124,9 +105,10 @@ class Dataset:
         # Only names that were listed in the source are opened, so an entry cannot lead out of it.
         if (folder := self._folders.get(kind)) and folder not in self._contents:
             self._contents[folder] = Spellings(self._root.inside(folder).names(folders=False))
+        facts = self._labels[kind], kind
         if folder and (file := self._contents[folder].get(f"{name}.txt")):
-            return Cloud(file[:-4], self._labels[kind], self._root.member(f"{folder}/{file}"))
-        return Cloud(name, self._labels[kind], Member(self._root, f"{kind}/{name}.txt", 0, None))
+            return Input(file[:-4], split, [self._root.member(f"{folder}/{file}")], facts)
+        return Input(name, split, [Member(self._root, f"{kind}/{name}.txt", 0, None)], facts)
 
 
 def _cloud_name(entry: str) -> str:

@@ -7,6 +7,7 @@ from prepare.formats.points.modelnet import CLASS_NAMES, SPLITS
 from prepare.formats.source import Source, Spellings, fold
 from prepare.messages import log
 from prepare.recipes.modelnet40.find import Cloud, Listing
+from prepare.sources.inputs import Input
 
 
 def _meshes(root: Source, kind: str, split: str) -> list[str]:
@@ -32,20 +33,21 @@ def _class_names(kinds: Sequence[str], classes: int) -> Sequence[str]:
     return kinds
 
 
-def mesh_splits(root: Source, classes: int, splits: Sequence[str]) -> list[Listing]:
+def list_meshes(root: Source, classes: int, splits: Sequence[str]) -> Listing:
     paths = {k: {s: _meshes(root, k, s) for s in SPLITS} for k in root.names(folders=True)}
     kinds = [kind for kind in paths if any(paths[kind].values())]
-    names, found = _class_names(kinds, classes), []
-    folders = Spellings(kinds)
+    names, folders, clouds = _class_names(kinds, classes), Spellings(kinds), list[Cloud]()
     for split in splits:
-        clouds = [
-            Cloud(path.rpartition("/")[2][: -len(".off")], label, root.member(path))
-            for label, folder in enumerate(map(folders.get, names))
-            for path in (paths[folder][split] if folder else ())
+        own = [
+            Input(path.rpartition("/")[2][: -len(".off")], split, [root.member(path)], (n, name))
+            for n, name in enumerate(names)
+            if (folder := folders.get(name))
+            for path in paths[folder][split]
         ]
-        if not clouds:
+        if not own:
             raise DataError(
                 f"{root} has no <class>/{split}/*.off. Leave that split out with --split."
             )
-        found.append(Listing([cloud.file for cloud in clouds], names, clouds))
-    return found
+        clouds += own
+    others = [s for s in SPLITS if s not in splits and any(paths[kind][s] for kind in kinds)]
+    return Listing(names, dict.fromkeys(splits, ()), clouds, others)

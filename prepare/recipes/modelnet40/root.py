@@ -7,8 +7,8 @@ from pathlib import Path
 from prepare.errors import DataError
 from prepare.formats.points.modelnet import has_clouds, has_lists, list_name
 from prepare.formats.source import Source
-from prepare.recipes.locate import places_text, unwrap, usual_places
 from prepare.recipes.modelnet40.meshes import has_meshes
+from prepare.sources.locate import places_text, unwrap, usual_places
 
 _USUAL_NAMES = ("modelnet40_normal_resampled", "ModelNet40")
 _WHERE_FROM = (

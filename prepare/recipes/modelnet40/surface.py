@@ -37,7 +37,8 @@ def draw_points(
 
 def cloud_of(mesh: Cloud, count: int) -> NDArray[np.float32]:
     """(2, count, 3) in farthest-point order. The seed is the shape's name."""
-    vertices, triangles = off.parse_mesh(mesh.file.read(off.MAX_BYTES), mesh.file.name)
+    (file,) = mesh.files
+    vertices, triangles = off.parse_mesh(file.read(off.MAX_BYTES), file.name)
     corners, drawn = vertices[triangles] / 2, None  # Halved, so that no difference overflows.
     if len(corners):
         corners -= corners[0, 0].copy()  # Units and origin are arbitrary, and float32 is narrow.
@@ -45,7 +46,7 @@ def cloud_of(mesh: Cloud, count: int) -> NDArray[np.float32]:
         seed = xxhash.xxh3_64_intdigest(mesh.name.encode(errors="replace"))
         drawn = draw_points(corners, _CANDIDATES * count, np.random.default_rng(seed))
     if drawn is None:
-        raise DataError(f"{mesh.file.name}: the mesh has no area, so there is no surface to sample")
+        raise DataError(f"{file.name}: the mesh has no area, so there is no surface to sample")
     cloud = drawn[:, farthest_point_sample(drawn[0], count)]
     cloud[0] -= cloud[0].mean(axis=0)
     cloud[0] /= np.linalg.norm(cloud[0], axis=1).max() or 1

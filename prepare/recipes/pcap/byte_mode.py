@@ -13,7 +13,6 @@ from prepare.cache.manifest import Counts
 from prepare.kernels.arrays import Integers, Integers32
 from prepare.kernels.counting import count_values
 from prepare.kernels.packets.records import NO_TIME
-from prepare.recipes.holdout import NO_SPLIT, split_sizes
 from prepare.recipes.pcap.dealers import DRAW_BITS
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.layers import Fates, bytes_of
@@ -21,13 +20,14 @@ from prepare.recipes.pcap.modes import Assignment, Fragments, Mode, Places
 from prepare.recipes.pcap.packet_counts import Fate, PacketCounts
 from prepare.recipes.pcap.settings import STRETCH, Settings
 from prepare.recipes.pcap.traffic import Batch
+from prepare.sources.shares import NO_SPLIT, split_sizes
 
 
 class _Cursor:
     """Where one pass has got to in the stream of fragments."""
 
     def __init__(self, settings: Settings, inputs: Inputs) -> None:
-        self._chunk, self._labels = settings.chunk, inputs.capture_labels
+        self._chunk, self._labels = settings.chunk, [capture.label for capture in inputs.captures]
         self._parts_captures = bool(settings.holdout) and settings.together != "time"
         self._capture = 0
         self.position = 0

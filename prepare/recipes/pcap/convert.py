@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prepare.cache.manifest import Counts, Manifest, checksum
-from prepare.engine.recipe import Blocks, Found, Part, Recipe, Split, cut
+from prepare.cache.manifest import Counts, Manifest
+from prepare.engine.recipe import Blocks, Found, KeptBlock, Part, Recipe, Split, cut
 from prepare.errors import SettingsError
 from prepare.formats.packets.statistics import STATISTICS
 from prepare.layouts import CSV
@@ -21,10 +21,10 @@ from prepare.recipes.pcap import summary
 from prepare.recipes.pcap.find import default_source, default_stem
 from prepare.recipes.pcap.inputs import Inputs, find_inputs
 from prepare.recipes.pcap.settings import CONNECTION, SEQUENCE, Settings
-from prepare.recipes.splits import stale_splits
+from prepare.sources.inputs import Input
+from prepare.sources.splits import WHOLE
 
 if TYPE_CHECKING:
-    from prepare.engine.parts import KeptBlock
     from prepare.recipes.pcap.flow_labels import FlowTables
 
 _PART_BYTES = 2**26
@@ -33,8 +33,8 @@ _ENOUGH_PARTS = 64  # Of more captures than this, the small ones share parts.
 
 @dataclass(frozen=True)
 class CaptureSplit(Split):
-    inputs: Inputs
-    tables: "FlowTables | None" = None  # The survey reads them.
+    found: Inputs
+    tables: "FlowTables | None" = None  # `decide` reads them.
 
 
 @dataclass(frozen=True)
@@ -45,70 +45,69 @@ class Captures(Part):
     is_last: bool = True
 
 
-class Pcap(Settings, Recipe[CaptureSplit, Captures]):
+class Pcap(Settings, Recipe[CaptureSplit]):
     def find(self) -> Found[CaptureSplit]:
         if not self.holdout and self.seed != Pcap.seed:
             log.warning("Without --holdout, --seed changes nothing.")
         sources = self.source or [default_source()]
-        inputs = find_inputs(self, sources)
+        inputs = find_inputs(self, sources, self.exclusion)
         home = Path(os.path.abspath(sources[0] if sources[0].is_dir() else sources[0].parent))
         size = self.packets if self.mode == SEQUENCE else self.chunk
         stem = f"{self.name or default_stem(sources)}_{self.mode}{size}"
-        splits = [
-            CaptureSplit(
-                name,
-                inputs.files,
-                inputs.class_names,
-                inputs,
-                stem=f"{stem}_{name}" if self.holdout else stem,
-                settings=self.for_manifest(),
-                version=3,  # Mirrors are opened, and a split follows from a name.
-                digests={"draws": checksum(repr(inputs.drawn_by).encode())} if self.holdout else {},
-            )
-            for name in self.splits
-        ]
-        outputs = {Path(self.out or home, f"{split.stem}.csv").resolve() for split in splits}
+
+        def stem_of(split: str) -> str:
+            return stem if split == WHOLE else f"{stem}_{split}"
+
+        outputs = {Path(self.out or home, f"{stem_of(name)}.csv").resolve() for name in self.splits}
         if CSV in self.format and outputs & {table.path.resolve() for table in inputs.tables}:
             raise SettingsError(
                 "The output would replace its own --flow-labels. Pass another --name."
             )
-        return Found(home, stem, splits)
+        streams = [
+            Input(own.name, WHOLE, [own.file], (own.drawn_by, own.label)) for own in inputs.captures
+        ]
+        split = CaptureSplit(
+            WHOLE,
+            inputs.files,
+            inputs.class_names,
+            inputs,
+            settings=self.for_manifest(),
+            version=3,  # Mirrors are opened, and a split follows from a name.
+            streams=len(streams),
+            named_streams=streams,
+        )
+        return Found(home, stem_of, [replace(split, name=name) for name in self.splits])
 
-    def survey(self, splits: Sequence[CaptureSplit]) -> Sequence[CaptureSplit]:
-        if strays := splits[0].inputs.strays:
+    def decide(self, splits: Sequence[CaptureSplit]) -> Sequence[CaptureSplit]:
+        if strays := splits[0].found.strays:
             log.warning("Passed over %s: no capture.", some_of_them(strays))
         if not self.flow_labels:
             return splits
         from prepare.recipes.pcap.flow_labels import read_tables
 
-        tables, inputs = read_tables(self, splits[0].inputs)
+        tables, inputs = read_tables(self, splits[0].found)
         return [
-            replace(split, class_names=inputs.class_names, inputs=inputs, tables=tables)
+            replace(split, class_names=inputs.class_names, found=inputs, tables=tables)
             for split in splits
         ]
 
     def _finding_parts(self, inputs: Inputs) -> list[Captures]:
         """A ground truth counts packets over all captures, and a tuple's flow may span any."""
-        sizes = [file.size for file in inputs.captures]
+        sizes = [capture.file.size for capture in inputs.captures]
         runs = list(cut(sizes, -(-len(sizes) // _ENOUGH_PARTS), _PART_BYTES))
         if self.ground or self.rule != CONNECTION:
             runs = [(slice(0, len(sizes)), sum(sizes))]
-        return [
-            Captures(
-                self.splits,
-                size,
-                0,
-                inputs.of_captures(run),
-                None,
-                run.start,
-                run.stop == len(sizes),
+        parts = []
+        for run, size in runs:
+            own = replace(inputs, captures=inputs.captures[run])
+            parts.append(
+                Captures(self.splits, size, 0, own, None, run.start, run.stop == len(sizes))
             )
-            for run, size in runs
-        ]
+        return parts
 
     def plan(self, splits: Sequence[CaptureSplit]) -> Sequence[Captures]:
-        inputs, tables = splits[0].inputs, splits[0].tables
-        size = sum(file.size for file in inputs.captures)
+        inputs, tables = splits[0].found, splits[0].tables
+        size = sum(capture.file.size for capture in inputs.captures)
         if self.mode == SEQUENCE:
             return [
                 Captures(self.splits, size, 0, inputs, tables, earlier=self._finding_parts(inputs))
@@ -131,7 +130,7 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         return Stream(self, part.inputs, part.tables, scratch).blocks()
 
     def gather(
-        self, part: Captures, earlier: Sequence[Sequence["KeptBlock"]], scratch: Path
+        self, part: Captures, earlier: Sequence[Sequence[KeptBlock]], scratch: Path
     ) -> Blocks:
         from prepare.recipes.pcap.sequences.gathering import Gathering
 
@@ -141,16 +140,14 @@ class Pcap(Settings, Recipe[CaptureSplit, Captures]):
         details: dict[str, Any] = {"tables": split.tables.kinds} if split.tables else {}
         if self.mode == SEQUENCE:
             details["stats"] = STATISTICS
-            details["captures"] = [file.name for file in split.inputs.captures]
+            details["captures"] = [capture.name for capture in split.found.captures]
         return details
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         return summary.lines(self, manifests)
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
-        yield from summary.warnings(self, manifest, path)
-        if self.holdout:
-            yield from stale_splits(manifest, path)
+        return summary.warnings(self, manifest, path)
 
 
 pcap = public_function("pcap", Pcap)

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from prepare.kernels.arrays import Integers, Integers32
-from prepare.recipes.draws import ranges_of
-from prepare.recipes.holdout import SplitNumbers, split_sizes
-from prepare.recipes.splits import Holdout, split_names
+from prepare.sources.draws import ranges_of
+from prepare.sources.shares import SplitNumbers, split_sizes
+from prepare.sources.splits import Holdout, split_names
 
 DRAW_BITS = 53  # Here, a draw is a whole number of so many bits. It also stands for its group.
 

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from prepare.errors import DataError
 from prepare.formats import archives, compression, tables
 from prepare.formats.packets.capture_files import is_capture, is_foreign_capture
 from prepare.formats.source import Member, Source
 from prepare.formats.tables import TextTable
-from prepare.layouts import MANIFEST_SUFFIX
 from prepare.messages import some_of_them
-from prepare.recipes.locate import places_text, usual_places
+from prepare.sources.exclusion import Exclusion
+from prepare.sources.locate import usual_source
 
 _USUAL_NAMES = ("pcap", "pcaps", "captures")
 # A file named like this must be a capture, so that a damaged one is not passed over as a stray.
@@ -22,17 +23,11 @@ CAPTURE_SUFFIX = re.compile(
     r"\.(pcap|pcapng|cap|dmp)\d*(\.(gz|bz2|xz|zst|lz4|zip|7z|rar))?$", re.IGNORECASE
 )
 _PLAINLY_OTHER = re.compile(  # Any other file that is passed over gets a warning.
-    r"(\.(txt|csv|tsv|md|json|xml|pdf|png|html?|xlsx?|h5|hdf5|log|labeled|binetflow|py|sh|md5|sha\d*)|readme|licen[cs]e)$",
+    r"(\.(txt|csv|tsv|md|json|xml|pdf|png|html?|xlsx?|h5|hdf5|log|labeled|binetflow|py|sh|md5|sha\d*"
+    r"|outdated)|readme|licen[cs]e)(\.(gz|bz2|xz|zst))?$",
     re.IGNORECASE,
 )
 _LIST_HEADER = re.compile(r"(path|file|file_?name|capture|pcap)s?", re.IGNORECASE)
-_TABLE = re.compile(
-    r"(\.(csv|tsv|binetflow|labeled)|(^|/)conn[^/]*\.(log|json))(\.(gz|bz2|xz|zst))?$",
-    re.IGNORECASE,
-)
-_MAYBE_A_TABLE = re.compile(r"\.(txt|log|json|jsonl|ndjson)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
-_UNREAD_TABLE = re.compile(r"\.(xlsx?|ods|parquet)$", re.IGNORECASE)
-_DOCUMENT = re.compile(r"readme|licen[cs]e|synthetic", re.IGNORECASE)
 _HEAD_BYTES = 512
 _WHERE_FROM = (
     "tcpdump and Wireshark record captures. To try dsprep without one, run "
@@ -40,7 +35,15 @@ _WHERE_FROM = (
 )
 
 
-def _natural(name: str) -> tuple[list[list[str | int]], str]:
+class Capture(NamedTuple):
+    file: Member
+    name: str  # Its path from the deepest folder that holds all sources.
+    drawn_by: str  # The name that decides its split.
+    label: int = 0  # Of the packets that nothing else labels.
+    group: int = 0  # A flow never joins the captures of two groups.
+
+
+def natural_order(name: str) -> tuple[list[list[str | int]], str]:
     """Sorts `x.pcap2` before `x.pcap10`, as a recorder that rotates its files wrote them."""
     steps = [re.split(r"([0-9]+)", step) for step in name.split("/")]
     return [[int(run) if i % 2 else run for i, run in enumerate(step)] for step in steps], name
@@ -57,25 +60,6 @@ def _may_hold_captures(file: Member) -> bool:
             with file.open() as stream:
                 return is_foreign_capture(stream.read(_HEAD_BYTES))
     return False
-
-
-def _in_folder(source: Source, strays: list[str]) -> list[Member]:
-    captures, others = list[Member](), list[Member]()
-    for file in map(source.member, sorted(source.walk(), key=_natural)):
-        if CAPTURE_SUFFIX.search(file.name) or is_capture(file):
-            captures.append(file)
-        elif not (_PLAINLY_OTHER.search(file.name) or _TABLE.search(file.name)):
-            others.append(file)
-    if unread := [file.name for file in others if _may_hold_captures(file)]:
-        raise DataError(
-            f"{some_of_them(unread)} in {source} may hold captures that dsprep cannot read there. "
-            "Unpack an archive, and convert Network Monitor's or snoop's format with "
-            "`editcap -F pcapng`. Then move the file away, or leave it out with --exclude."
-        )
-    if not captures:
-        raise DataError(f"{source} holds no pcap or pcapng files. {_WHERE_FROM}")
-    strays += (file.name for file in others)
-    return captures
 
 
 def _listed_path(file: Member, line: int, entry: str) -> Path:
@@ -97,63 +81,77 @@ def _listed_path(file: Member, line: int, entry: str) -> Path:
     return found[0]
 
 
-def _named_from(folder: Source, file: Member) -> Member:
+def _named_from(folder: Path, file: Member) -> Member:
     """A loose file that lies in this folder, under its path from there."""
-    is_root = folder.path == folder.path.parent
-    if file.source.is_archive or is_root or not file.path.is_relative_to(folder.path):
+    if file.source.is_archive or folder == folder.parent or not file.path.is_relative_to(folder):
         return file
-    return file._replace(source=folder, name=file.path.relative_to(folder.path).as_posix())
-
-
-def _listed(file: Member, strays: list[str]) -> Iterator[Member]:
-    def is_header(entry: str) -> bool:
-        return bool(_LIST_HEADER.fullmatch(entry)) and not (file.path.parent / entry).exists()
-
-    entries = TextTable.read(file).entries(is_header)
-    if not entries:
-        raise DataError(
-            f"{file.name}, byte 0: expected a capture or a list of them, found neither."
-        )
-    for line, entry in entries:
-        for capture in _captures_at(_listed_path(file, line, entry), strays, may_be_list=False):
-            yield _named_from(Source.at(file.path.parent), capture)
-
-
-def _captures_at(path: Path, strays: list[str], may_be_list: bool = True) -> list[Member]:
-    if path.is_dir():
-        return _in_folder(Source.at(path), strays)
-    file = Member.at(path)
-    if is_capture(file):
-        return [file]
-    with file.open() as stream:
-        head = stream.read(_HEAD_BYTES)
-    if head.startswith(b"PK\3\4") or archives.SUFFIX.search(path.name):
-        return _in_folder(Source.at(path), strays)
-    is_text = head and b"\0" not in head and file.size <= tables.MAX_BYTES
-    # Converting anything else reports it as no capture.
-    return (
-        list(_listed(file, strays))
-        if may_be_list and is_text and not CAPTURE_SUFFIX.search(file.name)
-        else [file]
+    return file._replace(
+        source=Source(folder, False), name=file.path.relative_to(folder).as_posix()
     )
+
+
+class _Search:
+    def __init__(self, exclusion: Exclusion) -> None:
+        self._exclusion = exclusion
+        self.strays: list[str] = []
+
+    def _in_folder(self, source: Source) -> list[Member]:
+        captures, others = list[Member](), list[Member]()
+        for file in map(source.member, sorted(source.walk(), key=natural_order)):
+            if CAPTURE_SUFFIX.search(file.name) or is_capture(file):
+                captures.append(file)
+            elif not _PLAINLY_OTHER.search(file.name):
+                others.append(file)
+        if unread := [file.name for file in others if _may_hold_captures(file)]:
+            raise DataError(
+                f"{some_of_them(unread)} in {source} may hold captures that dsprep cannot read "
+                "there. Unpack an archive, and convert Network Monitor's or snoop's format with "
+                "`editcap -F pcapng`. Then move the file away, or leave it out with --exclude."
+            )
+        if not (captures or self._exclusion.has_fitted):
+            raise DataError(f"{source} holds no pcap or pcapng files. {_WHERE_FROM}")
+        self.strays += (file.name for file in others)
+        return captures
+
+    def _in_list(self, file: Member) -> Iterator[Member]:
+        def is_header(entry: str) -> bool:
+            return bool(_LIST_HEADER.fullmatch(entry)) and not (file.path.parent / entry).exists()
+
+        if not (entries := TextTable.read(file).entries(is_header)):
+            raise DataError(
+                f"{file.name}, byte 0: expected a capture or a list of them, found neither."
+            )
+        for line, entry in entries:
+            if not self._exclusion.has_name(Path(entry).name if os.path.isabs(entry) else entry):
+                for capture in self.at(_listed_path(file, line, entry), may_be_list=False):
+                    yield _named_from(file.path.parent, capture)
+
+    def at(self, path: Path, may_be_list: bool = True) -> list[Member]:
+        if path.is_dir():
+            return self._in_folder(Source.at(path))
+        file, is_archive = Member.at(path), archives.SUFFIX.search(path.name)
+        if self._exclusion.has_file(file):
+            return []
+        if (CAPTURE_SUFFIX.search(file.name) and not is_archive) or is_capture(file):
+            return [file]
+        with file.open() as stream:
+            head = stream.read(_HEAD_BYTES)
+        if is_archive or head.startswith(b"PK\3\4"):
+            return self._in_folder(Source.at(path))
+        is_text = head and b"\0" not in head and file.size <= tables.MAX_BYTES
+        # Converting anything else reports it as no capture.
+        return list(self._in_list(file)) if may_be_list and is_text else [file]
 
 
 def default_source() -> Path:
-    places = usual_places(_USUAL_NAMES)
-    for place in places:
-        if place.exists():
-            return place
-    looked = places_text(places)
-    raise DataError(
-        f"Found no captures in:{looked}\nName a capture, a folder of them, or a list of their "
-        f"paths. {_WHERE_FROM}"
-    )
+    remedy = f"Name a capture, a folder of them, or a list of their paths. {_WHERE_FROM}"
+    return usual_source(_USUAL_NAMES, "captures", remedy)
 
 
-def _require_each_once(captures: Sequence[Member]) -> None:
+def _require_each_once(files: Sequence[Member]) -> None:
     uses = Counter(
         file.path.with_suffix("") if file.path.suffix in compression.SUFFIXES else file.path
-        for file in captures
+        for file in files
     )
     if repeats := [path.name for path, count in uses.items() if count > 1]:
         raise DataError(
@@ -162,61 +160,27 @@ def _require_each_once(captures: Sequence[Member]) -> None:
         )
 
 
-def find_captures(sources: Sequence[Path]) -> tuple[list[Member], list[str], list[str]]:
-    """The captures, the names that decide their splits, and the files that were passed over.
+def find_captures(sources: Sequence[Path], exclusion: Exclusion) -> tuple[list[Capture], list[str]]:
+    """The captures, and the names of the files that were passed over.
 
-    A capture is named from the deepest folder that holds all sources. Its split goes by its path
-    within its own source, which no other source can change, unless an earlier one has that too.
+    A capture is drawn by its path within its own source, which no other source can change. If an
+    earlier one has that path too, its folder's name is put in front.
     """
-    strays: list[str] = []
-    files = [file for source in sources for file in _captures_at(source, strays)]
-    _require_each_once(files)
-    root = Source.at(Path(os.path.commonpath([file.source.home for file in files])))
-    captures, drawn_by = [_named_from(root, file) for file in files], dict[str, None]()
-    for own, capture in zip(files, captures, strict=True):
-        name = own.name
-        while name in drawn_by:
-            name = f"{capture.path.parent.name}/{name}"
-        drawn_by[name] = None
-    return captures, list(drawn_by), strays
-
-
-def _tables_at(path: Path, maybe_tables: list[Member]) -> list[Member]:
-    if not (path.is_dir() or archives.SUFFIX.search(path.name)):
-        return [Member.at(path)]
-    source = Source.at(path)
-    names = sorted(source.walk(), key=_natural)
-    ours = {
-        name.removesuffix(MANIFEST_SUFFIX)
-        for name in names
-        if name.endswith(f".csv{MANIFEST_SUFFIX}")
-    }
-    names = [name for name in names if name.removesuffix(MANIFEST_SUFFIX) not in ours]
-    stems = {Path(name).with_suffix("") for name in filter(_TABLE.search, names)}
-    if not stems:
-        raise DataError(
-            f"{source} holds no tables, such as .csv or .binetflow files, or conn.log. Name each "
-            "table that has another suffix, or that dsprep wrote."
-        )
-    others = [name for name in names if not (_TABLE.search(name) or _DOCUMENT.search(name))]
-    others = [name for name in others if Path(name).with_suffix("") not in stems]
-    if unread := list(filter(_UNREAD_TABLE.search, others)):
-        raise DataError(
-            f"{some_of_them(unread)} in {source} may label flows, but is no text. Save it as CSV "
-            "under the same name, or leave it out with --exclude."
-        )
-    maybe = set(filter(_MAYBE_A_TABLE.search, others))
-    maybe_tables += map(source.member, sorted(maybe))
-    return [source.member(name) for name in names if name in maybe or _TABLE.search(name)]
-
-
-def find_tables(places: Sequence[Path]) -> tuple[list[Member], list[Member]]:
-    """The tables of `--flow-labels`, and those among them that may turn out to be none.
-
-    Those that dsprep wrote count only if they are named.
-    """
-    maybe_tables: list[Member] = []
-    return [table for place in places for table in _tables_at(place, maybe_tables)], maybe_tables
+    search, captures = _Search(exclusion), dict[str, Capture]()
+    files = [file for source in sources for file in search.at(source)]
+    root = Path(os.path.commonpath([file.source.path for file in files] or [Path()]))
+    for file in files:
+        drawn_by = file.name
+        while drawn_by in captures:
+            drawn_by = f"{file.path.parent.name}/{drawn_by}"
+        # From the root of the disk, a path would be as good as absolute.
+        name = drawn_by if root == root.parent else file.path.relative_to(root).as_posix()
+        if not exclusion.has_name(name):
+            captures[drawn_by] = Capture(_named_from(root, file), name, drawn_by)
+    if not captures:
+        raise DataError("--exclude leaves nothing to convert.")
+    _require_each_once([capture.file for capture in captures.values()])
+    return list(captures.values()), search.strays
 
 
 def default_stem(sources: Sequence[Path]) -> str:

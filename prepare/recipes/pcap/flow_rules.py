@@ -24,13 +24,6 @@ class Edge(NamedTuple):
     group: int  # A flow never joins two groups.
 
 
-def _group(settings: Settings, inputs: Inputs, capture: int) -> int:
-    """Captures of two classes may well reuse addresses. So may those that a holdout parts."""
-    if settings.rule != CONNECTION and settings.holdout_by == "capture":
-        return capture
-    return inputs.capture_labels[capture] if settings.label_by else 0
-
-
 def continues(settings: Settings, last: Edge, first: Edge) -> bool:
     """Whether a flow may go on from one capture into the next."""
     longest_gap = settings.timeout_ns if settings.timeout else USUAL_TIMEOUT_SECONDS * 10**9
@@ -48,7 +41,7 @@ class FlowNumbers:
 
     def number(self, batch: Batch) -> None:
         times = batch.packets["time"]
-        group = _group(self._settings, self._inputs, batch.capture)
+        group = self._inputs.captures[batch.capture].group
         first = Edge(int(times[0]), group)
         if batch.capture != self._capture and not continues(self._settings, self._last, first):
             self._table.end_flows()
@@ -86,7 +79,7 @@ class FlowFinder:
     def over_before(self, batch: Batch) -> Iterator[Records]:
         """Takes out flows that are over. It must be run to its end before `follow`."""
         times = batch.packets["time"]
-        group = _group(self._settings, self._inputs, batch.capture)
+        group = self._inputs.captures[batch.capture].group
         if batch.capture != self._capture:
             self._capture = batch.capture
             yield from self._start_capture(Edge(int(times[0]), group))

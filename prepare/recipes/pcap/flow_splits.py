@@ -11,13 +11,13 @@ from prepare.cache.manifest import Counts
 from prepare.kernels.arrays import Flags, Integers, Integers32, Records
 from prepare.kernels.packets.flow_keys import digests, packet_keys
 from prepare.kernels.packets.flows import grown
-from prepare.recipes.draws import draw
-from prepare.recipes.holdout import SplitNumbers
 from prepare.recipes.pcap.dealers import DRAW_BITS, DrawDealer, TimeDealer
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.labels import as_classes
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.traffic import Batch
+from prepare.sources.draws import draw
+from prepare.sources.shares import SplitNumbers
 
 
 class FlowSplits:
@@ -28,7 +28,7 @@ class FlowSplits:
 
     @cached_property
     def capture_draws(self) -> Integers:
-        draws = np.array([draw(name, self._settings.seed) for name in self._inputs.drawn_by])
+        draws = np.array([draw(own.drawn_by, self._settings.seed) for own in self._inputs.captures])
         return np.array(draws * 2**DRAW_BITS, np.int64)
 
     def _key_draws(self, keys: Integers) -> Integers:

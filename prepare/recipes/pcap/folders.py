@@ -10,7 +10,7 @@ from prepare.formats.source import Member, Source
 from prepare.messages import some_of_them
 from prepare.recipes.pcap.find import CAPTURE_SUFFIX
 from prepare.recipes.pcap.settings import Settings
-from prepare.recipes.splits import SPLIT_NAME, TRAIN
+from prepare.sources.splits import SPLIT_NAME, TRAIN
 
 
 def _root(captures: Sequence[Member]) -> Path:

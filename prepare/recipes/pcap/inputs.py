@@ -1,6 +1,6 @@
 """Everything that a conversion reads, and what each label stands for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,19 +18,20 @@ from prepare.formats.packets.label_rules import (
 from prepare.formats.source import Member
 from prepare.formats.tables import whole_number
 from prepare.recipes.class_file import IGNORED, Classes, read_classes
-from prepare.recipes.pcap.find import find_captures, find_tables
+from prepare.recipes.pcap.find import Capture, find_captures
+from prepare.recipes.pcap.find_tables import find_tables
 from prepare.recipes.pcap.folders import class_of_each, classes_beside, require_no_splits
-from prepare.recipes.pcap.settings import ANOMALY, NORMAL, UNMATCHED, Settings
+from prepare.recipes.pcap.settings import ANOMALY, CONNECTION, NORMAL, UNMATCHED, Settings
+from prepare.sources.exclusion import Exclusion
+from prepare.sources.holdout import groups_of
 
 UNMATCHED_NAME = "(unmatched)"
 
 
 @dataclass(frozen=True)
 class Inputs:
-    captures: Sequence[Member]
-    drawn_by: Sequence[str]  # For each capture, the name that decides its split.
+    captures: Sequence[Capture]
     strays: Sequence[str]  # The files beside them that were passed over.
-    capture_labels: Sequence[int]  # For the packets that nothing else labels.
     label_file: Member | None = None  # The ground truth, or the rules.
     rules: Sequence[Rule] = ()
     rule_labels: Sequence[int] = ()
@@ -42,7 +43,8 @@ class Inputs:
 
     @property
     def files(self) -> list[Member]:
-        return [*self.captures, *self.tables, *filter(None, (self.label_file, self.class_file))]
+        others = *self.tables, *filter(None, (self.label_file, self.class_file))
+        return [*(capture.file for capture in self.captures), *others]
 
     @property
     def class_names(self) -> Sequence[str]:
@@ -52,9 +54,6 @@ class Inputs:
     def may_drop(self) -> bool:
         """Whether a label can leave a packet out."""
         return bool(self.tables or self.classes) or UNMATCHED in self.rule_labels
-
-    def of_captures(self, some: slice) -> "Inputs":
-        return replace(self, captures=self.captures[some], capture_labels=self.capture_labels[some])
 
     def label_name(self, label: int) -> str:
         if label == UNMATCHED:
@@ -115,12 +114,14 @@ def number_labels(
 
 
 def _by_name(inputs: Inputs, label_by: str, sources: Sequence[Path]) -> Inputs:
-    classes = class_of_each(inputs.captures, label_by)
+    classes = class_of_each([capture.file for capture in inputs.captures], label_by)
     names = set(classes)
     if label_by == "folder" and len(sources) == 1 and not inputs.classes:
         names |= classes_beside(sources[0], names)
     labels = {name: label for label, name in enumerate(sorted(names))}
-    return replace(inputs, capture_labels=[labels[name] for name in classes], label_names=[*labels])
+    pairs = zip(inputs.captures, classes, strict=True)
+    captures = [capture._replace(label=labels[name]) for capture, name in pairs]
+    return replace(inputs, captures=captures, label_names=[*labels])
 
 
 def _by_rules(inputs: Inputs, file: Member, unmatched: str) -> Inputs:
@@ -132,11 +133,25 @@ def _by_rules(inputs: Inputs, file: Member, unmatched: str) -> Inputs:
     return replace(inputs, label_file=file, rules=rules, rule_labels=numbers, label_names=names)
 
 
-def find_inputs(settings: Settings, sources: Sequence[Path]) -> Inputs:
-    captures, drawn_by, strays = find_captures(sources)
-    require_no_splits(captures, settings)
-    labels = [ANOMALY if settings.bad else NORMAL] * len(captures)
-    inputs = Inputs(captures, drawn_by, strays, labels)
+def _grouped(settings: Settings, captures: Sequence[Capture]) -> Iterator[Capture]:
+    """Captures of two classes may well reuse addresses. So may those that a holdout parts."""
+    drawn_by = [capture.drawn_by for capture in captures]
+    if settings.group_by:
+        drawn_by = groups_of([capture.name for capture in captures], settings.group_by)
+    are_parted = settings.group_by or (
+        settings.holdout_by == "capture" and settings.rule != CONNECTION
+    )
+    groups = dict[tuple[int, str], int]()
+    for capture, name in zip(captures, drawn_by, strict=True):
+        group = groups.setdefault((capture.label, name if are_parted else ""), len(groups))
+        yield capture._replace(drawn_by=name, group=group)
+
+
+def find_inputs(settings: Settings, sources: Sequence[Path], exclusion: Exclusion) -> Inputs:
+    captures, strays = find_captures(sources, exclusion)
+    require_no_splits([capture.file for capture in captures], settings)
+    label = ANOMALY if settings.bad else NORMAL
+    inputs = Inputs([capture._replace(label=label) for capture in captures], strays)
     if settings.classes:
         file = Member.at(settings.classes)
         inputs = replace(inputs, class_file=file, classes=read_classes(file))
@@ -149,5 +164,6 @@ def find_inputs(settings: Settings, sources: Sequence[Path]) -> Inputs:
         inputs = replace(inputs, tables=tables, maybe_tables=maybe_tables)
     elif settings.ground:
         inputs = replace(inputs, label_file=Member.at(settings.ground))
-    inputs.require_listed(inputs.capture_labels if settings.label_by else inputs.rule_labels)
-    return inputs
+    own = [capture.label for capture in inputs.captures]
+    inputs.require_listed(own if settings.label_by else inputs.rule_labels)
+    return replace(inputs, captures=list(_grouped(settings, inputs.captures)))

@@ -62,7 +62,7 @@ class Labeller:
             rows = first_matches(batch.packets, batch.headers, self._fields, len(rules))
             self._matches += np.bincount(rows, minlength=len(self._matches))
             return self._rule_labels[rows]
-        return np.full(len(batch), self._inputs.capture_labels[batch.capture], np.int32)
+        return np.full(len(batch), self._inputs.captures[batch.capture].label, np.int32)
 
     def finish(self) -> dict[str, int]:
         """Checks the ground truth's length. Returns each rule's matches."""

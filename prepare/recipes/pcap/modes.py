@@ -13,7 +13,6 @@ from prepare.errors import DataError
 from prepare.kernels.arrays import Flags, Integers, Integers32
 from prepare.kernels.packets import headers as h
 from prepare.kernels.packets.flows import NO_FLOW, grown, queue, raise_labels
-from prepare.recipes.holdout import NO_SPLIT, SplitNumbers
 from prepare.recipes.pcap.flow_splits import FragmentSplits
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.labels import as_classes
@@ -22,6 +21,7 @@ from prepare.recipes.pcap.packet_counts import Fate, PacketCounts
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.summary import HIDDEN_LABEL
 from prepare.recipes.pcap.traffic import Batch
+from prepare.sources.shares import NO_SPLIT, SplitNumbers
 
 _UNIT_BYTES = 64  # In flow mode, of each packet. One that fits half of it takes only that half.
 _RANKS = np.array([{h.TCP: 0, h.UDP: 1}.get(protocol, 2) for protocol in range(256)], np.uint8)

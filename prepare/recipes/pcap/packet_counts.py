@@ -46,7 +46,7 @@ class PacketCounts:
         self._inputs = inputs
         self._fates = Counter[int]()  # By label and fate, as one number.
         self._links = Counter[int]()
-        self._captures = Counter(dict.fromkeys((file.name for file in inputs.captures), 0))
+        self._captures = Counter(dict.fromkeys((capture.name for capture in inputs.captures), 0))
         self._zeroed = Counter[str]()
 
     def add(self, batch: Batch, labels: NDArray[np.int32], fates: NDArray[np.uint8]) -> None:

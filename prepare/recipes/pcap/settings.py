@@ -14,14 +14,6 @@ from prepare.errors import SettingsError
 from prepare.formats.packets.time_zones import checked_zone
 from prepare.layouts import CSV, PCAPAE
 from prepare.recipes.classes import classes_setting
-from prepare.recipes.splits import (
-    WHOLE,
-    HoldoutSetting,
-    holdout_setting,
-    holdout_text,
-    seed_setting,
-    split_names,
-)
 from prepare.settings import (
     OptionalPath,
     Paths,
@@ -38,6 +30,7 @@ from prepare.settings import (
     stem,
     whole,
 )
+from prepare.sources.splits import WHOLE, HoldoutSetting, holdout_setting, split_names
 
 NORMAL, ANOMALY = -1, 1
 UNMATCHED = -(2**31)  # The label of what no row of a table labels. It is never written.
@@ -132,7 +125,6 @@ class Settings(Options):
         usual="flow; in byte mode, the end of each capture is held out",
         is_recorded=False,
     )
-    seed: int = seed_setting("Decides which flows are held out.")
     format: Several = several(
         (HDF5,), (HDF5, PCAPAE, CSV), "dsprep's HDF5 cache, pcapAE's layout, or a table of flows."
     )
@@ -156,6 +148,10 @@ class Settings(Options):
             raise SettingsError("--time-zone and --unmatched need --flow-labels.")
         if self.holdout_by and not self.holdout:
             raise SettingsError("--holdout-by needs --holdout, such as --holdout val=0.1.")
+        if self.group_by and self.holdout_by not in (None, "capture"):
+            raise SettingsError(
+                "--group-by keeps captures together, so --holdout-by can only be capture."
+            )
         if self.holdout_by == "flow" and self.mode == "byte":
             raise SettingsError(
                 "Byte mode mixes flows. Pass --holdout-by capture or --holdout-by time."
@@ -224,6 +220,8 @@ class Settings(Options):
     @property
     def together(self) -> str:
         """What a holdout keeps together."""
+        if self.group_by:
+            return "capture"
         return self.holdout_by or (STRETCH if self.mode == "byte" else "flow")
 
     @property
@@ -238,17 +236,14 @@ class Settings(Options):
         return self.mode == "flow" or (self.mode != "session" and bool(self.holdout))
 
     def for_manifest(self) -> dict[str, Any]:
-        """A setting that is not in use is left out, so that a new one makes no cache stale."""
+        """The settings in force. Those that make no difference this time are left out."""
         is_sequence = self.mode == SEQUENCE
-        is_drawn = bool(self.holdout) and self.together != "time"
-        always = {
+        in_force = {
             "flow_timeout": self.timeout,
             "labels": self.labels,
             "layer": "transport" if self.mode == "flow" else self.layer,
-            "holdout": holdout_text(self.holdout),
-            "seed": self.seed if is_drawn else None,
         }
-        in_use = {
+        if_used = {
             "packets": self.packets if is_sequence else None,
             "bytes": "+".join(map(str, self.bytes)) if any(self.bytes) else None,
             "flow_rule": self.rule if self.rule == CONNECTION else None,
@@ -257,4 +252,5 @@ class Settings(Options):
             "holdout_by": self.together if self.holdout else None,
         }
         recorded = self.recorded("chunk") if is_sequence else self.recorded()
-        return recorded | always | {name: value for name, value in in_use.items() if value}
+        used = {name: value for name, value in if_used.items() if value}
+        return recorded | in_force | self.holdout_settings | used

@@ -9,13 +9,13 @@ import numpy as np
 
 from prepare.cache.manifest import OFFSETS, Counts
 from prepare.cache.table import Table
+from prepare.engine.bad_samples import list_bad
 from prepare.engine.recipe import Block
 from prepare.errors import DataError
 from prepare.kernels.arrays import Integers32
 from prepare.kernels.packets.fragments import cut, tabulate
 from prepare.kernels.packets.headers import UNKNOWN_LINK
 from prepare.kernels.packets.masks import mask
-from prepare.recipes.holdout import NO_SPLIT
 from prepare.recipes.pcap.byte_mode import JoinedBytes
 from prepare.recipes.pcap.flow_labels import FlowTables
 from prepare.recipes.pcap.flow_list import FlowList
@@ -28,6 +28,7 @@ from prepare.recipes.pcap.pages import InOrder, OnDisk, Page, Pieces
 from prepare.recipes.pcap.settings import CONNECTION, UNMATCHED, Settings
 from prepare.recipes.pcap.summary import why_empty
 from prepare.recipes.pcap.traffic import Batch, on_another_cpu, read_traffic
+from prepare.sources.shares import NO_SPLIT
 
 PAGE_BYTES = 2**22
 _FRAGMENT_EXTRA_BYTES = 64  # Its other columns, which outweigh a tiny chunk.
@@ -78,8 +79,7 @@ class Stream:
         if matches:
             counts["rule_matches"] = matches
         if len(self._written) < len(settings.splits):
-            problems = "".join(f"\n  {why}" for why in self._bad)
-            raise DataError(why_empty(settings, counts, self._written) + problems)
+            raise DataError(why_empty(settings, counts, self._written) + list_bad([*self._bad]))
         yield from (Block(split, None, counts=counts) for split in settings.splits)
 
     def _pass(
@@ -99,7 +99,7 @@ class Stream:
                 if isinstance(item, Batch):
                     yield from take(item)
                 else:
-                    self._bad |= {why: None for _, why in item.bad}
+                    self._bad |= {bad.reason: None for bad in item.bad}
                     yield item
 
     def _list(self, batch: Batch) -> Iterable[Block]:

@@ -137,13 +137,16 @@ def _numbered_names(manifest: Manifest) -> Sequence[str]:
     return names[:-1] if names[:1] == [UNUSED_CLASS] else names
 
 
+def _kept_together(settings: Settings) -> str:
+    if settings.together == "capture":
+        return "group" if settings.group_by else "capture"
+    return "fragment" if settings.mode == "byte" else "distinct flow"
+
+
 def _too_few(settings: Settings, scarce: Mapping[str, int]) -> str:
-    unit = "capture" if settings.together == "capture" else "distinct pair"
+    unit, needed = _kept_together(settings), len(settings.splits)
     few = [f"{name} is in {count_text(count, unit)}" for name, count in scarce.items()]
-    unit = "captures" if settings.together == "capture" else "pairs of ends"
-    return (
-        f" A class needs {len(settings.splits)} {unit} to reach every split: {some_of_them(few)}."
-    )
+    return f" A class needs {needed} {unit}s to reach every split: {some_of_them(few)}."
 
 
 def _absent_classes(settings: Settings, manifest: Manifest) -> Iterator[str]:
@@ -202,11 +205,10 @@ def why_empty(settings: Settings, counts: Counts, written: Mapping[str, int]) ->
         return f"No {noun}s: the captures hold no packets."
     if written:
         empty = next(split for split in settings.splits if split not in written)
-        units = "fragments" if settings.mode == "byte" else "flows"
         scarce = counts.get("groups_of_scarce_classes")
         return (
             f"No {noun}s for the {empty} split: there are too few "
-            f"{'captures' if settings.together == 'capture' else units} to share out "
+            f"{_kept_together(settings)}s to share out "
             f"({count_text(sum(written.values()), noun)} in all)."
             f"{_too_few(settings, scarce) if scarce else ''} "
             "Add captures, or hold out fewer splits."

@@ -8,15 +8,15 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from prepare.engine.recipe import Block
+from prepare.engine.recipe import Bad, Block
 from prepare.errors import DataError
 from prepare.formats.packets.capture import Buffers, CutShort, make_buffers, read_batches
-from prepare.formats.packets.capture_files import OtherFormat, require_capture
-from prepare.formats.source import Member
+from prepare.formats.packets.capture_files import require_capture
 from prepare.kernels.arrays import Bytes, Records
 from prepare.kernels.packets.headers import dissect
 from prepare.kernels.packets.tunnels import open_mirrors
 from prepare.prefetch import run_ahead
+from prepare.recipes.pcap.find import Capture
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.summary import CUT_SHORT
@@ -60,28 +60,26 @@ class Batch:
         return self._opened[1]
 
 
-def _refused(settings: Settings, inputs: Inputs) -> dict[int, tuple[str, str]]:
+def _refused(captures: Sequence[Capture]) -> dict[int, Bad]:
     """The files that are no captures. They are found now, and not after hours."""
     refused = {}
-    for capture, file in enumerate(inputs.captures):
+    for number, capture in enumerate(captures):
         try:
-            require_capture(file)
+            require_capture(capture.file)
         except DataError as error:
-            if isinstance(error, OtherFormat) and settings.on_error == "fail":
-                raise DataError(f"{error}, or leave it out with --exclude.") from None
-            refused[capture] = file.name, str(error)
+            refused[number] = Bad.of(capture.name, error)
     return refused
 
 
 def _sound_batches(
-    file: Member, buffers: Buffers, notes: list[tuple[str, str]], bad: list[tuple[str, str]]
+    capture: Capture, buffers: Buffers, notes: list[tuple[str, str]], bad: list[Bad]
 ) -> Iterator[tuple[Bytes, Records, int]]:
     try:
-        yield from read_batches(file, buffers)
+        yield from read_batches(capture.file, buffers)
     except CutShort:
-        notes.append((CUT_SHORT, file.name))
+        notes.append((CUT_SHORT, capture.name))
     except DataError as error:
-        bad.append((file.name, str(error)))
+        bad.append(Bad.of(capture.name, error))
 
 
 def read_traffic(
@@ -94,16 +92,16 @@ def read_traffic(
 
     `number` gives a batch its flows. `reported_to` are the splits that learn what was amiss.
     """
-    refused = _refused(settings, inputs)
+    refused = _refused(inputs.captures)
     yield from (Block(split, None, bad=list(refused.values())) for split in reported_to)
 
     # Every other item is a batch. Beside those ahead, one is in use and one is being read.
     first, buffers = 1, make_buffers(_AHEAD // 2 + 2)
-    for capture, file in enumerate(inputs.captures):
-        done, notes, bad = 0, list[tuple[str, str]](), list[tuple[str, str]]()
-        batches = () if capture in refused else _sound_batches(file, buffers, notes, bad)
+    for index, capture in enumerate(inputs.captures):
+        done, notes, bad = 0, list[tuple[str, str]](), list[Bad]()
+        batches = () if index in refused else _sound_batches(capture, buffers, notes, bad)
         for data, packets, read in batches:
-            batch = Batch(data, packets, first, capture)
+            batch = Batch(data, packets, first, index)
             if number:
                 number(batch)
             yield batch

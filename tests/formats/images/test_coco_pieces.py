@@ -5,7 +5,7 @@ import json
 import pytest
 
 from prepare.formats.images import coco
-from prepare.formats.images.coco_boxes import read_annotations
+from prepare.formats.images.coco_boxes import read_annotations, sides_of
 from prepare.formats.source import Member
 
 
@@ -27,12 +27,11 @@ def test_pieces_give_what_the_whole_file_does(tmp_path, monkeypatch, order, inde
 
     def read():
         catalog = coco.read_catalog(file := Member.at(path))
-        found = read_annotations(file, catalog, {1: 0})
-        return catalog.span, [v.tolist() if hasattr(v, "tolist") else v for v in found]
+        return catalog.span, read_annotations(file, catalog, {1: 0})
 
     _, whole = read()
-    assert whole[0] == [0, 8, 15, 22, 28, 35, 42]
-    assert "annotations[31]" in whole[4][3]
+    assert [len(sides_of(own)) for own in whole.boxes] == [8, 7, 7, 6, 7, 7]
+    assert "annotations[31]" in whole.faults[3]
     monkeypatch.setattr(coco, "PIECE_BYTES", 300)
     span, pieces = read()
     assert pieces == whole
@@ -56,4 +55,4 @@ def test_only_the_files_own_annotations_are_read(tmp_path, monkeypatch, text):
     (path := tmp_path / "a.json").write_text(text.replace("CLASSES", '"categories": [{"id": 1}]'))
     catalog = coco.read_catalog(file := Member.at(path))
     assert (len(catalog.images), len(catalog.categories)) == (1, 1)
-    assert read_annotations(file, catalog, {1: 0}).boxes.tolist() == [[1, 2, 3, 4]]
+    assert sides_of(*read_annotations(file, catalog, {1: 0}).boxes).tolist() == [[1, 2, 3, 4]]

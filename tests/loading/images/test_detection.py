@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 import prepare
 from prepare import DetectionBatches, Loader, open_cache
 from prepare.formats.images import coco as annotation_file
-from prepare.formats.images.coco_boxes import read_annotations
+from prepare.formats.images.coco_boxes import read_annotations, sides_of
 from prepare.formats.source import Member
 from prepare.kernels.images.warp import CUBIC, LINEAR, warp
 from prepare.loading.images.detection import draw_window
@@ -78,7 +78,7 @@ def test_nearly_half_of_real_images_stay_whole(samples):
     images, categories, _ = catalog = annotation_file.read_catalog(file)
     found = read_annotations(file, catalog, {c.id: 0 for c in categories})
     whole = []
-    for image, boxes in zip(images, np.split(found.boxes, found.offsets[1:-1]), strict=True):
+    for image, boxes in zip(images, map(sides_of, found.boxes), strict=True):
         corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
         corners /= (image.width, image.height) * 2
         whole += [draw_window(corners, RANDOM) == (0, 0, 1, 1) for _ in range(200)]

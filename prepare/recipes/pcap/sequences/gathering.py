@@ -8,8 +8,8 @@ import numpy as np
 
 from prepare.cache.manifest import Counts
 from prepare.cache.table import Table
-from prepare.engine.parts import KeptBlock
-from prepare.engine.recipe import Block, Blocks, list_bad
+from prepare.engine.bad_samples import list_bad
+from prepare.engine.recipe import Bad, Block, Blocks, KeptBlock
 from prepare.errors import DataError
 from prepare.kernels.arrays import Flags, Records
 from prepare.kernels.packets.flow_totals import FLOW
@@ -105,9 +105,10 @@ class Gathering:
             yield Block("", None, progress_bytes * len(flows) // self._counts["flows"]["found"])
         counts = {group: dict(numbers) for group, numbers in self._counts.items()}
         notes = [note for receipt in self._receipts for note in receipt["notes"]]
-        bad = [(bad["name"], bad["reason"]) for receipt in self._receipts for bad in receipt["bad"]]
+        skipped = (sample for receipt in self._receipts for sample in receipt["bad"])
+        bad = [Bad(own["name"], own["reason"], own.get("unreadable", "")) for own in skipped]
         if len(self._written) < len(settings.splits):
-            reasons = list_bad([reason for _, reason in bad])
+            reasons = list_bad([own.reason for own in bad])
             raise DataError(why_empty(settings, counts, self._written) + reasons)
         for split in settings.splits:
             yield Block(split, None, counts=counts, notes=notes, bad=bad)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from prepare.engine.parts import KeptBlock
+from prepare.engine.recipe import KeptBlock
 from prepare.kernels.arrays import Records
 from prepare.kernels.packets.connections import Connections
 from prepare.kernels.packets.flow_totals import FLOW

@@ -1,0 +1,44 @@
+"""How a run reports the samples that it cannot convert, and when it tries them again."""
+
+from collections.abc import Sequence
+
+from prepare.cache.manifest import Skipped
+from prepare.engine.recipe import AnyRecipe, Split
+from prepare.errors import BadSamples, DataError
+from prepare.messages import count_text
+
+BAD_SAMPLES_SHOWN = 10  # A failing run looks for this many, so that they can be mended together.
+
+
+def list_bad(reasons: Sequence[str]) -> str:
+    return "".join(f"\n  {reason}" for reason in reasons[:BAD_SAMPLES_SHOWN])
+
+
+def bad_samples_error(recipe: AnyRecipe, reasons: Sequence[str], are_all: bool) -> BadSamples:
+    """`are_all` says that every other input was tried."""
+    at_least = "" if are_all and len(reasons) < BAD_SAMPLES_SHOWN else "At least "
+    what = "the function or the items" if recipe.runs_users_code else "the files"
+    return BadSamples(
+        f"{at_least}{count_text(len(reasons), 'bad sample')}, so nothing was written:"
+        f"{list_bad(reasons)}\nMend {what}, leave them out with --exclude, or pass "
+        "--on-error skip."
+    )
+
+
+def disagreement(subject: str, first: tuple[str, str], other: tuple[str, str]) -> DataError:
+    """For two claims that differ."""
+    return DataError(
+        f"{other[1]}: {subject} is {other[0]}, but {first[0]} for {first[1]}. "
+        "It must be the same for every sample, but for the first axis of a ragged column."
+    )
+
+
+def reason_to_retry(skipped: Sequence[Skipped], recipe: AnyRecipe, split: Split) -> str | None:
+    """Why the samples that an earlier run left out must be tried again, if they must."""
+    if skipped and recipe.on_error == "fail":
+        return f"it was made with --on-error skip, less {count_text(len(skipped), 'sample')}"
+    if names := {sample["unreadable"] for sample in skipped if "unreadable" in sample}:
+        for file in split.files:
+            if file.name in names and file.is_readable():
+                return f"{file.name} could not be read then, and now can"
+    return None

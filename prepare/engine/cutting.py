@@ -1,0 +1,66 @@
+"""Cuts inputs into parts, by the source alone: never by the workers, or by what can be reused."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from prepare.engine.fingerprints import digest, number_of
+from prepare.engine.old_rows import NOWHERE, PLACE
+from prepare.engine.reading import InputPart
+from prepare.engine.recipe import Split, cut
+from prepare.engine.reuse import OldOutputs
+from prepare.engine.targets import Target
+
+
+def digest_of_decisions(split: Split) -> str:
+    return f"{number_of(split.decisions):016x}"
+
+
+def _parts(first: Target, splits: Sequence[Split], old: OldOutputs) -> Iterator[InputPart]:
+    """`splits` share their inputs, and the target is one of theirs."""
+    recipe, pool, keys = first.recipe, first.split.inputs, first.fingerprints.keys(first.split)
+    decisions = {split.name: split.decisions for split in splits}
+    digests = {split.name: digest_of_decisions(split) for split in splits}
+    places, is_wanted = np.zeros(len(pool), PLACE), np.zeros(len(pool), bool)
+    for split in splits:
+        is_own = np.array([input.split == split.name for input in pool])
+        places[is_own] = old.places(recipe, split, digests[split.name], keys[is_own])
+        is_wanted |= is_own
+    sizing = recipe.sizing(first.split)
+    for rows, _ in cut([input.size for input in pool], sizing.part_inputs, sizing.part_bytes):
+        numbers = np.flatnonzero(is_wanted[rows]) + rows.start
+        if not (inputs := [pool[number] for number in numbers.tolist()]):
+            continue
+        unread = np.flatnonzero(places["output"][numbers] == NOWHERE).tolist()
+        share = len(unread) / len(inputs)
+        estimate = recipe.estimate(inputs, decisions[inputs[0].split])
+        warm_ups: Sequence[Callable[[], None]] = ()
+        if unread:
+            warm_ups = recipe.warm_ups(inputs[unread[0]], decisions[inputs[unread[0]].split])
+        owners = [input.split for input in inputs]
+        known = number_of(list(map(recipe.known_columns, inputs)))
+        yield InputPart(
+            tuple(name for name in decisions if name in owners),
+            len(inputs) if recipe.runs_users_code else sum(input.size for input in inputs),
+            estimate.output_bytes,
+            memory_bytes=estimate.memory_bytes,
+            seconds=estimate.seconds * share if unread else 0,
+            share_to_read=share,
+            warm_ups=warm_ups,
+            shared=old.outputs,
+            inputs=inputs,
+            keys=keys[numbers],
+            places=places[numbers],
+            decisions=decisions,
+            block_bytes=sizing.block_bytes,
+            digest=digest([digests, owners, keys[numbers].tolist(), known]),
+        )
+
+
+def cut_inputs(targets: Sequence[Target], old: OldOutputs) -> Iterator[tuple[int, InputPart]]:
+    """Each part, with its number among those of the same splits."""
+    by_pool: dict[int, dict[str, Target]] = {}
+    for target in targets:
+        by_pool.setdefault(id(target.split.inputs), {})[target.split.name] = target
+    for own in map(list, map(dict.values, by_pool.values())):
+        yield from enumerate(_parts(own[0], [target.split for target in own], old))

@@ -1,0 +1,137 @@
+"""Finds the outputs of splits that a job no longer makes, and retires those that would mislead.
+
+Such a file's samples may now be trained on, so a script that scored on it would cheat.
+"""
+
+import glob
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from prepare.cache import companions
+from prepare.cache.manifest import Fingerprint, Manifest
+from prepare.cache.reader import read_manifest
+from prepare.cache.record import read_record
+from prepare.engine.fingerprints import number_of
+from prepare.engine.recipe import Found, Split
+from prepare.engine.targets import State, Target
+from prepare.errors import DataError
+from prepare.messages import log, storable
+from prepare.sources.inputs import AnyInput
+from prepare.sources.splits import TRAIN, WHOLE
+
+_ANY = "\0"  # It stands for a split's name, since no path holds it.
+
+
+class Dropped(NamedTuple):
+    path: Path
+    manifest: Manifest
+    shown: Path
+
+
+def _of_layout(target: Target, found: Found[Split], folder: Path) -> Iterator[Dropped]:
+    def name_of(split: str) -> str:
+        return target.layout.file_name(replace(target.split, name=split, stem=found.stem_of(split)))
+
+    pattern = glob.escape(name_of(_ANY)).replace(_ANY, "*")
+    for path in sorted({*folder.glob(pattern), folder / name_of(WHOLE)}):
+        with suppress(DataError):
+            old = read_manifest(path) if path.is_file() else None
+            is_ours = old and old["recipe"] == target.origin["recipe"]
+            if old and is_ours and path == folder / name_of(old["split"]):
+                yield Dropped(path, old, target.layout.shown(path))
+
+
+def find_dropped(targets: Sequence[Target], found: Found[Split], folder: Path) -> list[Dropped]:
+    """The outputs in this run's layouts that the same job made for other splits."""
+    paths = {target.path for target in targets}
+    firsts = {target.layout.name: target for target in reversed(targets)}.values()
+    outputs = (output for target in firsts for output in _of_layout(target, found, folder))
+    return [output for output in outputs if output.path not in paths]
+
+
+def _maker(source: Fingerprint) -> dict[str, str]:
+    """A user's function and its settings. Under others, an equal item may mean other data."""
+    return {name: own for name, own in source.get("others", {}).items() if name != "items"}
+
+
+def _is_same_job(old: Dropped, targets: Sequence[Target], states: Sequence[State]) -> bool:
+    """Users may convert each split in a call of its own, with other items or another function."""
+    splits = {target.split.name for target in targets}
+    replaced = [state.manifest["source"] for state in states if state.manifest]
+    is_whole = WHOLE in (old.manifest["split"], *splits)
+    if is_whole and (targets[0].recipe.holdout or old.manifest["settings"].get("holdout")):
+        return True
+    is_rerun = bool(replaced) or is_whole
+    makers = map(_maker, [targets[0].origin["source"], *replaced])
+    return is_rerun and bool(splits & {TRAIN, WHOLE}) and _maker(old.manifest["source"]) in makers
+
+
+def _arrivals(targets: Sequence[Target]) -> Iterator[AnyInput]:
+    """The inputs that their splits did not have before."""
+    firsts = {t.split.name: t for t in sorted(targets, key=lambda t: t.layout.keeps_record)}
+    for target in firsts.values():
+        record = read_record(target.path)
+        known = (
+            Counter((each.name, each.mark) for each in record.headings()) if record else Counter()
+        )
+        for input in target.split.own_inputs:
+            known[own := (storable(input.name), number_of(target.recipe.mark_of(input)))] -= 1
+            if known[own] < 0:
+                yield input
+
+
+def _has_moved(old: Dropped, targets: Sequence[Target], states: Sequence[State]) -> bool:
+    """Whether some of its samples are in the splits of this run."""
+    recipe, source = targets[0].recipe, targets[0].origin["source"]
+    if recipe.runs_users_code and not _is_same_job(old, targets, states):
+        return False
+    was_whole = old.manifest["split"] == WHOLE or old.manifest["source"] == source
+    is_redrawn = bool(old.manifest["settings"].get("holdout") or (was_whole and recipe.holdout))
+    if not (record := read_record(old.path)):
+        return is_redrawn
+    names = {heading.name for heading in record.headings()} if is_redrawn else set()
+    marks = {heading.mark for heading in record.headings()}
+    return any(
+        storable(input.name) in names or number_of(recipe.mark_of(input)) in marks
+        for input in _arrivals(targets)
+    )
+
+
+def _retire(path: Path) -> None:
+    """An earlier file of the new name is kept, and takes a number."""
+    retired = path.with_name(f"{path.name}.outdated")
+    if os.path.lexists(retired):
+        others = (path.with_name(f"{path.name}.{number}.outdated") for number in count(1))
+        retired.rename(next(other for other in others if not os.path.lexists(other)))
+    with suppress(FileNotFoundError):
+        path.rename(retired)
+
+
+def retire_moved(
+    dropped: Sequence[Dropped],
+    targets: Sequence[Target],
+    found: Found[Split],
+    states: Sequence[State],
+) -> None:
+    """`states` are those of the targets before this run."""
+    dropped = [old for old in dropped if old.manifest["split"] not in found.other_splits]
+    moved = {old.manifest["split"] for old in dropped if _has_moved(old, targets, states)}
+    staying = [old.manifest for old in dropped if old.manifest["split"] not in moved]
+    staying += [state.manifest for state in states if state.manifest]
+    shared = {name for manifest in staying for name in companions.of(manifest)}
+    for old in dropped:
+        if old.manifest["split"] in moved:
+            for name in companions.of(old.manifest).keys() - shared:
+                _retire(old.path.with_name(name))
+            _retire(old.path)
+            log.warning(
+                "The samples of %s are now in other splits, so it was renamed to %s.outdated.",
+                old.shown.name,
+                old.shown.name,
+            )

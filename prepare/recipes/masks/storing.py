@@ -1,0 +1,66 @@
+"""What every layout of images and label maps shares: its parts, its size and its statistics."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from prepare.cache.manifest import Counts
+from prepare.engine.recipe import Estimate, Recipe, S, Sizing
+from prepare.formats.images.cityscapes import VOID
+from prepare.messages import count_text, log, size_text
+from prepare.sources.inputs import AnyInput
+
+RAW, ENCODED = "raw", "encoded"
+STRAY_COLOURS = "stray_colours"  # A kind of note, and a group of counts.
+
+_PART_PIXELS = 2**23  # Four frames of Cityscapes: 0.3 s of work.
+_PART_INPUTS = 64
+_BLOCK_BYTES = 2**21  # A larger sample has a block of its own, and is never copied.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Storing:
+    """The decisions of every layout. Those that change no row are not in the `repr`."""
+
+    store: str
+    palette: Sequence[Sequence[int]] = field(repr=False)
+    usual_pixels: int = field(repr=False)  # Of an image.
+    usual_kept: int = field(repr=False)  # Those that shrinking leaves.
+    pixel_bytes: int = field(default=4, repr=False)  # In all layers together.
+    has_void: bool = field(default=True, repr=False)
+
+
+class LayersRecipe(Recipe[S]):
+    def sizing(self, split: S) -> Sizing:
+        inputs = min(_PART_INPUTS, max(1, _PART_PIXELS // split.decisions.usual_pixels))
+        return Sizing(inputs, block_bytes=_BLOCK_BYTES)
+
+    def estimate(self, inputs: Sequence[AnyInput], decisions: Storing) -> Estimate:
+        if decisions.store == RAW:
+            return Estimate(len(inputs) * decisions.usual_kept * decisions.pixel_bytes)
+        source = sum(input.size for input in inputs)
+        return Estimate(source * decisions.usual_kept // decisions.usual_pixels)
+
+    def announce_size(self, split: S, noun: str) -> None:
+        inputs = split.own_inputs
+        about = "" if split.decisions.store == RAW else "about "
+        size = size_text(self.estimate(inputs, split.decisions).output_bytes)
+        log.info(
+            "%s.h5 will take %s%s, for %s.", split.stem, about, size, count_text(len(inputs), noun)
+        )
+
+    def details(self, split: S, counts: Counts) -> dict[str, Any]:
+        """Samples count their pixels by label, and the manifest counts them by name."""
+        names = dict(enumerate(split.class_names))
+        if split.decisions.has_void:
+            names[VOID] = "(void)" if "void" in split.class_names else "void"
+        counts["pixels"] = {name: counts["pixels"].get(str(n), 0) for n, name in names.items()}
+        sums, squares = counts.pop("sums"), counts.pop("squares")
+        count = sum(counts["pixels"].values())
+        spreads = [max(0, squares[channel] * count - sums[channel] ** 2) for channel in sums]
+        return {
+            "mean": [total / count for total in sums.values()],
+            "deviation": [math.sqrt(spread) / count for spread in spreads],
+            "palette": list(map(list, split.decisions.palette)),
+        }
