@@ -169,3 +169,21 @@ def test_a_group_stays_in_one_split(name, tmp_path):
         for output in result.outputs
     )
     assert sorted([*train, *val]) == list("12345")
+
+
+def test_roboflows_copies_of_an_image_stay_together(tmp_path):
+    copies = [f"shot{n // 3}_jpg.rf.{n:032x}" for n in range(30)]
+    files = {f"train/{name}.jpg": photo() for name in copies}
+    files |= {f"train/{name}_mask.png": LABELS for name in copies}
+    write(tmp_path, files | {"train/_classes.csv": "Pixel Value, Class\n0, a\n1, b\n2, c"})
+    train, val = names(tmp_path, holdout="val=0.4").values()
+    assert sorted(train + val) == sorted(copies)
+    assert {name.split("_")[0] for name in train}.isdisjoint(name.split("_")[0] for name in val)
+
+
+def test_a_further_source_moves_no_sample(tmp_path, out):
+    one = write(tmp_path / "one", two_folders(dict.fromkeys(range(20), 0)))
+    two = write(tmp_path / "two", two_folders(dict.fromkeys(range(15, 25), 1)))
+    before = names(one, out=out, holdout="val=0.4")["val"]
+    after = names([one, two], out=out, holdout="val=0.4")["val"]
+    assert [name for name in after if name.startswith("one/")] == [f"one/{n}" for n in before]

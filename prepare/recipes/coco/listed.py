@@ -1,6 +1,5 @@
 """One annotation file's images as inputs. What the file says of an image is that input's facts."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from prepare.formats.images import Size
 from prepare.formats.images.coco import Catalog, Category, Loose, key
 from prepare.formats.source import Member
+from prepare.recipes.image_folder import original_of
 from prepare.sources.inputs import AnyInput, Input
 
 if TYPE_CHECKING:
     from prepare.formats.images.coco_boxes import Annotations
-
-# Roboflow names each augmented copy of `cat.jpg` like `cat_jpg.rf.<a hash>.jpg`.
-_ROBOFLOW_HASH = re.compile(r"\.rf\.[0-9a-z]{16,}", re.IGNORECASE)
 
 
 class Listed(NamedTuple):
@@ -37,7 +34,7 @@ def _is_number(id: Loose) -> bool:
 def inputs_of(split: str, files: Sequence[Member]) -> list[AnyInput]:
     """They have no facts yet. `item` is an image's place in the catalog."""
     return [
-        Input(file.name, split, (file,), None, _ROBOFLOW_HASH.split(file.name)[0], item=row)
+        Input(file.name, split, (file,), None, original_of(file.name), item=row)
         for row, file in enumerate(files)
     ]
 

@@ -14,6 +14,7 @@ from prepare.formats.source import Member
 from prepare.formats.tables import TextTable
 from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.class_file import IGNORED, Classes, read_classes
+from prepare.recipes.image_folder import original_of
 from prepare.recipes.masks import folders
 from prepare.recipes.masks.folders import CAMVID, TWO_FOLDERS, VOC, Place
 from prepare.recipes.masks.lists import by_lists, find_lists
@@ -79,7 +80,8 @@ def _add_pairs(tree: Tree, places: Sequence[Place], whole: MaskSet, exclusion: E
             require_stem(split, "A split's name")
             for name, image, mask in matches:
                 files = [image.member(), mask.member()] if mask else [image.member()]
-                pair = Input(prefix + name, split, files, None)
+                # A holdout draws without the prefix, so that a further source moves no sample.
+                pair = Input(prefix + name, split, files, None, group=original_of(name))
                 used.add(mask)
                 if not (exclusion and exclusion.has_input(pair)):
                     whole.pairs.append(pair)
