@@ -13,17 +13,18 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from prepare.cache import companions
-from prepare.cache.manifest import Fingerprint, Manifest
-from prepare.cache.reader import read_manifest
+from prepare.cache import companions, hdf5
+from prepare.cache.manifest import HDF5, Fingerprint, Manifest
+from prepare.cache.reader import opened, read_manifest
 from prepare.cache.record import read_record
+from prepare.cache.table import decoded_text
 from prepare.engine.fingerprints import number_of
 from prepare.engine.recipe import Found, Split
 from prepare.engine.targets import State, Target
 from prepare.errors import DataError
 from prepare.messages import log, storable
 from prepare.sources.inputs import AnyInput
-from prepare.sources.splits import TRAIN, WHOLE
+from prepare.sources.splits import TRAIN, WHOLE, is_for_training
 
 _ANY = "\0"  # It stands for a split's name, since no path holds it.
 
@@ -72,31 +73,52 @@ def _is_same_job(old: Dropped, targets: Sequence[Target], states: Sequence[State
     return is_rerun and bool(splits & {TRAIN, WHOLE}) and _maker(old.manifest["source"]) in makers
 
 
+def _names_in(path: Path) -> set[str]:
+    """The samples' names, which are all that a cache without a record tells of its inputs."""
+    with suppress(DataError), opened(path) as (file, manifest):
+        if manifest and manifest["format"] == HDF5 and (column := manifest["columns"].get("name")):
+            names = hdf5.read(file, {"name": column}).arrays["name"]
+            return set(decoded_text(names).tolist())
+    return set()
+
+
 def _arrivals(targets: Sequence[Target]) -> Iterator[AnyInput]:
     """The inputs that their splits did not have before."""
     firsts = {t.split.name: t for t in sorted(targets, key=lambda t: t.layout.keeps_record)}
     for target in firsts.values():
-        record = read_record(target.path)
-        known = (
-            Counter((each.name, each.mark) for each in record.headings()) if record else Counter()
-        )
+        if not (record := read_record(target.path)):
+            names = set() if target.recipe.runs_users_code else _names_in(target.path)
+            yield from (own for own in target.split.own_inputs if storable(own.name) not in names)
+            continue
+        known = Counter((each.name, each.mark) for each in record.headings())
         for input in target.split.own_inputs:
             known[own := (storable(input.name), number_of(target.recipe.mark_of(input)))] -= 1
             if known[own] < 0:
                 yield input
 
 
-def _has_moved(old: Dropped, targets: Sequence[Target], states: Sequence[State]) -> bool:
+def _has_moved(
+    old: Dropped, targets: Sequence[Target], found: Found[Split], states: Sequence[State]
+) -> bool:
     """Whether some of its samples are in the splits of this run."""
     recipe, source = targets[0].recipe, targets[0].origin["source"]
     if recipe.runs_users_code and not _is_same_job(old, targets, states):
         return False
     was_whole = old.manifest["split"] == WHOLE or old.manifest["source"] == source
     is_redrawn = bool(old.manifest["settings"].get("holdout") or (was_whole and recipe.holdout))
-    if not (record := read_record(old.path)):
+    trains = any(is_for_training(target.split.name) for target in targets)
+    leaves_training = not trains and any(map(is_for_training, found.other_splits))
+    # Splits may number their files alike. In doubt, only what an earlier output gains counts.
+    earlier = [target for target, state in zip(targets, states, strict=True) if state.manifest]
+    if old.manifest["split"] in found.other_splits or leaves_training:
+        targets, is_redrawn = earlier, False
+    if record := read_record(old.path):
+        names = {heading.name for heading in record.headings()} if is_redrawn else set()
+        marks = {heading.mark for heading in record.headings()}
+    elif is_redrawn or recipe.runs_users_code:
         return is_redrawn
-    names = {heading.name for heading in record.headings()} if is_redrawn else set()
-    marks = {heading.mark for heading in record.headings()}
+    else:
+        targets, names, marks = earlier, _names_in(old.path), set()
     return any(
         storable(input.name) in names or number_of(recipe.mark_of(input)) in marks
         for input in _arrivals(targets)
@@ -120,8 +142,7 @@ def retire_moved(
     states: Sequence[State],
 ) -> None:
     """`states` are those of the targets before this run."""
-    dropped = [old for old in dropped if old.manifest["split"] not in found.other_splits]
-    moved = {old.manifest["split"] for old in dropped if _has_moved(old, targets, states)}
+    moved = {old.manifest["split"] for old in dropped if _has_moved(old, targets, found, states)}
     staying = [old.manifest for old in dropped if old.manifest["split"] not in moved]
     staying += [state.manifest for state in states if state.manifest]
     shared = {name for manifest in staying for name in companions.of(manifest)}

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 from functools import cache
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import prepare
 from prepare import DataError, open_cache
 from prepare.recipes.faces import sample
+from tests.cache.test_released import FOLDER as RELEASED
 from tests.reruns import check_only_changes_are_converted, check_reruns, write_files
 
 draw_face = cache(sample.draw_face)
@@ -212,3 +214,48 @@ def test_excluded_images_are_no_reason_to_refuse(tmp_path):
         "train": ["0.jpg"],
         "val": ["3.jpg"],
     }
+
+
+def split_by(**splits):
+    """Each split has its images' names, with the person that each shows."""
+    files = {}
+    for split, people in splits.items():
+        files[f"annotations/instances_{split}.json"] = annotations(dict(enumerate(people)))
+        files |= {f"{split}/{name}": draw_face(person, 0) for name, person in people.items()}
+    return files
+
+
+@pytest.mark.parametrize(("asked", "other"), [("train", "val"), ("val", "train")])
+def test_a_split_that_was_not_asked_for_is_retired_if_it_lost_an_image(asked, other, tmp_path, out):
+    def rerun(own, others, **options):
+        write_files(tmp_path / "set", split_by(**{asked: own, other: others}))
+        prepare.coco(tmp_path / "set", out=out, **options)
+        return [path.name for path in out.glob("*.outdated")]
+
+    rerun({"a.jpg": 0}, {"b.jpg": 1, "c.jpg": 2})
+    assert rerun({"a.jpg": 0, "c.jpg": 3}, {"b.jpg": 1, "c.jpg": 2}, split=asked) == []
+    retired = rerun({"a.jpg": 0, "b.jpg": 1}, {"c.jpg": 2}, split=asked)
+    assert retired == [f"coco_{other}.h5.outdated"]
+
+
+def test_converting_val_leaves_a_holdout_with_the_same_names_alone(tmp_path, out):
+    train, val = ({f"{n}.jpg": first + n for n in range(6)} for first in (0, 10))
+    write_files(tmp_path / "set", split_by(train=train, val=val))
+    prepare.coco(tmp_path / "set", out=out, split="train", holdout="dev=0.5")
+    prepare.coco(tmp_path / "set", out=out, split="val")
+    assert sorted(path.name for path in out.iterdir()) == [
+        "coco_dev.h5",
+        "coco_train.h5",
+        "coco_val.h5",
+    ]
+
+
+@pytest.mark.parametrize(("name", "is_retired"), [("000000000002.jpg", True), ("9.jpg", False)])
+def test_a_released_cache_is_retired_by_its_names(name, is_retired, tmp_path, out):
+    out.mkdir(exist_ok=True)
+    shutil.copy(RELEASED / "coco_train2017.h5", out)
+    for people in ({"000000000001.jpg": 0}, {"000000000001.jpg": 0, name: 1}):
+        assert (out / "coco_train2017.h5").exists()
+        write_files(tmp_path / "set", split_by(val2017=people))
+        prepare.coco(tmp_path / "set", out=out)
+    assert (out / "coco_train2017.h5.outdated").exists() == is_retired
