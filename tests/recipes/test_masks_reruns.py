@@ -150,9 +150,20 @@ def test_an_excluded_file_takes_its_frame_along(glob, tmp_path, caplog):
     assert not caplog.text
 
 
+def val_frames(versions):
+    return {name.replace("/train/", "/val/"): file for name, file in frames(versions).items()}
+
+
+def test_a_frame_that_was_copied_to_val_is_refused(tmp_path):
+    write(tmp_path, frames({0: 0, 1: 0}) | val_frames({1: 0, 2: 0}))
+    with pytest.raises(DataError, match=r"Training and val share frames: a_000001_000019\."):
+        prepare.cityscapes(tmp_path)
+    write(tmp_path, {"leftImg8bit/val/a/a_000001_000019_leftImg8bit.png": photo(seed=7)})
+    assert [output.samples for output in prepare.cityscapes(tmp_path).outputs] == [2, 2]
+
+
 def test_cityscapes_keeps_a_split_current_whatever_else_is_asked(tmp_path):
-    files = frames(dict.fromkeys(range(2), 0))
-    write(tmp_path, files | {name.replace("/train/", "/val/"): f for name, f in files.items()})
+    write(tmp_path, frames({0: 0, 1: 0}) | val_frames({2: 0, 3: 0}))
     prepare.cityscapes(tmp_path)
     assert prepare.cityscapes(tmp_path, split="val").outputs[0].status == "up-to-date"
     with pytest.raises(ValueError, match="has a val split already"):

@@ -5,7 +5,7 @@ import pytest
 
 import prepare
 from prepare import DataError
-from tests.mask_sets import LABELS, converted, photo, tiff, write
+from tests.mask_sets import LABELS, converted, encoded, photo, tiff, write
 
 WIDE = photo().astype(np.uint16) * 8  # Its largest value, 2,040, becomes 255.
 
@@ -87,3 +87,9 @@ def test_refused_masks(mask, words, tmp_path):
 def test_convert_drops_no_band_page_or_brightness(image, words, tmp_path):
     with pytest.raises(DataError, match=words):
         prepare.convert([image], lambda data: {"x": data}, images=["x"], out=tmp_path, workers=1)
+
+
+def test_a_file_that_is_cut_before_its_list_of_pages(tmp_path):
+    """libtiff writes that list after the pixels."""
+    with pytest.raises(DataError, match="its list of pages is missing"):
+        sample(tmp_path, mask=encoded(LABELS, "TIFF", compression="tiff_lzw")[:20])

@@ -28,6 +28,8 @@ class Tiff:
     def __init__(self, data: bytes, name: str) -> None:
         self._name, self._file_bytes = name, len(data)
         every: list[Any] = list(tifffile.TiffFile(io.BytesIO(data)).pages)
+        if not every:
+            raise ValueError("its list of pages is missing")
         pages = [page for page in every if not (page.is_reduced or page.is_mask)] or every[:1]
         self._page = page = pages[0]
         self.pages = sum(int(each.imagedepth) for each in pages)
