@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
-DATASETS := modelnet40 pcap cityscapes coco faces clouds masks
+DATASETS := modelnet40 pcap cityscapes coco boxes faces clouds masks
 
 .PHONY: demo test test-oldest lint docs bench soak scale clean $(DATASETS)
 
@@ -50,6 +50,10 @@ cityscapes: $(VENV)/.run
 
 # make coco [MAX_SIDE=1333] [SOURCE=folder] [OUT=folder] [ARGS="--split val2017"]
 coco: $(VENV)/.run
+	$(BIN)/dsprep $@ $(call option,--max-side=,MAX_SIDE) $(shared)
+
+# make boxes SOURCE=folder-or-zip [MAX_SIDE=1333] [OUT=folder] [ARGS=...]
+boxes: $(VENV)/.run
 	$(BIN)/dsprep $@ $(call option,--max-side=,MAX_SIDE) $(shared)
 
 # make faces [HOLDOUT=val=0.2] [SOURCE=folder-pack-or-list] [OUT=folder] [ARGS=...]

@@ -26,8 +26,9 @@ from .loading.points.dense import DenseBatch as DenseBatch
 from .loading.points.dense import DenseBatches as DenseBatches
 from .loading.points.feed import PointBatches as PointBatches
 from .loading.points.spheres import SphereBatches as SphereBatches
+from .recipes.boxes.coco.convert import coco as coco
+from .recipes.boxes.convert import boxes as boxes
 from .recipes.clouds.convert import clouds as clouds
-from .recipes.coco.convert import coco as coco
 from .recipes.faces.convert import faces as faces
 from .recipes.items.convert import convert as convert
 from .recipes.masks.cityscapes.convert import cityscapes as cityscapes

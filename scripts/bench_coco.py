@@ -14,7 +14,7 @@ from measure import DSPREP, Run, arguments, clear, in_turns, prepared, read_and_
 from turns import compare
 
 import prepare
-from prepare.recipes.coco import sample
+from prepare.recipes.boxes import sample
 
 PYCOCOTOOLS = """
 import sys
@@ -23,8 +23,8 @@ print(len(COCO(sys.argv[1]).anns))
 """
 OURS = """
 import pathlib, sys
-from prepare.formats.images import coco
-from prepare.formats.images.coco_boxes import read_annotations, sides_of
+from prepare.formats.images.annotations import coco
+from prepare.formats.images.annotations.coco_boxes import read_annotations, sides_of
 from prepare.formats import source
 file = source.Member.at(pathlib.Path(sys.argv[1]))
 catalog = coco.read_catalog(file)

@@ -24,13 +24,14 @@ _MODULES = {  # Of the commands that are no recipe's. A run imports only its own
 _GROUPS = {
     "Convert your own data": {
         "clouds": "Point clouds: PLY, PCD, LAS or text; S3DIS; SemanticKITTI",
-        "masks": "Images with masks: two folders, Pascal VOC, ADE20K, CamVid",
-        "coco": "Images with boxes, in COCO's format",
+        "masks": "Images with masks or polygons: two folders, Pascal VOC, ADE20K, CamVid",
+        "boxes": "Images with boxes, outlines or keypoints: YOLO, VOC, LabelMe, CVAT, COCO",
         "faces": "Faces by identity, and pairs of them",
         "pcap": "Packet captures, as labelled flows or as squares of bytes",
     },
     "Convert a benchmark": {
         "modelnet40": "ModelNet40's clouds or meshes",
+        "coco": "COCO, and any set in its format",
         "cityscapes": "Cityscapes' frames and labels",
     },
     "Look at a cache": {

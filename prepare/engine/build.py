@@ -94,7 +94,7 @@ def _decided(
     targets: Sequence[Target], splits: Sequence[Split], old: OldOutputs, workspace: Workspace
 ) -> list[Target]:
     recipe = targets[0].recipe
-    if recipe.has_survey:
+    if splits[0].has_survey:
         survey(recipe, splits, targets[0].fingerprints, old, workspace.looks)
     else:
         wanted = {target.split.name for target in targets}

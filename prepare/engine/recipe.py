@@ -50,6 +50,7 @@ class Split:
     streams: int = 0  # The captures or packs that it is made from, if it has no inputs.
     named_streams: Sequence[AnyInput] = ()  # Those, if a rerun should say which have changed.
     may_be_held_out: bool = True  # False keeps a holdout off it, whatever its name.
+    has_survey: bool = False  # The recipe has a `look` at all inputs, so it depends on them all.
     # What `read` gets. Its `repr` is digested, so what decides no row must stay out of that.
     decisions: Any = None
     # The engine sets these two. The splits of a holdout share one list of inputs.
@@ -194,7 +195,6 @@ class Recipe(Options, ABC, Generic[S]):
     steps import the modules that do the work, with numba or OpenCV.
     """
 
-    has_survey: ClassVar[bool] = False  # It has a `look`, so each split depends on all inputs.
     runs_users_code: ClassVar[bool] = False
 
     @cached_property

@@ -74,7 +74,7 @@ def find_splits(recipe: AnyRecipe) -> Found[Split]:
         else:
             inputs = [input for input in found.inputs if input.split == split.name]
             splits.append(replace(split, files=_files_of([split], inputs), inputs=inputs))
-    if recipe.has_survey:
+    if splits[0].has_survey:
         # The files' order must not change with the holdout, which the settings record.
         files = _files_of(found.splits, found.inputs)
         splits = [replace(split, files=files) for split in splits]

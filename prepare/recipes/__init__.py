@@ -5,8 +5,9 @@ from types import ModuleType
 
 PREVIEW_MARK = "dsprep preview"  # In each picture's header, so that it is never taken for a source.
 # Those that have a command.
-RECIPES = ("modelnet40", "pcap", "cityscapes", "coco", "faces", "clouds", "masks")
-_FOLDERS = {"cityscapes": "masks.cityscapes"}  # Of those that are a layout of another.
+RECIPES = ("modelnet40", "pcap", "cityscapes", "coco", "boxes", "faces", "clouds", "masks")
+# The folders of those that are a layout of another.
+_FOLDERS = {"cityscapes": "masks.cityscapes", "coco": "boxes.coco"}
 
 
 def recipe_module(recipe: str, module: str) -> ModuleType:

@@ -17,7 +17,7 @@ from prepare.recipes.sheet import Sheet, draw, marked_header
 
 _DRAWN_BY = {  # By the kind of batch that a cache's columns suit: the recipe that draws it.
     "PairBatches": "faces",
-    "DetectionBatches": "coco",
+    "DetectionBatches": "boxes",
     "CropBatches": "masks",
     "PointBatches": "modelnet40",
     "SphereBatches": "clouds",

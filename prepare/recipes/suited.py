@@ -11,27 +11,29 @@ from prepare.formats import archives
 from prepare.formats.source import Source
 
 _FOLDERS_SEEN, _FILES_SEEN = 200, 50  # A glance, however large the source. Files are by folder.
-_SIGNS = {  # The surest come first.
-    "cityscapes": ("Cityscapes", r"leftImg8bit|gtFine"),
-    "modelnet40": ("ModelNet", r"modelnet\d+_(train|test)\.txt$|\.off$"),
-    "coco": ("COCO's annotations", r"instances_[^/]*\.json$|\.coco\.json$|/result\.json$"),
-    "pcap": ("packet captures", r"\.(pcap|pcapng|cap)(\.\w+)?$"),
-    "faces": ("a set of faces", r"\.rec$|/pairs[^/]*\.txt$"),
-    "clouds": ("point clouds", r"\.(ply|pcd|las|laz|xyz)$|/velodyne/|/Area_\d/"),
-    "masks": (
+_SIGNS = (  # A command, what it converts, and a sign of that. The surest come first.
+    ("cityscapes", "Cityscapes", r"leftImg8bit|gtFine"),
+    ("modelnet40", "ModelNet", r"modelnet\d+_(train|test)\.txt$|\.off$"),
+    ("coco", "COCO's annotations", r"instances_[^/]*\.json$|\.coco\.json$|/result\.json$"),
+    ("pcap", "packet captures", r"\.(pcap|pcapng|cap)(\.\w+)?$"),
+    ("faces", "a set of faces", r"\.rec$|/pairs[^/]*\.txt$"),
+    ("clouds", "point clouds", r"\.(ply|pcd|las|laz|xyz)$|/velodyne/|/Area_\d/"),
+    (
+        "masks",
         "images with masks",
         r"/(SegmentationClass\w*|masks?|annotations|labels|\w+annot)/.*\.png$|_(mask|L)\.png$",
     ),
-}
-_FOR_IMAGES = ("coco", "masks", "cityscapes")
+    ("boxes", "YOLO's format", r"/(data|dataset)\.ya?ml$|/obj\.(names|data)$|/labels/.*\.txt$"),
+    ("boxes", "CVAT's XML", r"/annotations\.xml$"),
+    ("boxes", "Pascal VOC's XML", r"/annotations/.*\.xml$|/([^/\n]+)\.(jpe?g|png)\n.*/\1\.xml$"),
+    ("boxes", "LabelMe's JSON", r"/([^/\n]+)\.jpe?g\n.*/\1\.json$|/([^/\n]+)\.json\n.*/\2\.png$"),
+    ("boxes", "YOLO's labels", r"/([^/\n]+)\.(jpe?g|png)\n.*/\1\.txt$"),
+)
+_ALSO_FOR = {"coco": ("boxes", "masks"), "boxes": ("masks",)}  # The other commands that read each.
+_FOR_IMAGES = ("coco", "boxes", "masks", "cityscapes")
 _WITHOUT_A_COMMAND = {
-    "YOLO's format": r"/(data|dataset)\.ya?ml$|/obj\.(names|data)$|/labels/.*\.txt$",
-    "CVAT's XML": r"/annotations\.xml$",
-    "Pascal VOC's XML": r"/annotations/.*\.xml$|/([^/\n]+)\.(jpe?g|png)\n.*/\1\.xml$",
     "COCO's captions": r"/captions_[^/]*\.json$",
     "COCO's panoptic segments": r"/panoptic_[^/]*\.json$",
-    "LabelMe's JSON": r"/([^/\n]+)\.jpe?g\n.*/\1\.json$|/([^/\n]+)\.json\n.*/\2\.png$",
-    "YOLO's labels": r"/([^/\n]+)\.(jpe?g|png)\n.*/\1\.txt$",
 }
 
 
@@ -61,11 +63,12 @@ def other_command(recipe: str, sources: Sequence[Path]) -> str | None:
         for place in sources[:1]:
             paths.extend(_some_paths(place))
     text = "\n".join(paths)
-    suited = [name for name, (_, sign) in _SIGNS.items() if re.search(sign, text, re.I | re.M)]
-    if recipe in suited:
+    suited = [(name, what) for name, what, sign in _SIGNS if re.search(sign, text, re.I | re.M)]
+    if any(recipe in (name, *_ALSO_FOR.get(name, ())) for name, _ in suited):
         return None
     sentences = [
-        f"The source looks like {_SIGNS[n][0]}, which `dsprep {n}` converts." for n in suited[:1]
+        f"The source looks like {what}, which `dsprep {name}` converts."
+        for name, what in suited[:1]
     ]
     for name, sign in _WITHOUT_A_COMMAND.items() if recipe in _FOR_IMAGES else ():
         if re.search(sign, text, re.I | re.M):

@@ -11,6 +11,7 @@ from prepare.recipes.suited import other_command
 from tests.mask_sets import photo, write
 from tests.running import dsprep
 
+ALSO_READS = ("boxes", "coco"), ("masks", "coco"), ("masks", "boxes")
 SMALL = {
     "modelnet40": {"points": 20},
     "cityscapes": {"size": (40, 80)},
@@ -35,7 +36,8 @@ def test_the_help_has_each_command_in_a_group():
 def test_each_source_is_told_its_own_command(data):
     for given, suited in itertools.product(RECIPES, repeat=2):
         advice = other_command(given, [data / suited])
-        assert advice is None if given == suited else f"`dsprep {suited}`" in advice
+        reads_it = given == suited or (given, suited) in ALSO_READS
+        assert advice is None if reads_it else f"`dsprep {suited}`" in advice
 
 
 def test_the_advice_follows_an_error_or_a_doubtful_success(data, out, caplog):
@@ -61,7 +63,7 @@ def test_a_setting_is_spelled_as_it_was_typed(data, caplog, out):
     assert "Without `holdout`, `seed` changes nothing." in caplog.text
 
 
-@pytest.mark.parametrize("recipe", ["cityscapes", "coco", "masks"])
+@pytest.mark.parametrize("recipe", ["boxes", "cityscapes", "coco", "masks"])
 def test_every_command_for_images_shrinks_both_ways(data, out, recipe):
     def size(**options):
         path = (

@@ -45,6 +45,12 @@ def _write(recipe, folder):
         sample(folder, 280, size=(8, 16))
         return min(folder.glob("leftImg8bit/train/*/*"))
     folder.mkdir()
+    if recipe == "boxes":
+        for number, image in enumerate(_jpegs(100) * 11):
+            (folder / f"{number}.jpg").write_bytes(image)
+            (folder / f"{number}.txt").write_text(f"0 0.5 0.5 0.4 {number % 61 / 100}")
+        (folder / "classes.txt").write_text("cat")
+        return folder / "classes.txt"
     if recipe == "faces":
         images = _jpegs(100) * 170
         records = (encode_face(n, [n // 100], image) for n, image in enumerate(images))

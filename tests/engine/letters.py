@@ -27,7 +27,6 @@ class Letters(Recipe):
 
     source: Path = path("")
     repeats: int = whole(2, "")
-    has_survey = True
 
     def run(self):
         return run("letters", self, [Hdf5()])
@@ -40,7 +39,7 @@ class Letters(Recipe):
             if name.endswith(".txt")
         ]
         names = dict.fromkeys(input.split for input in inputs)
-        splits = [Split(name, [], [], settings=self.recorded()) for name in names]
+        splits = [Split(name, [], [], settings=self.recorded(), has_survey=True) for name in names]
         return Found(source.home, "letters_{}".format, splits, inputs)
 
     def look(self, input):

@@ -9,10 +9,10 @@ from PIL import Image
 
 import prepare
 from prepare import DataError, open_cache
-from prepare.formats.images import coco as annotation_file
-from prepare.formats.images.coco_boxes import read_annotations, unpack_boxes
+from prepare.formats.images.annotations import coco as annotation_file
+from prepare.formats.images.annotations.coco_boxes import read_annotations, unpack_boxes
 from prepare.formats.source import Member
-from prepare.recipes.coco.sample import write_sample
+from prepare.recipes.boxes.coco.sample import write_sample
 from tests.mask_sets import write
 from tests.running import contents, dsprep
 

@@ -52,19 +52,6 @@ def test_an_angle_of_unknown_unit_is_refused(coco):
 
 
 @pytest.mark.parametrize(
-    ("annotation", "said"),
-    [
-        ({"segmentation": [], "keypoints": [0, 0, 0]}, None),
-        ({"segmentation": {"counts": "abc", "size": [9, 9]}}, "its masks were"),
-        ({"segmentation": [[1, 2, 3, 4, 5, 6]], "keypoints": [5, 5, 2]}, "masks and keypoints"),
-    ],
-)
-def test_what_is_not_converted_is_named(coco, annotation, said):
-    lines = [line for line in coco(**annotation).summary if "not converted" in line]
-    assert [said in line for line in lines] == ([True] if said else [])
-
-
-@pytest.mark.parametrize(
     "image", [{"coco_url": "http://a.invalid/2017/a.png"}, {"file_name": "../images/2017/a.png"}]
 )
 def test_images_are_found_by_lvis_and_labelme_paths(coco, image):

@@ -13,7 +13,7 @@ from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array, decoded_text
 from prepare.checks import require_choice, require_count
 from prepare.errors import DataError, SettingsError
-from prepare.formats.images.coco import key
+from prepare.formats.images.annotations.coco import key
 from prepare.kernels.images.boxes import TRIES, try_windows
 from prepare.kernels.images.warp import LINEAR, warp
 from prepare.loading.batch import Batch, as_numpy

@@ -85,8 +85,6 @@ def _require_own_file_names(clouds: Sequence[Cloud]) -> None:
 
 
 class CloudsRecipe(Settings, Recipe[CloudSplit]):
-    has_survey = True
-
     def find(self) -> Found[CloudSplit]:
         if not self.source:
             raise SettingsError("Name the clouds: a file, a folder or an archive.")
@@ -121,6 +119,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
                 has_kitti_ids=layout == KITTI and (given is None or given.is_list),
                 settings=self.recorded() | settings,
                 version=2,
+                has_survey=True,
             )
             for split in sorted({cloud.split for cloud in clouds}, key=training_first)
         ]

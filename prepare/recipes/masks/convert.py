@@ -7,18 +7,25 @@ from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import NUMBERS, PHOTO, PICTURE, Counts, Manifest, examples_text
 from prepare.engine.recipe import Found, Reading, Split
+from prepare.formats.images.annotations.record import NO_AREA, NO_OBJECT
 from prepare.messages import count_text, shares_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import photo_warnings
 from prepare.recipes.masks.find import MaskSet, Pair, find_set
 from prepare.recipes.masks.settings import Settings
-from prepare.recipes.masks.storing import RAW, STRAY_COLOURS, LayersRecipe
+from prepare.recipes.masks.storing import BOXES_FILLED, RAW, SHAPES, STRAY_COLOURS, LayersRecipe
 from prepare.sources.locate import home_and_name
 from prepare.sources.splits import training_first
 
 if TYPE_CHECKING:
     from prepare.recipes.masks.survey import Decisions, Look
+
+_REMARKS = {
+    BOXES_FILLED: "boxes without an outline, which were filled",
+    NO_OBJECT: "shapes that cover nothing, and were not painted",
+    NO_AREA: "polygons with fewer than three points, which were not painted",
+}
 
 
 @dataclass(frozen=True)
@@ -27,17 +34,16 @@ class PairSplit(Split):
 
 
 class Masks(Settings, LayersRecipe[PairSplit]):
-    has_survey = True
-
     def find(self) -> Found[PairSplit]:
         whole = find_set(self, self.exclusion)
-        home, name = self._home_and_name()
+        found = whole.annotated
+        home, name = (found.home, found.name) if found else self._home_and_name()
         name = self.name or name or "masks"
         settings = self.recorded(*self.shrinking.unused("scale"))
         # The files' own names may be the same in another folder that an option picks.
         settings |= {n: place.name for n in ("images", "masks") if (place := getattr(self, n))}
         splits = [
-            PairSplit(split, whole.texts, (), whole, settings=settings, version=2)
+            PairSplit(split, whole.texts, (), whole, settings=settings, version=2, has_survey=True)
             for split in sorted({pair.split for pair in whole.pairs}, key=training_first)
         ]
         return Found(home, lambda split: f"{name}_{split}", splits, whole.pairs)
@@ -55,9 +61,17 @@ class Masks(Settings, LayersRecipe[PairSplit]):
             else home_and_name(home.parent)
         )
 
+    def complete(self, split: PairSplit) -> None:
+        if split.whole.annotated:
+            split.whole.annotated.complete(split.inputs)
+
     def look(self, input: Pair) -> "Look":
         from prepare.recipes.masks.pairs import look_at_pair
 
+        if input.facts is not None:
+            from prepare.recipes.masks.polygons import look_at_shapes
+
+            return look_at_shapes(input, self.exif)
         return look_at_pair(input, self.exif)
 
     def decide(self, splits: Sequence[PairSplit]) -> Sequence[PairSplit]:
@@ -77,7 +91,11 @@ class Masks(Settings, LayersRecipe[PairSplit]):
     def read(self, input: Pair, decisions: "Decisions") -> Reading:
         from prepare.recipes.masks.pairs import read_pair
 
-        yield read_pair(input, decisions, self)
+        if decisions.numbering:
+            from prepare.recipes.masks.polygons import read_shapes
+
+            return [read_shapes(input, decisions, self)]
+        return [read_pair(input, decisions, self)]
 
     def details(self, split: PairSplit, counts: Counts) -> dict[str, Any]:
         meaning, brightest = split.decisions.meaning, split.decisions.brightest
@@ -102,6 +120,8 @@ class Masks(Settings, LayersRecipe[PairSplit]):
             yield f"{manifest['split']}: {count_text(manifest['samples'], 'image')}"
             lacking = f"; no pixel of {some_of_them(absent)}" if absent else ""
             yield f"  {shares_text(present)}{lacking}"
+            shapes = manifest["counts"].get(SHAPES, {})
+            yield from (f"  {text}: {shapes[n]:,}" for n, text in _REMARKS.items() if n in shapes)
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         notes, counts = manifest["notes"], manifest["counts"]

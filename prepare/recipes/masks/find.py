@@ -3,7 +3,9 @@
 import os
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from prepare.checks import require_stem
 from prepare.errors import DataError, OtherCommand, SettingsError
@@ -13,6 +15,9 @@ from prepare.formats.images.files import is_image
 from prepare.formats.source import Member
 from prepare.formats.tables import TextTable
 from prepare.messages import count_text, log, some_of_them
+from prepare.recipes.annotated.find import NoAnnotations, is_named_file
+from prepare.recipes.annotated.find import find_set as find_annotated
+from prepare.recipes.annotated.sets import LAYOUT_NAMES, AnnotatedSet, Request
 from prepare.recipes.class_file import IGNORED, Classes, read_classes
 from prepare.recipes.image_folder import original_of
 from prepare.recipes.masks import folders
@@ -20,14 +25,16 @@ from prepare.recipes.masks.folders import CAMVID, TWO_FOLDERS, VOC, Place
 from prepare.recipes.masks.lists import by_lists, find_lists
 from prepare.recipes.masks.pairing import Match, match
 from prepare.recipes.masks.settings import Settings
-from prepare.recipes.masks.tree import File, Folder, Tree
+from prepare.recipes.tree import File, Folder, Tree
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.inputs import Input
 from prepare.sources.splits import SPLIT_NAME, TRAIN, WHOLE
 
 _NOTES_ON_IMAGES = (".txt", ".json", ".xml", ".csv", ".tfw")
 
-Pair = Input[None]  # Its files are an image and its mask. One without a mask is a bad sample.
+# Its files are an image and its mask, and one without a mask is a bad sample. Where the masks are
+# to be painted, it is an annotated image, and has facts.
+Pair = Input[Any]
 
 
 @dataclass
@@ -38,6 +45,7 @@ class MaskSet:
     classes: Classes | None = None  # The layout's own.
     is_camvid: bool = False
     texts: list[Member] = field(default_factory=list)  # The lists and tables that were read.
+    annotated: AnnotatedSet | None = None  # If the masks are painted from its shapes.
 
 
 def _splits_of(
@@ -198,11 +206,27 @@ def _no_pairs(tree: Tree, places: Sequence[Place]) -> DataError:
     )
 
 
+def _of_shapes(
+    settings: Settings, exclusion: Exclusion, given: Classes | None, texts: list[Member]
+) -> MaskSet:
+    request = Request(
+        settings.source, exclusion, settings.layout, images=settings.images, has_classes=bool(given)
+    )
+    found = find_annotated(request)
+    texts = [*texts, *dict.fromkeys(f for split in found.splits for f in found.texts_of(split))]
+    return MaskSet(LAYOUT_NAMES[found.layout], found.inputs, given, texts=texts, annotated=found)
+
+
 def find_set(settings: Settings, exclusion: Exclusion) -> MaskSet:
     """A table from --classes replaces the layout's own, as class_names.txt does."""
     texts = [Member.at(settings.classes)] if settings.classes else []
     given = read_classes(*texts) if texts else None
+    if settings.layout or any(map(is_named_file, settings.source)):
+        return _of_shapes(settings, exclusion, given, texts)
     tree, layout, places = _places(settings)
+    if settings.source and not (settings.masks or any(place.masks for place in places)):
+        with suppress(NoAnnotations):
+            return _of_shapes(settings, exclusion, given, texts)
     whole = MaskSet(layout, given=given, texts=texts)
     if not given or (given.is_list and given.origin.lower() != "class_names.txt"):
         _own_classes(tree, places, whole)

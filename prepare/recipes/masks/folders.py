@@ -10,7 +10,7 @@ from prepare.errors import DataError
 from prepare.formats.source import fold
 from prepare.recipes.image_folder import is_preview
 from prepare.recipes.masks.pairing import go_together, separate
-from prepare.recipes.masks.tree import Folder, Pictures, Tree
+from prepare.recipes.tree import Folder, Pictures, Tree
 from prepare.sources.splits import SPLIT_NAME
 
 VOC, ROBOFLOW, CAMVID, TWO_FOLDERS = "Pascal VOC", "Roboflow", "CamVid", "two folders"

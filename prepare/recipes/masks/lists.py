@@ -10,7 +10,7 @@ from prepare.formats.source import Member, Spellings
 from prepare.formats.tables import Line, TextTable, paths_of
 from prepare.recipes.masks.folders import Place
 from prepare.recipes.masks.pairing import Match
-from prepare.recipes.masks.tree import File, Folder, Tree
+from prepare.recipes.tree import File, Folder, Tree
 from prepare.sources.splits import SPLIT_NAME, TRAIN, WHOLE
 
 _SUFFIX = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)), re.IGNORECASE)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from prepare.errors import DataError
 from prepare.formats.source import fold
 from prepare.messages import some_of_them
-from prepare.recipes.masks.tree import File, Pictures, excluded_beside
+from prepare.recipes.tree import File, Pictures, excluded_beside
 from prepare.sources.exclusion import Exclusion
 
 _ENDING_START = re.compile(r"[_.-](?=[^/]*$)")

@@ -16,8 +16,8 @@ from prepare.recipes.masks.find import Pair
 from prepare.recipes.masks.layers import Layer, relabelled, sample_of
 from prepare.recipes.masks.settings import Exif, Settings
 from prepare.recipes.masks.storing import STRAY_COLOURS
-from prepare.recipes.masks.survey import Decisions, Look
-from prepare.recipes.masks.values import Meaning, look_at, value_reader
+from prepare.recipes.masks.survey import Decisions, Look, ShapesLook
+from prepare.recipes.masks.values import MaskLook, Meaning, look_at, value_reader
 
 
 def _opened(pair: Pair) -> tuple[ImageFile, Mask]:
@@ -27,10 +27,26 @@ def _opened(pair: Pair) -> tuple[ImageFile, Mask]:
     return image, read_mask(pair.files[1])
 
 
-def look_at_pair(pair: Pair, exif: Exif) -> Look:
-    """Only an image of over 8 bits is decoded."""
-    image, mask = _opened(pair)
+def look_at_image(
+    image: ImageFile,
+    label_file: str,
+    fits: tuple[bool, bool],
+    exif: Exif,
+    mask: MaskLook | None = None,
+    shapes: ShapesLook | None = None,
+) -> Look:
+    """`fits` says if the labels fit it upright, and as it is stored."""
+    if exif != "auto" and fits == ((False, True) if exif == "apply" else (True, False)):
+        how = "as it is stored" if exif == "apply" else "once EXIF data has turned it"
+        raise DataError(f"{label_file}: it fits its image only {how}. Leave out --exif {exif}")
+    # Only an image of over 8 bits is decoded.
     brightest = image.checked_picture()[0].brightest() if image.bits > 8 else None
+    is_jpeg = image.format == "JPEG"
+    return Look(mask, image.size, image.orientation, *fits, is_jpeg, brightest, shapes)
+
+
+def look_at_pair(pair: Pair, exif: Exif) -> Look:
+    image, mask = _opened(pair)
     name, own = pair.files[1].name, mask.values.shape
     upright = turned_size(image.size, image.orientation)
     fits = turned_size(own, mask.orientation) == upright, own == image.size
@@ -39,11 +55,7 @@ def look_at_pair(pair: Pair, exif: Exif) -> Look:
             f"{name}: its size is {sides_text(own)}, and that of its image {image.name} is "
             f"{sides_text(upright)}"
         )
-    if exif != "auto" and fits == ((False, True) if exif == "apply" else (True, False)):
-        how = "as it is stored" if exif == "apply" else "once EXIF data has turned it"
-        raise DataError(f"{name}: it fits its image only {how}. Leave out --exif {exif}")
-    is_jpeg = image.format == "JPEG"
-    return Look(look_at(mask), image.size, image.orientation, *fits, is_jpeg, brightest)
+    return look_at_image(image, name, fits, exif, mask=look_at(mask))
 
 
 def _label(mask: Mask, name: str, meaning: Meaning) -> tuple[Layer, int]:
@@ -69,21 +81,28 @@ def _image(file: ImageFile, decisions: Decisions) -> tuple[Layer, list[str]]:
     return Layer(turned(raster.rgb(decisions.brightest), orientation), kept), notes
 
 
+def sample_with(
+    name: str, file: ImageFile, label: Layer, decisions: Decisions, settings: Settings
+) -> Sample:
+    image, notes = _image(file, decisions)
+    sample = sample_of(name, {"image": image, "label": label}, settings.shrinking, decisions.store)
+    sample.notes = notes
+    if decisions.keeps_jpegs and not decisions.turns:
+        sample.columns[ORIENTATION] = np.uint8(UPRIGHT)
+    return sample
+
+
 def read_pair(pair: Pair, decisions: Decisions, settings: Settings) -> Sample:
     if not pair.look:
         look_at_pair(pair, settings.exif)  # It raises again what the survey found.
         name = pair.files[0].name
         raise Unreadable(f"{name}: it or its mask could not be read for the survey", name)
     file, mask = _opened(pair)
-    image, notes = _image(file, decisions)
     label, strays = _label(mask, pair.files[1].name, decisions.meaning)
     if decisions.turns and mask.orientation != UPRIGHT:
         label = Layer(turned(label.pixels, mask.orientation), None, label.counts)
-    layers = {"image": image, "label": label}
-    sample = sample_of(pair.name, layers, settings.shrinking, decisions.store)
-    sample.notes = [*notes, STRAY_COLOURS] if strays else notes
+    sample = sample_with(pair.name, file, label, decisions, settings)
     if strays:
+        sample.notes = [*sample.notes, STRAY_COLOURS]
         sample.counts = {**sample.counts, STRAY_COLOURS: {"pixels": strays}}
-    if decisions.keeps_jpegs and not decisions.turns:
-        sample.columns[ORIENTATION] = np.uint8(UPRIGHT)
     return sample

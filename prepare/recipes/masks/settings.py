@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from prepare.engine.options import Options
+from prepare.recipes.annotated.sets import Layout, layout_setting
 from prepare.recipes.classes import classes_setting
 from prepare.recipes.shrinking import Shrinking, max_side_setting, scale_setting
 from prepare.settings import OptionalPath, Paths, choice, path, sources, stem
@@ -17,10 +18,12 @@ class Settings(Options):
 
     source: Paths = sources(
         "a folder or an archive: Pascal VOC, ADE20K, CamVid, an export of Roboflow, CVAT or "
-        "labelme, or a folder of images beside a folder of masks."
+        "labelme, or a folder of images beside a folder of masks. Without masks, it paints the "
+        "polygons of YOLO, LabelMe, CVAT or COCO."
     )
     images: OptionalPath = path("The images, for any other layout.", metavar="DIR")
     masks: OptionalPath = path("The masks. It may be the images' folder.", metavar="DIR")
+    layout: Layout | None = layout_setting("Paint the masks from annotations of this format.")
     classes: OptionalPath = classes_setting()
     scale: float = scale_setting()
     max_side: int | None = max_side_setting()

@@ -13,6 +13,7 @@ from prepare.sources.inputs import AnyInput
 
 RAW, ENCODED = "raw", "encoded"
 STRAY_COLOURS = "stray_colours"  # A kind of note, and a group of counts.
+SHAPES, BOXES_FILLED = "shapes", "boxes_filled"  # A group of counts, and one of them.
 
 _PART_PIXELS = 2**23  # Four frames of Cityscapes: 0.3 s of work.
 _PART_INPUTS = 64

@@ -1,15 +1,21 @@
 """Decides what must be the same for a whole set, from a look at each of its pairs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
 
-from prepare.errors import DataError
+from prepare.errors import DataError, OtherCommand
 from prepare.formats.images import Size, sides_text
+from prepare.formats.images.annotations.record import Label
+from prepare.formats.images.cityscapes import VOID
 from prepare.formats.images.mask import PALETTE
 from prepare.formats.images.photo import turned_size
 from prepare.formats.images.raster import UPRIGHT
 from prepare.messages import log
+from prepare.recipes.annotated.numbering import Numbering, numbering_of
+from prepare.recipes.annotated.sets import AnnotatedSet
+from prepare.recipes.class_file import IGNORED, Classes
 from prepare.recipes.masks import values
 from prepare.recipes.masks.find import MaskSet
 from prepare.recipes.masks.settings import Exif, Settings
@@ -19,15 +25,25 @@ from prepare.recipes.sheet import colour_of
 from prepare.recipes.shrinking import Shrinking
 from prepare.sources.inputs import looks_of
 
+_BACKGROUND = "_background_"
+
+
+class ShapesLook(msgspec.Struct, array_like=True, gc=False):
+    labels: list[Label]
+    has_outlines: bool
+
 
 class Look(msgspec.Struct, array_like=True, gc=False):
-    mask: MaskLook
+    """It has either `mask` or `shapes`."""
+
+    mask: MaskLook | None
     size: Size  # Of the image, as it is stored.
     orientation: int
     fits_upright: bool
     fits_stored: bool
     is_jpeg: bool
     brightest: int | None  # If the image has over 8 bits.
+    shapes: ShapesLook | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,7 @@ class Decisions(Storing):
     keeps_jpegs: bool
     turns: bool  # Images are turned as their EXIF data says.
     brightest: int | None  # Of the images with over 8 bits.
+    numbering: Numbering | None  # Of shapes, if the masks are painted.
 
 
 class _Images:
@@ -116,12 +133,43 @@ def _palette(meaning: Meaning, census: Census) -> list[list[int]]:
     return [own.get(label) or colour_of(label) for label in range(len(meaning.names))]
 
 
+def _numbering(
+    whole: AnnotatedSet, looks: Sequence[ShapesLook], given: Classes | None
+) -> Numbering:
+    """Class 0 is the background, and the set's own classes follow."""
+    if whole.layout != "labelme" and not any(look.has_outlines for look in looks):
+        raise OtherCommand("The annotations have no outlines to paint. Use `dsprep boxes`.")
+    used = {label for look in looks for label in look.labels}
+    own = numbering_of(whole, used, given, with_lines=True)
+    spellings = (_BACKGROUND, "background") if given else (_BACKGROUND,)
+    grounds = [number for number, name in enumerate(own.names) if name.lower() in spellings]
+    others = [number for number in range(len(own.names)) if number not in grounds]
+    if len(others) >= VOID:
+        raise DataError(
+            f"A label map holds {VOID - 1} classes, and the set has {len(others):,}. Merge or "
+            "ignore some, with --classes."
+        )
+    moved = (
+        {IGNORED: IGNORED} | dict.fromkeys(grounds, 0) | {n: 1 + i for i, n in enumerate(others)}
+    )
+    numbers = {n: n for n in range(len(own.names))} if own.numbers is None else own.numbers
+    names = (_BACKGROUND, *(own.names[number] for number in others))
+    return Numbering({label: moved[number] for label, number in numbers.items()}, names, own.advice)
+
+
 def decide(whole: MaskSet, settings: Settings) -> Decisions:
-    census, images = Census(), _Images(settings.shrinking)
+    census, images, shapes = Census(), _Images(settings.shrinking), list[ShapesLook]()
     for pair, look in looks_of(whole.pairs, Look):
         images.add(look, pair.files[0].name)
-        census.add(look.mask, pair.files[1].name)
-    meaning = values.decide(census, whole.given, whole.classes, whole.is_camvid)
+        if look.mask:
+            census.add(look.mask, pair.files[1].name)
+        elif look.shapes:
+            shapes.append(look.shapes)
+    numbering = _numbering(whole.annotated, shapes, whole.given) if whole.annotated else None
+    if numbering:
+        meaning = Meaning("shapes", {}, numbering.names, "and painted in their order")
+    else:
+        meaning = values.decide(census, whole.given, whole.classes, whole.is_camvid)
     turns = images.turns(settings.exif)
     store = images.store(settings.store, turns)
     return Decisions(
@@ -129,6 +177,7 @@ def decide(whole: MaskSet, settings: Settings) -> Decisions:
         images.has_jpegs and store == ENCODED,
         turns,
         images.brightest,
+        numbering,
         store=store,
         palette=_palette(meaning, census),
         usual_pixels=images.pixels // images.count,

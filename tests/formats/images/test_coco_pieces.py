@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from prepare.formats.images import coco
-from prepare.formats.images.coco_boxes import read_annotations, sides_of
+from prepare.formats.images.annotations import coco
+from prepare.formats.images.annotations.coco_boxes import read_annotations, sides_of
 from prepare.formats.source import Member
 
 
@@ -34,7 +34,9 @@ def test_pieces_give_what_the_whole_file_does(tmp_path, monkeypatch, order, inde
     assert "annotations[31]" in whole.faults[3]
     monkeypatch.setattr(coco, "PIECE_BYTES", 300)
     span, pieces = read()
-    assert pieces == whole
+    assert pieces._replace(shapes=[]) == whole._replace(shapes=[])
+    texts = [[json.loads(bytes(own)) for own in each.shapes] for each in (pieces, whole)]
+    assert texts[0] == texts[1]
     assert span
 
 

@@ -8,8 +8,8 @@ from pycocotools.cocoeval import COCOeval
 
 import prepare
 from prepare import DetectionBatches, Loader, open_cache
-from prepare.formats.images import coco as annotation_file
-from prepare.formats.images.coco_boxes import read_annotations, sides_of
+from prepare.formats.images.annotations import coco as annotation_file
+from prepare.formats.images.annotations.coco_boxes import read_annotations, sides_of
 from prepare.formats.source import Member
 from prepare.kernels.images.warp import CUBIC, LINEAR, warp
 from prepare.loading.images.detection import draw_window

@@ -1,11 +1,11 @@
-"""What `dsprep coco` can be asked for."""
+"""The options that `dsprep boxes` and `dsprep coco` share."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from prepare.checks import require_stem
 from prepare.engine.options import Options
-from prepare.errors import SettingsError
+from prepare.recipes.classes import classes_setting
 from prepare.recipes.image_folder import bits_setting
 from prepare.recipes.shrinking import Shrinking, max_side_setting, scale_setting
 from prepare.settings import OptionalPath, Paths, Several, choice, declare, flag, path, sources
@@ -20,24 +20,21 @@ def _parse_splits(name: str, given: str | Iterable[str]) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Settings(Options):
-    """Pack a COCO detection set's images and boxes."""
-
-    source: Paths = sources(
-        "the dataset's folder or zips, in the official layout or as CVAT, Roboflow or Label Studio "
-        "export it. By default it is looked for under $DSPREP_DATA, ./data and the current folder."
-    )
+class BoxOptions(Options):
+    source: Paths = sources("")
     split: Several = declare(
         None,
-        "The splits to convert. For a single JSON file, the name of its split.",
+        "The splits to convert. For a single file of COCO's, the name of its split.",
         _parse_splits,
         is_repeatable=True,
         is_recorded=False,
         metavar="NAME",
         usual="all that have images",
     )
-    annotations: OptionalPath = path("One split's JSON, in place of a source.", metavar="FILE")
+    annotations: OptionalPath = path("The annotation file, if it is not found.", metavar="FILE")
     images: OptionalPath = path("The folder that the file names start from.", metavar="DIR")
+    classes: OptionalPath = classes_setting()
+    boxes_only: bool = flag("Leave out outlines and keypoints.")
     scale: float = scale_setting()
     max_side: int | None = max_side_setting()
     exif: str = choice(
@@ -48,19 +45,14 @@ class Settings(Options):
     size_from: str | None = choice(
         None,
         ("json", "image"),
-        "What the boxes go by where an image's size is not as stated.",
+        "What the boxes go by where an image's size is not as stated. json means the annotations.",
         usual="an error",
     )
     bits: int | None = bits_setting()
     trust_boxes: bool = flag(
-        "Read each bbox as x, y, width and height in pixels, however it looks."
+        "Read each bbox of COCO's as x, y, width and height in pixels, however it looks."
     )
     holdout: HoldoutSetting = holdout_setting("Set shares of the training images aside.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.annotations and len(self.split) > 1:
-            raise SettingsError("--annotations gives one split, so --split can only name that.")
 
     @property
     def shrinking(self) -> Shrinking:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from prepare.errors import DataError
-from prepare.formats.images.coco import ANGLES
-from prepare.formats.images.coco_boxes import sides_of
+from prepare.formats.images.annotations.coco_boxes import sides_of
 from prepare.kernels.arrays import Doubles, Flags
-from prepare.recipes.coco.images import frame_size
-from prepare.recipes.coco.listed import AnnotationFile, ListedImage
-from prepare.recipes.coco.settings import Settings
+from prepare.recipes.annotated.coco import AnnotationFile, Listed
+from prepare.recipes.boxes.images import frame_size
+from prepare.recipes.boxes.options import BoxOptions
+from prepare.sources.inputs import Input
 
 _PROBED_IMAGES = 300
 _FEW_BOXES = 3  # Fewer show no convention, since any set has a box or two that stick out.
@@ -19,6 +19,7 @@ _ODD_SHARE = 0.05  # The official set loses a few boxes in a million.
 _SLACK_PIXELS = 2  # Tools round, and some count from 1.
 _PERCENT = 100
 
+ListedImage = Input[Listed]
 # Each takes the two halves of the boxes, and gives their top left and bottom right corners.
 Reading = Callable[[Doubles, Doubles], tuple[Doubles, Doubles]]
 
@@ -70,9 +71,9 @@ def _misfit_problem(boxes: Doubles, frames: Doubles) -> str | None:
 
 
 def _problem(
-    listing: AnnotationFile, images: Sequence[ListedImage], settings: Settings
+    listing: AnnotationFile, images: Sequence[ListedImage], settings: BoxOptions
 ) -> str | None:
-    if ANGLES in listing.annotations.unconverted:
+    if listing.annotations.has_angles:
         return "some annotations have a rotation or an angle, whose unit is not known"
     images = [image for image in images if image.facts.boxes]
     if _are_fractions(sides_of(b"".join([image.facts.boxes for image in images]))):
@@ -87,7 +88,7 @@ def _problem(
 
 
 def require_cocos_boxes(
-    listing: AnnotationFile, images: Sequence[ListedImage], settings: Settings
+    listing: AnnotationFile, images: Sequence[ListedImage], settings: BoxOptions
 ) -> None:
     if problem := _problem(listing, images, settings):
         raise DataError(

@@ -2,16 +2,18 @@
 
 import re
 
-from prepare.errors import DataError
+from prepare.errors import DataError, OtherCommand
 from prepare.formats.source import Member
 
 _HEAD_BYTES = 2**16
-_MARKS = {  # The surest come first.
+_MARKS_FOR_BOXES = {  # The surest come first. `dsprep boxes` reads these.
     "Pascal VOC's XML": rb"<annotation[\s>]",
     "CVAT's XML": rb"<annotations[\s>]",
     "YOLO's list of classes and folders": rb"(?m)^(names|nc):",
     "YOLO's labels": rb"\A\d+( +[01]?\.\d+){4}",
     "LabelMe's JSON": rb'"shapes"\s*:\s*\[',
+}
+_MARKS = {
     "the JSON of VGG's Image Annotator": rb'"shape_attributes"\s*:',
     "Label Studio's own JSON": rb'"(from_name|rectanglelabels)"\s*:',
     "Create ML's JSON": rb'"coordinates"\s*:\s*\{',
@@ -38,6 +40,12 @@ def refuse_other_format(file: Member) -> None:
     """This is for a file that could not be read as COCO's."""
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
+    for name, mark in _MARKS_FOR_BOXES.items():
+        if re.search(mark, head):
+            raise OtherCommand(
+                f"{file.name} holds {name}, and not COCO's boxes. Give its dataset's folder to "
+                "`dsprep boxes`."
+            ) from None
     _refuse_any(_MARKS, file, head)
 
 

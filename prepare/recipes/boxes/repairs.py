@@ -5,13 +5,19 @@ from pathlib import Path
 
 from prepare.cache.manifest import Counts, Manifest, examples_text
 from prepare.formats.images import ODD_JPEG
-from prepare.formats.images.coco import KEYPOINTS, MASKS
+from prepare.formats.images.annotations.record import (
+    IGNORED,
+    NO_AREA,
+    NO_OBJECT,
+    REPEATED,
+    ROTATED,
+)
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.image_folder import photo_warnings
 
 CLIPPED, NO_SIZE, OUTSIDE = "boxes_clipped", "boxes_without_size", "boxes_outside"
-ORPHANS, ROTATED, IGNORED = "boxes_of_unlisted_images", "boxes_rotated", "boxes_marked_ignore"
+ORPHANS, NO_CLASS = "boxes_of_unlisted_images", "boxes_of_ignored_classes"
 SIZE_TAKEN, SIZE_DIFFERS, SCALED = "sizes_from_image", "sizes_differ", "images_scaled"
 EXIF_APPLIED, EXIF_IGNORED = "exif_applied", "exif_ignored"
 
@@ -20,6 +26,10 @@ _TEXTS = {
     NO_SIZE: "boxes dropped, with a side that is negative or under 0.1 pixel",
     OUTSIDE: "boxes dropped, outside their image",
     ORPHANS: "boxes dropped, of images that the file does not list",
+    NO_CLASS: "boxes dropped, of classes that are to be ignored",
+    REPEATED: "boxes dropped, whose row stands twice",
+    NO_OBJECT: "lines, loose points, cuboids and tags dropped",
+    NO_AREA: "polygons dropped, with fewer than three points",
     ROTATED: "rotated boxes replaced by the upright ones around them",
     IGNORED: "boxes marked ignore, which count as crowds",
     SIZE_TAKEN: "sizes taken from the image",
@@ -35,7 +45,9 @@ def add_totals(counts: Counts, orphans: int) -> None:
     """Fill in what no single image counts. `orphans` are the boxes of unlisted images."""
     mended = counts.pop("repairs", {}) | ({ORPHANS: orphans} if orphans else {})
     kept = sum(counts["classes"].values())
-    read = kept + sum(mended.get(kind, 0) for kind in (NO_SIZE, OUTSIDE, ORPHANS))
+    read = kept + sum(
+        mended.get(kind, 0) for kind in (NO_SIZE, OUTSIDE, ORPHANS, NO_CLASS, REPEATED)
+    )
     counts["images"] = {"without_boxes": 0} | counts.pop("images", {})
     counts["boxes"] = {"read": read, "kept": kept, "crowd": 0} | counts.pop("boxes", {})
     counts["repairs"] = mended
@@ -52,8 +64,12 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
             f"({count_text(boxes['crowd'], 'crowd')})"
         )
         yield from (f"  {text}: {repairs[n]:,}" for n, text in _TEXTS.items() if n in repairs)
-        if left := [k for k in manifest["details"]["unconverted"] if k in (MASKS, KEYPOINTS)]:
-            yield f"  its {' and '.join(left)} were not converted: the cache holds only boxes"
+        if outlined := boxes.get("with_outline"):
+            rest = boxes["kept"] - outlined
+            others = f"; the mask of the other {rest:,} is their box" if rest else ""
+            yield f"  with an outline: {outlined:,}{others}"
+        if jointed := boxes.get("with_keypoints"):
+            yield f"  with keypoints: {jointed:,}"
 
 
 def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
@@ -83,6 +99,5 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
     yield from renumbered_beside(
         manifest,
         path,
-        "If they are splits of one set, convert them in one run, from a layout that dsprep finds "
-        "by itself.",
+        "If they are splits of one set, convert them in one run, or pass one --classes to both.",
     )

@@ -2,13 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 from prepare.errors import DataError
 from prepare.formats import archives
-from prepare.formats.images.coco import Image
+from prepare.formats.images.annotations.coco import Image
 from prepare.formats.source import Member, Source, Spellings
 from prepare.recipes.image_folder import best_folder
 from prepare.sources.locate import levels, places_text, unwrap, usual_places
@@ -74,6 +74,11 @@ def _usual_source() -> list[Path]:
     return []
 
 
+def has_annotations(place: Path) -> bool:
+    source = Source.at(place)
+    return bool(unwrap(source, _annotation_files) or unwrap(source, _lvis_files))
+
+
 def _is_other_annotations(place: Path) -> bool:
     """Reading it as annotations then tells which format it has."""
     return place.suffix.lower() in (".xml", ".yaml", ".yml", ".txt", ".jsonl") and place.is_file()
@@ -104,9 +109,9 @@ def find_files(sources: Sequence[Path], given: Path | None) -> tuple[Path, dict[
     return homes[0], files
 
 
-def spelling_of(split: str, files: Mapping[str, Member]) -> str:
-    if not (spelling := Spellings(list(files)).get(split)):
-        raise DataError(f"There is no {split} split. Choose from {', '.join(files)}.")
+def spelling_of(split: str, splits: Collection[str]) -> str:
+    if not (spelling := Spellings(list(splits)).get(split)):
+        raise DataError(f"There is no {split} split. Choose from {', '.join(splits)}.")
     return spelling
 
 

@@ -1,19 +1,14 @@
-"""Writes pictures of plain shapes, with their outlines and boxes, in COCO's official layout."""
+"""Makes synthetic pictures of plain shapes, with their outlines and boxes as COCO writes them."""
 
-import json
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import cv2
 import numpy as np
 
-from prepare.formats.images import Size
 from prepare.formats.images.photo import encode_jpeg
 
-DEFAULT_COUNT = 24
 _SIZES = (480, 640), (427, 640), (640, 480), (375, 500)
-_VAL_SHARE = 5000 / 123_287
 _OBJECTS_EACH = 7.3  # As in train2017.
 _OUTLINE_POINTS = 30  # With these, an annotation takes as many bytes as a real one.
 _GRAIN = 4.0  # With it, an image takes about 130 kB; real ones average 160.
@@ -29,6 +24,12 @@ _SHAPES = {
 CATEGORIES = [
     {"id": id, "name": name, "supercategory": "shape"} for id, (name, _, _) in _SHAPES.items()
 ]
+
+
+def ids_by_split(count: int) -> tuple[range, range]:
+    """Those of train and val, in COCO's proportions."""
+    train = count - max(1, round(count * 5000 / 123_287))
+    return range(1, train + 1), range(train + 1, count + 1)
 
 
 def describe_image(id: int) -> dict[str, Any]:
@@ -57,33 +58,11 @@ def describe_objects(image: dict[str, Any]) -> Iterator[dict[str, Any]]:
         }
 
 
-def _photo(size: Size, objects: list[dict[str, Any]], random: np.random.Generator) -> bytes:
+def photo_of(image: dict[str, Any], objects: list[dict[str, Any]]) -> bytes:
+    size, random = (image["height"], image["width"]), np.random.default_rng([image["id"], 1])
     picture = cv2.resize(random.uniform(90, 170, (4, 5, 3)).astype(np.float32), size[::-1])
     for each in objects:
         outline = np.rint(each["segmentation"][0]).astype(np.int32).reshape(-1, 2)
         cv2.fillPoly(picture, [outline], _SHAPES[each["category_id"]][1])
     picture += _GRAIN * random.standard_normal((*size, 1), np.float32)
     return encode_jpeg(picture.clip(0, 255).astype(np.uint8), quality=96)
-
-
-def write_sample(
-    folder: Path, count: int, progress: Callable[[int], None] = lambda done: None
-) -> None:
-    train = count - max(1, round(count * _VAL_SHARE))
-    (folder / "annotations").mkdir(parents=True, exist_ok=True)
-    for split, ids in (("train2017", range(train)), ("val2017", range(train, count))):
-        (folder / split).mkdir(exist_ok=True)
-        images, annotations = [describe_image(id + 1) for id in ids], []
-        for image in images:
-            annotations += (objects := list(describe_objects(image)))
-            random = np.random.default_rng([image["id"], 1])
-            data = _photo((image["height"], image["width"]), objects, random)
-            (folder / split / image["file_name"]).write_bytes(data)
-            progress(image["id"])
-        content = {
-            "info": {},
-            "images": images,
-            "annotations": annotations,
-            "categories": CATEGORIES,
-        }
-        (folder / "annotations" / f"instances_{split}.json").write_text(json.dumps(content))

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import struct
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise, repeat
@@ -15,10 +16,7 @@ import numpy as np
 from msgspec import Raw
 
 from prepare.errors import DataError
-from prepare.formats.images.coco import (
-    ANGLES,
-    KEYPOINTS,
-    MASKS,
+from prepare.formats.images.annotations.coco import (
     UNDECODED,
     Catalog,
     Image,
@@ -28,7 +26,9 @@ from prepare.formats.images.coco import (
     decode_pieces,
     key,
 )
-from prepare.formats.images.other_annotations import refuse_other_task
+from prepare.formats.images.annotations.coco_shapes import ShapeTexts, Spool
+from prepare.formats.images.annotations.others import refuse_other_task
+from prepare.formats.images.annotations.record import IGNORED, ROTATED, Annotated, Object
 from prepare.formats.source import Member
 from prepare.kernels.arrays import Doubles, Flags, Integers
 
@@ -65,7 +65,10 @@ class Annotations(NamedTuple):
     boxes: list[bytes]  # By image: its boxes in the file's order, for `unpack_boxes`.
     faults: dict[int, str]  # By image: what is wrong with its first bad annotation.
     orphans: int  # Of images that the file does not list.
-    unconverted: list[str]  # Some of MASKS, KEYPOINTS and ANGLES.
+    has_angles: bool  # Beside those of CVAT, which are known.
+    has_outlines: bool
+    most_joints: int
+    shapes: list[ShapeTexts]  # By image, if there are outlines or joints.
 
 
 # x, y, width and height in pixels; the class; whether it is a crowd; whether it was turned, and is
@@ -78,6 +81,18 @@ unpack_boxes = struct.Struct("<4di3?").iter_unpack
 def sides_of(boxes: bytes) -> Doubles:
     """(n, 4): x, y, width and height."""
     return np.frombuffer(boxes, _BOX)["sides"]
+
+
+def objects_in(boxes: bytes, origin: str) -> Annotated:
+    objects, repairs = list[Object](), []
+    for left, top, wide, tall, label, is_crowd, is_rotated, is_ignored in unpack_boxes(boxes):
+        if is_rotated:
+            repairs.append(ROTATED)
+        if is_ignored:
+            repairs.append(IGNORED)
+        box, place = (left, top, left + wide, top + tall), f"annotation {len(objects) + 1}"
+        objects.append(Object(label, box, is_crowd=is_crowd or is_ignored, place=place))
+    return Annotated(origin, objects, repairs=repairs)
 
 
 def _look_up(values: Sequence[Any], table: Mapping[Any, int]) -> Integers:
@@ -129,17 +144,14 @@ def _enclose_rotated(annotations: Sequence[_Annotation], boxes: Doubles) -> Flag
     return is_rotated
 
 
-def _unconverted(annotations: Sequence[_Annotation]) -> set[str]:
-    def any_of(field: str, pattern: re.Pattern[bytes]) -> bool:
-        values = filter(None, map(attrgetter(field), annotations))
-        return any(pattern.search(memoryview(value)) for value in values)
+def _any_has(annotations: Sequence[_Annotation], field: str, pattern: re.Pattern[bytes]) -> bool:
+    values = filter(None, map(attrgetter(field), annotations))
+    return any(pattern.search(memoryview(value)) for value in values)
 
-    found = {
-        MASKS: any_of("segmentation", _DIGIT),
-        KEYPOINTS: any_of("keypoints", _NOT_ZERO),
-        ANGLES: any_of("rotation", _NOT_ZERO) or any_of("angle", _NOT_ZERO),
-    }
-    return {kind for kind, is_there in found.items() if is_there}
+
+def _most_joints(annotations: Sequence[_Annotation]) -> int:
+    lists = filter(None, map(attrgetter("keypoints"), annotations))
+    return max(((bytes(text).count(b",") + 1) // 3 for text in lists), default=0)
 
 
 def _fault(annotation: _Annotation, has_box: bool, has_class: bool, has_crowd: bool) -> str:
@@ -160,13 +172,13 @@ def _gather(
     pieces: Iterable[list[_Annotation]],
     images: Sequence[Image],
     classes: Mapping[Key, int],
+    spool: Spool | None,
 ) -> Annotations:
     row_of_id = {key(image.id): row for row, image in enumerate(images)}
     kept = []
     faults = dict[int, str]()
-    unconverted = set[str]()
-    done = orphans = 0
-    has_boxes = False
+    done = orphans = most_joints = 0
+    has_boxes = has_angles = has_outlines = False
     for records in pieces:
         rows = _look_up([a.image_id for a in records], row_of_id)
         labels = _look_up([a.category_id for a in records], classes)
@@ -187,8 +199,14 @@ def _gather(
         packed["sides"], packed["label"] = boxes, labels
         packed["marks"] = np.column_stack([crowd > 0, is_rotated, (ignore > 0) & (crowd == 0)])
         has_boxes |= bool(has_box.any())
-        kept.append([column[is_good & (rows >= 0)] for column in (rows, packed.view(_PACKED))])
-        unconverted |= _unconverted(records)
+        has_angles |= any(_any_has(records, name, _NOT_ZERO) for name in ("rotation", "angle"))
+        spans = np.empty((len(records), 0), np.int64)
+        if spool:
+            has_outlines |= _any_has(records, "segmentation", _DIGIT)
+            most_joints = max(most_joints, _most_joints(records))
+            spans = spool.add([(a.segmentation, a.keypoints) for a in records])
+        columns = rows, packed.view(_PACKED), spans
+        kept.append([column[is_good & (rows >= 0)] for column in columns])
         done, orphans = done + len(records), orphans + int((rows < 0).sum())
     if done and not has_boxes:
         refuse_other_task(file)
@@ -197,17 +215,25 @@ def _gather(
             f"{file.name}: none of its {done:,} annotations is of an image that it lists. Give "
             "each the id of its image, as image_id."
         )
-    rows, packed = map(np.concatenate, zip(*kept, strict=True))
+    rows, packed, spans = map(np.concatenate, zip(*kept, strict=True))
     order = np.argsort(rows, kind="stable")
     offsets, packed = np.searchsorted(rows[order], np.arange(len(images) + 1)), packed[order]
     by_image = [packed[start:stop].tobytes() for start, stop in pairwise(offsets.tolist())]
-    kinds = [kind for kind in (MASKS, KEYPOINTS, ANGLES) if kind in unconverted]
-    return Annotations(by_image, faults, orphans, kinds)
+    shapes = []
+    if spool and (has_outlines or most_joints):
+        shapes = spool.by_image(spans[order], offsets.tolist())
+    return Annotations(by_image, faults, orphans, has_angles, has_outlines, most_joints, shapes)
 
 
-def read_annotations(file: Member, catalog: Catalog, classes: Mapping[Key, int]) -> Annotations:
+def read_annotations(
+    file: Member, catalog: Catalog, classes: Mapping[Key, int], boxes_only: bool = False
+) -> Annotations:
+    def gather(pieces: Iterable[list[_Annotation]]) -> Annotations:
+        with tempfile.TemporaryFile() as texts:
+            spool = None if boxes_only else Spool(texts)
+            return _gather(file, pieces, catalog.images, classes, spool)
+
     if catalog.span:
         with suppress(*UNDECODED):
-            pieces = decode_pieces(file, catalog.span, list[_Annotation])
-            return _gather(file, pieces, catalog.images, classes)
-    return _gather(file, [decode(file, _Annotations).annotations or []], catalog.images, classes)
+            return gather(decode_pieces(file, catalog.span, list[_Annotation]))
+    return gather([decode(file, _Annotations).annotations or []])

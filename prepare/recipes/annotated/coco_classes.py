@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from prepare.formats.images.coco import Category, Key, key
+from prepare.formats.images.annotations.coco import Category, Key, key
 from prepare.messages import some_of_them
 from prepare.sources.splits import is_for_training
 

@@ -16,7 +16,8 @@ from msgspec import Raw
 
 from prepare.errors import DataError
 from prepare.formats.images import Size
-from prepare.formats.images.other_annotations import refuse_other_format
+from prepare.formats.images.annotations.others import refuse_other_format
+from prepare.formats.images.annotations.record import Joints, joints_named
 from prepare.formats.source import Member
 
 MAX_BYTES = 2**33  # train2017's file is 0.45 GB, and Objects365's about 5.
@@ -33,9 +34,6 @@ _ANNOTATIONS_START = re.compile(rb'"annotations"\s*:\s*\[')
 _ANNOTATIONS_END = re.compile(rb'\}\s*(\])\s*(,\s*"(images|categories|licenses|info)"|\}\s*\Z)')
 _WHOLE_NUMBER = re.compile(r"\s*(-?[0-9]{1,30})(\.0*)?\s*")
 
-# What an annotation may hold that a cache does not.
-MASKS, KEYPOINTS, ANGLES = "masks", "keypoints", "angles"
-
 
 class Image(msgspec.Struct, gc=False):
     id: int | float | str
@@ -46,11 +44,7 @@ class Image(msgspec.Struct, gc=False):
 
     @property
     def size(self) -> Size | None:
-        """Its height and width, if the file gives ones that can be true."""
-        match key(self.height), key(self.width):
-            case int(height), int(width) if 0 < height < 2**31 and 0 < width < 2**31:
-                return height, width
-        return None
+        return stated_size(self.height, self.width)
 
     @property
     def url_path(self) -> str:
@@ -62,6 +56,22 @@ class Category(msgspec.Struct):
     id: int | float | str
     name: Loose = None
     supercategory: Any = None
+    keypoints: Any = None
+    skeleton: Any = None
+
+    @property
+    def joints(self) -> Joints | None:
+        if not (self.keypoints and isinstance(self.keypoints, list)):
+            return None
+        try:
+            pairs = msgspec.convert(self.skeleton, list[tuple[int, int]])
+        except msgspec.ValidationError:  # Limbs are only drawn.
+            pairs = []
+        first = 0 if any(0 in pair for pair in pairs) else 1  # The official file counts from 1.
+        limbs = [(one - first, other - first) for one, other in pairs]
+        known = range(len(self.keypoints))
+        names = list(map(str, self.keypoints))
+        return joints_named(names, [limb for limb in limbs if all(end in known for end in limb)])
 
 
 class _Lists(msgspec.Struct):
@@ -88,9 +98,17 @@ def key(value: Loose) -> Key:
     return value
 
 
+def stated_size(height: Loose, width: Loose) -> Size | None:
+    """None unless both can be true."""
+    match key(height), key(width):
+        case int(tall), int(wide) if 0 < tall < 2**31 and 0 < wide < 2**31:
+            return tall, wide
+    return None
+
+
 def _with_raw_fields(record: dict[str, Any]) -> dict[str, Any]:
     for name in ("attributes", "segmentation", "keypoints", "rotation", "angle"):
-        if name in record:
+        if name in record and ("image_id" in record or "bbox" in record):
             record[name] = Raw(msgspec.json.encode(record[name]))
     return record
 

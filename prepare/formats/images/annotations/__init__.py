@@ -1,0 +1,1 @@
+"""Formats that describe the objects in an image. Each is read into the record of `record.py`."""

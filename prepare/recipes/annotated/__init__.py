@@ -1,0 +1,1 @@
+"""Finds the images and annotations of each layout, for `dsprep boxes` and `dsprep masks`."""

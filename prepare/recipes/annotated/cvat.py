@@ -1,0 +1,81 @@
+"""Finds the images of CVAT's XML. What the file says of an image is that input's facts."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from prepare.errors import DataError
+from prepare.formats.images.annotations.cvat import Image, read_catalog, read_image
+from prepare.formats.images.annotations.record import Annotated, Joints, Label
+from prepare.formats.images.annotations.xml_files import Xml
+from prepare.formats.images.files import IMAGE_SUFFIXES
+from prepare.formats.source import Member
+from prepare.recipes.annotated.listing import Listing, Pairing, split_in
+from prepare.recipes.annotated.sets import AnnotatedSet
+from prepare.sources.inputs import AnyInput
+from prepare.sources.splits import SPLIT_NAME
+
+_TASKS_SUBSET = re.compile("default|", re.IGNORECASE)
+
+
+class CvatImage(NamedTuple):
+    """The input's `item` is its line, which must not count as a change."""
+
+    origin: str
+    xml: bytes
+    joints: dict[str, Joints]
+
+    def annotations(self, input: AnyInput) -> Annotated:
+        return read_image(Xml(self.origin, self.xml, input.item), self.joints)
+
+
+def _split_of(image: Image, path: str) -> str:
+    if _TASKS_SUBSET.fullmatch(image.subset):
+        return split_in(f"{posixpath.splitext(path)[0]}/")
+    return image.subset.lower() if SPLIT_NAME.fullmatch(image.subset) else image.subset
+
+
+def _places(image: Image, path: str, is_given: bool) -> Iterator[str]:
+    """Where its file may be, the likeliest first. A video's frames are listed with no suffix."""
+    folder = "" if is_given else posixpath.dirname(path)
+    name = image.name.replace("\\", "/").lstrip("/")
+    for images in ("images", ""):
+        for subset in (image.subset, "", posixpath.splitext(posixpath.basename(path))[0]):
+            for suffix in ("", *IMAGE_SUFFIXES):
+                yield posixpath.join(folder, images, subset, name + suffix)
+
+
+def find_cvat(
+    whole: AnnotatedSet, listing: Listing, pairing: Pairing, files: Sequence[tuple[str, Member]]
+) -> None:
+    """Each file comes with its path in the listing."""
+    images, seen = pairing.images, set[tuple[str, str]]()
+    for number, (path, file) in enumerate(files):
+        catalog = read_catalog(file)
+        classes = dict[Label, str]((name, name) for name in catalog.classes) or None
+        joints = dict[Label, Joints](catalog.joints.items())
+        if number and (classes, joints) != (whole.classes, whole.joints):
+            raise DataError(
+                f"{files[0][0]} and {path} have different labels. Convert each by itself, with one "
+                "--classes file for both."
+            )
+        whole.classes, whole.joints = classes, joints
+        whole.texts.append(file)
+        for image in catalog.images:
+            places = _places(image, path, images is not listing)
+            found = next(filter(None, map(images.get, places)), image.name)
+            if (key := (_split_of(image, path), found)) in seen:
+                raise DataError(
+                    f"{file.name}, line {image.line}: {found} is described twice. Keep one."
+                )
+            seen.add(key)
+            input = images.input(found, key[0], CvatImage(file.name, image.xml, catalog.joints))
+            input.item = image.line
+            whole.inputs.append(input)
+    if whole.inputs and all(input.files[0].stamp is None for input in whole.inputs):
+        raise DataError(
+            f"{files[0][1].name} lists {whole.inputs[0].name!r} and other images that are not in "
+            "images/. Name their folder with --images."
+        )
+    pairing.warn_of_unpaired(whole.inputs)

@@ -1,0 +1,204 @@
+"""Tells a set's layout by its mark, has its finder list the inputs, and checks its splits."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import combinations
+from pathlib import Path
+
+from prepare.checks import require_stem
+from prepare.errors import DataError, SettingsError
+from prepare.formats.source import Member
+from prepare.messages import log, some_of_them
+from prepare.recipes.annotated import labelme, voc, yolo
+from prepare.recipes.annotated.coco import find_coco
+from prepare.recipes.annotated.coco_files import has_annotations, spelling_of
+from prepare.recipes.annotated.listing import Listing, Pairing, one_of
+from prepare.recipes.annotated.sets import LAYOUT_NAMES, AnnotatedSet, Layout, Request
+from prepare.sources.locate import home_and_name
+from prepare.sources.splits import WHOLE, is_for_training, training_first
+
+_HEAD_BYTES = 2**16
+_PROBED_FILES = 8  # Of each folder.
+_MARKS: dict[str, dict[Layout, re.Pattern[bytes]]] = {  # By suffix.
+    ".yaml": {"yolo": yolo.MARK},
+    ".yml": {"yolo": yolo.MARK},
+    ".xml": {"cvat": re.compile(rb"<annotations[\s>]"), "voc": voc.MARK},
+    ".json": {"labelme": labelme.MARK},
+}
+_BY_SUFFIX: dict[str, Layout] = {".yaml": "yolo", ".yml": "yolo", ".txt": "yolo", ".names": "yolo"}
+_BY_SUFFIX |= {".xml": "cvat", ".json": "coco"}
+
+Marked = list[tuple[str, Member]]  # Files that show a layout, each with its path in the listing.
+
+
+class NoAnnotations(DataError):
+    """The source has the mark of no layout."""
+
+
+def is_named_file(place: Path) -> bool:
+    """Whether a source is an annotation file, and no folder or archive."""
+    return place.suffix.lower() in _BY_SUFFIX and place.is_file()
+
+
+def _layout_of(file: Member) -> Layout | None:
+    with suppress(DataError), file.open() as stream:
+        head, marks = stream.read(_HEAD_BYTES), _MARKS.get(file.path.suffix.lower(), {})
+        head = head.replace(b"\0", b"")  # The reader will deal with UTF-16.
+        return next((layout for layout, mark in marks.items() if mark.search(head)), None)
+    return None
+
+
+def _marked(listing: Listing) -> Iterator[tuple[Layout, str]]:
+    """Only a few files are opened in a folder that has one for each image."""
+    probes = defaultdict[tuple[str, str], list[Layout | None]](list)
+    has_yaml = False
+    for path in listing.ending_in(*_MARKS):
+        seen = probes[posixpath.dirname(path), posixpath.splitext(path)[1].lower()]
+        is_enough = len(seen) >= _PROBED_FILES and "cvat" not in seen
+        if not (is_enough or listing.is_excluded(path)):
+            seen.append(layout := _layout_of(listing.member(path)))
+            has_yaml |= layout == "yolo"
+            if layout:
+                yield layout, path
+    lists = [p for p in listing.files if posixpath.basename(p).lower() in yolo.CLASS_LISTS]
+    if lists and not has_yaml and any(yolo.labels_of(image, listing) for image in listing.images):
+        yield from (("yolo", path) for path in lists if not listing.is_excluded(path))
+
+
+def _chosen(layouts: Sequence[Layout], request: Request) -> Layout:
+    if request.layout:
+        return request.layout
+    if len(layouts) > 1:
+        names = " and ".join(LAYOUT_NAMES[layout] for layout in layouts)
+        options = " or ".join(f"--layout {layout}" for layout in layouts)
+        raise DataError(f"The source has annotations as {names}. Choose with {options}.")
+    if not layouts:
+        raise NoAnnotations(
+            f"Found no annotations in {some_of_them(list(map(str, request.sources)))}. dsprep "
+            f"reads {', '.join(LAYOUT_NAMES.values())}. Name COCO's files if they have unusual "
+            "names. For YOLO's labels with no data.yaml, pass --layout yolo and --classes FILE."
+        )
+    return layouts[0]
+
+
+def _yolo_file(marked: Marked) -> Marked:
+    """Files deeper down are those of runs or of tools. labelImg repeats its list in each folder."""
+    if not marked:
+        return []
+    if len({file.read(file.size) for _, file in marked}) == 1:
+        tops = {posixpath.dirname(path) for path, _ in marked}
+        if len(tops) == 1 or not marked[0][0].lower().endswith((".yaml", ".yml")):
+            return [min(marked, key=lambda each: each[0].count("/"))]
+    least = min(path.count("/") for path, _ in marked)
+    are_lists = marked[0][0].lower().endswith(yolo.CLASS_LISTS)
+    paths = [path for path, _ in marked if are_lists or path.count("/") == least]
+    path = one_of(paths, "files with YOLO's classes")
+    return [(path, dict(marked)[path])]
+
+
+def _path_in(listing: Listing, file: Member) -> str:
+    """A file from elsewhere counts as one at the top."""
+    same = (path for path in listing.files if posixpath.basename(path) == file.name)
+    return next((path for path in same if listing.member(path).path == file.path), file.name)
+
+
+def _layout_of_named(files: Sequence[Path], request: Request) -> Layout:
+    file = Member.at(files[0])
+    layout = _layout_of(file)
+    if layout in ("voc", "labelme"):
+        raise DataError(f"{file.name} describes one image. Name the dataset's folder.")
+    if not (layout := request.layout or layout or _BY_SUFFIX.get(files[0].suffix.lower())):
+        raise DataError(f"{files[0]}: expected a folder, an archive or an annotation file.")
+    return layout
+
+
+def _find(request: Request) -> AnnotatedSet:
+    if request.layout == "coco":
+        return find_coco(request)
+    named = list(filter(is_named_file, request.sources))
+    places = [place for place in request.sources if place not in named]
+    if named := [request.annotations] if request.annotations else named:
+        request = request._replace(layout=_layout_of_named(named, request))
+        if request.layout == "coco":
+            return find_coco(request)
+        is_yaml = named[0].suffix.lower() in (".yaml", ".yml")
+        places = places or [yolo.folder_of(named[0]) if is_yaml else named[0].parent]
+    if not places:
+        raise SettingsError("Name the dataset's folder, its archive or its annotation file.")
+    listing = Listing(places, request.exclusion)
+    marks = defaultdict[Layout, Marked](list)
+    for layout, path in () if named else _marked(listing):
+        marks[layout].append((path, listing.member(path)))
+    if not named and any(map(has_annotations, places)):
+        marks["coco"] = []
+    if (layout := _chosen(list(marks), request)) == "coco":
+        return find_coco(request)
+    files = [(_path_in(listing, file), file) for file in map(Member.at, named)] or marks[layout]
+    whole = AnnotatedSet(layout, *home_and_name(Path(os.path.abspath(places[0]))))
+    images = Listing([request.images], request.exclusion) if request.images else None
+    pairing = Pairing(listing, images)
+    if layout == "yolo":
+        if request.images:
+            raise SettingsError("YOLO's labels lie where their images say, so leave out --images.")
+        if not (files or request.has_classes):
+            raise DataError("Found no data.yaml or classes.txt. Name the classes with --classes.")
+        yolo.find_yolo(whole, listing, _yolo_file(files))
+    elif layout == "voc":
+        voc.find_voc(whole, listing, pairing)
+    elif layout == "labelme":
+        labelme.find_labelme(whole, listing, pairing)
+    else:
+        from prepare.recipes.annotated.cvat import find_cvat  # lxml is slow to import.
+
+        find_cvat(whole, listing, pairing, files)
+    _choose_splits(whole, request)
+    return whole
+
+
+def _choose_splits(whole: AnnotatedSet, request: Request) -> None:
+    if not whole.inputs:
+        raise DataError(f"Found no image with annotations as {LAYOUT_NAMES[whole.layout]}.")
+    if request.exclusion:
+        whole.inputs = [input for input in whole.inputs if not request.exclusion.has_input(input)]
+    whole.inputs.sort(key=lambda input: (training_first(input.split), input.name))
+    splits = whole.splits
+    for split in splits:
+        require_stem(split, "A split's name")
+    if WHOLE in splits and len(splits) > 1:
+        loose = some_of_them([input.name for input in whole.inputs if input.split == WHOLE])
+        raise DataError(
+            f"Some images are in a split, but not {loose}. Move those into one, or leave them out "
+            "with --exclude."
+        )
+    if wanted := {spelling_of(name, splits) for name in request.splits}:
+        whole.other_splits = [split for split in splits if split not in wanted]
+        if whole.classes is None:
+            whole.other_inputs = [input for input in whole.inputs if input.split not in wanted]
+        whole.inputs = [input for input in whole.inputs if input.split in wanted]
+
+
+def _require_apart(whole: AnnotatedSet, request: Request) -> None:
+    """Only training and evaluation must not overlap: LVIS's minival is a part of its val."""
+    images = defaultdict[str, set[Member]](set)
+    for input in whole.inputs:
+        images[input.split].add(input.files[0])
+    for one, other in combinations(images, 2):
+        both = images[one] & images[other]
+        if shared := sorted(f.name for f in both if f.stamp and not request.exclusion.has_file(f)):
+            problem = f"{one} and {other} share images: {some_of_them(shared)}."
+            if is_for_training(one) != is_for_training(other):
+                raise DataError(
+                    f"{problem} A score on those would be false. Keep each in one split, or "
+                    "convert only one of the two, with --split."
+                )
+            log.warning("%s", problem)
+
+
+def find_set(request: Request) -> AnnotatedSet:
+    whole = _find(request)
+    _require_apart(whole, request)
+    return whole

@@ -1,0 +1,84 @@
+"""Gives each label of a set's annotations its class number, once for all splits."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from prepare.errors import DataError
+from prepare.formats.images.annotations.labelme import IGNORE
+from prepare.formats.images.annotations.record import Annotated, Label, Object
+from prepare.formats.source import fold
+from prepare.messages import log, some_of_them
+from prepare.recipes.annotated.sets import AnnotatedSet
+from prepare.recipes.class_file import IGNORED, Classes
+
+
+@dataclass(frozen=True)
+class Numbering:
+    numbers: Mapping[Label, int] | None  # None if the labels are the numbers. Some are IGNORED.
+    names: tuple[str, ...] = field(repr=False)
+    advice: str = field(repr=False)  # It follows a label that has no number.
+
+    def number_of(self, object: Object, annotated: Annotated) -> int:
+        if self.numbers is None:
+            return int(object.label)
+        if object.label not in self.numbers:
+            raise annotated.wrong(object, f"the class {object.label!r} {self.advice}")
+        return self.numbers[object.label]
+
+
+def labels_in(annotated: Annotated, with_lines: bool) -> list[Label]:
+    return list(dict.fromkeys(each.label for each in annotated.objects if each.box or with_lines))
+
+
+def _warn_of_spellings(names: Iterable[str]) -> None:
+    alike = defaultdict[str, list[str]](list)
+    for name in names:
+        alike[fold(name)].append(name)
+    if twins := [" and ".join(own) for own in alike.values() if len(own) > 1]:
+        log.warning(
+            "Some classes differ only in letter case: %s. To merge them, list each once in a "
+            "--classes file.",
+            some_of_them(twins),
+        )
+
+
+def _own_classes(whole: AnnotatedSet, used: Collection[Label], lines: bool) -> dict[Label, str]:
+    if whole.classes is not None:
+        return whole.classes
+    labels = set(used)
+    for input in whole.other_inputs:
+        with suppress(DataError):
+            labels.update(labels_in(input.facts.annotations(input), lines))
+    return {label: str(label) for label in sorted(labels - {IGNORE}, key=str)}
+
+
+def _numbers_by(given: Classes, names: Mapping[Label, str]) -> dict[Label, int]:
+    found = {label: given.number_of([name]) for label, name in names.items()}
+    return {label: number for label, number in found.items() if number is not None}
+
+
+def numbering_of(
+    whole: AnnotatedSet, used: Collection[Label], given: Classes | None, with_lines: bool = False
+) -> Numbering:
+    """`used` are the labels that the survey saw."""
+    own = _own_classes(whole, used, with_lines)
+    ignored: dict[Label, int] = {IGNORE: IGNORED} if whole.layout == "labelme" else {}
+    if given:
+        numbers = _numbers_by(given, own)
+        if not numbers and whole.layout == "yolo":  # The file may go by the ids, and name them.
+            numbers = _numbers_by(given, {label: str(label) for label in own})
+        advice = (
+            f"is not in {given.origin}. List it there, or give it the name ignore in a table with "
+            "the header value,name"
+        )
+        return Numbering(ignored | numbers, given.names, advice)
+    if whole.classes is None:
+        _warn_of_spellings(own.values())
+    if whole.layout == "coco":  # So a new category converts no image again.
+        return Numbering(None, tuple(own.values()), "")
+    numbers = {label: number for number, label in enumerate(own)}
+    origin = whole.texts[0].name if whole.texts else "the set"
+    advice = f"is not in {origin}. Add it there, or mend this file"
+    return Numbering(ignored | numbers, tuple(own.values()), advice)

@@ -1,0 +1,80 @@
+"""What is asked of a layout's finder, and what it gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol, get_args
+
+from prepare.errors import DataError
+from prepare.formats.images.annotations.record import Annotated, Joints, Label
+from prepare.formats.source import Member
+from prepare.settings import choice
+from prepare.sources.exclusion import Exclusion
+from prepare.sources.inputs import AnyInput, Input
+
+Layout = Literal["coco", "yolo", "voc", "labelme", "cvat"]
+
+LAYOUT_NAMES: dict[Layout, str] = {
+    "coco": "COCO's JSON",
+    "yolo": "YOLO",
+    "voc": "Pascal VOC's XML",
+    "labelme": "LabelMe's JSON",
+    "cvat": "CVAT's XML",
+}
+
+
+def layout_setting(help: str) -> Any:
+    return choice(None, get_args(Layout), help, usual="by the files", is_recorded=False)
+
+
+class Request(NamedTuple):
+    sources: Sequence[Path]
+    exclusion: Exclusion
+    layout: Layout | None = None
+    annotations: Path | None = None
+    images: Path | None = None
+    splits: Sequence[str] = ()
+    has_classes: bool = False  # The user gave a file of them.
+    boxes_only: bool = False
+
+
+class Facts(Protocol):
+    """An input's facts know how to read its annotations."""
+
+    def annotations(self, input: AnyInput) -> Annotated: ...
+
+
+AnnotatedImage = Input[Facts]  # Its first file is the image, unless the annotations hold that.
+
+
+class Fault(NamedTuple):
+    """The facts of an input that is known to be bad."""
+
+    problem: str
+
+    def annotations(self, input: AnyInput) -> Annotated:
+        raise DataError(self.problem)
+
+
+@dataclass
+class AnnotatedSet:
+    layout: Layout
+    home: Path
+    name: str
+    inputs: list[AnnotatedImage] = field(default_factory=list)
+    texts: list[Member] = field(default_factory=list)  # The lists and tables that were read.
+    classes: dict[Label, str] | None = None  # In their order. None if only the objects tell them.
+    joints: Mapping[Label, Joints] = field(default_factory=dict)
+    other_splits: Sequence[str] = ()  # Those that were not asked for.
+    other_inputs: Sequence[AnnotatedImage] = ()  # Of those, if the classes depend on them.
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(input.split for input in self.inputs))
+
+    def texts_of(self, split: str) -> list[Member]:
+        """The files that a split depends on, beside its inputs' own."""
+        return [*self.texts, *(input.files[-1] for input in self.other_inputs)]
+
+    def complete(self, inputs: Sequence[AnnotatedImage]) -> None:
+        """Give inputs those facts that are too slow to get for an up-to-date run."""

@@ -1,0 +1,130 @@
+"""Finds a set in Pascal VOC's layout: an XML file for each image, and perhaps lists of splits."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from prepare.errors import DataError
+from prepare.formats.images.annotations.record import Annotated
+from prepare.formats.source import fold
+from prepare.formats.tables import TextTable
+from prepare.messages import count_text, log
+from prepare.recipes.annotated.listing import Listing, Pairing, split_in, stem_of
+from prepare.recipes.annotated.sets import AnnotatedSet, Fault
+from prepare.sources.inputs import AnyInput
+from prepare.sources.splits import SPLIT_NAME, TRAIN, WHOLE, is_for_training
+
+_LIST = re.compile(r"(|.*/)imagesets/(?:main/)?([^/]+)\.txt", re.IGNORECASE)
+_BOTH = "trainval"
+_HEAD_BYTES = 2**12
+MARK = re.compile(rb"<annotation[\s>]")
+
+
+class VocFile(NamedTuple):
+    def annotations(self, input: AnyInput) -> Annotated:
+        from prepare.formats.images.annotations.voc import read_voc
+
+        return read_voc(input.files[1])
+
+
+def _images_of(path: str, listing: Listing, pairing: Pairing) -> list[str] | None:
+    """By its own name, and then by its <filename>. None if the file is some other XML."""
+    found = pairing.candidates(path, posixpath.basename(path)[: -len(".xml")])
+    if len(found) == 1:
+        return found
+    from prepare.formats.images.annotations.voc import image_name
+
+    with suppress(DataError):  # Converting it will say what is wrong.
+        with listing.member(path).open() as stream:
+            if not (found or MARK.search(stream.read(_HEAD_BYTES))):
+                return None
+        named = pairing.candidates(path, image_name(listing.member(path)))
+        return [image for image in named if not found or image in found] or found
+    return found
+
+
+def _lists_by_root(listing: Listing) -> dict[str, dict[str, str]]:
+    roots = defaultdict[str, dict[str, str]](dict)
+    for path in listing.ending_in(".txt"):
+        if (found := _LIST.fullmatch(path)) and not listing.is_excluded(path):
+            split = found[2].lower()
+            if SPLIT_NAME.fullmatch(split) or split in (_BOTH, "default"):
+                roots[found[1]][WHOLE if split == "default" else split] = path
+    return roots
+
+
+class _Entries:
+    """Finds the XML file that a list's line stands for: an id, or an image's path."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._by_ending = defaultdict[str, list[str]](list)
+        for path in paths:
+            steps = fold(path)[: -len(".xml")].split("/")
+            for first in range(len(steps)):
+                self._by_ending["/".join(steps[first:])].append(path)
+
+    def file(self, entry: str) -> str | None:
+        path = fold(entry).replace("\\", "/")
+        for steps in (path.split("/"), posixpath.splitext(path)[0].split("/")):
+            for first in range(len(steps)):
+                if found := self._by_ending.get("/".join(steps[first:])):
+                    fewest = min(each.count("/") for each in found)
+                    if len(found := [each for each in found if each.count("/") == fewest]) > 1:
+                        raise DataError(f"{entry} could be {found[0]} or {found[1]}. Keep one.")
+                    return found[0]
+        return None
+
+
+def _by_lists(
+    whole: AnnotatedSet, listing: Listing, lists: dict[str, str], paths: Sequence[str]
+) -> dict[str, list[str]]:
+    """Each split's XML files. An entry that has none is added to the set as a bad sample."""
+    entries, splits = _Entries(paths), dict[str, list[str]]()
+    if TRAIN in lists:
+        lists.pop(_BOTH, None)
+    for split, path in lists.items():
+        whole.texts.append(file := listing.member(path))
+        lines = TextTable.read(file).file_names(entries.file)
+        found = {entry: entries.file(entry) for _, entry in lines}
+        splits[split] = list(dict.fromkeys(filter(None, found.values())))
+        missing = [entry for entry, own in found.items() if not own]
+        has_images = missing and listing.images_named(missing[0])
+        if has_images and not splits[split] and split != WHOLE and not is_for_training(split):
+            images = count_text(len(missing), "image")
+            log.warning("Left out the %s split: its %s have no annotations.", split, images)
+            continue
+        for entry in missing:
+            fault = Fault(f"{file.name} lists {entry!r}, which has no XML file")
+            own = TRAIN if split == _BOTH and "val" in lists else split
+            image = next(iter(listing.images_named(entry)), entry)
+            whole.inputs.append(listing.input(image, own, fault))
+    if _BOTH in splits and "val" in splits:
+        held = set(splits["val"])
+        splits[TRAIN] = [path for path in splits.pop(_BOTH) if path not in held]
+    listed = {path for own in splits.values() for path in own}
+    rest = [path for path in paths if path not in listed]
+    if WHOLE in splits or any(map(is_for_training, splits)):
+        listing.warn_of(rest, "annotation file", "that no split's list has")
+        return splits
+    return {TRAIN: rest, **splits}
+
+
+def find_voc(whole: AnnotatedSet, listing: Listing, pairing: Pairing) -> None:
+    found = {path: _images_of(path, listing, pairing) for path in listing.ending_in(".xml")}
+    images = {path: own for path, own in found.items() if own is not None}
+    splits = {path: [split_in(path)] for path in images}
+    for root, lists in _lists_by_root(listing).items():
+        own = [path for path in images if path.startswith(root)]
+        splits |= {path: [] for path in own}
+        for split, paths in _by_lists(whole, listing, lists, own).items():
+            for path in paths:
+                splits[path].append(split)
+    paired = []
+    for path in sorted(images, key=lambda path: stem_of(path) not in map(stem_of, images[path])):
+        paired.append(pairing.input(path, images[path], WHOLE, VocFile()))
+        for split in splits[path]:
+            whole.inputs.append(pairing.input(path, images[path], split, VocFile()))
+    pairing.warn_of_unpaired([*paired, *whole.inputs])

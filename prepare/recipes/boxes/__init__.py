@@ -1,0 +1,1 @@
+"""Images with boxes, and perhaps outlines and keypoints, in any of five layouts."""

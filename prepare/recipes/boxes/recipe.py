@@ -1,0 +1,167 @@
+"""The steps that `dsprep boxes` and `dsprep coco` share. An input is one annotated image."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from prepare.cache.manifest import PHOTO, Counts, Manifest
+from prepare.engine.recipe import Estimate, Found, Reading, Recipe, Sizing, Split
+from prepare.errors import SettingsError
+from prepare.formats.images.files import is_image
+from prepare.formats.source import Member
+from prepare.messages import some_of_them
+from prepare.recipes.annotated.coco import AnnotationFile, CocoSet
+from prepare.recipes.annotated.find import find_set
+from prepare.recipes.annotated.sets import (
+    LAYOUT_NAMES,
+    AnnotatedImage,
+    AnnotatedSet,
+    Layout,
+    Request,
+)
+from prepare.recipes.boxes import repairs
+from prepare.recipes.boxes.options import BoxOptions
+from prepare.recipes.boxes.survey import Decisions, Look, decide_by_file, decide_by_looks, look_at
+from prepare.recipes.class_file import Classes, read_classes
+from prepare.sources.splits import is_for_training
+
+
+@dataclass(frozen=True)
+class ImageSplit(Split):
+    whole: AnnotatedSet
+    given: Classes | None  # From --classes.
+    listing: AnnotationFile | None  # COCO's. The splits of a holdout have that of train.
+
+
+def _coco_details(
+    split: ImageSplit, listing: AnnotationFile, used: Collection[int]
+) -> dict[str, Any]:
+    numbers = split.decisions.numbering.numbers
+    categories = {
+        label if numbers is None else numbers.get(label, -1): category
+        for label, category in reversed(listing.categories.items())
+    }
+    own = map(categories.get, range(len(split.class_names)))
+    parents = {str(categories[number].supercategory) for number in used}
+    return {
+        "category_ids": [category and category.id for category in own],
+        "image_ids_are_text": all(isinstance(image.id, str) for image in listing.catalog.images),
+        "unused_parents": [
+            number
+            for number, category in sorted(categories.items())
+            if category.name and str(category.name) in parents and number not in [*used, -1]
+        ],
+    }
+
+
+class BoxesRecipe(BoxOptions, Recipe[ImageSplit]):
+    def find_as(self, layout: Layout | None, name: str | None) -> Found[ImageSplit]:
+        tables = [Member.at(self.classes)] if self.classes else []
+        given = read_classes(*tables) if tables else None
+        request = Request(
+            self.source,
+            self.exclusion,
+            layout,
+            self.annotations,
+            self.images,
+            self.split,
+            has_classes=bool(given),
+            boxes_only=self.boxes_only,
+        )
+        whole = find_set(request)
+        files = whole.files if isinstance(whole, CocoSet) else {}
+        if self.holdout and len(training := list(filter(is_for_training, files))) > 1:
+            raise SettingsError(
+                f"--holdout would mix {some_of_them(training)}, whose ids are each their own. "
+                "Choose one with --split."
+            )
+        splits = [
+            ImageSplit(
+                split,
+                [*whole.texts_of(split), *tables],
+                () if given or not files else list((whole.classes or {}).values()),
+                whole,
+                given,
+                files.get(split),
+                settings=self.recorded(*self.shrinking.unused("scale")),
+                version=4,
+                encoded={"image": PHOTO},
+                has_survey=not files,
+            )
+            for split in whole.splits
+        ]
+        stem = name or whole.name or "boxes"
+        return Found(
+            whole.home, lambda split: f"{stem}_{split}", splits, whole.inputs, whole.other_splits
+        )
+
+    def complete(self, split: ImageSplit) -> None:
+        split.whole.complete(split.inputs)
+
+    def look(self, input: AnnotatedImage) -> Look:
+        return look_at(input)
+
+    def _decisions(self, split: ImageSplit) -> Decisions:
+        if not split.listing:
+            return decide_by_looks(split.whole, split.given, self.boxes_only)
+        if not self.trust_boxes:
+            from prepare.recipes.boxes.conventions import require_cocos_boxes
+
+            require_cocos_boxes(split.listing, split.inputs, self)
+        return decide_by_file(split.whole, split.listing, split.given)
+
+    def decide(self, splits: Sequence[ImageSplit]) -> Sequence[ImageSplit]:
+        """COCO's splits each go by their own file, and any others by one survey."""
+        by_file = {split.listing and split.listing.file: split for split in splits}
+        decided = {file: self._decisions(split) for file, split in by_file.items()}
+        own = [decided[split.listing and split.listing.file] for split in splits]
+        return [
+            replace(split, decisions=decisions, class_names=decisions.numbering.names)
+            for split, decisions in zip(splits, own, strict=True)
+        ]
+
+    def read(self, input: AnnotatedImage, decisions: Decisions) -> Reading:
+        from prepare.recipes.boxes.images import read_image
+
+        return [read_image(input, decisions, self)]
+
+    @property
+    def ragged_columns(self) -> Collection[str]:
+        return "boxes", "classes", "crowd", "keypoints"
+
+    def sizing(self, split: ImageSplit) -> Sizing:
+        return Sizing(part_inputs=256, block_bytes=2**25)  # So a part is usually one block.
+
+    def estimate(self, inputs: Sequence[AnnotatedImage], decisions: Decisions) -> Estimate:
+        images = (input.files[0] for input in inputs if is_image(input.files[0].name))
+        return Estimate(0 if self.shrinking.may_shrink else sum(file.size for file in images))
+
+    def details(self, split: ImageSplit, counts: Counts) -> dict[str, Any]:
+        """Samples count their boxes by class number, and the manifest counts them by name."""
+        used = {int(number): count for number, count in counts.get("classes", {}).items()}
+        by_name = Counter[str]()
+        for number, count in used.items():
+            by_name[split.class_names[number]] += count
+        counts["classes"] = dict(by_name)
+        listing, joints = split.listing, split.decisions.joints
+        is_held_out = split.name in dict(self.holdout)
+        repairs.add_totals(
+            counts, listing.annotations.orphans if listing and not is_held_out else 0
+        )
+        details = {
+            "layout": LAYOUT_NAMES[split.whole.layout],
+            "category_ids": list(range(1, len(split.class_names) + 1)),
+            "image_ids_are_text": False,
+            "unused_parents": [],
+        }
+        if split.decisions.joint_count:
+            details["joints"] = [own and own._asdict() for own in joints]
+        return details | (_coco_details(split, listing, used) if listing else {})
+
+    def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
+        return repairs.summary(manifests)
+
+    def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
+        return repairs.warnings(manifest, path)

@@ -1,0 +1,66 @@
+"""Decides a set's classes, and whether its caches have outlines and keypoints."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from prepare.errors import DataError
+from prepare.formats.images.annotations.record import Joints, Label
+from prepare.recipes.annotated.coco import AnnotationFile
+from prepare.recipes.annotated.numbering import Numbering, labels_in, numbering_of
+from prepare.recipes.annotated.sets import AnnotatedImage, AnnotatedSet
+from prepare.recipes.class_file import IGNORED, Classes
+from prepare.sources.inputs import looks_of
+
+
+class Look(msgspec.Struct, array_like=True, gc=False):
+    labels: list[Label]
+    has_outlines: bool
+
+
+@dataclass(frozen=True)
+class Decisions:
+    numbering: Numbering
+    has_outlines: bool
+    joint_count: int  # The most that any class has.
+    counts_of_joints: dict[int, int]  # By class, where the set names them.
+    joints: Sequence[Joints | None] = field(repr=False)  # By class.
+
+
+def look_at(input: AnnotatedImage) -> Look:
+    annotated = input.facts.annotations(input)
+    # LabelMe fills a plain box in its own way, which only the column of outlines tells.
+    has_outlines = annotated.fill == "labelme" or any(each.shapes for each in annotated.objects)
+    return Look(labels_in(annotated, with_lines=False), has_outlines)
+
+
+def _decisions(
+    whole: AnnotatedSet, numbering: Numbering, has_outlines: bool, most_joints: int | None
+) -> Decisions:
+    """`most_joints` is None if there are to be no keypoints."""
+    by_class = dict[int, Joints]()
+    for label, joints in whole.joints.items() if most_joints is not None else ():
+        number = int(label) if numbering.numbers is None else numbering.numbers.get(label, IGNORED)
+        if number != IGNORED and by_class.setdefault(number, joints).names != joints.names:
+            name = numbering.names[number]
+            raise DataError(f"The classes that --classes merges into {name} differ in keypoints.")
+    counts = {number: len(joints.names) for number, joints in by_class.items()}
+    own = list(map(by_class.get, range(len(numbering.names))))
+    return Decisions(
+        numbering, has_outlines, max([most_joints or 0, *counts.values()]), counts, own
+    )
+
+
+def decide_by_looks(whole: AnnotatedSet, given: Classes | None, boxes_only: bool) -> Decisions:
+    labels, has_outlines = set[Label](), False
+    for _, look in looks_of(whole.inputs, Look):
+        labels.update(look.labels)
+        has_outlines |= look.has_outlines
+    numbering = numbering_of(whole, labels, given)
+    return _decisions(whole, numbering, has_outlines and not boxes_only, None if boxes_only else 0)
+
+
+def decide_by_file(whole: AnnotatedSet, file: AnnotationFile, given: Classes | None) -> Decisions:
+    numbering, annotations = numbering_of(whole, (), given), file.annotations
+    return _decisions(whole, numbering, annotations.has_outlines, annotations.most_joints or None)
