@@ -14,6 +14,7 @@ NAMES = (
     "flows",
     "cityscapes",
     "coco",
+    "boxes",
     "faces",
     "clouds",
     "masks",

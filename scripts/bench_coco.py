@@ -14,7 +14,7 @@ from measure import DSPREP, Run, arguments, clear, in_turns, prepared, read_and_
 from turns import compare
 
 import prepare
-from prepare.recipes.boxes import sample
+from prepare.recipes.boxes import shapes
 
 PYCOCOTOOLS = """
 import sys
@@ -34,10 +34,10 @@ print(len(sides_of(b"".join(read_annotations(file, catalog, classes).boxes))))
 
 
 def write_annotations(path: Path, count: int) -> None:
-    images = [sample.describe_image(id) for id in range(count)]
+    images = [shapes.describe_image(id) for id in range(count)]
     with (draft := path.with_suffix(".draft")).open("w") as file:
-        file.write(json.dumps({"images": images, "categories": sample.CATEGORIES})[:-1])
-        objects = (each for image in images for each in sample.describe_objects(image))
+        file.write(json.dumps({"images": images, "categories": shapes.CATEGORIES})[:-1])
+        objects = (each for image in images for each in shapes.describe_objects(image))
         file.write(f', "annotations": [{json.dumps(next(objects))}')
         file.writelines("," + json.dumps(each, separators=(",", ":")) for each in objects)
         file.write("]}")

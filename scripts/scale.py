@@ -18,6 +18,7 @@ JOBS = {  # By name: the recipe, its samples, and its options.
     "sequences": ("pcap", 5_350_000, "--mode", "sequence"),
     "cityscapes": ("cityscapes", 301),
     "coco": ("coco", 5000),
+    "boxes": ("boxes", 5000),
     "faces": ("faces", 500_000),
     "clouds": ("clouds", 200, "--dl", "0.04"),
     "masks": ("masks", 5000),

@@ -22,6 +22,7 @@ JOBS = (  # A recipe, its samples, and its options.
     ("pcap", 400_000, ("--mode", "sequence", "--format", "hdf5,csv", "--holdout", "val=0.2")),
     ("cityscapes", 24, ()),
     ("coco", 1000, ()),
+    ("boxes", 1000, ()),
     ("faces", 20_000, ("--holdout", "val=0.2")),
     ("clouds", 12, ("--dl", "0.04", "--reproject", "--format", "hdf5,pointcept")),
     ("masks", 300, ()),

@@ -31,6 +31,7 @@ def data(tmp_path_factory):
         ("pcap", "pcap", 600, {}),
         ("cityscapes", "cityscapes", 8, {"size": (40, 80)}),
         ("coco", "coco", 6, {}),
+        ("boxes", "yolo", 6, {}),
         ("faces", "faces", 40, {}),
         ("masks", "shapes", 10, {"size": (40, 60)}),
         ("clouds", "rooms", 3, {"points": 3000}),
