@@ -52,3 +52,7 @@ class SettingsError(_Printable, ValueError):
 
 class RunError(_Printable, OSError):
     """The data is fine, but the run cannot go on: a full disk, a dead worker, a taken name."""
+
+
+class StorageError(RunError):
+    """A bucket or a server failed. That never makes a sample bad, nor a cache damaged."""

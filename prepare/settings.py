@@ -6,20 +6,17 @@ made from these declarations.
 
 import inspect
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from prepare.checks import as_flag, as_whole, require_choice, require_stem, some_of
-from prepare.errors import SettingsError
+from prepare.storage.urls import as_path
 
 Given = TypeVar("Given")
 Kept = TypeVar("Kept")
 Place = str | os.PathLike[str]
-
-_URL = re.compile(r"[a-zA-Z][\w+.-]+:[/\\]")  # A Path keeps one of its two slashes.
 
 
 @dataclass(frozen=True)
@@ -124,19 +121,15 @@ def several(default: object, choices: tuple[str, ...], help: str, **more: Any) -
     return declare(default, help, parse, **more)
 
 
-def _local_path(name: str, place: Place) -> Path:
-    if _URL.match(os.fspath(place)):
-        raise SettingsError(f"{name} must be a local path and no URL, got {os.fspath(place)}.")
-    return Path(place)
-
-
 def path(help: str, **more: Any) -> Any:
-    return declare(None, help, _local_path, kind=Path, is_recorded=False, **more)
+    return declare(
+        None, help, lambda _, place: as_path(place), kind=Path, is_recorded=False, **more
+    )
 
 
 def paths(help: str, **more: Any) -> Any:
     def parse(name: str, places: Place | Iterable[Place]) -> tuple[Path, ...]:
-        return tuple(map(Path, [places] if isinstance(places, str | os.PathLike) else places))
+        return tuple(map(as_path, [places] if isinstance(places, str | os.PathLike) else places))
 
     more = {"kind": Path, "is_repeatable": True, "is_recorded": False, **more}
     return declare(None, help, parse, **more)

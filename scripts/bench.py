@@ -22,6 +22,7 @@ NAMES = (
     "rerun",
     "loader",
     "batches",
+    "cloud",
     "first_use",
 )
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from prepare.cache.manifest import Companion, Manifest, checksum, stream_checksum
+from prepare.storage.urls import Url
 
 
 def of(manifest: Manifest | None) -> dict[str, Companion]:
@@ -29,7 +30,7 @@ def staged(output: Path, name: str) -> Path:
 
 def checksum_of(path: Path) -> str | None:
     """A folder's covers only its files' names and sizes, since every rerun works it out."""
-    with suppress(OSError):
+    with suppress(FileNotFoundError if isinstance(path, Url) else OSError):
         if path.is_dir():
             files = (file for file in path.rglob("[!.]*") if file.is_file())
             listing = sorted((f.relative_to(path).as_posix(), f.stat().st_size) for f in files)

@@ -9,14 +9,14 @@ import mmap
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from prepare.cache.manifest import Column, Manifest, damaged, decode, seal
-from prepare.cache.table import Table
-from prepare.errors import BadCache
+from prepare.cache.table import Table, column_bytes
+from prepare.errors import BadCache, StorageError
+from prepare.storage.urls import as_path, is_url
 
 
 @contextmanager
@@ -29,7 +29,11 @@ def reading(file: IO[bytes]) -> Iterator[Any]:
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
         # They hold h5py's handle on `file`. If that outlives Python, HDF5 crashes in freeing it.
         traceback.clear_frames(error.__traceback__)
-        raise damaged(Path(file.name), f"the HDF5 file is damaged or cut short ({error})") from None
+        if isinstance(error, StorageError):
+            raise
+        raise damaged(
+            as_path(file.name), f"the HDF5 file is damaged or cut short ({error})"
+        ) from None
 
 
 def positions_of(file: IO[bytes], columns: dict[str, Column]) -> dict[str, int]:
@@ -41,7 +45,9 @@ def positions_of(file: IO[bytes], columns: dict[str, Column]) -> dict[str, int]:
             found = {"dtype": dataset.dtype.str, "shape": list(dataset.shape)}
             position = dataset.id.get_offset() if dataset.size else 0
             if found != column or position is None or dataset.dtype.hasobject:
-                raise damaged(Path(file.name), f"column {name!r} is not stored as dsprep wrote it")
+                raise damaged(
+                    as_path(file.name), f"column {name!r} is not stored as dsprep wrote it"
+                )
             positions[name] = position
     return positions
 
@@ -52,7 +58,7 @@ def read_manifest(file: IO[bytes]) -> Manifest:
             raise BadCache.at(file.name, "this HDF5 file has no manifest, so it is not a cache")
         value = hdf5.attrs["manifest"]
         text = value.encode() if isinstance(value, str) else bytes(value)
-    return decode(text, Path(file.name))
+    return decode(text, as_path(file.name))
 
 
 def write_manifest(hdf5: Any, manifest: Manifest) -> None:
@@ -63,8 +69,19 @@ def write_manifest(hdf5: Any, manifest: Manifest) -> None:
 
 
 def read(file: IO[bytes], columns: dict[str, Column]) -> Table:
-    """The columns are read-only maps of the file, and outlive it being closed or replaced."""
-    return mapped(file, columns, positions_of(file, columns))
+    """The columns are read-only maps of the file, and outlive it being closed or replaced.
+
+    Those of an object in a bucket are read into memory.
+    """
+    positions = positions_of(file, columns)
+    if not is_url(str(file.name)):
+        return mapped(file, columns, positions)
+    arrays = {}
+    for name, column in columns.items():
+        file.seek(positions[name])
+        data = file.read(column_bytes(column))
+        arrays[name] = np.ndarray(column["shape"], column["dtype"], data)
+    return Table(arrays)
 
 
 def mapped(file: IO[bytes], columns: dict[str, Column], positions: dict[str, int]) -> Table:

@@ -7,7 +7,7 @@ from typing import IO
 
 from prepare.cache import trailer
 from prepare.cache.manifest import Manifest, decode
-from prepare.errors import BadCache, DataError
+from prepare.errors import BadCache, DataError, StorageError
 
 _HDF5_SIGNATURE, _PICKLE_SIGNATURE, _BARE_MANIFEST = b"\x89HDF\r\n\x1a\n", b"\x80", b'{"format'
 
@@ -31,6 +31,8 @@ def opened(path: Path) -> Iterator[tuple[IO[bytes], Manifest | None]]:
                 yield file, decode(head + file.read(), path)
             else:
                 raise BadCache.at(path, "not a cache; expected an HDF5 file or a pickle")
+    except StorageError:
+        raise
     except OSError as error:
         raise BadCache.at(path, f"cannot be read ({error.strerror})") from None
 

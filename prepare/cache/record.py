@@ -20,6 +20,7 @@ from prepare.cache.manifest import RECORD, Column, Counts, Manifest, checksum, d
 from prepare.cache.reader import opened
 from prepare.cache.table import Array
 from prepare.errors import DataError
+from prepare.storage.urls import as_path
 
 Uses = dict[str, str]  # The other files that reading an input touched, each with its state.
 
@@ -67,7 +68,7 @@ class Record:
         if "inputs" not in manifest:
             return None
         data = hdf5.read(file, column_of(manifest)).arrays[RECORD]
-        return cls(data, manifest["inputs"]["checksum"], Path(file.name))
+        return cls(data, manifest["inputs"]["checksum"], as_path(file.name))
 
     @cached_property
     def is_intact(self) -> bool:

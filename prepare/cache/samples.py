@@ -156,8 +156,9 @@ class Cache:
 
 
 class CacheFile(Cache):
-    def __init__(self, path: Path, read: Read) -> None:
-        self._path, self._read = path.absolute(), read
+    def __init__(self, path: Path, read: Read, pin: object = None) -> None:
+        """`pin` keeps the local copy of an object from being deleted, for as long as it lives."""
+        self._path, self._read, self._pin = path.absolute(), read, pin
         self._manifest, self._table, self._record = read(path)
         self._encoded = self._manifest["encoded"]
         _require_sound_offsets(path, self._manifest, self._table)

@@ -5,10 +5,10 @@ data | manifest | the data's length (u64), its checksum (16 hex digits), "\\ndsp
 
 import os
 import struct
-from pathlib import Path
 from typing import IO
 
 from prepare.cache.manifest import Manifest, decode, seal, stream_checksum
+from prepare.storage.urls import as_path
 
 _FOOTER = struct.Struct("<Q16s8s")
 _MAGIC = b"\ndsprep\n"
@@ -34,7 +34,7 @@ def read_manifest(file: IO[bytes]) -> Manifest | None:
         return None
     start, end, _ = footer
     file.seek(start)
-    return decode(file.read(end - start), Path(file.name))
+    return decode(file.read(end - start), as_path(file.name))
 
 
 def is_intact(file: IO[bytes]) -> bool:

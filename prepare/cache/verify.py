@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -35,16 +34,19 @@ def damaged_columns(path: Path, manifest: Manifest, blocks: Iterable[Table]) -> 
 def verify(
     path: Path,
     damage: Callable[[IO[bytes], Manifest, Callable[[str], Path]], list[str]],
-    is_staged: bool = False,
+    place: Callable[[str], Path] | None = None,
 ) -> Manifest:
-    """The manifest of an intact cache. Otherwise a DataError says where the damage is."""
+    """The manifest of an intact cache. Otherwise a DataError says where the damage is.
+
+    `place` gives the path of a companion, if that is not beside the file.
+    """
     with opened(path) as (file, manifest):
         if manifest is None:
             raise DataError(
                 f"{path}: there are no checksums to verify. This pickle is no cache of dsprep's, "
                 "or its end is damaged or cut off."
             )
-        place = partial(companions.staged, path) if is_staged else path.with_name
+        place = place or path.with_name
         places = damage(file, manifest, place)
     if len(places) > _PLACES_SHOWN:
         places[_PLACES_SHOWN:] = [f"and {len(places) - _PLACES_SHOWN} more places"]

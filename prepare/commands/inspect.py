@@ -11,6 +11,8 @@ from prepare.cache.manifest import FOREIGN, UNUSED_CLASS, Manifest, headline
 from prepare.commands.console import say
 from prepare.commands.options import PATH, json_option
 from prepare.messages import count_text, one_line, size_text, some_of_them
+from prepare.storage.fetching import fetching
+from prepare.storage.urls import Url
 
 _DETAIL_CHARACTERS, _CLASSES_SHOWN = 1000, 1000  # `--json` gives the rest of the details.
 _BY_CLASS = ("classes", "pixels", "fragments_by_label")  # Each recipe counts in one of these.
@@ -36,7 +38,8 @@ def _class_counts(cache: Path, manifest: Manifest) -> tuple[str, dict[str, int]]
     column = manifest["columns"].get("label")
     group = next((group for group in _BY_CLASS if group in manifest["counts"]), "classes")
     counts = manifest["counts"].get(group, {})
-    if not counts and column and len(column["shape"]) == 1 and manifest["recipe"] == "faces":
+    has_labels = column and len(column["shape"]) == 1 and manifest["recipe"] == "faces"
+    if not counts and has_labels and not isinstance(cache, Url):
         found = count_values(open_cache(cache).flat("label"))
         counts = {names[label] if names else str(label): count for label, count in found.items()}
     return group, dict.fromkeys((name for name in names if name != UNUSED_CLASS), 0) | counts
@@ -88,8 +91,9 @@ def inspect(cache: Path, as_json: bool) -> None:
     from prepare.cache.reader import read_manifest
     from prepare.layouts.opening import read, with_manifest
 
-    manifest = read_manifest(with_manifest(cache)) or read(cache)[0]
-    format, size = manifest["format"], cache.stat().st_size
+    with fetching():
+        manifest = read_manifest(with_manifest(cache)) or read(cache)[0]
+        format, size = manifest["format"], cache.stat().st_size
     if as_json:
         say(json.dumps({"path": str(cache), "bytes": size, **manifest}))
         return

@@ -9,13 +9,20 @@ from typing import Any
 import click
 
 from prepare.checks import items_of
+from prepare.errors import SettingsError
 from prepare.settings import Declaration
+from prepare.storage.urls import Url, as_path
 
 
 class _Path(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if value == "":
             self.fail("it is empty, as an unset variable is. Write . for this folder.", param, ctx)
+        try:
+            if isinstance(place := as_path(value), Url):
+                return place
+        except SettingsError as error:
+            self.fail(str(error), param, ctx)
         return super().convert(value, param, ctx)
 
 

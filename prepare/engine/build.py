@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from prepare.cache import companions
 from prepare.cache.manifest import HDF5
 from prepare.cache.verify import verify
 from prepare.engine.draft import Draft, may_keep
@@ -43,7 +44,7 @@ def open_runner(targets: Sequence[Target], is_inline: bool) -> Iterator[Runner]:
 def _is_ready(workspace: Workspace, target: Target) -> bool:
     path = workspace.ready(target)
     try:
-        manifest = verify(path, target.layout.damage, is_staged=True)
+        manifest = verify(path, target.layout.damage, partial(companions.staged, path))
     except DataError:
         return False
     return IN_ORDER not in manifest["counts"] and not state_at(path, manifest, target).outdated

@@ -1,7 +1,8 @@
 """Runs tasks on workers that dsprep did not start: a Dask cluster's, or any executor's.
 
-They must share the filesystem. Each task first checks that its worker does, since files that a
-worker cannot see would otherwise pass for bad samples.
+They must see all local files of the run. Each task first checks that its worker does, since files
+that a worker cannot see would otherwise pass for bad samples. If the source or the output is in a
+bucket, the workers are apart: they need not see the output folder.
 """
 
 import json
@@ -12,23 +13,28 @@ import socket
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from prepare import __version__
-from prepare.engine.parts import Advance, Arrivals, SavedPart, Task, load_part, save_part
+from prepare.engine.apart import arrivals_of, convert_apart, should_travel
+from prepare.engine.parts import Advance, SavedPart, Task, convert_here, load_part, save_part
+from prepare.engine.schedule import Parts
 from prepare.engine.shipping import shipping
 from prepare.engine.targets import Target
 from prepare.errors import RunError, SettingsError
 from prepare.messages import log
+from prepare.storage.urls import Url
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 2
 _PROBED_FOLDERS = 20
+_PARTS_AT_ONCE = 64
 _GONE = "The workers or their scheduler went away. The same command resumes."
 
 Witnesses = Sequence[tuple[str, int]]  # Files that a worker must see, each with its size.
@@ -48,7 +54,7 @@ def _save_while_wanted(task: Task, token: Witnesses) -> SavedPart:
     return save_part(task, lambda source_bytes: _require_visible(token))
 
 
-def _run_checked(job: Callable[[], SavedPart], witnesses: Witnesses) -> SavedPart:
+def _run_checked(job: Callable[[], object], witnesses: Witnesses) -> object:
     _require_visible(witnesses)
     return job()
 
@@ -58,7 +64,8 @@ def _run_pickled(job: bytes) -> object:
 
 
 def _source_witnesses(targets: Sequence[Target]) -> Witnesses:
-    files = {f.source.path: f for t in targets for f in t.split.files if f.stamp is not None}
+    present = (file for target in targets for file in target.split.files if file.stamp is not None)
+    files = {file.source.path: file for file in present if not isinstance(file.source.path, Url)}
     return [
         (str(place), place.stat().st_size)
         if file.source.is_archive
@@ -87,10 +94,40 @@ def _guarded_call() -> Callable[[bytes], Any]:
 
 
 class Cluster:
-    def __init__(self, executor: Any, witnesses: Witnesses) -> None:
-        self._executor, self._witnesses = executor, witnesses
+    def __init__(self, executor: Any, targets: Sequence[Target]) -> None:
+        self._executor, self._witnesses = executor, _source_witnesses(targets)
+        sources = (file.source.path for target in targets for file in target.split.files)
+        self._is_apart = any(isinstance(place, Url) for place in chain([targets[0].path], sources))
 
-    def run(self, tasks: Sequence[Task], advance: Advance) -> Generator[Arrivals, None, None]:
+    def run(self, tasks: Sequence[Task], advance: Advance) -> Parts:
+        return self._run_apart(tasks, advance) if self._is_apart else self._run_on_one_disk(tasks)
+
+    def _run_apart(self, tasks: Sequence[Task], advance: Advance) -> Parts:
+        """Only so many parts are under way, since the results wait in the workers' memory."""
+        futures: deque[Any] = deque()
+        waiting = enumerate(filter(should_travel, tasks))
+        try:
+            with self._explaining(), shipping(tasks, is_apart=True) as shipment:
+                self._check(self._witnesses)
+                for task in tasks:
+                    for number, own in islice(waiting, max(0, self._most_at_once() - len(futures))):
+                        job = shipment.job(partial(convert_apart, own))
+                        checked = pickle.dumps(partial(_run_checked, job, self._witnesses))
+                        futures.append(self._submit(checked, number))
+                    if should_travel(task):
+                        blocks = arrivals_of(task, self._result(futures[0]))
+                        self._cancel([futures.popleft()])
+                    else:
+                        blocks = convert_here(task, advance)
+                    with closing(blocks):
+                        yield blocks
+        finally:
+            self._cancel(futures)
+
+    def _most_at_once(self) -> int:
+        return _PARTS_AT_ONCE
+
+    def _run_on_one_disk(self, tasks: Sequence[Task]) -> Parts:
         futures: deque[Any] = deque()
         token = tasks[0].folder / f"running-{uuid.uuid4().hex}"
         witnesses = [*self._witnesses, (str(token), 0)]
@@ -152,6 +189,9 @@ class _Dask(Cluster):
                     check.result(max(0.01, deadline - time.monotonic()))
         finally:
             self._cancel(checks)
+
+    def _most_at_once(self) -> int:
+        return max(_PARTS_AT_ONCE, 3 * sum(self._executor.nthreads().values()))
 
     def _submit(self, job: bytes, number: int) -> Any:
         """Earlier parts go first, since the outputs are written in order."""
@@ -219,14 +259,13 @@ def _client(scheduler: str) -> Any:
 @contextmanager
 def open_cluster(scheduler: Any, targets: Sequence[Target]) -> Iterator[Cluster]:
     """An executor or a client that the caller gave stays open."""
-    witnesses = _source_witnesses(targets)
     if isinstance(scheduler, str | os.PathLike):
         client = _client(os.fspath(scheduler))
         remarks = logging.getLogger("distributed.client")
         level = remarks.level
         remarks.setLevel(logging.CRITICAL)  # It logs a traceback for what is reported here.
         try:
-            yield _Dask(client, witnesses)
+            yield _Dask(client, targets)
         finally:
             with suppress(OSError):
                 client.close(_CONNECT_SECONDS)
@@ -234,4 +273,4 @@ def open_cluster(scheduler: Any, targets: Sequence[Target]) -> Iterator[Cluster]
     elif getattr(scheduler, "status", None) == "closed":
         raise SettingsError("scheduler is a Dask client that is closed.")
     else:
-        yield (Cluster if isinstance(scheduler, Executor) else _Dask)(scheduler, witnesses)
+        yield (Cluster if isinstance(scheduler, Executor) else _Dask)(scheduler, targets)

@@ -4,7 +4,6 @@ Such a file's samples may now be trained on, so a script that scored on it would
 """
 
 import glob
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -125,12 +124,16 @@ def _has_moved(
     )
 
 
+def _is_taken(path: Path) -> bool:
+    return path.exists() or path.is_symlink()
+
+
 def _retire(path: Path) -> None:
     """An earlier file of the new name is kept, and takes a number."""
     retired = path.with_name(f"{path.name}.outdated")
-    if os.path.lexists(retired):
+    if _is_taken(retired):
         others = (path.with_name(f"{path.name}.{number}.outdated") for number in count(1))
-        retired.rename(next(other for other in others if not os.path.lexists(other)))
+        retired.rename(next(other for other in others if not _is_taken(other)))
     with suppress(FileNotFoundError):
         path.rename(retired)
 

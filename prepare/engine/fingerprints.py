@@ -49,6 +49,9 @@ def _content_stamp(file: Member) -> str | None:
 
 
 def _content_stamps(files: Sequence[Member]) -> dict[Member, str | None]:
+    for file in files:
+        if file.is_remote:
+            file.expect()
     return {file: _content_stamp(file) for file in files}
 
 

@@ -53,6 +53,7 @@ class Writer(ABC):
 
 class Layout(ABC):
     name: str  # As `--format` and the manifest spell it.
+    writes_folder = False  # Whether a whole folder of files belongs with each output.
     keeps_record = False  # Whether its files hold the record of their inputs.
 
     @abstractmethod

@@ -141,11 +141,15 @@ def _on_tray(tray: memoryview, place: int, receipt: Receipt) -> Arrays:
 def save_part(
     task: Task, advance: Advance = lambda source_bytes: None, tray: memoryview = _NO_TRAY
 ) -> SavedPart:
+    return save_blocks(task, convert_part(task, advance), tray)
+
+
+def save_blocks(task: Task, blocks: Arrivals, tray: memoryview = _NO_TRAY) -> SavedPart:
     attempt = uuid.uuid4().hex[:12]
     receipts = list[Receipt]()
     failure = None
     places, end = list[int](), 0
-    with closing(convert_part(task, advance)) as blocks:
+    with closing(blocks):
         for block in blocks:
             place, end = end, end + sum(map(aligned_bytes, block.receipt["columns"].values()))
             if end < len(tray):
@@ -207,3 +211,9 @@ def load_part(task: Task, saved: SavedPart, tray: memoryview = _NO_TRAY) -> Arri
         if not task.is_kept:
             for path in files.values():
                 path.unlink()
+
+
+def convert_here(task: Task, advance: Advance) -> Arrivals:
+    if task.is_kept:
+        return load_part(task, save_part(task, advance))
+    return convert_part(task, advance)

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from prepare.cache import companions
 from prepare.cache.manifest import Companion
@@ -15,6 +15,7 @@ from prepare.engine.targets import State, Target
 from prepare.engine.workspace import Workspace
 from prepare.errors import DataError, RunError
 from prepare.messages import log, some_of_them
+from prepare.storage.urls import Url
 
 Companions = dict[str, Companion]
 
@@ -34,7 +35,7 @@ def _is_cache(path: Path) -> bool:
 
 
 def _require_free(path: Path, is_folder: bool, ours: set[str], force: bool) -> None:
-    if not path.exists() or companions.checksum_of(path) in ours or _is_cache(path):
+    if not path.exists() or _is_cache(path) or (ours and companions.checksum_of(path) in ours):
         return
     if path.is_dir() and not is_folder:
         raise RunError(f"{path} is a folder. Move it, and run the command again.")
@@ -45,8 +46,11 @@ def _require_free(path: Path, is_folder: bool, ours: set[str], force: bool) -> N
         )
 
 
-def _make_way(moves: Sequence[_Move], force: bool) -> None:
-    """Several outputs may share a list, which any of them may have written last."""
+def _make_way(moves: Sequence[_Move], force: bool) -> set[str]:
+    """Returns the checksums of the companions that may be replaced.
+
+    Several outputs may share a list, which any of them may have written last.
+    """
     known = {move.path.name: move.old for move in moves}
     for path in {move.path.suffix: move.path for move in moves}.values():
         known |= {name: companions.of(other) for name, other in caches_beside(path)}
@@ -64,20 +68,48 @@ def _make_way(moves: Sequence[_Move], force: bool) -> None:
             n for n, about in known[other].items() if coming.get(n) not in (None, about["checksum"])
         ]:
             log.warning("%s no longer fits %s. Convert it again.", other, some_of_them(changed))
+    return ours
 
 
-def _rename(ready: Path, path: Path, old: Companions, new: Companions) -> None:
+def _rename(move: _Move, put: Callable[[Path, Path], None]) -> None:
+    ready, path, old, new = move
     for name in new:
         staged, place = companions.staged(ready, name), path.with_name(name)
         if staged.is_dir() and place.exists():
             # A folder cannot be replaced in one step. Its old manifest must not vouch for the new.
             path.unlink(missing_ok=True)
             place.rename(ready.with_name(f"replaced-{uuid.uuid4().hex}"))
-        replace(staged, place)
+        put(staged, place)
     for name in old.keys() - new.keys():  # A tool would read a stale shard along with the rest.
         if old[name]["samples"] and _is_cache(path.with_name(name)):
             path.with_name(name).unlink()
-    replace(ready, path)
+    put(ready, path)
+
+
+def _upload(moves: Sequence[_Move], force: bool, retire: Callable[[], None]) -> None:
+    """All data is sent before any object appears, so that the outputs change nearly at once."""
+    from prepare.storage.uploads import Upload
+
+    places = {move.path: move.ready for move in moves}
+    places |= {m.path.with_name(n): companions.staged(m.ready, n) for m in moves for n in m.new}
+    uploads = {place: Upload(file, cast(Url, place).address) for place, file in places.items()}
+    known = (each for move in moves for each in (*move.old.values(), *move.new.values()))
+    ours = {about["checksum"] for about in known}
+
+    def put(file: Path, place: Path) -> None:
+        uploads[place].finish(lambda: _require_free(place, False, ours, force))
+
+    try:
+        ours |= _make_way([move for move in moves if move.new], force)
+        for upload in uploads.values():
+            upload.start()
+        retire()
+        for move in moves:
+            _rename(move, put)
+    except Exception:
+        for upload in uploads.values():
+            upload.abandon()
+        raise
 
 
 def publish(
@@ -94,6 +126,9 @@ def publish(
         moves.append(_Move(ready, target.path, companions.of(state.manifest), new))
     out = workspace.folder.parent
     workspace.require_lock()
+    if isinstance(moves[0].path, Url):
+        _upload(moves, force, retire)
+        return
     # Runs with other settings have other workspaces, and must not interleave their shards.
     with locked(out / ".dsprep.lock") if any(move.new for move in moves) else nullcontext():
         for move in moves:
@@ -101,6 +136,6 @@ def publish(
         _make_way([move for move in moves if move.new], force)
         retire()
         for move in moves:
-            _rename(*move)
+            _rename(move, replace)
     for folder in {out, *(move.path.parent for move in moves)}:
         sync_folder(folder)

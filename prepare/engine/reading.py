@@ -134,13 +134,15 @@ class _PartReader:
         if not self._recipe.runs_users_code:  # A function may need only a little of a file.
             for input in inputs:
                 for file in input.files:
-                    if file.size < _MOST_BYTES_AHEAD:
+                    if file.size < _MOST_BYTES_AHEAD and not file.is_remote:
                         file.expect()
 
     def blocks(self) -> Blocks:
         part, is_failing = self._part, self._recipe.on_error == "fail"
         places, keys = part.places.tolist(), part.keys.tolist()
         unread = [i for i, place in zip(part.inputs, places, strict=True) if place[0] == NOWHERE]
+        for file in (file for input in unread for file in input.files if file.is_remote):
+            file.expect()
         self._expect(unread[1:_INPUTS_AHEAD])
         ahead, since_failure = _INPUTS_AHEAD, 0
         for number, input in enumerate(part.inputs):

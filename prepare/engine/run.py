@@ -10,6 +10,7 @@ from typing import NamedTuple
 from prepare.cache import companions
 from prepare.cache.manifest import Manifest
 from prepare.cache.reader import read_manifest
+from prepare.engine import buckets
 from prepare.engine.layout import Layout
 from prepare.engine.recipe import AnyRecipe, Found, NeedsOneProcess, Split
 from prepare.engine.result import Output, Result
@@ -18,6 +19,8 @@ from prepare.engine.targets import State, Target, list_targets, states_of
 from prepare.errors import DataError, RunError
 from prepare.messages import count_text, log
 from prepare.progress import showing_progress
+from prepare.storage.fetching import fetching, keeping
+from prepare.storage.urls import Url, absolute
 
 _FORCED = "--force was given"
 
@@ -29,11 +32,23 @@ class _Built(NamedTuple):
 
 def run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
     """`name` is the recipe's, for the manifests."""
+    with fetching():
+        return _run(name, recipe, layouts)
+
+
+def _run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
     started = time.perf_counter()
-    found = find_splits(recipe)
-    folder = recipe.out or found.home
+    buckets.list_named_folders(recipe)
+    with keeping():
+        found = find_splits(recipe)
+    # A source's bucket is often not the user's to write to.
+    folder = recipe.out or (Path() if isinstance(absolute(found.home), Url) else found.home)
     targets = list_targets(name, recipe, found.splits, layouts, folder)
+    if isinstance(folder, Url):
+        buckets.look_into(folder, targets)
     states, _ = states_of(targets, _FORCED if recipe.force else None)
+    if isinstance(folder, Url) and not recipe.check:
+        buckets.abort_unfinished(folder, targets, states)
     built: dict[Path, _Built] = {}
     if recipe.check:
         states = list(map(_explained, targets, states))
@@ -143,11 +158,14 @@ def _attempt(
     from prepare.engine.workspace import open_workspace
 
     recipe = targets[0].recipe
+    workplace = buckets.workplace_for(folder) if isinstance(folder, Url) else folder
     with (
         open_runner(targets, is_inline=bool(inline_because)) as runner,
-        open_workspace(folder, found.stem_of("work")) as workspace,
+        open_workspace(workplace, found.stem_of("work")) as workspace,
     ):
         # Another run may have done the work while this one waited.
+        if isinstance(folder, Url):
+            folder.listings.list_again(folder.address)
         states, afresh = states_of(targets, _FORCED if recipe.force else inline_because)
         if not (outdated := _outdated(targets, list(map(_explained, targets, states)))):
             return {}
@@ -159,6 +177,8 @@ def _attempt(
         earlier += [old.path for old in dropped if "inputs" in old.manifest]
         if afresh:
             workspace.keep_only(())
+        elif isinstance(folder, Url):
+            earlier = list(buckets.useful_copies(earlier, building, found.splits))
         with recipe.running():
             converted = build(building, found.splits, [] if afresh else earlier, workspace, runner)
         _require_unchanged(building)

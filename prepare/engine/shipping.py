@@ -1,6 +1,7 @@
 """Gives each worker the recipe, and whatever else all parts hold, once and not once a part.
 
-These values wait in a file of the workspace, and a job only points to them.
+These values wait in a file of the workspace, and a job only points to them. Where the workers
+cannot see that, each job carries their bytes, and a worker still unpickles them only once.
 """
 
 import hashlib
@@ -25,14 +26,16 @@ _RUNS_AT_ONCE = 4  # On one worker of a cluster.
 
 
 @lru_cache(_RUNS_AT_ONCE)
-def _load(path: Path, expected: bytes) -> Sequence[object]:
+def _load(path: Path | bytes, expected: bytes) -> Sequence[object]:
+    if isinstance(path, bytes):
+        return cast(Sequence[object], pickle.loads(path))
     data = path.read_bytes()
     if hashlib.sha256(data).digest() != expected:  # Only what the caller wrote is unpickled.
         raise RunError(f"{path} changed during the run. Run the command again.")
     return cast(Sequence[object], pickle.loads(data))
 
 
-def _shared(path: Path, expected: bytes, number: int) -> object:
+def _shared(path: Path | bytes, expected: bytes, number: int) -> object:
     return _load(path, expected)[number]
 
 
@@ -41,7 +44,7 @@ def _run(job: bytes) -> Any:
 
 
 class Shipment:
-    def __init__(self, values: Sequence[object], path: Path, checksum: bytes) -> None:
+    def __init__(self, values: Sequence[object], path: Path | bytes, checksum: bytes) -> None:
         self._values = values  # They must stay alive, or others would take their identities.
         self._places = {id(value): (path, checksum, number) for number, value in enumerate(values)}
 
@@ -65,10 +68,13 @@ class Shipment:
 
 
 @contextmanager
-def shipping(tasks: Sequence[Task]) -> Iterator[Shipment]:
+def shipping(tasks: Sequence[Task], is_apart: bool = False) -> Iterator[Shipment]:
     recipe = tasks[0].recipe
     held = {id(value): value for task in tasks for value in task.part.shared}
     values, data = recipe.pack(list(held.values()))
+    if is_apart:
+        yield Shipment(values, data, b"")
+        return
     path = tasks[0].folder / f"shared-{uuid.uuid4().hex}"
     try:
         path.touch(0o600 if recipe.runs_users_code else 0o666)  # A user's values may be secrets.

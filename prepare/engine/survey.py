@@ -1,6 +1,6 @@
 """Has a recipe look at each input that no earlier run saw, before it decides for the whole set."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from prepare.engine.recipe import AnyRecipe, Split, cut
 from prepare.engine.reuse import OldOutputs
 from prepare.engine.workers import results_of_workers, useful_workers
 from prepare.errors import DataError, Unsettled
+from prepare.formats.source import Member
 from prepare.prefetch import in_order
 from prepare.progress import progress
 from prepare.sources.inputs import AnyInput
@@ -22,6 +23,7 @@ _JOB_INPUTS, _JOB_BYTES = 32, 2**24
 _MOST_THREADS = 8
 _MANY_INPUTS = 3000  # With so many, processes repay their start. Threads only speed up large files.
 _JOBS_AFTER_A_FAILURE = 8
+_JOBS_FETCHED_AHEAD = 16
 
 Looks = list[bytes | DataError]
 
@@ -38,8 +40,23 @@ def _look_at(recipe: AnyRecipe, inputs: Sequence[AnyInput]) -> Looks:
     return looks
 
 
+def _fetched(jobs: Sequence[Sequence[AnyInput]]) -> Iterator[Sequence[AnyInput]]:
+    """Each job, once its objects are here. Those of the next jobs are then on their way."""
+
+    def objects(some: Sequence[Sequence[AnyInput]]) -> list[Member]:
+        return [file for job in some for input in job for file in input.files if file.is_remote]
+
+    for number, job in enumerate(jobs):
+        first = number + _JOBS_FETCHED_AHEAD if number else 0
+        for file in objects(jobs[first : number + _JOBS_FETCHED_AHEAD + 1]):
+            file.expect()
+        for file in objects([job]):
+            file.local_path()
+        yield job
+
+
 def _results(recipe: AnyRecipe, jobs: Sequence[Sequence[AnyInput]]) -> Generator[Looks, None, None]:
-    calls = (partial(_look_at, recipe, inputs) for inputs in jobs)
+    calls = (partial(_look_at, recipe, inputs) for inputs in _fetched(jobs))
     workers = useful_workers(recipe.workers, len(jobs))
     is_packed = jobs[0][0].files[0].source.is_unpacked_to_read
     if workers > 1 and sum(map(len, jobs)) >= _MANY_INPUTS and not is_packed:

@@ -9,7 +9,7 @@ from itertools import accumulate
 from multiprocessing import current_process
 from typing import TypeVar
 
-from prepare.engine.parts import Advance, Arrivals, Task, convert_part, load_part, save_part
+from prepare.engine.parts import Advance, Arrivals, Task, convert_here
 from prepare.messages import log
 from prepare.prefetch import in_order
 
@@ -98,8 +98,5 @@ def run_tasks(
             for warm_up in warm_ups:
                 warm_up()
         for task in tasks:
-            if task.is_kept:
-                yield load_part(task, save_part(task, advance))
-            else:
-                with closing(convert_part(task, advance)) as blocks:
-                    yield blocks
+            with closing(convert_here(task, advance)) as blocks:
+                yield blocks

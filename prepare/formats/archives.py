@@ -266,28 +266,33 @@ def _read_index(path: Path) -> Archive:
 
 
 @lru_cache(maxsize=8)
-def _open(path: Path, _identity: tuple[int, ...]) -> Archive:
+def _open(path: Path, shown: Path, _identity: tuple[int, ...]) -> Archive:
     try:
         return _read_index(path)
     except RunError:
         raise
+    except DataError as error:
+        raise DataError(str(error).replace(str(path), str(shown))) from None
     except READ_ERRORS as error:
-        if SUFFIX.search(path.name):
+        if SUFFIX.search(shown.name):
             remedy = "If this is a download, it may be incomplete."
-        elif is_packed(path):
+        elif is_packed(shown):
             remedy = "Unpack it first."
         else:
             remedy = "Name the dataset's folder or archive, and not one of its files."
         raise DataError(
-            f"{path}: expected a folder, or a whole zip or tar ({reason_of(error)}). {remedy}"
+            f"{shown}: expected a folder, or a whole zip or tar ({reason_of(error)}). {remedy}"
         ) from None
 
 
 _opening = threading.Lock()
 
 
-def open_archive(path: Path) -> Archive:
-    """Reading a large index is slow, so it is done once per process and state of the file."""
+def open_archive(path: Path, shown: Path) -> Archive:
+    """Reading a large index is slow, so it is done once per process and state of the file.
+
+    `shown` is its name in messages, which is a URL if the file is a copy.
+    """
     stat = path.stat()
     with _opening:
-        return _open(path, (os.getpid(), stat.st_ino, stat.st_size, stat.st_mtime_ns))
+        return _open(path, shown, (os.getpid(), stat.st_ino, stat.st_size, stat.st_mtime_ns))

@@ -11,11 +11,14 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
-from prepare.errors import DataError, Unreadable
-from prepare.formats.archives import MAX_DEPTH, READ_ERRORS, open_archive, reason_of
+from prepare.errors import DataError, StorageError, Unreadable
+from prepare.formats.archives import MAX_DEPTH, READ_ERRORS, Archive, open_archive, reason_of
 from prepare.messages import log, some_of_them
+from prepare.storage.address import Version
+from prepare.storage.fetching import local_file, run_files
+from prepare.storage.urls import Url, absolute
 
 _READ_BYTES = 2**20
 _BROKEN_LINK = "a link whose target cannot be found. Whatever it should hold is left out."
@@ -97,12 +100,21 @@ class Source:
     is_archive: bool
     prefix: str = ""  # The folder within the archive, ending in a slash.
     within: str = field(default="", compare=False)  # The way here from what the user named.
+    version: Version | None = None  # Of an archive at a URL.
 
     @classmethod
     def at(cls, path: Path) -> Source:
         if not path.exists():
             raise _absence(path, "folder or archive")
-        return cls(Path(os.path.abspath(path)), is_archive=not path.is_dir())
+        place = absolute(path)
+        version = place.version() if isinstance(place, Url) else None
+        return cls(place, is_archive=not path.is_dir(), version=version)
+
+    @property
+    def archive(self) -> Archive:
+        if isinstance(self.path, Url) and self.version:
+            return open_archive(local_file(self.path.address, self.version), self.path)
+        return open_archive(self.path, self.path)
 
     def __str__(self) -> str:
         return str(self.path / self.prefix)
@@ -115,11 +127,12 @@ class Source:
     @property
     def is_unpacked_to_read(self) -> bool:
         """Whether each process that reads it must first make a copy of it all."""
-        return self.is_archive and open_archive(self.path).is_unpacked_to_read
+        return self.is_archive and self.archive.is_unpacked_to_read
 
     def walk(self, above: frozenset[str] = frozenset()) -> Iterator[str]:
         """The names of all files in here, at any depth. A link back to a parent is not followed."""
-        here = str(self) if self.is_archive else os.path.realpath(self.path)
+        has_links = not (self.is_archive or isinstance(self.path, Url))
+        here = os.path.realpath(self.path) if has_links else str(self)
         if len(above) > MAX_DEPTH:
             raise DataError(f"{self}: folders are nested over {MAX_DEPTH} deep.")
         if here not in above:
@@ -141,11 +154,14 @@ class Source:
     def _entries(self) -> dict[str, bool]:
         """By name, whether each is a folder."""
         if self.is_archive:
-            archive = open_archive(self.path)
+            archive = self.archive
             listed = archive.folders.get(self.prefix.rstrip("/"), {})
             entries = {name: is_dir for name, is_dir in listed.items() if self._shows(name)}
             for place, problem in () if self.prefix else archive.doubts:
                 _doubt(place, problem)
+        elif isinstance(self.path, Url):
+            listed = self.path.listings.entries(self.path.address)
+            entries = {name: is_dir for name, is_dir in listed.items() if self._shows(name)}
         else:
             try:
                 with os.scandir(self.path) as scan:
@@ -162,11 +178,16 @@ class Source:
         """Describe a file without opening it. It may be missing, as all outside of here are."""
         if _leads_out(name):
             return Member(self, name, 0, None)
+        if isinstance(self.path, Url) and not self.is_archive:
+            version = (self.path / name).version(has_siblings=True)
+            return Member(self, name, *version) if version else Member(self, name, 0, None)
         try:
             if self.is_archive:
-                return Member(self, name, *open_archive(self.path).entries[self.prefix + name])
+                return Member(self, name, *self.archive.entries[self.prefix + name])
             stat = os.stat(f"{self.path}/{name}")
             return Member(self, name, stat.st_size, stat.st_mtime_ns)
+        except StorageError:
+            raise
         except (KeyError, OSError, ValueError):
             return Member(self, name, 0, None)
 
@@ -177,7 +198,9 @@ class Member(NamedTuple):
     source: Source
     name: str
     size: int
-    stamp: int | None  # Its mtime, or in a zip its CRC. None if the file is missing.
+    stamp: (
+        int | None
+    )  # Its mtime, its CRC in a zip, or a digest of its ETag. None if the file is missing.
 
     @classmethod
     def at(cls, path: Path) -> Member:
@@ -193,11 +216,25 @@ class Member(NamedTuple):
         """Where it is, taking an archive for a folder."""
         return self.source.path / self.source.prefix / self.name
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether it is an object of its own, at a URL."""
+        return isinstance(self.source.path, Url) and not self.source.is_archive
+
+    def local_path(self) -> str:
+        """Of a file that is in no archive. An object is fetched first."""
+        if self.is_remote and self.stamp is not None:
+            return str(local_file(cast(Url, self.path).address, Version(self.size, self.stamp)))
+        return f"{self.source.path}/{self.name}"
+
     def expect(self) -> None:
         """Have the system start to read it. Only an ordinary file is opened, since a pipe waits."""
-        if self.size and not self.source.is_archive and hasattr(os, "posix_fadvise"):
+        if self.is_remote:
+            if self.stamp is not None:
+                run_files().expect(cast(Url, self.path).address, Version(self.size, self.stamp))
+        elif self.size and not self.source.is_archive and hasattr(os, "posix_fadvise"):
             with suppress(OSError):  # A file object would take longer.
-                descriptor = os.open(f"{self.source.path}/{self.name}", os.O_RDONLY)
+                descriptor = os.open(self.local_path(), os.O_RDONLY)
                 try:
                     os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
                 finally:
@@ -213,11 +250,13 @@ class Member(NamedTuple):
             raise DataError(f"{self.name}: {self._why_missing()}")
         try:
             if self.source.is_archive:
-                with open_archive(self.source.path).open(self.source.prefix + self.name) as file:
+                with self.source.archive.open(self.source.prefix + self.name) as file:
                     yield file
             else:
-                with open(f"{self.source.path}/{self.name}", "rb") as file:
+                with open(self.local_path(), "rb") as file:
                     yield file
+        except StorageError:
+            raise
         except (KeyError, *READ_ERRORS) as error:
             problem = f"{self.name}: cannot be read ({reason_of(error)})"
             raise Unreadable(problem, self.name) from None

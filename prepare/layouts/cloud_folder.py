@@ -75,6 +75,8 @@ class _FolderWriter(Writer):
 
 
 class FolderLayout(Layout):
+    writes_folder = True
+
     @abstractmethod
     def files(self, name: str, cloud: Arrays) -> Files: ...
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING, cast
 
 from prepare.cache import verify as checksums
 from prepare.cache.joined import Joined
 from prepare.cache.manifest import HDF5, Manifest
-from prepare.cache.reader import opened
+from prepare.cache.reader import opened, read_manifest
 from prepare.cache.record import Record
 from prepare.cache.samples import Cache, CacheFile
 from prepare.cache.table import Table
@@ -16,6 +17,11 @@ from prepare.errors import DataError
 from prepare.layouts import MANIFEST_SUFFIX, kpconv, layout_named
 from prepare.progress import showing_progress
 from prepare.settings import Place
+from prepare.storage.fetching import fetching, local_file
+from prepare.storage.urls import Url, as_path
+
+if TYPE_CHECKING:
+    from prepare.storage.copies import Pin
 
 _CACHE_NAMES = ("*.h5", "*.hdf5", "*/*.hdf5", "*_record.pkl", "modelnet*.dat", "*.csv.json")
 _FOLDER_LAYOUTS = ("_ply", "_pointcept")
@@ -36,6 +42,20 @@ def read(path: Path) -> tuple[Manifest, Table, Record | None]:
         return kpconv.foreign_manifest(path.name, table), table, None
 
 
+def _require_intact(url: Url, copy: Path) -> None:
+    """Another tool's pickle has no checksums."""
+    if read_manifest(copy):
+        checksums.verify(copy, _damage, url.with_name)
+
+
+def _copy_of(url: Url) -> "Pin":
+    from prepare.layouts.remote import local_copy
+
+    if url.name.endswith((".csv", MANIFEST_SUFFIX)):
+        raise DataError(f"{url}: its data are in several objects. Download them, or use HDF5.")
+    return local_copy(url, partial(_require_intact, url))
+
+
 def open_cache(path: Place | Iterable[Place | Cache], preload: bool = False) -> Cache:
     """Open an HDF5 cache, which is memory-mapped, or another tool's layout, which is read whole.
 
@@ -44,7 +64,7 @@ def open_cache(path: Place | Iterable[Place | Cache], preload: bool = False) -> 
     No code from the file runs.
 
     Args:
-        path: The cache's file, or a list of files or open caches to use as one.
+        path: The cache's file or URL, or a list of those or of open caches to use as one.
         preload: Bring it into memory now, with its images decoded.
 
     Raises:
@@ -56,11 +76,15 @@ def open_cache(path: Place | Iterable[Place | Cache], preload: bool = False) -> 
         if not caches:
             raise DataError("The list of caches is empty.")
         return Joined(caches) if len(caches) > 1 else caches[0]
-    cache = CacheFile(Path(path), read)
+    if isinstance(place := as_path(path), Url):
+        pin = _copy_of(place)
+        cache = CacheFile(pin.path, read, pin)
+    else:
+        cache = CacheFile(place, read)
     if preload and cache.manifest["format"] == HDF5:
         from prepare.engine.preload import preloaded
 
-        return preloaded(cache, Path(path).name)
+        return preloaded(cache, place.name)
     return cache
 
 
@@ -81,7 +105,17 @@ def _damage(file: IO[bytes], manifest: Manifest, place: Callable[[str], Path]) -
 def verified(path: Path) -> Manifest:
     if path.is_dir():
         raise DataError(f"{path}: this folder holds no caches.")
-    return checksums.verify(with_manifest(path), _damage)
+    if not isinstance(path, Url):
+        return checksums.verify(with_manifest(path), _damage)
+    with fetching():  # A kept copy would say nothing of what the bucket holds now.
+        if not (version := (url := cast(Url, with_manifest(path))).version()):
+            raise DataError(f"{path}: there is no such object.")
+        copy = local_file(url.address, version)
+        try:
+            return checksums.verify(copy, _damage, url.with_name)
+        except DataError as error:
+            copy.unlink()
+            raise DataError(str(error).replace(str(copy), str(url))) from None
 
 
 def verify(path: str | os.PathLike[str]) -> None:
@@ -94,5 +128,5 @@ def verify(path: str | os.PathLike[str]) -> None:
         DataError: It is damaged. The message names the columns and the samples.
     """
     with showing_progress():
-        for cache in caches_at(Path(path)):
+        for cache in caches_at(as_path(path)):
             verified(cache)

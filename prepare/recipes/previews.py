@@ -14,6 +14,7 @@ from prepare.layouts.opening import open_cache
 from prepare.loading.try_out import endless, fitted_loader, is_of_flows, usual_kind
 from prepare.recipes import recipe_module
 from prepare.recipes.sheet import Sheet, draw, marked_header
+from prepare.storage.urls import as_path
 
 _DRAWN_BY = {  # By the kind of batch that a cache's columns suit: the recipe that draws it.
     "PairBatches": "faces",
@@ -61,4 +62,4 @@ def preview(path: str | os.PathLike[str], augment: bool = False) -> Image.Image:
     Returns:
         A Pillow image. A notebook shows it, and `.save(file)` writes it.
     """
-    return _Marked(io.BytesIO(draw_preview(Path(path), augment)[0]))
+    return _Marked(io.BytesIO(draw_preview(as_path(path), augment)[0]))

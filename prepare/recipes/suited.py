@@ -9,6 +9,7 @@ from pathlib import Path
 from prepare.errors import DataError
 from prepare.formats import archives
 from prepare.formats.source import Source
+from prepare.storage.fetching import fetching, keeping
 
 _FOLDERS_SEEN, _FILES_SEEN = 200, 50  # A glance, however large the source. Files are by folder.
 _SIGNS = (  # A command, what it converts, and a sign of that. The surest come first.
@@ -59,7 +60,7 @@ def _some_paths(place: Path) -> Iterator[str]:
 def other_command(recipe: str, sources: Sequence[Path]) -> str | None:
     """A sentence, if the sources bear another format's signs and none of this one's."""
     paths: list[str] = []
-    with suppress(DataError, OSError):
+    with suppress(DataError, OSError), fetching(), keeping():
         for place in sources[:1]:
             paths.extend(_some_paths(place))
     text = "\n".join(paths)

@@ -10,6 +10,7 @@ from prepare.errors import DataError
 from prepare.formats import archives
 from prepare.formats.source import Source
 from prepare.messages import some_of_them
+from prepare.storage.urls import absolute, as_path
 
 _LONGEST_NAME = 150
 _WRAPPER_LEVELS = 2  # `data/name/name`: a parent folder, and a zip unpacked into its own name.
@@ -17,20 +18,21 @@ _WRAPPER_LEVELS = 2  # `data/name/name`: a parent folder, and a zip unpacked int
 
 def usual_places(names: Sequence[str]) -> list[Path]:
     """Where a dataset's folder or zip may be when no source is given, in order."""
-    homes = [Path(home) for home in (os.environ.get("DSPREP_DATA"), "data", ".") if home]
+    homes = [as_path(home) for home in (os.environ.get("DSPREP_DATA"), "data", ".") if home]
     return [home / name for home in homes for name in (*names, *(f"{n}.zip" for n in names))]
 
 
 def usual_source(names: Sequence[str], sought: str, remedy: str) -> Path:
     """The first of the usual places that exists."""
-    for place in filter(Path.exists, places := usual_places(names)):
-        return place
+    for place in (places := usual_places(names)):
+        if place.exists():
+            return place
     raise DataError(f"Found no {sought} in:{places_text(places)}\n{remedy}")
 
 
 def home_and_name(source: Path) -> tuple[Path, str]:
     """The default folder for a source's outputs, and the start of their names."""
-    place = Path(os.path.abspath(source))
+    place = absolute(source)
     is_set = place.is_dir() or archives.is_packed(place)
     name = archives.SUFFIX.sub("", place.name) if is_set else place.stem
     return place if place.is_dir() else place.parent, name.lstrip(".")[:_LONGEST_NAME]

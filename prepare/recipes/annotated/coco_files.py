@@ -68,8 +68,8 @@ def _annotation_files(root: Source) -> list[Member]:
 def _usual_source() -> list[Path]:
     """The data folder may be the dataset's own, but is not searched any deeper."""
     usual = usual_places(_USUAL_NAMES)
-    for place in filter(Path.exists, [*usual, *(place.parent for place in usual)]):
-        if place in usual or _annotation_files(Source.at(place)):
+    for place in [*usual, *(place.parent for place in usual)]:
+        if place.exists() and (place in usual or _annotation_files(Source.at(place))):
             return [place]
     return []
 

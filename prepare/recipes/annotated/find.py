@@ -1,6 +1,5 @@
 """Tells a set's layout by its mark, has its finder list the inputs, and checks its splits."""
 
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -20,6 +19,7 @@ from prepare.recipes.annotated.listing import Listing, Pairing, one_of
 from prepare.recipes.annotated.sets import LAYOUT_NAMES, AnnotatedSet, Layout, Request
 from prepare.sources.locate import home_and_name
 from prepare.sources.splits import WHOLE, is_for_training, training_first
+from prepare.storage.urls import absolute
 
 _HEAD_BYTES = 2**16
 _PROBED_FILES = 8  # Of each folder.
@@ -138,7 +138,7 @@ def _find(request: Request) -> AnnotatedSet:
     if (layout := _chosen(list(marks), request)) == "coco":
         return find_coco(request)
     files = [(_path_in(listing, file), file) for file in map(Member.at, named)] or marks[layout]
-    whole = AnnotatedSet(layout, *home_and_name(Path(os.path.abspath(places[0]))))
+    whole = AnnotatedSet(layout, *home_and_name(absolute(places[0])))
     images = Listing([request.images], request.exclusion) if request.images else None
     pairing = Pairing(listing, images)
     if layout == "yolo":

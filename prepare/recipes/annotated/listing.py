@@ -54,8 +54,9 @@ class Listing:
 
     def __init__(self, places: Sequence[Path], exclusion: Exclusion) -> None:
         def is_excluded_and_closed(source: Source, name: str) -> bool:
-            is_open = source.is_archive or os.access(source.path / name, os.R_OK)
-            return not is_open and exclusion.has_entry(source, name)
+            path = source.path / name
+            is_closed = os.path.exists(path) and not os.access(path, os.R_OK)
+            return is_closed and exclusion.has_entry(source, name)
 
         self._exclusion = exclusion
         with hiding(is_excluded_and_closed if exclusion else None):

@@ -1,6 +1,5 @@
 """Finds a YOLO set: each split's images, and the label file that each image's path leads to."""
 
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -20,6 +19,7 @@ from prepare.recipes.annotated.sets import AnnotatedSet, Facts, Fault
 from prepare.recipes.class_file import read_classes
 from prepare.sources.inputs import AnyInput
 from prepare.sources.splits import TRAIN, WHOLE, is_for_training
+from prepare.storage.urls import absolute, common_folder
 
 MARK = re.compile(rb"(?ims)^\W*names\W? *:|^nc *:.*^train *:|^train *:.*^nc *:")
 CLASS_LISTS = "classes.txt", "obj.names"  # Of Label Studio and labelImg; of CVAT and Darknet.
@@ -51,14 +51,14 @@ def _endings(path: str) -> Iterator[str]:
 
 def folder_of(file: Path) -> Path:
     """The folder with a YAML file's data: its own, or the one elsewhere that it names."""
-    description, own = read_description(Member.at(file)), Path(os.path.abspath(file)).parent
+    description, own = read_description(Member.at(file)), absolute(file).parent
     entries = [entry for entries in description.splits.values() for entry in entries]
-    places = [Path(os.path.normpath(own / description.path / entry)) for entry in entries]
-    outside = [place for place in places if os.path.exists(place) and own not in place.parents]
+    places = [absolute(own / description.path / entry) for entry in entries]
+    outside = [place for place in places if place.exists() and own not in place.parents]
     endings = (end for entry in entries for end in _endings(f"{description.path}/{entry}"))
-    if not outside or any(os.path.exists(own / ending) for ending in endings):
+    if not outside or any((own / ending).exists() for ending in endings):
         return own
-    shared = Path(os.path.commonpath([place.parent for place in outside]))
+    shared = common_folder([place.parent for place in outside])
     return shared.parent if shared.name.lower() == "images" else shared
 
 

@@ -1,6 +1,5 @@
 """Lists the clouds of a source, with their names and splits. No cloud is read."""
 
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -29,6 +28,7 @@ from prepare.sources.exclusion import Exclusion
 from prepare.sources.inputs import Input
 from prepare.sources.locate import home_and_name
 from prepare.sources.splits import SPLIT_NAME, TRAIN, WHOLE
+from prepare.storage.urls import absolute
 
 TEXT_SUFFIXES = (".txt", ".xyz", ".pts", ".csv", ".tsv", ".asc")
 SUFFIXES = (".ply", ".pcd", ".las", ".laz", ".npy", ".bin", *TEXT_SUFFIXES)
@@ -92,7 +92,7 @@ def _excluded_keys(places: Sequence[Path], exclusion: Exclusion) -> set[str]:
 
 def _without_documents(files: Sequence[_Listed], places: Sequence[Path]) -> list[_Listed]:
     """A name such as `site_notes.txt` is not enough to pass over rows of numbers."""
-    named = {Path(os.path.abspath(place)) for place in places}  # These are clouds by any name.
+    named = {absolute(place) for place in places}  # These are clouds by any name.
     documents = {
         f
         for f in files

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from prepare.errors import DataError
 from prepare.formats.images.files import HEAD_BYTES, IMAGE_SUFFIXES, is_image, starts_like_an_image
 from prepare.formats.source import Member, Source
 from prepare.recipes.image_folder import is_preview
 from prepare.sources.splits import SPLIT_NAME, training_first
+from prepare.storage.urls import absolute
 
 _PROBED_FOLDERS = 20
 _PLAINLY_OTHER = (".h5", ".txt", ".csv", ".json", ".xml", ".db", ".ini", ".npy", ".md")
@@ -74,7 +74,7 @@ def numbered_like_other_splits(root: Source, names: list[str]) -> list[str]:
 
     Splits that have no person in common are numbered each on its own.
     """
-    place = Path(str(root))
+    place = absolute(str(root))
     if root.is_archive or not SPLIT_NAME.fullmatch(place.name):
         return names
     earlier: dict[str, None] = {}

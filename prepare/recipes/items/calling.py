@@ -16,6 +16,7 @@ from prepare.recipes.items.inputs import item_text
 from prepare.recipes.items.paths import from_folder, without_places
 from prepare.recipes.items.reach import variables_of_call
 from prepare.recipes.items.settings import Settings
+from prepare.recipes.items.urls import with_local_files, without_local_files
 from prepare.recipes.items.used_files import FileStates, Recorder
 from prepare.recipes.items.watch import Watch
 from prepare.sources.inputs import AnyInput
@@ -73,8 +74,8 @@ class Caller:
         for split in splits if self.watch.changed else ():
             yield Block(split, None, counts={IN_ORDER: dict.fromkeys(self.watch.changed, 1)})
 
-    def _results(self, input: AnyInput, recorder: Recorder) -> Iterator[object]:
-        item = from_folder(input.item, self._states.here) if self._is_elsewhere else input.item
+    def _results(self, input: AnyInput, item: Any, recorder: Recorder) -> Iterator[object]:
+        item = from_folder(item, self._states.here) if self._is_elsewhere else item
         keywords = self._keywords
         if self._takes_rng:
             keywords = {**keywords, "rng": np.random.default_rng(input.facts[1:])}
@@ -103,8 +104,8 @@ class Caller:
                 return Unreadable(message, name)
         return DataError(message)
 
-    def _samples(self, input: AnyInput, recorder: Recorder) -> Reading:
-        for result in self._results(input, recorder):
+    def _samples(self, input: AnyInput, item: Any, recorder: Recorder) -> Reading:
+        for result in self._results(input, item, recorder):
             if result is None:
                 continue
             try:
@@ -120,17 +121,22 @@ class Caller:
                 yield self._error(input, str(error))
 
     def read(self, input: AnyInput) -> Reading:
-        root = self._states.root
-        recorder = Recorder(self._states, {root + file.name for file in input.files})
+        root, item, fetched = self._states.root, input.item, None
+        if input.files and input.files[0].is_remote:
+            item, fetched = with_local_files(input)
+        known = {root + file.name for file in input.files if not file.is_remote}
+        recorder = Recorder(self._states, known)
         self._calls += 1
         for place in self._shared_places:
             with suppress(LookupError, TypeError):
                 self.watch.watch_shared(place, input.item[place])
         failure = None
         try:
-            yield from self._samples(input, recorder)
+            yield from self._samples(input, item, recorder)
         except DataError as error:
             failure = error
+        if fetched:
+            failure = without_local_files(input, fetched, recorder, failure)
         if recorder.used:
             yield Used(recorder.uses())
             self.watch.forget_hidden_answers()

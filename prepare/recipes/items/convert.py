@@ -34,6 +34,7 @@ from prepare.recipes.items.inputs import FileHasher, list_inputs, named_files, s
 from prepare.recipes.items.paths import Places, with_paths, without_places
 from prepare.recipes.items.reach import Reach, variables_of_call
 from prepare.recipes.items.settings import Settings
+from prepare.recipes.items.urls import with_urls
 from prepare.recipes.items.used_files import FileStates
 from prepare.sources.inputs import AnyInput
 
@@ -108,7 +109,7 @@ class Convert(Settings, Recipe[Split]):
         digests["function"] = digest(reach.digests)
         if self._takes_rng:
             for input in inputs:
-                plain = with_paths(input.item, os.fspath, lambda text: False)
+                plain = with_paths(with_urls(input.item, str), os.fspath, lambda text: False)
                 input.facts = input.facts, self.seed, int(reach.hasher.digest(plain), 16)
         states = FileStates(root, places.here, out, self.fingerprint == "content")
         vars(self).update(_states=states, _reach=reach, _inputs=inputs)

@@ -12,7 +12,9 @@ from prepare.errors import DataError, SettingsError
 from prepare.formats.source import Member, Source
 from prepare.recipes.items.hashing import Hasher, NumberOf, StableHasher
 from prepare.recipes.items.paths import Places, members, with_paths, without_places
+from prepare.recipes.items.urls import RemoteFiles, urls_in, with_urls
 from prepare.sources.inputs import AnyInput, Input
+from prepare.storage.urls import Url
 
 _SCALARS = {int, float, bool, type(None)}
 _PLAIN = {*_SCALARS, complex, bytes, tuple, list, dict}
@@ -65,6 +67,7 @@ def item_text(item: object, root: str) -> str:
     """Short, and without the place where the data lies."""
     if type(item) in _SCALARS:
         return repr(item)
+    item = with_urls(item, str) if urls_in(item) else item  # A link may be signed.
     shown = with_paths(item, lambda place: os.fspath(place).removeprefix(root), os.path.isabs)
     if isinstance(shown, str) and 0 < len(shown) <= _MOST_NAME_LETTERS:
         return str(shown)
@@ -82,12 +85,13 @@ def _is_plain_row(item: Any, places: Places) -> bool:
     return True
 
 
-def _set_groups(inputs: Sequence[AnyInput], root: str) -> None:
+def _set_groups(inputs: Sequence[AnyInput]) -> None:
     """A holdout draws a file by its name and its folder's, which no other item can change."""
     groups, above = set[str](), set[str]()
     for input in inputs:
         if input.files:
-            *folders, folder, name = (root.replace(os.sep, "/") + input.name).split("/")
+            path = os.path.join(input.files[0].source.path, input.files[0].name)
+            *folders, folder, name = path.replace(os.sep, "/").split("/")
             groups.add(group := f"{folder}/{name}")
             above.add("/".join(folders))
             input.group = group
@@ -112,14 +116,16 @@ def list_inputs(
 ) -> tuple[list[AnyInput], str]:
     """Also returns the folder from which their names count."""
     places, inputs = Places(), list[AnyInput]()
-    hasher = FileHasher(number_of, places)
+    hasher, remote = FileHasher(number_of, places), list[tuple[AnyInput, list[Url]]]()
     for split, own in items.items():
         for item in own:
             is_plain = type(item) in _SCALARS or _is_plain_row(item, places)
             if is_plain and len(name := repr(item)) <= _MOST_NAME_LETTERS:  # That says it all.
                 inputs.append(Input(name, split, (), None, item=item))
                 continue
-            if isinstance(item, Path):
+            if urls := urls_in(item):
+                facts = hasher.checked_digest(with_urls(item, lambda url: b"url"))
+            elif isinstance(item, Path):
                 places.add(item)
                 facts = "path"
             else:
@@ -127,6 +133,8 @@ def list_inputs(
             # Its files are paths, until the root is known.
             inputs.append(Input("", split, tuple[Any, ...](places.found), facts, item=item))
             places.found.clear()
+            if urls:
+                remote.append((inputs[-1], urls))
     root = places.root
     source = Source(Path(root), is_archive=False)
     files_at = lru_cache(1)(lambda paths: tuple(members(paths, source, out)))  # Rows of one file.
@@ -136,8 +144,12 @@ def list_inputs(
             input.name = input.files[0].name
         elif not input.name:
             input.name = item_text(input.item, root)
+    objects = RemoteFiles([url for _, urls in remote for url in urls])
+    for input, urls in remote:
+        input.files = (*(file for url in urls for file in objects.members(url)), *input.files)
+        input.name = objects.name_of(urls[0])
     if draws_by_name:
-        _set_groups(inputs, root)
+        _set_groups(inputs)
     return inputs, root
 
 

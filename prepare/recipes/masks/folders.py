@@ -1,6 +1,5 @@
 """Finds the folders of images and of masks in each layout."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from prepare.recipes.image_folder import is_preview
 from prepare.recipes.masks.pairing import go_together, separate
 from prepare.recipes.tree import Folder, Pictures, Tree
 from prepare.sources.splits import SPLIT_NAME
+from prepare.storage.urls import absolute
 
 VOC, ROBOFLOW, CAMVID, TWO_FOLDERS = "Pascal VOC", "Roboflow", "CamVid", "two folders"
 
@@ -47,7 +47,7 @@ class Given(NamedTuple):
 def given_folder(tree: Tree, place: Path | None) -> Given | None:
     if place is None:
         return None
-    whole = Path(os.path.abspath(place))
+    whole = absolute(place)
     name, folders = fold(whole.name), tree.folders
     if not place.exists() and any(
         fold("/".join(f[-len(place.parts) :])) == fold(place.as_posix()) for f in folders

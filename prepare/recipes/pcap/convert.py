@@ -4,7 +4,6 @@ The raw data is any number of pcap or pcapng files. For fragments they all form 
 `stream.py` converts, since packet numbers and tails cross files. For sequences each is a part.
 """
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +22,7 @@ from prepare.recipes.pcap.inputs import Inputs, find_inputs
 from prepare.recipes.pcap.settings import CONNECTION, SEQUENCE, Settings
 from prepare.sources.inputs import Input
 from prepare.sources.splits import WHOLE
+from prepare.storage.urls import absolute
 
 if TYPE_CHECKING:
     from prepare.recipes.pcap.flow_labels import FlowTables
@@ -51,7 +51,7 @@ class Pcap(Settings, Recipe[CaptureSplit]):
             log.warning("Without --holdout, --seed changes nothing.")
         sources = self.source or [default_source()]
         inputs = find_inputs(self, sources, self.exclusion)
-        home = Path(os.path.abspath(sources[0] if sources[0].is_dir() else sources[0].parent))
+        home = absolute(sources[0] if sources[0].is_dir() else sources[0].parent)
         size = self.packets if self.mode == SEQUENCE else self.chunk
         stem = f"{self.name or default_stem(sources)}_{self.mode}{size}"
 

@@ -16,6 +16,7 @@ from prepare.formats.tables import TextTable
 from prepare.messages import some_of_them
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.locate import usual_source
+from prepare.storage.urls import absolute, common_folder
 
 _USUAL_NAMES = ("pcap", "pcaps", "captures")
 # A file named like this must be a capture, so that a damaged one is not passed over as a stray.
@@ -66,7 +67,7 @@ def _listed_path(file: Member, line: int, entry: str) -> Path:
     """A relative entry starts from the list's folder or, as in pcapAE, from the current one."""
     spellings = dict.fromkeys([os.path.expanduser(entry), entry.replace("\\", "/")])
     places = [home / spelling for spelling in spellings for home in (file.path.parent, Path())]
-    found = [place for place in places if os.path.exists(place)]
+    found = [place for place in places if place.exists()]
     if not found:
         raise DataError(
             f"{file.name}, byte 0: not a pcap or pcapng capture. Nor is it a list of them: line "
@@ -168,7 +169,7 @@ def find_captures(sources: Sequence[Path], exclusion: Exclusion) -> tuple[list[C
     """
     search, captures = _Search(exclusion), dict[str, Capture]()
     files = [file for source in sources for file in search.at(source)]
-    root = Path(os.path.commonpath([file.source.path for file in files] or [Path()]))
+    root = common_folder([file.source.path for file in files] or [Path()])
     for file in files:
         drawn_by = file.name
         while drawn_by in captures:
@@ -185,5 +186,5 @@ def find_captures(sources: Sequence[Path], exclusion: Exclusion) -> tuple[list[C
 
 def default_stem(sources: Sequence[Path]) -> str:
     """As in pcapAE, the file's name with `_` for each dot."""
-    stem = Path(os.path.abspath(sources[0])).name.replace(".", "_")[:150] or "captures"
+    stem = absolute(sources[0]).name.replace(".", "_")[:150] or "captures"
     return stem if len(sources) == 1 else f"{stem}_and_{len(sources) - 1}_more"

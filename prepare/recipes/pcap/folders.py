@@ -1,6 +1,5 @@
 """What the folders around the captures say: their classes, or that the set has splits."""
 
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +10,11 @@ from prepare.messages import some_of_them
 from prepare.recipes.pcap.find import CAPTURE_SUFFIX
 from prepare.recipes.pcap.settings import Settings
 from prepare.sources.splits import SPLIT_NAME, TRAIN
+from prepare.storage.urls import absolute, common_folder
 
 
 def _root(captures: Sequence[Member]) -> Path:
-    return Path(os.path.commonpath([file.path.parent for file in captures]))
+    return common_folder([file.path.parent for file in captures])
 
 
 def _split_names(folders: Iterable[str]) -> list[str]:
@@ -60,7 +60,7 @@ def class_of_each(captures: Sequence[Member], label_by: str) -> list[str]:
 
 def classes_beside(source: Path, own: set[str]) -> set[str]:
     """If the source is one split of a set, all splits' class folders, so that the numbers agree."""
-    folder, classes = Path(os.path.abspath(source)), set[str]()
+    folder, classes = absolute(source), set[str]()
     if folder.is_dir() and SPLIT_NAME.fullmatch(folder.name):
         with suppress(DataError):  # A folder that is closed to us.
             parent = Source.at(folder.parent)

@@ -23,6 +23,7 @@ from prepare.recipes.masks.cityscapes.settings import Settings
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.inputs import Input
 from prepare.sources.locate import levels, places_text, usual_places
+from prepare.storage.urls import common_folder
 
 _USUAL_NAMES = ("cityscapes", "Cityscapes")
 _TYPES = {name.lower(): name for name in (FRAMES, FINE, COARSE)}
@@ -92,7 +93,7 @@ class Tree:
     @property
     def home(self) -> Path:
         roots = [branch.root for branch in self.branches] or self.sources
-        return Path(os.path.commonpath([root.home for root in roots]))
+        return common_folder([root.home for root in roots])
 
     def has(self, kind: str, split: str) -> bool:
         return any((branch.type, branch.split) == (kind, split) for branch in self.branches)
@@ -176,7 +177,7 @@ def find_tree(sources: Sequence[Path], lists: Path | None) -> Tree:
     if sources:
         return Tree(sources)
     places = [*([lists.absolute().parent] if lists else []), *default_places()]
-    for place in filter(os.path.exists, places):
+    for place in (place for place in places if place.exists()):
         if (tree := Tree([place])).branches:
             return tree
     if lists:  # Its entries may be absolute, or follow no official layout.

@@ -1,0 +1,64 @@
+"""What a run does otherwise when its source or its output folder is a URL."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+
+from prepare.cache import companions
+from prepare.engine.recipe import AnyRecipe, Split
+from prepare.engine.targets import State, Target
+from prepare.errors import SettingsError
+from prepare.storage.fetching import local_file
+from prepare.storage.urls import Url
+
+
+def list_named_folders(recipe: AnyRecipe) -> None:
+    """One listing of each then answers all that a recipe asks about it."""
+    for setting in fields(recipe):
+        value = getattr(recipe, setting.name)
+        for place in value if type(value) is tuple else [value]:
+            if isinstance(place, Url) and setting.name != "out" and place.is_dir():
+                place.listings.entries(place.address, is_deep=True)
+
+
+def look_into(folder: Url, targets: Sequence[Target]) -> None:
+    """Refuse what cannot be published there, before any work is done."""
+    from prepare.storage.uploads import require_writable
+
+    require_writable(folder.address)
+    if names := [target.layout.name for target in targets if target.layout.writes_folder]:
+        raise SettingsError(
+            f"--format {names[0]} writes a folder, which cannot appear whole in a bucket. Give it "
+            "a local --out."
+        )
+    folder.listings.entries(folder.address)
+
+
+def abort_unfinished(folder: Url, targets: Sequence[Target], states: Sequence[State]) -> None:
+    from prepare.storage import uploads
+
+    names = {target.path.relative_to(folder).as_posix() for target in targets}
+    names |= {name for state in states for name in companions.of(state.manifest)}
+    uploads.abort_unfinished(folder.address, names.__contains__)
+
+
+def workplace_for(folder: Url) -> Path:
+    """The local folder in which its outputs are built."""
+    from prepare.storage import copies
+
+    return copies.folder("building") / folder.address.digest
+
+
+def useful_copies(
+    old: Iterable[Path], targets: Sequence[Target], splits: Sequence[Split]
+) -> Iterator[Path]:
+    """Local files of those earlier outputs that know some of the inputs that must be seen."""
+    from prepare.cache.record import read_record
+
+    seen = splits if splits[0].has_survey else [target.split for target in targets]
+    keys = {key for split in seen for key in targets[0].fingerprints.keys(split).tolist()}
+    for path in old:
+        assert isinstance(path, Url)
+        record = read_record(path) if keys and path.is_file() else None
+        if record and any(heading.key in keys for heading in record.headings()):
+            yield local_file(path.address, path.require_version())

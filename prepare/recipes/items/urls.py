@@ -1,0 +1,119 @@
+"""The URLs in a user's items. They are listed as files, and the function gets local paths."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+from prepare.engine.fingerprints import digest
+from prepare.errors import DataError, SettingsError
+from prepare.formats.source import Member, Source
+from prepare.recipes.items.used_files import Recorder
+from prepare.sources.inputs import AnyInput
+from prepare.storage.address import WEB
+from prepare.storage.fetching import run_files
+from prepare.storage.urls import Url, as_path, common_folder, is_url
+
+_FEW_FOLDERS = 20  # So many are listed each by itself. For more, all below their root is.
+
+
+def with_urls(value: Any, change: Callable[[Url], object], is_in_record: bool = False) -> Any:
+    """A copy in which each URL has been changed. In a dict, a web address is only text."""
+    if isinstance(value, str | os.PathLike):
+        text = os.fspath(value)
+        is_text = is_in_record and isinstance(value, str) and text.lower().startswith(WEB)
+        if isinstance(text, str) and is_url(text, isinstance(value, str)) and not is_text:
+            url = as_path(value)
+            assert isinstance(url, Url)
+            return change(url)
+    elif type(value) is dict:
+        return {key: with_urls(each, change, is_in_record=True) for key, each in value.items()}
+    elif isinstance(value, list | tuple):
+        changed = [with_urls(each, change, is_in_record) for each in value]
+        return getattr(value, "_make", type(value))(changed)
+    return value
+
+
+def _is_plain(value: object) -> bool:
+    return type(value) in (int, float) or (type(value) is str and ":/" not in value[:8])
+
+
+def urls_in(item: Any) -> list[Url]:
+    """Most items have none, and copying a million would take seconds."""
+    found, values = list[Url](), item.values() if type(item) is dict else item
+    if not all(map(_is_plain, values if isinstance(item, dict | list | tuple) else [item])):
+        with_urls(item, found.append)
+    return found
+
+
+class RemoteFiles:
+    """Names count from the folder that all URLs of one bucket share."""
+
+    def __init__(self, urls: Sequence[Url]) -> None:
+        by_bucket = dict[tuple[str, ...], set[Url]]()
+        for url in urls:
+            by_bucket.setdefault(url.parts[:2], set()).add(url.parent)
+        self._sources = {}
+        for bucket, folders in by_bucket.items():
+            root = cast(Url, common_folder(list(folders)))
+            if len(folders) > _FEW_FOLDERS:
+                root.listings.entries(root.address, is_deep=True)
+            self._sources[bucket] = Source(root, is_archive=False)
+        self._names_buckets = len(by_bucket) > 1
+
+    def name_of(self, url: Url) -> str:
+        if self._names_buckets:
+            return "/".join(url.parts[1:])
+        return "/".join(url.parts[len(self._sources[url.parts[:2]].path.parts) :])
+
+    def members(self, url: Url) -> list[Member]:
+        """A folder stands for all the files in it."""
+        source = self._sources[url.parts[:2]]
+        name = "/".join(url.parts[len(source.path.parts) :])
+        if (file := source.member(name)).stamp is not None or not url.is_dir():
+            return [file]
+        return [file, *(source.member(f"{name}/{own}") for own in source.inside(name).walk())]
+
+
+def with_local_files(input: AnyInput) -> tuple[Any, Path]:
+    """Its item with paths for URLs, and the folder that holds those. They keep their keys."""
+    remote = [file for file in input.files if file.is_remote]
+    states = [(str(file.path), file.size, file.stamp) for file in remote]
+    folder = run_files().scratch / f"item-{digest(states)}"
+
+    def place_of(url: Path) -> Path:
+        return folder.joinpath(*url.parts[1:])
+
+    for file in remote:
+        if file.stamp is not None:
+            (place := place_of(file.path)).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                os.link(file.local_path(), place)
+    return with_urls(input.item, place_of), folder
+
+
+def without_local_files(
+    input: AnyInput, folder: Path, recorder: Recorder, failure: DataError | None
+) -> DataError | None:
+    """Take them out of what the function used, and out of its failure, which is returned.
+
+    A function that looks for a file beside them would find none, and might take that for true.
+    """
+    remote = [file.path.parts[1:] for file in input.files if file.is_remote]
+    own, lasting = [folder.joinpath(*steps) for steps in remote], recorder.lasting()
+    for text in [text for text in recorder.used if Path(text).is_relative_to(folder)]:
+        path, is_listing = Path(text), text.endswith(os.sep)
+        is_within = any(path.is_relative_to(place) for place in own)
+        is_above = not is_listing and any(place.is_relative_to(path) for place in own)
+        if text in lasting and not (is_within or is_above):
+            raise SettingsError(
+                f"For {input.name}, the function looked for {path.relative_to(folder)}. Only the "
+                "URLs in an item are fetched, so make each item a tuple of all that it needs."
+            )
+        del recorder.used[text]
+    for text in [text for text in recorder.used if folder.is_relative_to(text)]:
+        del recorder.used[text]
+    if failure:
+        failure.args = (str(failure).replace(f"{folder}{os.sep}", ""),)
+    return failure

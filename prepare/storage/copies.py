@@ -1,0 +1,136 @@
+"""The local copies of objects in $DSPREP_CACHE: which are in use, and which must go."""
+
+import os
+import re
+import uuid
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from prepare.errors import SettingsError, StorageError
+from prepare.messages import log, size_text
+from prepare.storage.address import Address, Version
+from prepare.storage.downloads import beside, download, is_whole
+
+# A copy is named by its address and its version. The files that go with it add suffixes.
+_OURS = re.compile(r"(dsprep-[0-9a-f]{32})-[0-9a-f]+-\d+(?=\.|$)")
+_USED, _PIN = ".used", ".pin"
+_LIMIT = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def folder(name: str) -> Path:
+    """One of dsprep's own in the cache folder. Others may not read it, as it holds users' data."""
+    import platformdirs
+
+    root = os.environ.get("DSPREP_CACHE") or platformdirs.user_cache_dir("dsprep")
+    path = Path(root).expanduser().absolute() / name
+    try:
+        path.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write to {path} ({error.strerror}). Name another folder in DSPREP_CACHE."
+        ) from None
+    return path
+
+
+def name_of(address: Address, version: Version) -> str:
+    """The suffix tells some readers what the file is."""
+    suffix = re.search(r"(\.tar)?\.\w{1,8}$", address.name, re.ASCII)
+    return f"dsprep-{address.digest}-{version.stamp:x}-{version.size}{suffix[0] if suffix else ''}"
+
+
+class Pin:
+    """While it lives, a file or a folder is in use. A kill frees it, as the system holds it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        lock = FileLock(beside(path, f".{uuid.uuid4().hex}{_PIN}"), thread_local=False)
+        with guard(path.parent):
+            lock.acquire()
+        self.release = weakref.finalize(self, _release, lock, os.getpid())
+
+
+def _release(lock: FileLock, owner: int) -> None:
+    if os.getpid() == owner:
+        lock.release()
+        with suppress(OSError):
+            os.unlink(lock.lock_file)
+
+
+def guard(place: Path) -> FileLock:
+    """It is held to take a pin, and to delete what has none."""
+    return FileLock(place / ".dsprep.lock")
+
+
+def has_pin(files: list[Path]) -> bool:
+    """The pins of stopped processes are deleted."""
+    for pin in (file for file in files if file.suffix == _PIN):
+        try:
+            with FileLock(pin, timeout=0):
+                pass
+        except Timeout:
+            return True
+        pin.unlink(missing_ok=True)
+    return False
+
+
+def _limit() -> float:
+    if not (text := os.environ.get("DSPREP_CACHE_LIMIT")):
+        return float("inf")
+    if not (found := _LIMIT.fullmatch(text)):
+        raise SettingsError(f"DSPREP_CACHE_LIMIT must be bytes, or like 50G, got {text!r}.")
+    power = " kmgt".index((found[2] or " ").lower())
+    return float(found[1]) * (1024 if found[3] else 1000) ** power
+
+
+def _last_use(files: list[Path]) -> int:
+    return max((file.stat().st_mtime_ns for file in files if file.suffix == _USED), default=0)
+
+
+def tidy() -> None:
+    """Delete older versions, and then what was used longest ago, until the rest fits the limit."""
+    groups, limit = defaultdict[str, list[Path]](list), _limit()
+    with guard(copies := folder("copies")), suppress(FileNotFoundError):
+        for file in copies.iterdir():
+            if found := _OURS.match(file.name):
+                groups[found[0]].append(file)
+        names = sorted(groups, key=lambda name: _last_use(groups[name]))
+        current = set({name.rsplit("-", 2)[0]: name for name in names}.values())
+        total = sum(int(name.rpartition("-")[2]) for name in names)
+        for name in sorted(names, key=current.__contains__):
+            if (total > limit or name not in current) and not has_pin(groups[name]):
+                total -= int(name.rpartition("-")[2])
+                for file in groups[name]:
+                    file.unlink(missing_ok=True)
+    if total > limit:
+        log.warning(
+            "The copies in use take %s, which is over DSPREP_CACHE_LIMIT.", size_text(total)
+        )
+
+
+def unpinned(address: Address, version: Version) -> Path:
+    path = folder("copies") / name_of(address, version)
+    beside(path, _USED).touch()
+    if not is_whole(path, version):
+        download(address, version, path)
+    return path
+
+
+def pinned(address: Address, version: Version, check: Callable[[Path], None] | None = None) -> Pin:
+    """A copy, which is fetched if need be. A checked one has a name of its own."""
+    path = folder("copies") / name_of(address, version)
+    pin = Pin(path := beside(path, ".checked") if check else path)
+    beside(path, _USED).touch()
+    if not is_whole(path, version):
+        if version.size > (limit := _limit()):
+            raise StorageError(
+                f"{address} takes {size_text(version.size)}, and DSPREP_CACHE_LIMIT allows "
+                f"{size_text(limit)}. Raise it."
+            )
+        tidy()
+        download(address, version, path, check)
+    return pin

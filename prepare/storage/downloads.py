@@ -1,0 +1,159 @@
+"""Brings one version of an object into a local file, which has its name only once it is whole."""
+
+import io
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import xxhash
+from filelock import FileLock, Timeout
+
+from prepare.errors import StorageError
+from prepare.messages import log, size_text
+from prepare.progress import progress
+from prepare.storage import objects
+from prepare.storage.address import Address, Version
+from prepare.storage.faults import NoRanges
+from prepare.storage.threads import Threads
+
+RANGE_BYTES = 2**23
+DRAFT, JOURNAL, LOCK = ".partial", ".journal", ".lock"
+_MOST_SECONDS = 2**31
+
+_ranges = Threads(12)
+
+
+def beside(path: Path, suffix: str) -> Path:
+    return path.with_name(path.name + suffix)
+
+
+@contextmanager
+def _explaining_the_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write to {path.parent} ({error.strerror}). Mend that, or name another folder "
+            "in DSPREP_CACHE."
+        ) from None
+
+
+def _finish(draft: Path, path: Path, version: Version) -> None:
+    """A tar's members go by its time, which must therefore be the same on every machine."""
+    os.utime(draft, (seconds := version.stamp % _MOST_SECONDS, seconds))
+    os.replace(draft, path)
+
+
+def require_room(address: Address, size: int, folder: Path) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise StorageError(
+            f"{address} needs {size_text(size)} in {folder}, which has {size_text(free)} free. "
+            "Free some space, or name another folder in DSPREP_CACHE."
+        )
+
+
+def _checked_ranges(draft: Path, journal: Path) -> set[int]:
+    """The starts of the ranges that a stopped download finished."""
+    starts = set[int]()
+    with suppress(OSError, ValueError), draft.open("rb") as file:
+        for start, checksum in map(str.split, journal.read_text().splitlines()):
+            file.seek(int(start))
+            if xxhash.xxh3_64_hexdigest(file.read(RANGE_BYTES)) == checksum:
+                starts.add(int(start))
+    return starts
+
+
+def _fetch_range(
+    address: Address, version: Version, draft: Path, journal: Path, start: int
+) -> None:
+    span = range(start, min(start + RANGE_BYTES, version.size))
+    objects.copy(address, version, data := io.BytesIO(), span)
+    with draft.open("r+b", buffering=0) as file:
+        file.seek(start)
+        if file.write(data.getbuffer()) < len(span):
+            raise OSError(0, "the disk is full")
+        with journal.open("a") as lines:
+            lines.write(f"{start} {xxhash.xxh3_64_hexdigest(data.getbuffer())}\n")
+        os.fsync(file.fileno())
+
+
+def _in_ranges(address: Address, version: Version, draft: Path, journal: Path) -> None:
+    done = _checked_ranges(draft, journal)
+    starts = [start for start in range(0, version.size, RANGE_BYTES) if start not in done]
+    require_room(address, min(version.size, len(starts) * RANGE_BYTES), draft.parent)
+    draft.touch()
+    fetch = partial(_fetch_range, address, version, draft, journal)
+    futures = [_ranges.submit(partial(fetch, start)) for start in starts]
+    try:
+        for count, future in enumerate(futures, len(done) + 1):
+            future.result()
+            progress(
+                f"Fetching {address.name}", min(count * RANGE_BYTES, version.size), version.size
+            )
+    except BaseException as error:
+        running = [future for future in futures if not future.cancel()]
+        if isinstance(error, Exception):  # After Ctrl-C, the checksums guard against late writes.
+            wait(running)
+        raise
+
+
+def _large(address: Address, version: Version, path: Path, check: Callable[[Path], None]) -> None:
+    draft, journal = beside(path, DRAFT), beside(path, JOURNAL)
+    try:
+        _in_ranges(address, version, draft, journal)
+    except NoRanges:
+        with draft.open("wb") as file:
+            objects.copy(address, version, file)
+            file.flush()
+            os.fsync(file.fileno())
+    try:
+        check(draft)
+        _finish(draft, path, version)
+    finally:
+        draft.unlink(missing_ok=True)
+        journal.unlink(missing_ok=True)
+
+
+def download(
+    address: Address, version: Version, path: Path, check: Callable[[Path], None] | None = None
+) -> None:
+    """All processes that want it share one download, which goes on after a kill.
+
+    `check` may refuse the finished draft.
+    """
+    with _explaining_the_disk(path):
+        if version.size <= RANGE_BYTES and not check:
+            draft = beside(path, f".{uuid.uuid4().hex}{DRAFT}")
+            try:
+                with draft.open("wb") as file:
+                    objects.copy(address, version, file)
+                _finish(draft, path, version)
+            except BaseException:
+                draft.unlink(missing_ok=True)
+                raise
+            return
+        lock = FileLock(beside(path, LOCK))
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            log.info("Waiting for another process, which is fetching %s.", address)
+            lock.acquire()
+        try:
+            if not is_whole(path, version):
+                _large(address, version, path, check or (lambda draft: None))
+        finally:
+            lock.release()
+
+
+def is_whole(path: Path, version: Version) -> bool:
+    try:
+        return os.stat(path).st_size == version.size
+    except FileNotFoundError:
+        return False

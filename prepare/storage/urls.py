@@ -1,0 +1,185 @@
+"""A URL as a `Path`, with the few of its methods that dsprep uses on sources and outputs."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Generator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+
+import xxhash
+
+from prepare.errors import SettingsError, StorageError
+from prepare.storage.address import WEB, Address, Version
+from prepare.storage.fetching import listings_of
+
+if TYPE_CHECKING:
+    from prepare.storage.listings import Listings
+
+    LocalPath = Path
+else:
+    LocalPath = type(Path())
+
+_ANY_URL = re.compile(r"([a-zA-Z][\w+.-]+):[/\\]{1,2}(.*)", re.DOTALL)  # A Path keeps one slash.
+_SCHEMES = "s3", "gs", "az", *WEB
+_SIGNATURE = re.compile(r"(^|&)[\w-]*(sig|signature)=", re.IGNORECASE)
+
+_links = dict[str, str]()  # By a web address as it is shown, the one that was given.
+
+
+class Url(LocalPath):
+    """It is never given to the system. Its first two parts are the scheme and the bucket."""
+
+    def __str__(self) -> str:
+        return "/".join(self.parts).replace(":/", "://", 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        link = _links.get(str(self))
+        return (as_path, (link,)) if link else (Url, self.parts)
+
+    def __truediv__(self, other: Any) -> Any:
+        """An absolute path that a list gives is a local one."""
+        return Path(other) if os.path.isabs(other) else Url(*self.parts, other)
+
+    @property
+    def parent(self) -> Url:
+        return Url(*self.parts[: max(2, len(self.parts) - 1)])
+
+    @property
+    def address(self) -> Address:
+        scheme, bucket, *steps = self.parts
+        link = _links.get(str(self), "") if scheme[:-1] in WEB else ""
+        return Address(scheme[:-1], bucket, "/".join(steps), link)
+
+    @property
+    def listings(self) -> Listings:
+        return listings_of(self.address)
+
+    def version(self, has_siblings: bool = False) -> Version | None:
+        return self.listings.version(self.address, has_siblings)
+
+    def require_version(self) -> Version:
+        if not (version := self.version()):
+            raise FileNotFoundError(errno.ENOENT, "No such object", str(self))
+        return version
+
+    def is_dir(self, **_: Any) -> bool:
+        return self.listings.is_folder(self.address)
+
+    def is_file(self, **_: Any) -> bool:
+        return self.version() is not None
+
+    def exists(self, **_: Any) -> bool:
+        return self.is_dir() or self.is_file()
+
+    def is_symlink(self) -> bool:
+        return False
+
+    def samefile(self, other: Any) -> bool:
+        return bool(self == other)
+
+    def stat(self, **_: Any) -> os.stat_result:
+        """It has only the size."""
+        return os.stat_result((stat.S_IFREG, 0, 0, 1, 0, 0, self.require_version().size, 0, 0, 0))
+
+    def absolute(self) -> Url:
+        return self
+
+    def resolve(self, strict: bool = False) -> Url:
+        return self
+
+    def iterdir(self) -> Generator[Url, None, None]:
+        yield from (self / name for name in sorted(self.listings.entries(self.address)))
+
+    def glob(self, pattern: Any, **_: Any) -> Generator[Url, None, None]:
+        first, _slash, rest = pattern.partition("/")
+        for name, is_folder in sorted(self.listings.entries(self.address).items()):
+            if fnmatchcase(name, first) and not rest:
+                yield self / name
+            elif fnmatchcase(name, first) and is_folder:
+                yield from (self / name).glob(rest)
+
+    def open(self, mode: str = "r", *_: Any, **__: Any) -> Any:  # type: ignore[override]
+        from prepare.storage.ranges import RangeReader
+
+        if mode != "rb":
+            raise self._not_local()
+        return RangeReader(self.address, self.require_version())
+
+    def mkdir(self, *_: Any, **__: Any) -> None:
+        raise self._not_local()
+
+    def _not_local(self) -> StorageError:
+        return StorageError(f"{self}: only caches are written to a URL. Name a local path.")
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        from prepare.storage import uploads
+
+        uploads.delete(self.address)
+
+    def rename(self, target: Any) -> Url:
+        from prepare.storage import uploads
+
+        self.require_version()
+        uploads.rename(self.address, target.address)
+        return Url(target)
+
+
+def is_url(text: str, has_both_slashes: bool = True) -> bool:
+    slashes = "://" if has_both_slashes else ":/"
+    return text[:8].lower().startswith(tuple(scheme + slashes for scheme in _SCHEMES))
+
+
+def _web_url(scheme: str, rest: str) -> Url:
+    """What it shows has no password and no query. A digest stands for a query that is unsigned."""
+    link = urlsplit(given := f"{scheme}://{rest}")
+    steps = [step for step in unquote(link.path).split("/") if step not in ("", ".", "..")]
+    if link.query and not _SIGNATURE.search(link.query):
+        steps.insert(0, f"~{xxhash.xxh3_64_hexdigest(link.query.encode())}")
+        steps += ["download"] if len(steps) == 1 else []
+    url = Url(f"{scheme}:", link.netloc.rpartition("@")[2], *steps)
+    if given != str(url) or given not in _links:
+        _links[str(url)] = given
+    return url
+
+
+def as_path(place: str | os.PathLike[str]) -> Path:
+    """A `Url` if it is written like one, and otherwise an ordinary path."""
+    if isinstance(place, Url):
+        return place
+    if not (found := _ANY_URL.match(os.fspath(place))):
+        return Path(place)
+    scheme, rest = found[1].lower(), found[2]
+    if scheme not in _SCHEMES:
+        raise SettingsError(f"A URL must start with s3, gs, az or https, and not with {scheme}.")
+    steps = rest.rstrip("/").split("/")
+    if not steps[0] or (scheme not in WEB and ("@" in steps[0] or {"", ".", ".."} & {*steps})):
+        raise SettingsError(
+            f"A URL must be like {scheme}://bucket/folder, with no credentials, `..` or `//`."
+        )
+    url = _web_url(scheme, rest) if scheme in WEB else Url(f"{scheme}:", *steps)
+    from prepare.storage.clients import require_extra
+
+    require_extra(url.address)
+    return url
+
+
+def absolute(place: str | os.PathLike[str]) -> Path:
+    """It has no `..`, and follows no link."""
+    if is_url(text := os.fspath(place), has_both_slashes=False):
+        scheme, bucket, *steps = Path(text).parts
+        return Url(scheme, bucket, posixpath.normpath("/".join(["", *steps])).lstrip("/"))
+    return Path(os.path.abspath(place))
+
+
+def common_folder(folders: Sequence[Path]) -> Path:
+    """The deepest that holds them all. They are absolute."""
+    if len({folder.parts[:2] if isinstance(folder, Url) else None for folder in folders}) > 1:
+        raise SettingsError("These sources must all be local, or all be in one bucket.")
+    return absolute(os.path.commonpath(folders))
