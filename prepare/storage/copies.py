@@ -1,5 +1,6 @@
 """The local copies of objects in $DSPREP_CACHE: which are in use, and which must go."""
 
+import math
 import os
 import re
 import uuid
@@ -80,11 +81,11 @@ def has_pin(files: list[Path]) -> bool:
 
 def _limit() -> float:
     if not (text := os.environ.get("DSPREP_CACHE_LIMIT")):
-        return float("inf")
+        return math.inf
     if not (found := _LIMIT.fullmatch(text)):
         raise SettingsError(f"DSPREP_CACHE_LIMIT must be bytes, or like 50G, got {text!r}.")
     power = " kmgt".index((found[2] or " ").lower())
-    return float(found[1]) * (1024 if found[3] else 1000) ** power
+    return float(found[1]) * math.pow(1024 if found[3] else 1000, power)
 
 
 def _last_use(files: list[Path]) -> int:

@@ -81,8 +81,9 @@ def _chunks(address: Address, version: Version, span: range | None) -> Iterator[
     ):
         raise Changed.at(address)
     if len(span or range(version.size)) <= _CHUNK_BYTES:
-        return iter([answer.bytes()])
-    return iter(answer.stream(_CHUNK_BYTES))
+        yield answer.bytes()
+    else:
+        yield from answer.stream(_CHUNK_BYTES)
 
 
 def copy(address: Address, version: Version, file: IO[bytes], span: range | None = None) -> None:

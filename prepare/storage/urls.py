@@ -105,7 +105,7 @@ class Url(LocalPath):
             elif fnmatchcase(name, first) and is_folder:
                 yield from (self / name).glob(rest)
 
-    def open(self, mode: str = "r", *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def open(self, mode: str = "r", *_: Any, **__: Any) -> Any:
         from prepare.storage.ranges import RangeReader
 
         if mode != "rb":
