@@ -287,8 +287,82 @@ def test_nfstreams_table(source):
     table += "bidirectional_last_seen_ms,label\n"
     table += f"0,10.0.0.1,2,10.0.0.2,80,6,{NOON + 30}000,{NOON + 30}001,DoS\n"
     assert by_port(labelled(source, table)) == {2: 1}
-    with pytest.raises(DataError, match="NFStream table, but lacks the columns label"):
-        labelled(source, table.replace("label", "application_name"))
+    with pytest.raises(DataError, match=r"NFStream table, but lacks .* n_dissections"):
+        labelled(source, table.replace("label", "class"))
+    with pytest.raises(DataError, match="without columns_to_anonymize"):
+        labelled(source, table.replace("10.0.0.1", "9f86d081"))
+
+
+def test_nfstreams_applications_are_the_classes_unless_a_label_was_added(source):
+    titles = "src_ip,src_port,dst_ip,dst_port,protocol,bidirectional_first_seen_ms,"
+    titles += "bidirectional_last_seen_ms,user_agent,application_name"
+    rows = [
+        f'10.0.0.1,{port},10.0.0.2,80,6,{NOON + time}000,{NOON + time}001,"a, b",{name}'
+        for port, time, name in ((2, 30, "TLS.Google"), (3, 10_830, "Unknown"))
+    ]
+    (folder := source.with_name("tables")).mkdir()
+    (folder / "a.csv").write_text("\n".join([titles, *rows]))
+    (folder / "b.csv").write_text(f"{titles},label\n{rows[0]},DoS\n")
+    assert label_names(converted(source, flow_labels=folder / "a.csv")[0]) == ["TLS.Google"]
+    assert label_names(converted(source, flow_labels=folder / "b.csv")[0]) == ["DoS"]
+    with pytest.raises(DataError, match=r"a\.csv: there is no column label"):
+        converted(source, flow_labels=folder)
+
+
+def test_netflows_table_is_exact_to_the_millisecond(source):
+    table = "FLOW_START_MILLISECONDS,FLOW_END_MILLISECONDS,IPV4_SRC_ADDR,L4_SRC_PORT,"
+    table += "IPV4_DST_ADDR,L4_DST_PORT,PROTOCOL,L7_PROTO,Label,Attack\n"
+    for port, time_ms, labels in (
+        (2, 29_999, "0,Benign"),
+        (2, 29_000, "1,Worms"),
+        (3, 10_830_000, "1,Fuzzers"),
+    ):
+        time = 1000 * NOON + time_ms
+        table += f"{time},{time},10.0.0.1,{port},10.0.0.2,80,6,7.0,{labels}\n"
+    assert label_names(labelled(source, table)) == ["normal", "Fuzzers"]
+    older = "\n".join(line.split(",", 2)[2] for line in table.splitlines())
+    with pytest.raises(DataError, match=r"Versions 1 and 2 have no times\. Get version 3"):
+        labelled(source, older)
+
+
+BOT_TITLES = (
+    "pkSeqID,stime,flgs,proto,saddr,sport,daddr,dport,pkts,bytes,state,ltime,seq,dur,mean,stddev,"
+    "smac,dmac,sum,min,max,soui,doui,sco,dco,spkts,dpkts,sbytes,dbytes,rate,srate,drate,attack,"
+    "category,subcategory \n"
+)
+
+
+def bot_rows():
+    rows = ""
+    for ends, time, labels in (
+        ("arp,10.0.0.1,,10.0.0.2,", 1, "0,Normal,Normal"),
+        ("icmp,10.0.0.1,0x0303,10.0.0.2,0x5000", 1, "1,DoS,UDP"),
+        ("tcp,10.0.0.1,2,10.0.0.2,80", 29, "0,Normal,Normal"),
+        ("tcp,10.0.0.1,3,10.0.0.2,80", 10_829, "1,Theft,Keylogging"),
+    ):
+        start, end = f"{NOON + time}.188091", f"{NOON + time + 1}.5"
+        rows += f"1,{start},e,{ends},4,240,CON,{end},9,1.3,0,0,,,0,0,0,,,,,2,2,9,9,0,0,0,{labels}\n"
+    return rows
+
+
+def test_bot_iots_download_has_its_header_in_a_file_of_its_own(source):
+    (folder := source.with_name("tables")).mkdir()
+    (folder / "UNSW_2018_IoT_Botnet_Dataset_1.csv").write_text(bot_rows())
+    (folder / "UNSW_2018_IoT_Botnet_Dataset_Feature_Names.csv").write_text(BOT_TITLES)
+    (cache,) = converted(source, flow_labels=folder)
+    assert label_names(cache) == ["normal", "Theft"]
+    assert cache.manifest["counts"]["rows"] == {"read": 4, "skipped": 1, "matched": 2}
+
+
+def test_bot_iots_extracts_have_a_header(source):
+    assert label_names(labelled(source, BOT_TITLES + bot_rows())) == ["normal", "Theft"]
+    ten_best = "pkSeqID,proto,saddr,sport,daddr,dport,seq,stddev,attack,category,subcategory\n"
+    with pytest.raises(DataError, match=r"Bot-IoT table, but lacks the columns stime, ltime"):
+        labelled(source, ten_best)
+
+
+def test_none_is_no_attack(source):
+    assert label_names(labelled(source, three_rows("None", "DoS", "none"))) == ["DoS"]
 
 
 def test_a_protocol_that_is_none_of_ip_is_refused(source):

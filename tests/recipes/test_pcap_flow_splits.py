@@ -2,6 +2,7 @@
 
 import pytest
 
+import prepare
 from tests.captures import ICMP
 from tests.flows import SECOND, Packet, converted, label_names, write
 
@@ -32,7 +33,7 @@ def seconds(cache):
 
 @MODES
 def test_by_flow_the_pieces_of_a_key_stay_together(source, mode):
-    train, val = split(source, mode=mode)
+    train, val = split(source, mode=mode, holdout_by="flow")
     keys = [{(time // 10_000, time % 200) for time in seconds(cache)} for cache in (train, val)]
     assert not keys[0] & keys[1]
     assert set(label_names(val)) == {"chat", "mail"}
@@ -60,8 +61,91 @@ def test_by_time_train_gets_the_earliest(source, mode):
     assert list(map(len, caches)) == [98, 28, 14]
 
 
+@pytest.mark.parametrize("mode", ["sequence", "session", "packet", "flow"])
+def test_by_capture_time_train_gets_the_earliest_of_each_capture(tmp_path, mode):
+    """The second capture is not in the order of its times."""
+    for name, times in (("a", range(10)), ("b", range(1019, 999, -1))):
+        write(tmp_path / f"{name}.pcap", [Packet(t * SECOND, ("10.0.0.1", t)) for t in times])
+    size = {"chunk": 25} if mode == "flow" else {}
+    options = {"holdout": "val=0.2,test=0.1", "holdout_by": "capture-time"}
+    found = [sorted(seconds(cache)) for cache in converted(tmp_path, mode=mode, **size, **options)]
+    assert found == [[*range(7), *range(1000, 1014)], [7, 8, *range(1014, 1018)], [9, 1018, 1019]]
+
+
+@MODES
+def test_by_capture_time_flows_of_one_instant_are_cut_in_their_order(tmp_path, mode):
+    source = write(tmp_path / "a.pcap", [Packet(SECOND, ("10.0.0.1", n)) for n in range(10)])
+    caches = converted(source, mode=mode, holdout="val=0.3", holdout_by="capture-time")
+    assert [cache.flat("flow").tolist() for cache in caches] == [[*range(7)], [7, 8, 9]]
+
+
+def write_classes(folder, **sizes):
+    """Each class has captures with so many flows. A flow's time in thousands tells its capture."""
+    captures = [(name, size) for name, own in sizes.items() for size in own]
+    for number, (name, size) in enumerate(captures):
+        packets = [Packet((1000 * number + n) * SECOND, ("10.0.0.1", n)) for n in range(size)]
+        write(folder / f"{name}/{number}.pcap", packets)
+    return folder
+
+
+def default_and(way, source, **options):
+    """The default's summary, once its splits are found to be those of that way."""
+    options |= {"label_by": "folder", "out": source.with_name("out")}
+    expected = list(map(seconds, converted(source, holdout_by=way, **options)))
+    result = prepare.pcap(source, **{"mode": "sequence", "workers": 1} | options)
+    assert [seconds(prepare.open_cache(output.path)) for output in result.outputs] == expected
+    return "\n".join(result.summary)
+
+
+@MODES
+def test_labels_from_folders_are_held_out_by_capture(tmp_path, mode):
+    source = write_classes(tmp_path / "set", chat=[4, 5], mail=[3, 3])
+    assert "Held out by capture," in default_and("capture", source, mode=mode, holdout="test=0.4")
+
+
+@MODES
+@pytest.mark.parametrize("mail", [[10], [1, 9]])
+def test_one_class_that_misses_its_shares_cuts_every_capture(tmp_path, mode, mail):
+    source = write_classes(tmp_path / "set", chat=[5, 5], mail=mail)
+    summary = default_and("capture-time", source, mode=mode, holdout="test=0.4")
+    assert "Held out by capture-time," in summary
+
+
+def test_twice_the_share_is_the_most_that_whole_captures_may_give(tmp_path):
+    source = write_classes(tmp_path / "set", chat=[5, 5])
+    assert "by capture," in default_and("capture", source, holdout="test=0.25")
+    assert "by capture-time," in default_and("capture-time", source, holdout="test=0.24")
+
+
+def test_the_shares_are_those_of_the_classes_that_are_written(tmp_path):
+    source = write_classes(tmp_path / "set", chat=[5], mail=[5], noise=[9])
+    (classes := tmp_path / "c.csv").write_text("value,name\nchat,text\nmail,text\nnoise,ignore\n")
+    assert "by capture," in default_and("capture", source, holdout="test=0.5", classes=classes)
+
+
+def test_by_capture_time_tiny_captures_keep_the_shares_and_every_class(tmp_path):
+    source = write_classes(tmp_path / "set", chat=[1, 2] * 40, mail=[1, 2], rare=[1])
+    train, val = split(source, holdout="val=0.1", holdout_by="capture-time")
+    assert label_names(val).count("chat") == pytest.approx(12, abs=7)
+    assert (label_names(val).count("mail"), label_names(train)[-3:]) == (
+        1,
+        ["mail", "mail", "rare"],
+    )
+
+
+@MODES
+def test_by_capture_a_connection_that_goes_on_is_in_one_split(tmp_path, mode):
+    """A recorder started a new file every second, and the flow from port 1000 is in all."""
+    for n in range(6):
+        write(tmp_path / f"{n}.pcap", [Packet(n * SECOND), Packet(n * SECOND, ("10.0.0.1", n))])
+    caches = converted(tmp_path, mode=mode, holdout="val=0.5", holdout_by="capture")
+    train, val = (set(cache.flat("flow").tolist()) for cache in caches)
+    assert sorted([*train, *val]) == [*range(7)]
+
+
 def test_the_seed_decides(source):
-    drawn = [seconds(split(source, seed=seed, force=True)[1]) for seed in (1, 1, 2)]
+    options = {"holdout_by": "flow", "force": True}
+    drawn = [seconds(split(source, seed=seed, **options)[1]) for seed in (1, 1, 2)]
     assert drawn[0] == drawn[1] != drawn[2]
 
 
@@ -87,7 +171,7 @@ def enumerate_alike(times):
 
 
 @pytest.mark.parametrize("mode", ["byte", "packet", "flow", "session", "sequence"])
-@pytest.mark.parametrize("by", [None, "capture"])
+@pytest.mark.parametrize("by", [None, "capture", "capture-time"])
 def test_captures_that_come_and_go_move_no_other_sample(tmp_path, mode, by):
     options = {"mode": mode, "holdout_by": by, "out": tmp_path / "out"}
     write_days(tmp_path / "set/week", range(10, 90))

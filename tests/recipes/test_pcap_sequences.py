@@ -44,10 +44,10 @@ def captures(draw):
         prefix = draw(st.sampled_from(["10.0.0.", "10.0.0.", "10.0.0.", "2001:db8::"]))
         ports = (0, 0) if protocol == ICMP else (draw(st.integers(1, 2)), 80)
         ends = draw(st.permutations([(f"{prefix}1", ports[0]), (f"{prefix}2", ports[1])]))
-        payload = bytes([len(packets) + 1]) * draw(st.integers(0, 30))
+        payload = bytes([len(packets) + 1]) * draw(st.just(0) | st.integers(1, 30))
         packet = Packet(time - draw(st.sampled_from([0, 0, 3 * 10**7])), *ends, protocol, payload)
         if protocol == TCP:
-            flags = draw(st.sampled_from([SYN, SYN, SYN | ACK, ACK, ACK, 0x11, 0x04, 0x38]))
+            flags = draw(st.sampled_from([SYN, SYN, SYN | ACK, ACK, ACK, 0x11, 0x04, 0x38, 0xC8]))
             packet = replace(packet, flags=flags, sequence=draw(st.integers(0, 1)))
             packet = replace(packet, window=len(packets))
         packets.append(packet)
@@ -64,25 +64,28 @@ def stats_of(cache, row):
 
 
 @settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(captures())
+@given(captures(), st.booleans())
 @pytest.mark.usefixtures("tiny_steps")
-def test_flows_follow_the_rule_wherever_the_captures_are_cut(all_packets):
+def test_flows_follow_the_rule_wherever_the_captures_are_cut(all_packets, skip_empty):
     expected = flows.connections(all_packets, TIMEOUT)
     with tempfile.TemporaryDirectory() as folder:
         files = [write(Path(folder, f"{n}.pcap"), own) for n, own in enumerate(all_packets)]
-        (cache,) = converted(files, packets=4, bytes="44+6", flow_timeout=3)
+        (cache,) = converted(files, packets=4, bytes="44+6", flow_timeout=3, skip_empty=skip_empty)
         assert cache.flat("flow").tolist() == list(range(len(expected)))
         for row, (first_capture, flow) in enumerate(expected):
             found, ends = cache[row], flows.opener_first(flow)
             assert (found["capture"], found["time_ns"]) == (first_capture, flow[0].time)
             hosts = map(address_text, found["addresses"])
             assert tuple(zip(hosts, found["ports"], strict=True)) == ends
-            assert found["lengths"].tolist() == padded([len(p.ip) for p in flow], 4)
-            directions = [1 if p.source == ends[0] else -1 for p in flow]
+            kept = [p for p in flow if p.payload or not skip_empty]
+            assert found["lengths"].tolist() == padded([len(p.ip) for p in kept], 4)
+            assert found["payloads"].tolist() == padded([len(p.payload) for p in kept], 4)
+            assert found["flags"].tolist() == padded([p.flags for p in kept], 4)
+            directions = [1 if p.source == ends[0] else -1 for p in kept]
             assert found["directions"].tolist() == padded(directions, 4)
-            assert found["gaps_ns"].tolist() == padded([0, *flows.gaps(flow)], 4)
+            assert found["gaps_ns"].tolist() == padded([0, *flows.gaps(kept)], 4)
             data = [
-                padded(p.ip[: len(p.ip) - len(p.payload)], 44) + padded(p.payload, 6) for p in flow
+                padded(p.ip[: len(p.ip) - len(p.payload)], 44) + padded(p.payload, 6) for p in kept
             ]
             assert found["data"].tolist() == padded(data, 4, [0] * 50)
             assert stats_of(cache, row) == pytest.approx(flows.statistics(flow), abs=1e-7)
@@ -112,7 +115,20 @@ def test_a_length_is_the_ip_header_s_however_little_was_captured(tmp_path):
     (tmp_path / "a.pcap").write_bytes(pcap([whole[:60], whole + b"padding", offloaded]))
     (cache,) = converted(tmp_path, packets=3)
     assert cache[0]["lengths"].tolist() == [140, 140, 140]
+    assert cache[0]["payloads"].tolist() == [100, 100, 100]
     assert stats_of(cache, 0)["payload_forward"] == 300
+
+
+@pytest.mark.parametrize("cut", [1, 2, 3, 4])
+def test_a_skipped_packet_still_holds_back_the_time_of_the_next(tmp_path, cut):
+    """The third packet is stamped before the second, so it takes that one's time."""
+    times_ms, payloads = (1000, 1050, 1020, 1020, 1100), (b"a", b"", b"", b"b", b"c")
+    packets = [Packet(t * 10**6, payload=p) for t, p in zip(times_ms, payloads, strict=True)]
+    if cut == 2:  # A capture that starts before the end of the last one does not continue it.
+        packets.insert(2, Packet(1050 * 10**6))
+    files = write(tmp_path / "a.pcap", packets[:cut]), write(tmp_path / "b.pcap", packets[cut:])
+    (cache,) = converted(files, packets=3, skip_empty=True)
+    assert cache.flat("gaps_ns").tolist() == [[0, 50 * 10**6, 50 * 10**6]]
 
 
 def test_a_packet_whose_flow_is_long_written_is_refused(tmp_path, tiny_steps):

@@ -24,7 +24,6 @@ from prepare.formats.packets.table_kinds import (
     CIC_2017,
     CTU,
     IOT_GAP,
-    NFSTREAM,
     UNSW,
     ZEEK,
     Kind,
@@ -193,7 +192,7 @@ class TableReader:
             protocols[protocols == 0] = ANY_PROTOCOL
         is_six = (ends[:, 0, 0] != 0) | (ends[:, 0, 1] >> 32 != 0xFFFF)
         protocols[is_six & (protocols == PROTOCOLS["icmp"])] = PROTOCOLS["ipv6-icmp"]
-        if kind not in (UNSW, CTU):  # Argus has names of its own for rare protocols.
+        if not kind.is_argus:
             _require_ip_protocols(columns, protocols == ANY_PROTOCOL)
         has_ports = (protocols == TCP) | (protocols == UDP)
         for side, role in enumerate(("port_a", "port_b")):
@@ -220,12 +219,12 @@ class TableReader:
         columns = _without_headers(columns)
         keys, has_key = self._keys(kind, columns)
         columns = _chosen(columns, has_key)
-        starts = read_times(columns["start"], kind.is_cic, kind is NFSTREAM)
+        starts = read_times(columns["start"], kind.is_cic, kind.in_milliseconds)
         if "duration" in columns:
             lengths = read_durations(columns["duration"], _MICROSECOND if kind.is_cic else SECOND)
         else:
             is_set = ~np.isin(columns["end"].values, (b"", b"-"))
-            ends = read_times(columns["end"][is_set], False, kind is NFSTREAM)
+            ends = read_times(columns["end"][is_set], False, kind.in_milliseconds)
             lengths = np.zeros(len(keys), np.int64)
             is_alike = ends.is_local == starts.is_local[is_set]
             columns["end"][is_set].require(is_alike, "a time in the same zone as the start")

@@ -22,7 +22,7 @@ NORMAL_SPELLINGS = NORMAL_NAME, "benign", "-1", "false", "legitimate"
 BACKGROUND = "background"
 # What tools write for traffic of which nothing is known, without spaces and underscores.
 _UNLABELLED = re.compile(
-    rf"{BACKGROUND}|nolabel|needmanuallabel|unknown|(un|not)labell?ed|\(empty\)|n/?a|nan|null|[-?]"
+    rf"{BACKGROUND}|nolabel|needmanuallabel|unknown|(un|not)labell?ed|\(empty\)|n/?a|nan|null|none|[-?]"
 )
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 
 from prepare.errors import DataError
 from prepare.formats.large_tables import CsvColumns, JsonColumns, stretches
@@ -14,10 +14,9 @@ from prepare.formats.tables import MAX_HEADING_LINES, SEPARATORS, TextTable, tit
 
 _HEAD_BYTES = 2**17
 _ZEEK_HEADER = re.compile(rb"^#fields\t", re.MULTILINE)
+_EPOCH = re.compile(r"\d{9,10}([.,]\d+)?")
 _ENDS = "host_a", "port_a", "host_b", "port_b", "protocol", "start"
 _DETAILS = "detailed_label", "detailedlabel", "det_label"
-_UNSW_FIELDS = 49
-_UNSW_COLUMNS = dict(zip((*_ENDS, "end", "label"), (0, 1, 2, 3, 4, 28, 29, 47), strict=True))
 
 IOT_GAP = b"   "  # IoT-23 has it in place of its last two tabs.
 
@@ -28,10 +27,12 @@ class Kind:
     titles: Mapping[str, str]  # By role. A row's length is an "end" or a "duration".
     is_cic: bool = False  # Dates have the day first, durations are microseconds, and 0 is unknown.
     is_utc: bool = False  # Its times have no offset, but need no zone.
+    is_argus: bool = False  # Argus has names of its own for rare protocols.
+    in_milliseconds: bool = False  # Of its epoch times.
 
 
-def _kind(name: str, titles: str, length: str = "duration", is_cic: bool = False) -> Kind:
-    return Kind(name, dict(zip((*_ENDS, length, "label"), titles.split(), strict=True)), is_cic)
+def _kind(name: str, titles: str, length: str = "duration", **traits: bool) -> Kind:
+    return Kind(name, dict(zip((*_ENDS, length, "label"), titles.split(), strict=True)), **traits)
 
 
 _CIC_REST = "protocol timestamp flow_duration label"
@@ -40,8 +41,10 @@ CIC_2017 = _kind(
     "CIC-IDS2017", f"source_ip source_port destination_ip destination_port {_CIC_REST}", is_cic=True
 )
 CIC = _kind("CICFlowMeter", f"src_ip src_port dst_ip dst_port {_CIC_REST}", is_cic=True)
-UNSW = _kind("UNSW-NB15", "srcip sport dstip dsport proto stime ltime attack_cat", "end")
-CTU = _kind("CTU-13", "srcaddr sport dstaddr dport proto starttime dur label")
+UNSW = _kind(
+    "UNSW-NB15", "srcip sport dstip dsport proto stime ltime attack_cat", "end", is_argus=True
+)
+CTU = _kind("CTU-13", "srcaddr sport dstaddr dport proto starttime dur label", is_argus=True)
 ZEEK = _kind("Zeek", "id.orig_h id.orig_p id.resp_h id.resp_p proto ts duration label")
 TON = _kind("ToN-IoT", "src_ip src_port dst_ip dst_port proto ts duration type")
 NFSTREAM = _kind(
@@ -49,8 +52,26 @@ NFSTREAM = _kind(
     "src_ip src_port dst_ip dst_port protocol "
     "bidirectional_first_seen_ms bidirectional_last_seen_ms label",
     "end",
+    in_milliseconds=True,
 )
-_KINDS = PLAIN, CIC_2017, CIC, UNSW, CTU, ZEEK, TON, NFSTREAM
+NFSTREAM_APPLICATIONS = replace(
+    NFSTREAM,
+    name="NFStream's application_name",
+    titles={**NFSTREAM.titles, "label": "application_name"},
+)
+NETFLOW = _kind(
+    "NetFlow v3",
+    "ipv4_src_addr l4_src_port ipv4_dst_addr l4_dst_port protocol "
+    "flow_start_milliseconds flow_end_milliseconds attack",
+    "end",
+    in_milliseconds=True,
+)
+BOT = _kind("Bot-IoT", "saddr sport daddr dport proto stime ltime category", "end", is_argus=True)
+# Of two kinds that fit a header equally well, the earlier is taken.
+_KINDS = PLAIN, CIC_2017, CIC, UNSW, CTU, ZEEK, TON, NFSTREAM, NFSTREAM_APPLICATIONS, NETFLOW, BOT
+
+# Those that come without a header: their number of fields, and the fields of their titles.
+_HEADERLESS = (UNSW, 49, (0, 1, 2, 3, 4, 28, 29, 47)), (BOT, 35, (4, 5, 6, 7, 3, 1, 11, 33))
 
 # Titles that mark the other files of UNSW-NB15's download, which label no flows.
 _BESIDE_UNSW = (
@@ -66,7 +87,11 @@ _REMEDIES = {
     UNSW.name: "UNSW-NB15_1.csv to _4.csv have them; the other files of that set do not.",
     ZEEK.name: "Zeek's own logs have no labels. IoT-23 adds them in conn.log.labeled.",
     TON.name: "ToN-IoT's Network_dataset files have them.",
-    NFSTREAM.name: "Name the column that holds the classes label.",
+    NFSTREAM.name: "Name the column that holds the classes label. NFStream itself writes "
+    "application_name, unless n_dissections is 0.",
+    NETFLOW.name: "Versions 1 and 2 have no times. Get version 3, such as NF-UNSW-NB15-v3.csv.",
+    BOT.name: "UNSW_2018_IoT_Botnet_Dataset_1.csv to _74.csv have them, and so does the 5% extract "
+    "with all features.",
     PLAIN.name: "A schedule of attacks, with one port a row, goes to --rules.",
 }
 
@@ -85,7 +110,7 @@ def _refusal(file: str, titles: list[str]) -> DataError:
         return DataError(
             f"{file}: expected a table of flows, with a header such as "
             f"{','.join(PLAIN.titles.values())}, or one of CIC, UNSW-NB15, CTU-13, Zeek, "
-            "ToN-IoT or NFStream."
+            "ToN-IoT, Bot-IoT, NetFlow v3 or NFStream."
         )
     lacking = ", ".join(title for title in kind.titles.values() if title not in titles)
     return DataError(
@@ -124,22 +149,22 @@ def _json_reader(file: str, head: bytes) -> tuple[Kind, JsonColumns]:
     return kind, JsonColumns(file, by_role)
 
 
-def _headerless_reader(table: TextTable) -> CsvColumns | None:
-    start = _UNSW_COLUMNS["start"]
-    for separator in SEPARATORS:
-        for line, cells in islice(table.rows(separator), MAX_HEADING_LINES):
-            is_whole = len(cells) >= _UNSW_FIELDS and not any(cells[_UNSW_FIELDS:])
-            if is_whole and re.fullmatch(r"\d{9,10}([.,]0)?", cells[start]):
-                titles = [f"field {number + 1}" for number in range(_UNSW_FIELDS)]
-                return CsvColumns(table.name, separator, titles, _UNSW_COLUMNS, line - 1)
-    return None
-
-
 @dataclass(frozen=True)
 class Reader:
     kind: Kind
     columns: CsvColumns | JsonColumns
     gap: bytes | None = None  # The separator that IOT_GAP stands for.
+
+
+def _headerless_reader(table: TextTable) -> Reader | None:
+    for (kind, count, fields), separator in product(_HEADERLESS, SEPARATORS):
+        wanted = dict(zip(kind.titles, fields, strict=True))
+        for line, cells in islice(table.rows(separator), MAX_HEADING_LINES):
+            is_whole = len(cells) >= count and not any(cells[count:])
+            if is_whole and all(_EPOCH.fullmatch(cells[wanted[role]]) for role in ("start", "end")):
+                titles = [f"field {number + 1}" for number in range(count)]
+                return Reader(kind, CsvColumns(table.name, separator, titles, wanted, line - 1))
+    return None
 
 
 def recognise(file: str, first_lines: bytes) -> Reader:
@@ -150,8 +175,8 @@ def recognise(file: str, first_lines: bytes) -> Reader:
     table = TextTable(file, head)
     header = table.header(lambda titles: _shared(_closest(titles), titles) >= 2)
     if not header:
-        if columns := _headerless_reader(table):
-            return Reader(UNSW, columns)
+        if reader := _headerless_reader(table):
+            return reader
         raise _refusal(file, [])
     joined = "_" * len(IOT_GAP)
     is_joined = f"{joined}label{joined}" in header.titles[-1]

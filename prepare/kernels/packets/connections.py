@@ -33,13 +33,20 @@ from prepare.kernels.packets.flows import NO_FLOW
 from prepare.kernels.packets.records import NO_TIME
 from prepare.kernels.records import as_rows, chosen
 
-# Where a packet went. Its length is its IP length, and negative if side 1 sent it. A packet is
-# late if it starts a flow at a time when one that has left the table could still have taken it.
-PLACE = np.dtype(
-    [("number", "i8"), ("place", "i8"), ("length", "i4"), ("in_piece", "?"), ("is_late", "?")],
-    align=True,
-)
+# What a packet is to its flow.
+PLACE_FIELDS = [
+    ("number", "i8"),  # The flow's.
+    ("time", "i8"),  # It is never before that of the flow's earlier packets.
+    ("place", "i4"),  # In the flow's sequence, or _NO_PLACE.
+    ("length", "i4"),  # The IP length. It is negative if side 1 sent the packet.
+    ("payload", "i4"),
+    ("flags", "u1"),
+    ("in_piece", "?"),
+    ("is_late", "?"),  # It starts a flow, though one that has left the table could have taken it.
+]
+PLACE = np.dtype(PLACE_FIELDS, align=True)
 
+_NO_PLACE = 2**30  # Past the end of any sequence.
 _SYN, _ACK = 0x02, 0x10
 _LEAST_FLOWS = 2**16  # A table with fewer is never swept.
 _SWEPT_FLOWS = 2**15  # At a time.
@@ -52,6 +59,7 @@ class _Table(NamedTuple):
     salt: np.uint64
     timeout: int
     by_tuple: bool  # The `tuple` rule in its place: only TCP and UDP, and a SYN starts nothing.
+    skips_empty: bool  # A packet without payload has no place in its flow's sequence.
 
 
 @bare_step
@@ -132,6 +140,23 @@ def _next_floor(floor: int, time: int, timeout: int) -> int:
     return NO_TIME if _is_past(floor, time, timeout) else floor
 
 
+@bare_step
+def _place(
+    place: Record, flow: Record, sizes: tuple[int, int], flags: int, skips_empty: bool
+) -> None:
+    """Describes the packet that was last added to this flow."""
+    length, payload = sizes
+    place["number"], place["time"] = flow["number"], flow["end"]
+    place["length"] = -length if flow["last_side"] else length
+    place["payload"], place["flags"] = payload, flags
+    place["in_piece"] = flow["floor"] != NO_TIME
+    if skips_empty and not payload:
+        place["place"] = _NO_PLACE
+    else:
+        place["place"] = flow["places"]
+        flow["places"] = min(flow["places"] + 1, _NO_PLACE)
+
+
 @kernel
 def _follow(
     table: _Table,
@@ -174,11 +199,9 @@ def _follow(
             count, number = count + 1, number + 1
             table.slots[slot] = count
         flow, sizes = table.flows[table.slots[slot] - u64(1)], _sizes(data, packets[i], header)
-        place["number"], place["place"] = flow["number"], packet_count(flow)
-        place["length"] = -sizes[0] if side else sizes[0]
-        place["in_piece"] = flow["floor"] != NO_TIME
         flow["label"] = max(flow["label"], labels[i])
         add_packet(flow, time, side, sizes, tcp)
+        _place(place, flow, sizes, tcp[0], table.skips_empty)
     return count, number
 
 
@@ -193,13 +216,15 @@ def _join(table: _Table, pieces: Records, count: int, owners: Integers) -> int:
             if not is_whole and _takes(
                 flow, piece["start"], side, piece["syn"][side], table.timeout
             ):
-                owners[i, 0], owners[i, 1] = flow["number"], packet_count(flow)
+                owners[i, 0], owners[i, 1] = flow["number"], flow["places"]
+                owners[i, 2] = flow["end"]
+                flow["places"] = min(i64(flow["places"]) + piece["places"], _NO_PLACE)
                 add_piece(flow, piece)
                 continue
             flow["is_over"] = True
         table.flows[count] = piece
         table.flows[count]["is_over"] = False
-        owners[i, 0], owners[i, 1] = piece["number"], 0
+        owners[i, 0], owners[i, 1], owners[i, 2] = piece["number"], 0, NO_TIME
         count += 1
         table.slots[slot] = count
     return count
@@ -208,10 +233,17 @@ def _join(table: _Table, pieces: Records, count: int, owners: Integers) -> int:
 class Connections:
     """The flows that may still get packets."""
 
-    def __init__(self, timeout_ns: int, by_tuple: bool = False, first_number: int = 0) -> None:
+    def __init__(
+        self,
+        timeout_ns: int,
+        by_tuple: bool = False,
+        first_number: int = 0,
+        skips_empty: bool = False,
+    ) -> None:
         # Captures hold attackers' packets, whose keys must not be able to aim at one slot.
         salt = np.uint64(secrets.randbits(64))
-        self._table = _Table(np.zeros(0, FLOW), np.zeros(0, np.uint32), salt, timeout_ns, by_tuple)
+        flows, slots = np.zeros(0, FLOW), np.zeros(0, np.uint32)
+        self._table = _Table(flows, slots, salt, timeout_ns, by_tuple, skips_empty)
         self._count, self._next_sweep, self._forgotten = 0, _LEAST_FLOWS, NO_TIME
         self.next_number = first_number
         self._departed = DepartedFlows(salt)
@@ -242,8 +274,11 @@ class Connections:
         return places
 
     def join(self, pieces: Records) -> Integers:
-        """Add pieces and whole flows. Returns each one's flow, and the packets before it there."""
-        owners = np.empty((len(pieces), 2), np.int64)
+        """Add pieces and whole flows.
+
+        Returns for each the number of its flow, and that flow's places and end before it.
+        """
+        owners = np.empty((len(pieces), 3), np.int64)
         self._make_room(len(pieces))
         self._count = _join(self._table, pieces, self._count, owners)
         return owners

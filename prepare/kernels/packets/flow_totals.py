@@ -37,6 +37,7 @@ FLOW = np.dtype(
         ("length_max", "i4", _BY_SIDE),
         ("capture", "i4"),
         ("label", "i4"),  # The highest of its packets'.
+        ("places", "i4"),  # How many packets of its sequence there are.
         ("window", "u2", _BY_SIDE),
         ("opener", "u1"),
         ("first_side", "u1"),

@@ -13,14 +13,14 @@ from prepare.cache.manifest import Counts
 from prepare.kernels.arrays import Integers, Integers32
 from prepare.kernels.counting import count_values
 from prepare.kernels.packets.records import NO_TIME
-from prepare.recipes.pcap.dealers import DRAW_BITS
+from prepare.recipes.pcap.dealers import cut_as_one, cut_each
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.layers import Fates, bytes_of
 from prepare.recipes.pcap.modes import Assignment, Fragments, Mode, Places
 from prepare.recipes.pcap.packet_counts import Fate, PacketCounts
-from prepare.recipes.pcap.settings import STRETCH, Settings
+from prepare.recipes.pcap.settings import CAPTURE_TIME, Settings
 from prepare.recipes.pcap.traffic import Batch
-from prepare.sources.shares import NO_SPLIT, split_sizes
+from prepare.sources.shares import NO_SPLIT
 
 
 class _Cursor:
@@ -69,35 +69,23 @@ class JoinedBytes(Mode):
 
     def _ends_by_capture(self, counts: Integers) -> Integers:
         """Like the next two, it gives (captures, splits): where each stretch ends in a capture."""
-        draws = self.splits.capture_draws
+        marks = self.splits.capture_marks
         pairs = [(n, label) for n, labels in self._labels.items() if counts[n] for label in labels]
         captures, labels = np.array(pairs, np.int32).reshape(-1, 2).T
-        self.splits.learn(draws[captures], labels)
-        self.splits.dealer.decide()
+        self.splits.learn(marks[captures], labels)
+        self.splits.deal()
         is_reached = (
-            np.arange(len(self.settings.splits)) >= self.splits.dealer.splits(draws)[:, None]
+            np.arange(len(self.settings.splits)) >= self.splits.dealer.splits(marks)[:, None]
         )
         return np.where(is_reached, counts[:, None], 0)
 
     def _ends_by_time(self, counts: Integers) -> Integers:
         order = self._first_times.argsort(kind="stable")
-        earlier = np.empty_like(counts)
-        earlier[order] = counts[order].cumsum() - counts[order]
-        ends = np.cumsum(split_sizes(self.settings.holdout, int(counts.sum())))
-        own: Integers = np.clip(ends - earlier[:, None], 0, counts[:, None])
-        return own
+        return cut_as_one(self.settings.holdout, counts[order])[order.argsort()]
 
     def _ends_in_each(self, counts: Integers) -> Integers:
-        """A capture that is too short for the shares rounds them up or down by its draw."""
-        holdout = self.settings.holdout
-        shares = [1 - sum(share for _, share in holdout), *(share for _, share in holdout)]
-        chances = self.splits.capture_draws / 2**DRAW_BITS
-        ends = (np.outer(counts, np.cumsum(shares)) + chances[:, None]).astype(np.int64)
-        ends[:, -1] = counts
-        for capture in np.flatnonzero(counts * min(shares) >= 1):
-            ends[capture] = np.cumsum(split_sizes(holdout, int(counts[capture])))
-        fills_every_split = np.diff(ends.sum(axis=0), prepend=0).all()
-        return ends if fills_every_split else self._ends_by_time(counts)
+        draws, classes = self.splits.capture_marks["draw"], self.splits.capture_classes
+        return cut_each(self.settings.holdout, counts, draws, classes)
 
     def end_survey(self) -> None:
         cursor, self._cursor = self._cursor, _Cursor(self.settings, self.inputs)
@@ -107,7 +95,7 @@ class JoinedBytes(Mode):
         ends_of = {
             "capture": self._ends_by_capture,
             "time": self._ends_by_time,
-            STRETCH: self._ends_in_each,
+            CAPTURE_TIME: self._ends_in_each,
         }[self.settings.together]
         self._stretch_ends = (firsts[:-1, None] + ends_of(counts)).ravel()
 

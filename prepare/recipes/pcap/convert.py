@@ -72,7 +72,7 @@ class Pcap(Settings, Recipe[CaptureSplit]):
             inputs.class_names,
             inputs,
             settings=self.for_manifest(),
-            version=3,  # Mirrors are opened, and a split follows from a name.
+            version=4,  # Sequences have payloads and flags.
             streams=len(streams),
             named_streams=streams,
         )
@@ -113,9 +113,10 @@ class Pcap(Settings, Recipe[CaptureSplit]):
                 Captures(self.splits, size, 0, inputs, tables, earlier=self._finding_parts(inputs))
             ]
         # Records' headers seldom take half of a capture. Other settings may keep next to nothing.
-        is_plain = (self.mode, self.layer) == ("byte", "link") and not (tables or inputs.classes)
-        output = size // 2 if is_plain and len(splits) == len(self.splits) else 0
-        passes = 2 if tables else 1
+        is_plain = (self.mode, self.layer) == ("byte", "link") and not inputs.classes
+        is_whole = len(splits) == len(self.splits) and not self.lists_flows
+        output = size // 2 if is_plain and is_whole else 0
+        passes = 2 if self.lists_flows else 1
         if self.needs_survey:
             passes += 1
         return [Captures(self.splits, passes * size, output, inputs, tables)]

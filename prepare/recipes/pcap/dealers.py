@@ -10,14 +10,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from prepare.kernels.arrays import Integers, Integers32
+from prepare.kernels.arrays import Integers, Integers32, Records
+from prepare.kernels.records import joined
 from prepare.sources.draws import ranges_of
 from prepare.sources.shares import SplitNumbers, split_sizes
 from prepare.sources.splits import Holdout, split_names
 
 DRAW_BITS = 53  # Here, a draw is a whole number of so many bits. It also stands for its group.
+# What a dealer knows of a flow, or of a packet that has none. `order` tells apart equal times.
+MARK = np.dtype([("draw", "i8"), ("time", "i8"), ("order", "i8"), ("capture", "i8")])
 
 _TRAIN = 0
+_LATEST = np.iinfo(np.int64).max
 _KEPT_AT_EACH_END = 32  # Of a class's draws in one split. Only these can be closest to another.
 
 
@@ -84,8 +88,8 @@ class DrawDealer:
             ends = [part for own in by_split for part in (own[:kept], own[kept:][-kept:])]
             self._draws[label] = np.concatenate(ends)
 
-    def learn(self, draws: Integers, labels: Integers32) -> None:
-        rows = np.flatnonzero(~np.isin(labels, self._plentiful))
+    def learn(self, marks: Records, labels: Integers32) -> None:
+        draws, rows = marks["draw"], np.flatnonzero(~np.isin(labels, self._plentiful))
         rows = rows[labels[rows].argsort()]
         found, firsts = np.unique(labels[rows], return_index=True)
         for label, own in zip(found.tolist(), np.split(draws[rows], firsts[1:]), strict=False):
@@ -115,7 +119,8 @@ class DrawDealer:
         counts = {label: len(draws) for label, draws in sorted(self._draws.items())}
         return {label: count for label, count in counts.items() if count < len(self._middles)}
 
-    def splits(self, draws: Integers) -> SplitNumbers:
+    def splits(self, marks: Records) -> SplitNumbers:
+        draws = marks["draw"].copy()
         numbers = self._as_drawn(draws)
         if len(self._moved):
             places = np.searchsorted(self._moved, draws).clip(max=len(self._moved) - 1)
@@ -130,8 +135,8 @@ class TimeDealer:
     def __init__(self, holdout: Holdout) -> None:
         self._holdout, self._times = holdout, [np.zeros(0, np.int64)]
 
-    def learn(self, times: Integers, labels: Integers32) -> None:
-        self._times.append(times)
+    def learn(self, marks: Records, labels: Integers32) -> None:
+        self._times.append(marks["time"].copy())
 
     def decide(self) -> None:
         times, self._times = np.concatenate(self._times), []
@@ -139,8 +144,69 @@ class TimeDealer:
         firsts = np.cumsum(split_sizes(self._holdout, len(times)))[:-1]
         self._starts = times[firsts[firsts < len(times)]]
 
-    def groups_of_scarce_classes(self) -> dict[int, int]:
-        return {}
+    def splits(self, marks: Records) -> SplitNumbers:
+        return np.searchsorted(self._starts, marks["time"], "right").astype(np.int8)
 
-    def splits(self, times: Integers) -> SplitNumbers:
-        return np.searchsorted(self._starts, times, "right").astype(np.int8)
+
+def shares_of(holdout: Holdout) -> list[float]:
+    """Each split's share, with train's first."""
+    return [1 - sum(share for _, share in holdout), *(share for _, share in holdout)]
+
+
+def cut_as_one(holdout: Holdout, counts: Integers) -> Integers:
+    """Where each split ends in each capture, as (captures, splits), if they are cut end to end."""
+    earlier = counts.cumsum() - counts
+    ends = np.cumsum(split_sizes(holdout, int(counts.sum())))
+    own: Integers = np.clip(ends - earlier[:, None], 0, counts[:, None])
+    return own
+
+
+def _fill_every_split(ends: Integers) -> bool:
+    return bool(np.diff(ends.sum(axis=0), prepend=0).all())
+
+
+def cut_each(holdout: Holdout, counts: Integers, draws: Integers, classes: Integers32) -> Integers:
+    """Where each split ends in each capture, as (captures, splits), if each is cut by itself.
+
+    A capture that is too short for the shares rounds them up or down by its draw. If that leaves
+    a class out of some split, its captures are cut as one. So are all, if a split is still empty.
+    """
+    shares, chances = shares_of(holdout), draws / 2**DRAW_BITS
+    ends = (np.outer(counts, np.cumsum(shares)) + chances[:, None]).astype(np.int64)
+    ends[:, -1] = counts
+    for capture in np.flatnonzero(counts * min(shares) >= 1):
+        ends[capture] = np.cumsum(split_sizes(holdout, int(counts[capture])))
+    for label in np.unique(classes):
+        if not _fill_every_split(ends[is_own := classes == label]):
+            ends[is_own] = cut_as_one(holdout, counts[is_own])
+    return ends if _fill_every_split(ends) else cut_as_one(holdout, counts)
+
+
+class CaptureTimeDealer:
+    """Train gets the earliest flows of each capture."""
+
+    def __init__(self, holdout: Holdout, draws: Integers, classes: Integers32) -> None:
+        """`draws` and `classes` are those of the captures."""
+        self._holdout, self._draws, self._classes = holdout, draws, classes
+        self._marks = [np.zeros(0, MARK)]
+        self.counts = np.zeros(len(draws), np.int64)  # Of each capture's flows.
+
+    def learn(self, marks: Records, labels: Integers32) -> None:
+        self._marks.append(marks)
+        np.add.at(self.counts, marks["capture"], 1)
+
+    def decide(self) -> None:
+        marks, self._marks = joined(self._marks), []
+        order = np.lexsort([marks[name] for name in ("order", "time", "capture")])
+        ends = cut_each(self._holdout, self.counts, self._draws, self._classes)[:, :-1]
+        has_more = ends < self.counts[:, None]
+        earlier = self.counts.cumsum() - self.counts
+        # The first flow past each cut, as (captures, cuts). No flow reaches the filling.
+        self._firsts = np.full(ends.shape, _LATEST, MARK)
+        self._firsts[has_more] = marks[order[(earlier[:, None] + ends)[has_more]]]
+
+    def splits(self, marks: Records) -> SplitNumbers:
+        times, orders = (self._firsts[name][marks["capture"]] for name in ("time", "order"))
+        own = marks[:, None]
+        is_past = (own["time"] > times) | ((own["time"] == times) & (own["order"] >= orders))
+        return np.count_nonzero(is_past, axis=1).astype(np.int8)

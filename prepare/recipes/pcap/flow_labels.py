@@ -11,7 +11,13 @@ from prepare.cache.manifest import Counts
 from prepare.errors import DataError
 from prepare.formats.packets.flow_tables import ANY_PROTOCOL, Rows, TableReader
 from prepare.formats.packets.label_rules import is_normal, is_unlabelled
-from prepare.formats.packets.table_kinds import UNSW, kind_of, lies_beside_unsw
+from prepare.formats.packets.table_kinds import (
+    NFSTREAM,
+    NFSTREAM_APPLICATIONS,
+    UNSW,
+    kind_of,
+    lies_beside_unsw,
+)
 from prepare.formats.packets.table_times import SECOND
 from prepare.formats.packets.time_zones import offset_seconds, offset_text
 from prepare.formats.source import Member
@@ -88,9 +94,19 @@ def _read(tables: list[Member], salt: np.uint64) -> tuple[Rows, TableReader]:
 
     reader = TableReader(salt, advance)
     rows = Rows(*map(np.concatenate, zip(*map(reader.read, tables), strict=True)))
+    kinds = set(reader.kinds.values())
     if not len(rows.starts):
-        raise DataError(
+        problem = (
             f"{some_of_them(list(reader.kinds))}: no row has IP addresses, so none labels a flow."
+        )
+        if kinds & {NFSTREAM.name, NFSTREAM_APPLICATIONS.name}:
+            problem += " Write NFStream's table without columns_to_anonymize."
+        raise DataError(problem)
+    if NFSTREAM_APPLICATIONS.name in kinds and len(kinds) > 1:
+        bare = [file for file, kind in reader.kinds.items() if kind == NFSTREAM_APPLICATIONS.name]
+        raise DataError(
+            f"{some_of_them(bare)}: there is no column label, as in the other tables, but only "
+            "application_name. Add that column, or leave the table out."
         )
     return rows, reader
 

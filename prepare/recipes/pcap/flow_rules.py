@@ -61,7 +61,8 @@ class FlowFinder:
     ) -> None:
         self._settings, self._inputs = settings, inputs
         self._first_capture, self._first_number = first_capture, first_number
-        self._table = Connections(settings.timeout_ns, settings.rule != CONNECTION, first_number)
+        by_tuple = settings.rule != CONNECTION
+        self._table = Connections(settings.timeout_ns, by_tuple, first_number, settings.skip_empty)
         self._capture, self._floor = -1, NO_TIME
         self.first: Edge | None = None
         self.last: Edge | None = None

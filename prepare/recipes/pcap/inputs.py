@@ -21,7 +21,7 @@ from prepare.recipes.class_file import IGNORED, Classes, read_classes
 from prepare.recipes.pcap.find import Capture, find_captures
 from prepare.recipes.pcap.find_tables import find_tables
 from prepare.recipes.pcap.folders import class_of_each, classes_beside, require_no_splits
-from prepare.recipes.pcap.settings import ANOMALY, CONNECTION, NORMAL, UNMATCHED, Settings
+from prepare.recipes.pcap.settings import ANOMALY, NORMAL, UNMATCHED, Settings
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.holdout import groups_of
 
@@ -134,16 +134,13 @@ def _by_rules(inputs: Inputs, file: Member, unmatched: str) -> Inputs:
 
 
 def _grouped(settings: Settings, captures: Sequence[Capture]) -> Iterator[Capture]:
-    """Captures of two classes may well reuse addresses. So may those that a holdout parts."""
+    """Captures of two classes may well reuse addresses. So may those of two groups."""
     drawn_by = [capture.drawn_by for capture in captures]
     if settings.group_by:
         drawn_by = groups_of([capture.name for capture in captures], settings.group_by)
-    are_parted = settings.group_by or (
-        settings.holdout_by == "capture" and settings.rule != CONNECTION
-    )
     groups = dict[tuple[int, str], int]()
     for capture, name in zip(captures, drawn_by, strict=True):
-        group = groups.setdefault((capture.label, name if are_parted else ""), len(groups))
+        group = groups.setdefault((capture.label, name if settings.group_by else ""), len(groups))
         yield capture._replace(drawn_by=name, group=group)
 
 

@@ -30,6 +30,8 @@ class Fate(IntEnum):
     UNMATCHED = 10
     IGNORED_CLASS = 11
     CANNOT_BE_MASKED = 12
+    OTHER_PROTOCOL = 13
+    SHORT_FLOW = 14
 
 
 def fate_at(depths: NDArray[np.uint8]) -> NDArray[np.uint8]:

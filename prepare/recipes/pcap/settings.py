@@ -35,18 +35,23 @@ from prepare.sources.splits import WHOLE, HoldoutSetting, holdout_setting, split
 NORMAL, ANOMALY = -1, 1
 UNMATCHED = -(2**31)  # The label of what no row of a table labels. It is never written.
 SEQUENCE, CONNECTION = "sequence", "connection"
-STRETCH = "stretch"  # What byte mode holds out unless told otherwise: the end of each capture.
+CAPTURE_TIME = "capture-time"
+CAPTURE_IF_FAIR = "capture or capture-time"  # The numbers of flows decide between the two.
 USUAL_TIMEOUT_SECONDS = 120.0
 
-_MASKS = ("mac", "ip", "port")
 _MAX_SIDE = 4096
 _MAX_PACKETS, _MAX_FLOW_BYTES = 2**16, 2**24  # Of one sequence.
 _LONGEST_TIMEOUT_NS = 2**61  # 73 years. A sum with a time must fit 64 bits.
 
 
-def _parse_mask(name: str, fields: str | Iterable[str]) -> tuple[str, ...]:
-    chosen = items_of(fields if isinstance(fields, str) else ",".join(fields))
-    return some_of(name, chosen, _MASKS) if chosen else ()
+def _any_of(choices: tuple[str, ...], help: str, **more: Any) -> Any:
+    """A setting that takes none or several of its choices, repeated or between commas."""
+
+    def parse(name: str, given: str | Iterable[str]) -> tuple[str, ...]:
+        chosen = items_of(given if isinstance(given, str) else ",".join(given))
+        return some_of(name, chosen, choices) if chosen else ()
+
+    return declare((), help, parse, choices=choices, is_repeatable=True, **more)
 
 
 def _parse_bytes(name: str, given: int | str) -> tuple[int, ...]:
@@ -80,6 +85,11 @@ class Settings(Options):
         metavar="M",
         is_recorded=False,
     )
+    skip_empty: bool = flag("Leave packets without payload out of a sequence.", is_recorded=False)
+    min_packets: int = whole(1, "Leave out flows with fewer packets.", is_recorded=False)
+    protocol: Several = _any_of(
+        ("tcp", "udp", "icmp"), "Keep only the flows of these protocols.", is_recorded=False
+    )
     name: str | None = stem("Begins the outputs' names.", usual="the source's")
     ground: OptionalPath = path("A CSV with one label a packet.", metavar="FILE", spellings=("-g",))
     bad: bool = flag("Label every packet 1 (anomaly), not -1 (normal).", is_recorded=False)
@@ -104,9 +114,7 @@ class Settings(Options):
     )
     classes: OptionalPath = classes_setting()
     layer: str = choice("link", ("link", "ip", "transport", "payload"), "Where a packet starts.")
-    mask: Several = declare(
-        (), "Zero these, and their checksums.", _parse_mask, choices=_MASKS, is_repeatable=True
-    )
+    mask: Several = _any_of(("mac", "ip", "port"), "Zero these, and their checksums.")
     flow_rule: str | None = choice(
         None,
         ("tuple", CONNECTION),
@@ -120,9 +128,11 @@ class Settings(Options):
     holdout: HoldoutSetting = holdout_setting("Split, keeping each flow on one side.")
     holdout_by: str | None = choice(
         None,
-        ("flow", "capture", "time"),
-        "What stays together. By time, train gets the earliest flows.",
-        usual="flow; in byte mode, the end of each capture is held out",
+        ("flow", "capture", CAPTURE_TIME, "time"),
+        "What stays together. By time, train gets the earliest flows, and by capture-time those "
+        "of each capture.",
+        usual="flow; with --label-by, capture if its shares come out right, else capture-time; in "
+        "byte mode, capture-time",
         is_recorded=False,
     )
     format: Several = several(
@@ -154,13 +164,18 @@ class Settings(Options):
             )
         if self.holdout_by == "flow" and self.mode == "byte":
             raise SettingsError(
-                "Byte mode mixes flows. Pass --holdout-by capture or --holdout-by time."
+                "Byte mode mixes flows. Pass --holdout-by capture, capture-time or time."
             )
         self._check_flows()
         if self.mode == SEQUENCE:
             self._check_sequence()
         elif self.packets != Settings.packets or any(self.bytes) or CSV in self.format:
             raise SettingsError("--packets, --bytes and --format csv need --mode sequence.")
+        elif self.skip_empty:
+            raise SettingsError(
+                "--skip-empty needs --mode sequence. In the other modes, --layer payload leaves "
+                "out the packets without payload."
+            )
 
     def _check_flows(self) -> None:
         if self.flow_timeout is not None and not 0 < self.flow_timeout < math.inf:
@@ -170,6 +185,11 @@ class Settings(Options):
             raise SettingsError(
                 f"{option} needs flows: the flow, session or sequence mode, or packet with "
                 "--holdout, or --flow-labels."
+            )
+        if "icmp" in self.protocol and self.rule != CONNECTION:
+            raise SettingsError(
+                "The tuple rule forms flows only of TCP and UDP. With --protocol icmp, pass "
+                "--flow-rule connection."
             )
 
     def _check_sequence(self) -> None:
@@ -195,8 +215,17 @@ class Settings(Options):
         return split_names(self.holdout) if self.holdout else (WHOLE,)
 
     @property
+    def filters_flows(self) -> bool:
+        return self.min_packets > 1 or bool(self.protocol)
+
+    @property
+    def lists_flows(self) -> bool:
+        """Whether a packet's label or fate depends on its whole flow."""
+        return self.filters_flows or bool(self.flow_labels)
+
+    @property
     def forms_flows(self) -> bool:
-        if self.mode in ("byte", "packet") and not self.flow_labels:
+        if self.mode in ("byte", "packet") and not self.lists_flows:
             return self.mode == "packet" and bool(self.holdout)
         return True
 
@@ -222,7 +251,12 @@ class Settings(Options):
         """What a holdout keeps together."""
         if self.group_by:
             return "capture"
-        return self.holdout_by or (STRETCH if self.mode == "byte" else "flow")
+        if self.holdout_by:
+            return self.holdout_by
+        if self.mode == "byte":
+            return CAPTURE_TIME
+        # A model would learn the capture in place of the class that it stands for.
+        return CAPTURE_IF_FAIR if self.label_by and self.holdout else "flow"
 
     @property
     def labels(self) -> str:
@@ -246,6 +280,9 @@ class Settings(Options):
         if_used = {
             "packets": self.packets if is_sequence else None,
             "bytes": "+".join(map(str, self.bytes)) if any(self.bytes) else None,
+            "skip_empty": self.skip_empty,
+            "min_packets": self.min_packets if self.min_packets > 1 else None,
+            "protocol": self.protocol,
             "flow_rule": self.rule if self.rule == CONNECTION else None,
             "time_zone": self.time_zone,
             "unmatched": self.unmatched if self.flow_labels or self.rules else None,

@@ -47,13 +47,14 @@ class Stream:
         self._settings, self._inputs = settings, inputs
         self._packet_counts = PacketCounts(inputs)
         self._mode = _MODES[settings.mode](settings, inputs, self._packet_counts)
-        self._listed = FlowList(settings, inputs, tables) if tables else None
+        self._listed = FlowList(settings, inputs, tables) if settings.lists_flows else None
         self._page_fragments = max(1, PAGE_BYTES // (settings.chunk + _FRAGMENT_EXTRA_BYTES))
         self._page_bytes = size = self._page_fragments * settings.chunk
         self._pages = InOrder(size) if self._mode.in_order else OnDisk(size, scratch)
         self._written = Counter[str]()
         self._bad: dict[str, None] = {}
         self._has_reported = False
+        self._may_drop = inputs.may_drop or bool(settings.mask) or settings.filters_flows
 
     def blocks(self) -> Generator[Block, None, None]:
         return on_another_cpu(self._blocks(), self._settings.workers)
@@ -108,23 +109,27 @@ class Stream:
         return ()
 
     def _label(self, batch: Batch) -> Integers32 | None:
-        """It also marks the packets that are dropped: for their labels, or for the mask's sake."""
+        """It also marks the packets that are dropped: by a label, a filter or the mask."""
         labels = self._labeller.labels(batch)
         if self._listed is not None:
             require_surveyed(batch, len(self._listed))
-            labels = self._listed.labels(batch.flows)
-        if labels is not None and (self._inputs.may_drop or self._settings.mask):
+            if self._settings.flow_labels:
+                labels = self._listed.labels(batch.flows)
+        if labels is not None and self._may_drop:
             batch.dropped = np.zeros(len(batch), np.uint8)
             if self._settings.mask:
                 batch.dropped[batch.outer_headers["depth"] == UNKNOWN_LINK] = Fate.CANNOT_BE_MASKED
             if self._inputs.may_drop:
                 batch.dropped[~as_classes(self._inputs, labels)[1]] = Fate.IGNORED_CLASS
                 batch.dropped[labels == UNMATCHED] = Fate.UNMATCHED
+            if self._listed is not None and self._settings.filters_flows:
+                fates = self._listed.filter(batch)
+                np.copyto(batch.dropped, fates, where=fates != Fate.USED)
         return labels
 
     def _survey(self, batch: Batch) -> Iterable[Block]:
         # Labels can take long to read, and some surveys only count bytes.
-        if self._mode.surveys_labels or self._inputs.may_drop or self._settings.mask:
+        if self._mode.surveys_labels or self._may_drop:
             labels = self._label(batch)
         else:
             labels = np.zeros(len(batch), np.int32)

@@ -8,13 +8,18 @@ from prepare.cache.manifest import UNUSED_CLASS, Manifest, examples_text
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.pcap.inputs import UNMATCHED_NAME
-from prepare.recipes.pcap.settings import SEQUENCE, STRETCH, Settings
+from prepare.recipes.pcap.settings import CAPTURE_TIME, SEQUENCE, Settings
 
 Counts = Mapping[str, Mapping[str, int]]
 
-CUT_SHORT = "cut_short"
+CUT_SHORT, HELD_OUT_BY = "cut_short", "held_out_by"
 ZEROED, HIDDEN_LABEL, UNLABELLED = "with_a_tunnel_zeroed", "with_a_label_left_out", "unlabelled"
 
+_FILTERS = {"other_protocol": "--protocol", "short_flow": "--min-packets"}  # By their counts.
+_CHOICES = {  # Why each default of `--holdout-by` was taken.
+    "capture": "since the labels come from the captures",
+    CAPTURE_TIME: "which cuts each capture, since whole ones miss the shares of some class",
+}
 _LINES_SHOWN = 15  # Of labels, and of rules.
 
 
@@ -43,8 +48,8 @@ def _flow_lines(settings: Settings, manifest: Manifest) -> Iterator[str]:
     )
     if unlabelled := flows.get(UNLABELLED):
         yield (
-            f"Of the unmatched flows, {unlabelled:,} have only rows that say nothing of them, such "
-            "as background or No Label. --classes can make a class of those."
+            f"Unmatched flows whose rows say nothing, such as background or No Label: "
+            f"{unlabelled:,}. --classes can make a class of those."
         )
     rows = counts["rows"]
     yield (
@@ -84,10 +89,16 @@ def lines(settings: Settings, manifests: Sequence[Manifest]) -> Iterator[str]:
     )
     if "flows" in counts:
         yield from _flow_lines(settings, manifests[0])
-        if ignored := counts["flows"].get("ignored"):
-            yield f"--classes left out {count_text(ignored, 'flow')}."
+        for reason, option in (_FILTERS | {"ignored": "--classes"}).items():
+            if dropped := counts["flows"].get(reason):
+                yield f"{option} left out {count_text(dropped, 'flow')}."
     if settings.holdout and settings.mode == "byte" and settings.together != "capture":
         yield "In byte mode a split is a stretch of the captures, so a flow may lie in several."
+    for way in counts.get(HELD_OUT_BY, ()):
+        yield (
+            f"Held out by {way}, {_CHOICES[way]}. To keep it so when captures are added, pass "
+            f"--holdout-by {way}."
+        )
     if settings.labels == "normal":
         number = "" if settings.classes else " (-1)"
         yield f"No labels were given, so everything is marked normal{number}."
@@ -102,7 +113,8 @@ def lines(settings: Settings, manifests: Sequence[Manifest]) -> Iterator[str]:
 
 def _flow_warnings(settings: Settings, counts: Mapping[str, int]) -> Iterator[str]:
     without_row = counts.get("unmatched", 0) - counts.get(UNLABELLED, 0)
-    if 2 * without_row > counts.get("found", 0) and settings.unmatched == "drop":
+    looked_up = counts.get("matched", 0) + counts.get("unmatched", 0)
+    if 2 * without_row > looked_up and settings.unmatched == "drop":
         yield (
             "Most flows match no row, and were dropped. Check that every table is given. If the "
             "tables list only attacks, pass --unmatched normal."
@@ -115,7 +127,7 @@ def _flow_warnings(settings: Settings, counts: Mapping[str, int]) -> Iterator[st
 
 
 def _losses(settings: Settings, counts: Counts) -> Iterator[str]:
-    if settings.mode == SEQUENCE or settings.classes:
+    if settings.mode == SEQUENCE or settings.classes or settings.filters_flows:
         return
     for label, lost in counts["left_out_by_label"].items():
         if label == UNMATCHED_NAME:
@@ -163,7 +175,9 @@ def _absent_classes(settings: Settings, manifest: Manifest) -> Iterator[str]:
     scarce = {n: c for n, c in counts.get("groups_of_scarce_classes", {}).items() if n in absent}
     if scarce:
         why = _too_few(settings, scarce)
-    elif settings.together in ("time", STRETCH):
+    elif HELD_OUT_BY in counts:
+        why = f" A class needs {len(settings.splits)} flows to reach every split."
+    elif settings.together in ("time", CAPTURE_TIME):
         why = " Here, a split is one stretch of the traffic."
     else:
         why = ""
@@ -213,7 +227,12 @@ def why_empty(settings: Settings, counts: Counts, written: Mapping[str, int]) ->
             f"{_too_few(settings, scarce) if scarce else ''} "
             "Add captures, or hold out fewer splits."
         )
-    if counts.get("flows", {}).get("ignored") or "ignored_class" in counts["left_out_by_reason"]:
+    flows = counts.get("flows", {})
+    filters = [option for reason, option in _FILTERS.items() if flows.get(reason)]
+    if filters and sum(flows.get(reason, 0) for reason in _FILTERS) == flows["found"]:
+        found = count_text(flows["found"], "flow")
+        return f"No {noun}s: of {found}, none passes {' and '.join(filters)}."
+    if flows.get("ignored") or "ignored_class" in counts["left_out_by_reason"]:
         return f"No {noun}s: --classes ignores every label that is left."
     if [*(counts.get("flows_by_label") or counts.get("read_by_label", {}))] == [UNMATCHED_NAME]:
         remedy = "What has no label is dropped, unless you pass --unmatched normal or --classes."

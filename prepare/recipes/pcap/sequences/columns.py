@@ -5,19 +5,29 @@ import numpy as np
 from prepare.cache.table import Arrays
 from prepare.formats.packets.statistics import STATISTICS
 from prepare.kernels.arrays import Integers, Records
+from prepare.kernels.packets.connections import PLACE, PLACE_FIELDS
 from prepare.kernels.packets.flow_keys import PORT_BITS, PROTOCOL_SHIFT
 from prepare.kernels.packets.flow_totals import FLOW, fill_statistics
-from prepare.kernels.packets.sequences import fill_sequences
+from prepare.kernels.packets.sequences import sequences_of
+from prepare.kernels.records import as_rows
 from prepare.recipes.pcap.settings import Settings
 
 _PAGE_BYTES = 2**24
-_STEP_FIELDS = [("number", "i8"), ("time", "i8"), ("place", "i4"), ("length", "i4")]
-DATA_OFFSET = np.dtype(_STEP_FIELDS).itemsize  # Where a step's bytes begin.
+DATA_OFFSET = np.dtype(PLACE_FIELDS).itemsize  # Where a step's bytes begin.
 
 
 def step_dtype(settings: Settings) -> np.dtype[np.void]:
-    """Its flow's number, then as in PLACE, and the bytes that are kept."""
-    return np.dtype([*_STEP_FIELDS, ("data", "u1", (sum(settings.bytes),))], align=True)
+    """A packet's PLACE, and then the bytes that are kept of it."""
+    return np.dtype([*PLACE_FIELDS, ("data", "u1", (sum(settings.bytes),))], align=True)
+
+
+def steps_of(settings: Settings, places: Records) -> Records:
+    """The steps of these packets. Their bytes are still zeros."""
+    if not any(settings.bytes):
+        return places.view(step_dtype(settings))
+    steps = np.zeros(len(places), step_dtype(settings))
+    as_rows(steps)[:, : PLACE.itemsize] = as_rows(places)
+    return steps
 
 
 def page_flows(settings: Settings) -> int:
@@ -35,13 +45,11 @@ def rows_of(steps: Records, flows: Records) -> Integers:
 
 
 def _sequences(settings: Settings, flows: Records, steps: Records) -> Arrays:
-    shape, rows = (len(flows), settings.packets), rows_of(steps, flows)
-    columns = np.zeros(shape, np.int32), np.zeros(shape, np.int8), np.zeros(shape, np.int64)
-    fields = rows, steps["place"].copy(), steps["length"].copy(), steps["time"].copy()
-    fill_sequences(fields, flows["opener"].copy(), *columns)
-    arrays: Arrays = dict(zip(("lengths", "directions", "gaps_ns"), columns, strict=True))
+    rows = rows_of(steps, flows)
+    places = np.ascontiguousarray(as_rows(steps)[:, : PLACE.itemsize]).reshape(-1).view(PLACE)
+    arrays = sequences_of(places, rows, flows["opener"].copy(), settings.packets)._asdict()
     if size := sum(settings.bytes):
-        arrays["data"] = np.zeros((*shape, size), np.uint8)
+        arrays["data"] = np.zeros((len(flows), settings.packets, size), np.uint8)
         is_kept = rows >= 0
         arrays["data"][rows[is_kept], steps["place"][is_kept]] = steps["data"][is_kept]
     return arrays

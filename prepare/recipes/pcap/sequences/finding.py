@@ -13,13 +13,13 @@ from prepare.kernels.packets.flows import NO_FLOW
 from prepare.kernels.packets.fragments import copy_spans
 from prepare.kernels.packets.masks import mask
 from prepare.kernels.packets.records import NO_TIME
-from prepare.kernels.records import as_rows, chosen
+from prepare.kernels.records import as_rows, chosen, taken
 from prepare.recipes.pcap.flow_rules import FlowFinder
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.labels import Labeller
 from prepare.recipes.pcap.layers import bytes_of
 from prepare.recipes.pcap.packet_counts import Fate, PacketCounts, fate_at
-from prepare.recipes.pcap.sequences.columns import DATA_OFFSET, step_dtype
+from prepare.recipes.pcap.sequences.columns import DATA_OFFSET, step_dtype, steps_of
 from prepare.recipes.pcap.sequences.runs import FLOWS, OPEN, PIECE_STEPS, PIECES, STEPS, Sorter
 from prepare.recipes.pcap.settings import Settings
 from prepare.recipes.pcap.traffic import Batch, on_another_cpu, read_traffic
@@ -68,16 +68,13 @@ class Finding:
         most = max(1, _STEP_BYTES // self._step.itemsize)
         for start in range(0, len(kept), most):
             rows = kept[start : start + most]
-            steps = np.zeros(len(rows), self._step)
-            steps["time"] = batch.packets["time"][rows]
-            for name in ("number", "place", "length"):
-                steps[name] = places[name][rows]
+            steps = steps_of(self._settings, taken(places, rows))
             offsets = np.arange(len(rows)) * steps.itemsize + DATA_OFFSET
             for (starts, sizes), room in zip(spans, self._settings.bytes, strict=False):
                 own = sizes[rows].clip(0, room)
                 copy_spans(batch.data, starts[rows], own, steps.view(np.uint8), offsets, own)
                 offsets += room
-            yield from self._add(steps, places["in_piece"][rows], (STEPS, PIECE_STEPS))
+            yield from self._add(steps, steps["in_piece"], (STEPS, PIECE_STEPS))
 
     def _take(self, batch: Batch) -> Iterator[Block]:
         if (labels := self._labeller.labels(batch)) is None:

@@ -14,11 +14,13 @@ from prepare.errors import DataError
 from prepare.kernels.arrays import Flags, Records
 from prepare.kernels.packets.flow_totals import FLOW
 from prepare.kernels.records import chosen
-from prepare.recipes.pcap.flow_labels import FlowLabeller, FlowTables
+from prepare.recipes.pcap.flow_fates import FlowFates, packet_totals
+from prepare.recipes.pcap.flow_labels import FlowTables
 from prepare.recipes.pcap.flow_splits import FlowSplits
 from prepare.recipes.pcap.inputs import Inputs
 from prepare.recipes.pcap.labels import as_classes
-from prepare.recipes.pcap.packet_counts import count_by_name
+from prepare.recipes.pcap.layers import Fates
+from prepare.recipes.pcap.packet_counts import Fate, count_by_name
 from prepare.recipes.pcap.sequences.columns import columns_of, page_flows, step_dtype
 from prepare.recipes.pcap.sequences.finding import EDGES
 from prepare.recipes.pcap.sequences.joining import whole_flows
@@ -37,7 +39,7 @@ class Gathering:
         scratch: Path,
     ) -> None:
         self._settings, self._inputs = settings, inputs
-        self._labeller = FlowLabeller(settings, inputs, tables) if tables else None
+        self._fates = FlowFates(settings, inputs, tables)
         self._splits = FlowSplits(settings, inputs)
         self._runs = whole_flows(settings, earlier, scratch)
         self._receipts = [block.receipt for part in earlier for block in part]
@@ -54,29 +56,39 @@ class Gathering:
         for group, numbers in counts.items():
             self._counts[group].update(numbers)
 
+    def _count_dropped(self, flows: Records, fates: Fates) -> None:
+        """The parts counted the packets of every flow as used."""
+        by_fate = np.bincount(fates, packet_totals(flows)).astype(np.int64).tolist()
+        for fate, count in zip(Fate, by_fate, strict=False):
+            if count and fate != Fate.USED:
+                self._counts["left_out_by_reason"][fate.name.lower()] += count
+                self._counts["packets"].update(used=-count, left_out=count)
+        if ignored := int(np.count_nonzero(fates == Fate.IGNORED_CLASS)):
+            self._counts["flows"]["ignored"] += ignored
+
     def _labelled(self, is_counted: bool) -> Iterator[tuple[Records, Flags]]:
         """Pages of flows, with the labels that are written, and which of them are kept."""
         for flows in Merger(self._runs[FLOWS], FLOW).pages(page_flows(self._settings)):
-            labels = (
-                self._labeller.labels(flows, is_counted)
-                if self._labeller
-                else flows["label"].copy()
-            )
-            flows["label"], is_kept = as_classes(self._inputs, labels)
+            labels, fates = self._fates.decide(flows, is_counted)
+            passes = fates == Fate.USED
+            flows["label"], is_kept = as_classes(self._inputs, np.where(passes, labels, UNMATCHED))
             if is_counted:
-                by_label = count_by_name(labels, self._inputs.label_name)
                 by_class = count_by_name(flows["label"][is_kept], self._inputs.class_name)
-                self._add_counts({"flows_by_label": by_label, "kept_by_class": by_class})
-                if ignored := int(np.count_nonzero(~is_kept & (labels != UNMATCHED))):
-                    self._counts["flows"]["ignored"] += ignored
+                self._add_counts({"kept_by_class": by_class})
+            if is_counted and not is_kept.all():
+                fates[passes & ~is_kept] = Fate.IGNORED_CLASS
+                fates[passes & (labels == UNMATCHED)] = Fate.UNMATCHED
+                self._count_dropped(flows, fates)
             yield flows, is_kept
-        if is_counted and self._labeller and self._counts["flows"]["found"]:
-            self._add_counts(self._labeller.finish())
+        if is_counted:
+            self._add_counts(self._fates.counts())
 
     def _deal(self) -> None:
         for flows, is_kept in self._labelled(is_counted=True):
-            self._splits.dealer.learn(self._splits.values(flows)[is_kept], flows["label"][is_kept])
-        self._splits.dealer.decide()
+            self._splits.dealer.learn(
+                chosen(self._splits.marks(flows), is_kept), flows["label"][is_kept]
+            )
+        self._splits.deal()
         self._add_counts(self._splits.counts())
 
     def _share_out(
@@ -84,7 +96,7 @@ class Gathering:
     ) -> Iterator[Block]:
         settings, split_numbers = self._settings, np.zeros(len(flows), np.int8)
         if settings.holdout:
-            split_numbers = self._splits.dealer.splits(self._splits.values(flows))
+            split_numbers = self._splits.dealer.splits(self._splits.marks(flows))
         for index, split in enumerate(settings.splits):
             if (is_own := is_kept & (split_numbers == index)).any():
                 own = flows if is_own.all() else chosen(flows, is_own)

@@ -65,6 +65,7 @@ class _Joiner:
             owners = self._table.join(pieces)[rows_of(steps, pieces)]
             places = steps["place"] + owners[:, 1]
             steps["number"], steps["place"] = owners[:, 0], places
+            steps["time"] = steps["time"].clip(owners[:, 2])
             self._save(self._sorter.add(STEPS, chosen(steps, places < self._settings.packets)))
 
     def add(self, part: _Found, goes_on: bool) -> None:
