@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import tempfile
 from dataclasses import replace
 from itertools import pairwise
@@ -20,7 +21,7 @@ from prepare.recipes.previews import sheet_of
 from tests import flows
 from tests.captures import ICMP, TCP, UDP, ethernet, ipv4, pcap, tcp
 from tests.flows import ACK, CLIENT, SECOND, SERVER, SYN, Packet, address_text, converted, write
-from tests.running import dsprep
+from tests.running import ROOT, dsprep
 
 TIMEOUT = 3 * SECOND
 
@@ -99,6 +100,17 @@ def test_bytes_start_at_the_layer_and_an_empty_packet_keeps_its_place(tmp_path, 
     (cache,) = converted(write(tmp_path / "a.pcap", packets), packets=3, bytes=60, layer=layer)
     expected = [padded(ethernet(packet.ip)[start:], 60) for packet in packets]
     assert cache[0]["data"].tolist() == [*expected, [0] * 60]
+
+
+def test_the_manual_s_recipe_gives_the_pairs_that_et_bert_takes_from_the_frames(tmp_path):
+    page, names = (ROOT / "docs/flows.md").read_text(), {}
+    exec(re.search(r"def bert_text.*?\n\n", page, re.DOTALL)[0], names)
+    packets = [Packet(1, payload=bytes(range(size))) for size in (0, 200, 7)]
+    options = {"packets": 5, "layer": "transport", "bytes": 133}
+    (cache,) = converted(write(tmp_path / "a.pcap", packets), **options)
+    frames = [ethernet(packet.ip)[38:][:129] for packet in packets]
+    pairs = [bytes(pair).hex() for frame in frames for pair in pairwise(frame)]
+    assert names["bert_text"](cache[0]) == " ".join(pairs)
 
 
 def test_masks_reach_the_ends_and_the_bytes(tmp_path):
