@@ -209,4 +209,5 @@ class CaptureTimeDealer:
         times, orders = (self._firsts[name][marks["capture"]] for name in ("time", "order"))
         own = marks[:, None]
         is_past = (own["time"] > times) | ((own["time"] == times) & (own["order"] >= orders))
-        return np.count_nonzero(is_past, axis=1).astype(np.int8)
+        numbers: SplitNumbers = is_past.sum(axis=1, dtype=np.int8)
+        return numbers
