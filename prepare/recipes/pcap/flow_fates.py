@@ -53,9 +53,8 @@ class FlowFates:
             labels[passes] = self._labeller.labels(own, is_counted)
         if is_counted:
             self._by_label.update(count_by_name(labels[passes], self._inputs.label_name))
-            lost = labels[
-                ~passes & (labels != UNMATCHED)
-            ]  # A label that loses all is still listed.
+            # A label that loses all its flows is still listed.
+            lost = labels[~passes & (labels != UNMATCHED)]
             self._by_label.update(dict.fromkeys(count_by_name(lost, self._inputs.label_name), 0))
             for fate, count in count_values(fates[~passes]).items():
                 self._filtered[Fate(fate).name.lower()] += count
