@@ -52,6 +52,9 @@ class Joined(Cache):
         number = int(self._starts.searchsorted(row, "right")) - 1
         return self._caches[number]._locate(row - int(self._starts[number]))
 
+    def _files(self) -> list[CacheFile]:
+        return [file for cache in self._caches for file in cache._files()]
+
     def _take(self, column: str, rows: Rows, out: Array | None = None) -> Array:
         if out is None:
             stored = self._manifest["columns"][column]

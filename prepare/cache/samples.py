@@ -141,6 +141,10 @@ class Cache:
         """The file that holds a row, and its row there."""
         raise NotImplementedError
 
+    def _files(self) -> list[CacheFile]:
+        """The files that it draws on, whether or not it has rows of each."""
+        raise NotImplementedError
+
     def _take(self, column: str, rows: Rows, out: Array | None = None) -> Array:
         """A copy of these rows of a fixed column."""
         raise NotImplementedError
@@ -164,6 +168,9 @@ class CacheFile(Cache):
 
     def _locate(self, row: int) -> tuple[CacheFile, int]:
         return self, row
+
+    def _files(self) -> list[CacheFile]:
+        return [self]
 
     def _source(self, row: int) -> str | None:
         if self._record:
@@ -207,7 +214,7 @@ class CacheFile(Cache):
         offsets = self._table.arrays[column + OFFSETS]
         return self._table.arrays[column][offsets[start] : offsets[stop]].copy()
 
-    @property
+    @cached_property
     def _identity(self) -> str:
         return checksum(json.dumps([self._manifest[key] for key in ("columns", "blocks")]).encode())
 
@@ -298,6 +305,9 @@ class _Subset(Cache):
     def _locate(self, row: int) -> tuple[CacheFile, int]:
         return self._all._locate(int(self._rows[row]))
 
+    def _files(self) -> list[CacheFile]:
+        return self._all._files()
+
     def _take(self, column: str, rows: Rows, out: Array | None = None) -> Array:
         return self._all._take(column, self._rows[rows], out)
 
@@ -328,6 +338,15 @@ class CacheReader:
     @property
     def identity(self) -> str:
         return self.cache._identity
+
+    @cached_property
+    def files(self) -> list[CacheReader]:
+        """Each of them once."""
+        return [*{file._identity: CacheReader(file) for file in self.cache._files()}.values()]
+
+    def locate(self, row: int) -> tuple[CacheReader, int]:
+        file, own = self.cache._locate(row)
+        return CacheReader(file), own
 
     def sample(self, columns: Iterable[str], row: int) -> dict[str, Any]:
         return self.cache._sample(columns, row)

@@ -33,7 +33,8 @@ def sheet_of(cache: Cache, augment: bool = False) -> Sheet:
         "pcap.sequences" if is_of_flows(cache) else _DRAWN_BY[kind.__name__], "preview"
     )
     if augment and hasattr(drawing, "training_sheet"):  # Plain batches are not augmented.
-        batches = endless(fitted_loader(kind, cache, {}, workers=0))
+        settings = drawing.training_settings(cache) if hasattr(drawing, "training_settings") else {}
+        batches = endless(fitted_loader(kind, cache, settings, workers=0))
         return cast(Sheet, drawing.training_sheet(cache, batches))
     return cast(Sheet, drawing.sheet(cache))
 

@@ -1,4 +1,4 @@
-"""Images with boxes, augmented as SSD does, and the way from predictions back to COCO."""
+"""Images with boxes, masks and keypoints, augmented as SSD does."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,19 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from prepare.cache.forms import Form
+from prepare.cache.forms import forms_text
 from prepare.cache.samples import CacheReader, Rows
 from prepare.cache.table import Array, decoded_text
 from prepare.checks import require_choice, require_count
-from prepare.errors import DataError, SettingsError
-from prepare.formats.images.annotations.coco import key
+from prepare.errors import SettingsError
+from prepare.formats.images import Size
+from prepare.formats.images.annotations.record import Corners
 from prepare.kernels.images.boxes import TRIES, try_windows
 from prepare.kernels.images.warp import LINEAR, warp
-from prepare.loading.batch import Batch, as_numpy
+from prepare.loading.batch import Batch
+from prepare.loading.images import coco_ids
+from prepare.loading.images.coco_results import Frame, Predictions, Scoring
+from prepare.loading.images.objects import ObjectReader
 from prepare.loading.images.pixels import (
     DTYPES,
     Canvas,
@@ -25,22 +29,13 @@ from prepare.loading.images.pixels import (
     require_shade,
     require_size,
 )
-from prepare.loading.kind import (
-    PICTURES,
-    Feed,
-    Kind,
-    Need,
-    ShuffledFeed,
-    for_each_row,
-)
+from prepare.loading.images.view import WHOLE, View
+from prepare.loading.kind import PICTURES, Feed, Kind, Need, ShuffledFeed, for_each_row
+from prepare.messages import log
 
-Corners = tuple[float, float, float, float]
-
-_WHOLE = 0.0, 0.0, 1.0, 1.0
 _LEAST_OVERLAPS = None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9  # None leaves the image whole.
 # The ranges of the hue in degrees, the saturation, the brightness and the contrast.
 _COLOUR_RANGES = (-9, 0.75, 1 - 1 / 16, 0.75), (9, 1.25, 1 + 1 / 16, 1.25)
-_ROUNDING = 0.01  # A box may stick out by this share of its image, and is cut at the edge.
 _UNCHANGED = np.eye(3, dtype=np.float32), (np.float32(1), np.float32(1))
 
 
@@ -52,70 +47,48 @@ class DetectionBatch(Batch):
     targets: Any  # float32 (b, most boxes or 1, 5): x, y, width, height and class, padded with -1.
     image_ids: Any  # int64 (b); or text, which never becomes a tensor.
     sizes: Any  # int32 (b, 2): the height and width that the annotations go by.
-    _details: dict[str, Any] | None = field(default=None, repr=False)  # None once augmented.
+    _scoring: Scoring | str = field(default="", repr=False)  # Text says why it has no results.
     crowd: Any = None  # bool (b, most boxes or 1): which targets are crowds.
     places: Any = None  # int32 (b, 4): the left, top, width and height of each image's pixels.
+    masks: Any = None  # If asked for: a list with a bool (targets, height, width) for each image.
+    keypoints: Any = None  # If asked for: float32 (b, most boxes or 1, joints, 3), x, y and v.
 
     def _labels(self) -> Any:
         return self.targets[..., 4][self.targets[..., 4] >= 0].astype(int)
 
-    def coco_results(self, boxes: Any, classes: Any, scores: Any) -> list[dict[str, Any]]:
+    def coco_results(
+        self, boxes: Any, classes: Any, scores: Any, *, masks: Any = None, keypoints: Any = None
+    ) -> list[dict[str, Any]]:
         """Predictions in the form that pycocotools' `loadRes` and COCO's server take.
 
-        Each argument has an array or a tensor for each image: `boxes` (k, 4) as in `targets`, and
-        `classes` and `scores` (k). A negative class is padding. Predictions of a class that this
-        split's annotation file lacks are left out, since no id stands for it.
+        Each argument has an array or a tensor for each image, in the pixels of this batch. A
+        negative class is padding. Predictions of a class that this split's annotation file lacks
+        are left out, since no id stands for it.
+
+        Args:
+            boxes: (k, 4), as in `targets`.
+            classes: (k).
+            scores: (k).
+            masks: (k, height, width), as flags or as probabilities.
+            keypoints: (k, joints, 3): x, y, and a visibility or a confidence.
         """
-        if self._details is None:
-            raise SettingsError("Results need the batches of DetectionBatches(train=False).")
-        if not {"category_ids", "image_ids_are_text"} <= self._details.keys():
-            raise SettingsError("Results need a cache of `dsprep coco`, with one set of ids.")
-        categories, results = self._details["category_ids"], []
-        if not len(boxes) == len(classes) == len(scores) == len(self):
-            raise SettingsError(
-                f"boxes, classes and scores must each have {len(self)} images' values."
-            )
-        ids, sizes, places = (
-            as_numpy(self.image_ids).tolist(),
-            *map(as_numpy, (self.sizes, self.places)),
-        )
-        for id, size, place, *own in zip(ids, sizes, places, boxes, classes, scores, strict=True):
-            own_boxes, labels, own_scores = _checked_predictions(own, len(categories))
-            scaled = (own_boxes * np.tile(size[::-1] / place[2:], 2)).tolist()
-            image_id = str(id) if self._details["image_ids_are_text"] else _as_listed(id)
-            results += [
-                {
-                    "image_id": image_id,
-                    "category_id": categories[label],
-                    "bbox": box,
-                    "score": score,
-                }
-                for box, label, score in zip(scaled, labels, own_scores, strict=True)
-                if label >= 0 and categories[label] is not None
-            ]
-        return results
+        if isinstance(self._scoring, str):
+            raise SettingsError(self._scoring)
+        nothing = [None] * len(self)
+        more = [nothing if each is None else each for each in (masks, keypoints)]
+        for name, values in zip(Predictions._fields, (boxes, classes, scores, *more), strict=True):
+            if len(values) != len(self):
+                raise SettingsError(f"{name} must have {len(self)} images' values.")
+        images = zip(self._scoring.frames, boxes, classes, scores, *more, strict=True)
+        return [
+            result
+            for frame, *own in images
+            for result in self._scoring.results(frame, Predictions(*own))
+        ]
 
 
 def _by_channel(values: float | Sequence[float]) -> object:
     return np.repeat(values, 3).tolist() if np.ndim(values) == 0 else values
-
-
-def _as_listed(id: int | str) -> int | str:
-    """Where a file mixes numbers and text, the cache holds all as text."""
-    return number if str(number := key(id)) == id and number is not None else id
-
-
-def _checked_predictions(own: Sequence[Any], classes: int) -> tuple[Any, list[int], list[float]]:
-    boxes, labels, scores = map(as_numpy, own)
-    boxes, count = boxes if boxes.size else boxes.reshape(0, 4), labels.size
-    if (boxes.shape, labels.shape, scores.shape) != ((count, 4), (count,), (count,)):
-        raise SettingsError(
-            "An image needs boxes (k, 4), classes (k,) and scores (k,), got "
-            f"{boxes.shape}, {labels.shape} and {scores.shape}."
-        )
-    if len(wrong := labels[(labels >= classes) | (labels != np.floor(labels))]):
-        raise SettingsError(f"classes must be from 0 to {classes - 1}, got {wrong[0]}.")
-    return boxes, labels.astype(int).tolist(), scores.tolist()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +107,8 @@ class DetectionBatches(Kind[DetectionBatch]):
         mean: Subtracted, from 0 to 255: one number, or red's, green's and blue's.
         deviation: Then divided by, likewise.
         dtype: "float32", or "uint8" for pixels that are not normalised.
+        masks: Add each object's mask. One without an outline gets its filled box.
+        keypoints: Add each object's joints. A mirror swaps the left ones and the right ones.
     """
 
     _needs: ClassVar = {
@@ -155,6 +130,8 @@ class DetectionBatches(Kind[DetectionBatch]):
     deviation: float | Sequence[float] = 255.0
     keep_aspect: bool = False
     dtype: str = "float32"
+    masks: bool = False
+    keypoints: bool = False
 
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
@@ -176,60 +153,93 @@ def draw_window(boxes: Any, random: np.random.Generator) -> Corners:
         window = try_windows(boxes, least, random.random((TRIES, 4)))
         if window[2]:
             return window
-    return _WHOLE
+    return WHOLE
 
 
-def _targets(
-    boxes: Array, window: Corners, mirror: bool, place: Sequence[int]
-) -> tuple[Array, Array]:
-    """Where the boxes lie once the window fills the place, and which of them are kept."""
-    corners = (boxes.reshape(-1, 2, 2) - window[:2]) / np.subtract(window[2:], window[:2])
-    centres = corners.sum(axis=1) / 2
-    kept = ((centres > 0) & (centres < 1)).all(axis=1) | (window == _WHOLE)
-    corners = corners[kept].clip(0, 1)
-    if mirror:
-        corners[..., 0] = 1 - corners[:, ::-1, 0]
-    corners = corners * np.subtract(place[2:], place[:2]) + place[:2]
-    return np.hstack([corners[:, 0], corners[:, 1] - corners[:, 0]]), kept
+def _padded(rows: Sequence[Array], padding: int, dtype: type) -> Array:
+    """Each image's rows, filled up to the most that any has, and to at least one."""
+    padded: Array = np.full(
+        (len(rows), max(1, *map(len, rows)), *rows[0].shape[1:]), padding, dtype
+    )
+    for target, own in zip(padded, rows, strict=True):
+        target[: len(own)] = own
+    return padded
 
 
 class _Drawn(NamedTuple):
     targets: Array
     crowd: Array
     place: tuple[int, int, int, int]  # Left, top, width and height.
-    size: tuple[int, ...]
+    stored_size: Size
+    masks: Any  # These two are None unless they were asked for.
+    keypoints: Any
 
 
 class _Detections(ShuffledFeed[DetectionBatch]):
     def __init__(self, settings: DetectionBatches, cache: CacheReader) -> None:
         super().__init__(cache, settings.batch_size, settings.train)
-        self._settings, self._size = settings, np.broadcast_to(settings.size, 2).tolist()
+        height, width = np.broadcast_to(settings.size, 2).tolist()
+        self._settings, self._size, self._reader = settings, (height, width), ObjectReader(cache)
         self._canvas = Canvas(settings.dtype, settings.mean, settings.deviation)
         shade = settings.mean, 1 / np.asarray(settings.deviation)
         self._shade = np.array([np.broadcast_to(values, 3) for values in shade], np.float32)
+        if settings.masks and not self._reader.has_outlines:
+            log.warning("%r has no outlines, so each mask is a filled box.", cache)
+        if settings.keypoints and not self._reader.joint_count:
+            raise SettingsError(
+                "keypoints=True needs a column 'keypoints' with floats (n, joints, 3). This cache "
+                f"has {forms_text(cache.forms)}. COCO's are in person_keypoints_<split>.json."
+            )
+        self._joints = self._reader.joints if settings.keypoints else {}
+        self._mirrors = settings.train and settings.mirror
+        self._knows_flips = bool(self._joints) and all(j.flips for j in self._joints.values())
+        if self._mirrors and settings.keypoints and not self._knows_flips:
+            log.warning(
+                "Batches with keypoints are not mirrored, since the source of %r does not say "
+                "which joints are left and right. mirror=False ends this message.",
+                cache,
+            )
+        self._clash_of_ids = None if settings.train else coco_ids.clash_of_ids(cache)
 
     def build(self, rows: Rows, random: np.random.Generator) -> DetectionBatch:
         cache, images = self._cache, self._canvas.empty(len(rows), 3, *self._size)
         drawn = for_each_row(cache, rows, partial(self._draw, random), images)
-        most = max(1, *(len(each.targets) for each in drawn))
-        targets = np.full((len(rows), most, 5), -1, np.float32)
-        crowd = np.zeros((len(rows), most), bool)
-        for number, each in enumerate(drawn):
-            targets[number, : len(each.targets)] = each.targets
-            crowd[number, : len(each.crowd)] = each.crowd
         ids = cache.take("image_id", rows) if "image_id" in cache.forms else rows.copy()
-        sizes = np.array([each.size for each in drawn], np.int32)
-        if cache.forms.get("size") == Form("int32", (2,)):
-            sizes = cache.take("size", rows)
-        return DetectionBatch(
+        stored_sizes = np.array([each.stored_size for each in drawn], np.int32)
+        batch = DetectionBatch(
             indices=rows,
             images=images,
-            targets=targets,
+            targets=_padded([each.targets for each in drawn], -1, np.float32),
             image_ids=decoded_text(ids) if ids.dtype.kind == "S" else ids,
-            sizes=sizes,
-            _details=None if self._settings.train else cache.manifest["details"],
-            crowd=crowd,
+            sizes=cache.take("size", rows) if self._reader.has_sizes else stored_sizes,
+            _scoring=self._scoring(rows, drawn),
+            crowd=_padded([each.crowd for each in drawn], 0, bool),
             places=np.array([each.place for each in drawn], np.int32),
+        )
+        if self._settings.masks:
+            batch.masks = [each.masks for each in drawn]
+        if self._settings.keypoints:
+            batch.keypoints = _padded([each.keypoints for each in drawn], 0, np.float32)
+        return batch
+
+    def _frame(self, row: int, drawn: _Drawn) -> Frame:
+        """An export describes the images as they are stored, and a COCO file as they came."""
+        goes_by_export = coco_ids.is_scored_against_export(self._cache.locate(row)[0])
+        size = drawn.stored_size if goes_by_export else self._reader.size(row, drawn.stored_size)
+        return Frame(coco_ids.image_id(self._cache, row), size, drawn.place)
+
+    def _scoring(self, rows: Rows, drawn: Sequence[_Drawn]) -> Scoring | str:
+        if self._settings.train:
+            return "Results need the batches of DetectionBatches(train=False)."
+        if self._clash_of_ids:
+            return f"Results need one set of ids, and {self._clash_of_ids}."
+        described = self._cache.files[0].manifest["details"].get("joints", ())
+        return Scoring(
+            list(map(self._frame, rows.tolist(), drawn)),
+            coco_ids.categories_of(self._cache.files[0]),
+            self._reader.joint_count,
+            {label: len(joints["names"]) for label, joints in enumerate(described) if joints},
+            self._size,
         )
 
     def _place(
@@ -238,7 +248,7 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         """Where a window of this shape lands. Whole pixels keep its edges sharp."""
         settings = self._settings
         growth, across, down = random.random(3).tolist()
-        expands, sides = settings.train and settings.expand > 1, self._size
+        expands, sides = settings.train and settings.expand > 1, list[float](self._size)
         factor = 1 + growth * (settings.expand - 1) if expands else 1
         if settings.keep_aspect:
             scale = min(side / own for side, own in zip(sides, shape, strict=True))
@@ -248,43 +258,51 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         top = int(down * (self._size[0] - height + 1)) if expands else 0
         return left, top, left + width, top + height
 
-    def _boxes(self, row: int) -> tuple[Array, Array, Array]:
-        boxes = self._cache.view("boxes", row)
-        classes = self._cache.view("classes", row)
-        has_crowds = "crowd" in self._cache.forms
-        crowd = self._cache.view("crowd", row) > 0 if has_crowds else np.zeros(len(boxes), bool)
-        if not len(boxes) == len(classes) == crowd.size:
-            raise DataError(f"it has {len(boxes)} boxes and {len(classes)} classes")
-        if len(boxes) and not (
-            np.abs(boxes - 0.5).max() <= 0.5 + _ROUNDING and (boxes[:, 2:] >= boxes[:, :2]).all()
-        ):
-            raise DataError("boxes must be left, top, right and bottom, in fractions of the image")
-        if not self._settings.crowd:
-            boxes = boxes[~crowd]
-            classes = classes[~crowd]
-            crowd = crowd[~crowd]
-        return boxes.astype(np.float64).clip(0, 1), classes, crowd
+    def _swapped(self, keypoints: Array, classes: Array) -> Array | None:
+        """With left and right swapped, or None if the source does not say which joints pair up."""
+        if not self._knows_flips:
+            return None
+        swapped = keypoints.copy()
+        for own, label in zip(swapped, classes.tolist(), strict=True):
+            if joints := self._joints.get(label):
+                own[: len(joints.names)] = own[joints.flips]
+            elif own.any():
+                return None
+        return swapped
 
     def _draw(self, random: np.random.Generator, row: int, target: Array) -> _Drawn:
         settings, train = self._settings, self._settings.train
-        boxes, classes, crowd = self._boxes(row)
+        boxes, classes, crowd = self._reader.objects(row)
+        chosen = np.arange(len(boxes)) if settings.crowd else np.flatnonzero(~crowd)
         colours, light = _UNCHANGED
-        window = draw_window(boxes, random) if train and settings.crop else _WHOLE
+        window = draw_window(boxes[chosen], random) if train and settings.crop else WHOLE
         if train and settings.jitter:
             hue, saturation, brightness, contrast = random.uniform(*_COLOUR_RANGES).tolist()
             colours = colour_matrix(hue, saturation)
             light = np.float32(brightness), np.float32(contrast)
-        mirror = bool(train and settings.mirror and random.random() < 0.5)
+        mirror = bool(self._mirrors and random.random() < 0.5)
+        keypoints = self._reader.keypoints(row) if settings.keypoints else None
+        if mirror and keypoints is not None:
+            swapped = self._swapped(keypoints, classes)
+            mirror, keypoints = (False, keypoints) if swapped is None else (True, swapped)
         image = self._cache.view("image", row)
-        shape = (window[3] - window[1]) * image.shape[0], (window[2] - window[0]) * image.shape[1]
+        size = image.shape[0], image.shape[1]
+        shape = (window[3] - window[1]) * size[0], (window[2] - window[0]) * size[1]
         left, top, right, bottom = place = self._place(random, shape)
         with self._canvas.drawing(target) as out:
             if place != (0, 0, *self._size[::-1]):
                 out[...] = 0  # The mean, once it is normalised.
             pixels = pixel_rows(image)
             warp(pixels, window, place, LINEAR, mirror, colours, light, self._shade, out)
-        moved, kept = _targets(boxes, window, mirror, place)
-        targets = np.hstack([moved, classes[kept, None]])
-        return _Drawn(
-            targets, crowd[kept], (left, top, right - left, bottom - top), image.shape[:2]
-        )
+        view = View(window, place, mirror)
+        moved, kept = view.boxes(boxes[chosen])
+        chosen, masks = chosen[kept], None
+        if settings.masks:
+            masks = view.masks(
+                self._reader.masks(row, boxes, chosen, size), len(chosen), self._size
+            )
+        if keypoints is not None:
+            keypoints = view.keypoints(keypoints[chosen], cuts=train)
+        targets = np.hstack([moved, classes[chosen, None]])
+        extent = left, top, right - left, bottom - top
+        return _Drawn(targets, crowd[chosen], extent, size, masks, keypoints)

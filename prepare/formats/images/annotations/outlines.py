@@ -46,8 +46,8 @@ def outline_of(shapes: Sequence[Shape], fill: Fill, size: Size) -> Outline:
     return runs_of(covered_by(shapes, fill, size))
 
 
-def mask_of(outline: Outline, box: Corners, fill: Fill, size: Size) -> Flags:
-    """An object's pixels at full size. One without an outline gets its box, which is in pixels."""
+def shapes_of(outline: Outline, box: Corners, size: Size) -> list[Shape]:
+    """Checked polygons or runs. An object without an outline gets its box, which is in pixels."""
     shapes: list[Shape] = [polygon_of(box)]
     if isinstance(outline, Runs):
         shapes = [outline]
@@ -58,4 +58,9 @@ def mask_of(outline: Outline, box: Corners, fill: Fill, size: Size) -> Flags:
     for shape in shapes:
         if problem := problem_of(shape, size):
             raise DataError(problem)
-    return covered_by(shapes, fill, size)
+    return shapes
+
+
+def mask_of(outline: Outline, box: Corners, fill: Fill, size: Size) -> Flags:
+    """An object's pixels at full size."""
+    return covered_by(shapes_of(outline, box, size), fill, size)

@@ -1,0 +1,70 @@
+"""The ids by which COCO's results and an export both name a cache's images and classes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from prepare.cache.samples import CacheReader, Rows
+from prepare.formats.images.annotations.coco import key
+
+Id = int | float | str
+
+_COCO = "COCO's JSON"  # As a manifest names that layout.
+
+
+class Categories(NamedTuple):
+    ids: list[Id | None] | None  # By class. Without a list, any class has its number plus 1.
+
+    def id_of(self, label: int) -> Id | None:
+        """It is None for a class that the split's annotation file lacks."""
+        return label + 1 if self.ids is None else self.ids[label]
+
+
+def categories_of(file: CacheReader) -> Categories:
+    counted = list(range(1, len(file.manifest["class_names"]) + 1))
+    return Categories(file.manifest["details"].get("category_ids", counted or None))
+
+
+def is_scored_against_export(file: CacheReader) -> bool:
+    """Whether dsprep gave it its ids, so that no annotation file but an export has them."""
+    return bool(file.manifest["details"].get("layout", _COCO) != _COCO)
+
+
+def _has_ids(cache: CacheReader) -> bool:
+    form = cache.forms.get("image_id")
+    return bool(form and not form.shape and (form.is_whole or form.dtype == "text"))
+
+
+def _rows_in_files(cache: CacheReader, rows: Rows) -> Rows:
+    """Counted through all of its files, so that a subset keeps the numbers of the whole."""
+    starts = np.cumsum([0, *map(len, cache.files)])
+    start_of = {file.identity: start for file, start in zip(cache.files, starts, strict=False)}
+    places = map(cache.locate, rows.tolist())
+    return np.array([start_of[file.identity] + own for file, own in places], np.int64)
+
+
+def image_id(cache: CacheReader, row: int) -> Id:
+    if not _has_ids(cache):
+        return int(_rows_in_files(cache, np.array([row]))[0])
+    id, details = (
+        cache.sample(["image_id"], row)["image_id"],
+        cache.locate(row)[0].manifest["details"],
+    )
+    if details.get("image_ids_are_text", isinstance(id, str)):
+        return str(id)
+    if not isinstance(id, str):
+        return int(id)
+    # Where a file mixes numbers and text, the cache holds all as text.
+    return number if (number := key(id)) is not None and str(number) == id else id
+
+
+def clash_of_ids(cache: CacheReader) -> str | None:
+    """Why no one annotation file can stand for this cache, if none can."""
+    first, *others = map(categories_of, cache.files)
+    if any(other != first for other in others):
+        return f"the files of {cache!r} give their classes different ids"
+    ids = len(np.unique(cache.whole("image_id"))) if _has_ids(cache) else len(cache)
+    # A subset may have one image twice, which is no clash.
+    if ids < len(cache) and ids < len(np.unique(_rows_in_files(cache, np.arange(len(cache))))):
+        return f"different images of {cache!r} have the same image_id"
+    return None
