@@ -36,5 +36,6 @@ from .recipes.masks.convert import masks as masks
 from .recipes.modelnet40.convert import modelnet40 as modelnet40
 from .recipes.pcap.convert import pcap as pcap
 from .recipes.previews import preview as preview
+from .tools.export.run import export as export
 
 __version__: str

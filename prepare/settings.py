@@ -124,14 +124,14 @@ def several(default: object, choices: tuple[str, ...], help: str, **more: Any) -
     return declare(default, help, parse, **more)
 
 
-def _local_path(name: str, place: Place) -> Path:
+def local_path(name: str, place: Place) -> Path:
     if _URL.match(os.fspath(place)):
         raise SettingsError(f"{name} must be a local path and no URL, got {os.fspath(place)}.")
     return Path(place)
 
 
 def path(help: str, **more: Any) -> Any:
-    return declare(None, help, _local_path, kind=Path, is_recorded=False, **more)
+    return declare(None, help, local_path, kind=Path, is_recorded=False, **more)
 
 
 def paths(help: str, **more: Any) -> Any:

@@ -86,6 +86,12 @@ class Preloaded(CacheFile):
             return self._mapped._numbers(column, row)
         return np.asarray(self._view(column, row))
 
+    def _file(self, column: str, row: int) -> tuple[bytes, str]:
+        return self._mapped._file(column, row)
+
+    def _release(self) -> None:
+        self._mapped._release()
+
     def _source(self, row: int) -> str | None:
         return self._mapped._source(row)
 

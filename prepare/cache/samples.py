@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import mmap
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from prepare.cache.forms import Form, forms_of
 from prepare.cache.manifest import (
+    HDF5,
     OFFSETS,
     ORIENTATION,
     PHOTO,
@@ -240,6 +242,13 @@ class CacheFile(Cache):
         name = f"{self._path}, sample {row}, column {column!r}"
         return self._table.value(column, row).tobytes(), name
 
+    def _release(self) -> None:
+        """Unmap the pages that were read. They are mapped again when they are next needed."""
+        if self._manifest["format"] == HDF5 and hasattr(mmap, "MADV_DONTNEED"):
+            mapped = next(iter(self._table.arrays.values())).base
+            if isinstance(mapped, mmap.mmap):
+                mapped.madvise(mmap.MADV_DONTNEED)
+
     def _png(self, column: str, row: int) -> Png:
         from prepare.formats.images.png import Png
 
@@ -357,6 +366,16 @@ class CacheReader:
     def numbers(self, column: str, row: int) -> Array:
         file, own = self.cache._locate(row)
         return file._numbers(column, own)
+
+    def file(self, column: str, row: int) -> tuple[bytes, str]:
+        """The bytes of an image file as it is stored, and what to call it in a message."""
+        file, own = self.cache._locate(row)
+        return file._file(column, own)
+
+    def release(self) -> None:
+        """A pass over a whole cache calls this now and then, so its memory stays small."""
+        for file in self.cache._files():
+            file._release()
 
     def take(self, column: str, rows: Rows, out: Array | None = None) -> Array:
         return self.cache._take(column, rows, out)

@@ -46,17 +46,17 @@ def conversion_command(recipe: str) -> click.Command:
 
         with Console(quiet):
             result = run_recipe(recipe, getattr(prepare, recipe)._recipe(**given(options)))
-        if as_json:
-            say(json.dumps(asdict(result), default=str))
-        else:
-            _print(result)
+        show_result(result, as_json)
         if any(output.status == "out-of-date" for output in result.outputs):
             click.get_current_context().exit(_OUT_OF_DATE)
 
     return command
 
 
-def _print(result: Result) -> None:
+def show_result(result: Result, as_json: bool) -> None:
+    if as_json:
+        say(json.dumps(asdict(result), default=str))
+        return
     if result.skipped:
         say(f"Warning: left out {count_text(len(result.skipped), 'bad sample')}:", err=True)
         for sample in result.skipped[:_SKIPPED_SHOWN]:

@@ -19,6 +19,7 @@ _MODULES = {  # Of the commands that are no recipe's. A run imports only its own
     "preview": "caches",
     "speed": "training",
     "calibrate": "training",
+    "export": "export",
     "sample": "sample",
 }
 _GROUPS = {
@@ -42,6 +43,7 @@ _GROUPS = {
     "Prepare for training": {
         "speed": "Measure how fast a cache feeds training",
         "calibrate": "Compute KPConv's point and neighbour limits",
+        "export": "Write caches as COCO, YOLO or Parquet, for other tools",
     },
     "Try dsprep without data": {"sample": "Write a small synthetic dataset"},
 }

@@ -4,11 +4,13 @@ import os
 import shutil
 import stat
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from prepare.errors import RunError
+from prepare.prefetch import in_order
 
 _SHARED_BITS = stat.S_IRWXG | stat.S_IRWXO
 _SYNCS_AT_ONCE = 16
@@ -45,8 +47,10 @@ def _sync_one(path: Path) -> None:
 
 def sync_all(path: Path) -> None:
     """A file, or a folder with all that it holds. Syncs that wait together share their cost."""
-    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
-        list(threads.map(_sync_one, [*path.rglob("*"), path] if path.is_dir() else [path]))
+    paths = chain(path.rglob("*") if path.is_dir() else (), [path])
+    jobs = (partial(_sync_one, each) for each in paths)
+    for _ in in_order(jobs, _SYNCS_AT_ONCE, ahead=2 * _SYNCS_AT_ONCE):
+        pass
 
 
 def remove(path: Path) -> None:

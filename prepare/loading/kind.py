@@ -116,6 +116,13 @@ A_NUMBER = Need("a whole number", lambda form: form.is_whole and not form.shape)
 POINTS = Need("floats (n, 3)", lambda form: "float" in form.dtype and form.shape[1:] == (3,))
 
 
+def first_lacking(needs: Mapping[str, Need], cache: CacheReader) -> str | None:
+    for name, need in needs.items():
+        if name not in cache.forms or not need.is_met_by(cache.forms[name]):
+            return name
+    return None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Kind(ABC, Generic[B]):
     _needs: ClassVar[Mapping[str, Need]] = {}  # By column.
@@ -134,7 +141,4 @@ class Kind(ABC, Generic[B]):
     @classmethod
     def _lacking(cls, cache: CacheReader) -> str | None:
         """The first column that it needs and the cache lacks."""
-        for name, need in cls._needs.items():
-            if name not in cache.forms or not need.is_met_by(cache.forms[name]):
-                return name
-        return None
+        return first_lacking(cls._needs, cache)

@@ -14,6 +14,7 @@ _COCO = "COCO's JSON"  # As a manifest names that layout.
 
 class Categories(NamedTuple):
     ids: list[Id | None] | None  # By class. Without a list, any class has its number plus 1.
+    classes: int  # It is 0 if the cache does not name them.
 
     def id_of(self, label: int) -> Id | None:
         """It is None for a class that the split's annotation file lacks."""
@@ -21,8 +22,9 @@ class Categories(NamedTuple):
 
 
 def categories_of(file: CacheReader) -> Categories:
-    counted = list(range(1, len(file.manifest["class_names"]) + 1))
-    return Categories(file.manifest["details"].get("category_ids", counted or None))
+    return Categories(
+        file.manifest["details"].get("category_ids"), len(file.manifest["class_names"])
+    )
 
 
 def is_scored_against_export(file: CacheReader) -> bool:
@@ -58,13 +60,16 @@ def image_id(cache: CacheReader, row: int) -> Id:
     return number if (number := key(id)) is not None and str(number) == id else id
 
 
-def clash_of_ids(cache: CacheReader) -> str | None:
-    """Why no one annotation file can stand for this cache, if none can."""
+def clash_of_ids(cache: CacheReader, may_repeat: bool) -> str | None:
+    """Why no one annotation file can stand for this cache. A subset may repeat an image."""
     first, *others = map(categories_of, cache.files)
     if any(other != first for other in others):
         return f"the files of {cache!r} give their classes different ids"
-    ids = len(np.unique(cache.whole("image_id"))) if _has_ids(cache) else len(cache)
-    # A subset may have one image twice, which is no clash.
-    if ids < len(cache) and ids < len(np.unique(_rows_in_files(cache, np.arange(len(cache))))):
+    images = len(cache)
+    if not cache.is_one_file:
+        images = len(np.unique(_rows_in_files(cache, np.arange(len(cache)))))
+    if images < len(cache) and not may_repeat:
+        return f"{cache!r} has an image twice"
+    if _has_ids(cache) and len(np.unique(cache.whole("image_id"))) < images:
         return f"different images of {cache!r} have the same image_id"
     return None

@@ -40,7 +40,7 @@ def _checked_boxes(given: Predictions, categories: Categories) -> tuple[Array, A
             "An image needs boxes (k, 4), classes (k,) and scores (k,), got "
             f"{boxes.shape}, {labels.shape} and {scores.shape}."
         )
-    classes = math.inf if categories.ids is None else len(categories.ids)
+    classes = categories.classes or math.inf
     if len(wrong := labels[(labels >= classes) | (labels != np.floor(labels))]):
         raise SettingsError(f"classes must be from 0 to {classes - 1}, got {wrong[0]}.")
     return boxes, labels.astype(int), scores

@@ -20,7 +20,7 @@ from prepare.kernels.images.warp import LINEAR, warp
 from prepare.loading.batch import Batch
 from prepare.loading.images import coco_ids
 from prepare.loading.images.coco_results import Frame, Predictions, Scoring
-from prepare.loading.images.objects import ObjectReader
+from prepare.loading.images.objects import NEEDS, ObjectReader
 from prepare.loading.images.pixels import (
     DTYPES,
     Canvas,
@@ -30,7 +30,7 @@ from prepare.loading.images.pixels import (
     require_size,
 )
 from prepare.loading.images.view import WHOLE, View
-from prepare.loading.kind import PICTURES, Feed, Kind, Need, ShuffledFeed, for_each_row
+from prepare.loading.kind import Feed, Kind, ShuffledFeed, for_each_row
 from prepare.messages import log
 
 _LEAST_OVERLAPS = None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9  # None leaves the image whole.
@@ -111,13 +111,7 @@ class DetectionBatches(Kind[DetectionBatch]):
         keypoints: Add each object's joints. A mirror swaps the left ones and the right ones.
     """
 
-    _needs: ClassVar = {
-        "image": PICTURES,
-        "boxes": Need(
-            "floats (n, 4)", lambda form: "float" in form.dtype and form.shape[1:] == (4,)
-        ),
-        "classes": Need("whole numbers (n)", lambda form: form.is_whole and len(form.shape) == 1),
-    }
+    _needs: ClassVar = NEEDS
 
     batch_size: int = 32
     size: int | tuple[int, int] = 300
@@ -199,7 +193,9 @@ class _Detections(ShuffledFeed[DetectionBatch]):
                 "which joints are left and right. mirror=False ends this message.",
                 cache,
             )
-        self._clash_of_ids = None if settings.train else coco_ids.clash_of_ids(cache)
+        self._clash_of_ids = (
+            None if settings.train else coco_ids.clash_of_ids(cache, may_repeat=True)
+        )
 
     def build(self, rows: Rows, random: np.random.Generator) -> DetectionBatch:
         cache, images = self._cache, self._canvas.empty(len(rows), 3, *self._size)

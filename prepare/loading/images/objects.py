@@ -15,6 +15,13 @@ from prepare.formats.images import Size
 from prepare.formats.images.annotations.outlines import Outlines, mask_of
 from prepare.formats.images.annotations.record import Corners, Joints
 from prepare.kernels.arrays import Flags
+from prepare.loading.kind import PICTURES, Need
+
+NEEDS = {
+    "image": PICTURES,
+    "boxes": Need("floats (n, 4)", lambda form: "float" in form.dtype and form.shape[1:] == (4,)),
+    "classes": Need("whole numbers (n)", lambda form: form.is_whole and len(form.shape) == 1),
+}
 
 _ROUNDING = 0.01  # A box may stick out by this share of its image, and is cut at the edge.
 _PIXEL_DECIMALS = 3  # Further ones are the noise of fractions in float32.

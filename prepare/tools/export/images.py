@@ -1,0 +1,102 @@
+"""Gives a cache's images as files in which the target's readers see what the cache shows."""
+
+import io
+import struct
+from collections.abc import Collection
+from typing import NamedTuple
+
+from PIL import ExifTags, Image
+
+from prepare.cache.manifest import ORIENTATION, PHOTO
+from prepare.formats.images import Size, jpeg, png
+from prepare.formats.images.files import IMAGE_SUFFIXES
+from prepare.formats.images.image_file import ImageFile
+from prepare.formats.images.photo import encode_jpeg, turned_size
+from prepare.formats.images.raster import UPRIGHT
+from prepare.tools.export.split import Change, Split
+
+SUFFIXES = {  # By format, with the usual one first.
+    "JPEG": (".jpg", ".jpeg"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "WebP": (".webp",),
+    "TIFF": (".tif", ".tiff"),
+    "GIF": (".gif",),
+    "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
+}
+_SCAN_START = b"\xff\xda"
+
+
+class Readers(NamedTuple):
+    """What a target's readers do with image files."""
+
+    formats: Collection[str]
+    turned_formats: Collection[str]  # Those whose EXIF orientation they all apply.
+
+
+class Exported(NamedTuple):
+    data: bytes
+    format: str
+    size: Size  # As the cache shows it.
+
+    def stem_and_suffix(self, name: str) -> tuple[str, str]:
+        """A name keeps its suffix only if that tells the file's format."""
+        stem, dot, ending = name.rpartition(".")
+        suffix, suffixes = dot + ending, SUFFIXES[self.format]
+        if suffix.lower() not in IMAGE_SUFFIXES:
+            return name, suffixes[0]
+        return stem, suffix if suffix.lower() in suffixes else suffixes[0]
+
+
+def _orientation_in_pillow(file: ImageFile) -> int | None:
+    """Pillow also goes by XMP, which dsprep and OpenCV ignore. It is None if Pillow stumbles."""
+    try:
+        with Image.open(io.BytesIO(file.data), formats=[file.format.upper()]) as image:
+            # The method of a PNG file would decode it, to find a late chunk that `file` knows.
+            exif = Image.Image.getexif(image)
+            return int(exif.get(ExifTags.Base.Orientation, file.orientation))
+    except (OSError, ValueError, TypeError, SyntaxError, struct.error):
+        return None
+
+
+def _wanted_orientation(split: Split, column: str, row: int, file: ImageFile) -> int:
+    cache = split.cache.locate(row)[0]
+    if cache.forms[column].encoding != PHOTO:
+        return UPRIGHT
+    if ORIENTATION in cache.forms and file.format != "TIFF":
+        return int(split.cache.view(ORIENTATION, row))
+    return file.orientation
+
+
+def _lacks_its_end(file: ImageFile) -> bool:
+    return file.format == "JPEG" and file.data.rfind(jpeg.END) < file.data.rfind(_SCAN_START)
+
+
+def _encoded(split: Split, column: str, row: int, as_jpeg: bool = False) -> Exported:
+    pixels = split.cache.view(column, row)
+    size = pixels.shape[0], pixels.shape[1]
+    if as_jpeg:
+        return Exported(encode_jpeg(pixels), "JPEG", size)
+    return Exported(png.encode(pixels), "PNG", size)
+
+
+def exported_image(split: Split, column: str, row: int, readers: Readers) -> Exported:
+    """It keeps its bytes wherever it can, and else its pixels wherever it can."""
+    if not split.cache.locate(row)[0].forms[column].encoding:
+        return _encoded(split, column, row)
+    file = ImageFile(*split.cache.file(column, row))
+    if file.format not in readers.formats:
+        split.count(Change.IMAGES_AS_PNG, row)
+        return _encoded(split, column, row)
+    wanted = _wanted_orientation(split, column, row, file)
+    is_read_rightly = (
+        (wanted == UPRIGHT or file.format in readers.turned_formats)
+        and wanted == file.orientation == _orientation_in_pillow(file)
+        and not _lacks_its_end(file)
+    )
+    if is_read_rightly:
+        return Exported(file.data, file.format, turned_size(file.size, wanted))
+    split.count(Change.IMAGES_STRIPPED if wanted == UPRIGHT else Change.IMAGES_TURNED, row)
+    if wanted == UPRIGHT and file.format == "JPEG":
+        return Exported(jpeg.bare(file.data), file.format, file.size)
+    return _encoded(split, column, row, as_jpeg=file.format == "JPEG")
