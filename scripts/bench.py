@@ -14,6 +14,7 @@ NAMES = (
     "flows",
     "cityscapes",
     "coco",
+    "export",
     "faces",
     "clouds",
     "masks",

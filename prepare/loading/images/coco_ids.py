@@ -65,11 +65,10 @@ def clash_of_ids(cache: CacheReader, may_repeat: bool) -> str | None:
     first, *others = map(categories_of, cache.files)
     if any(other != first for other in others):
         return f"the files of {cache!r} give their classes different ids"
-    images = len(cache)
-    if not cache.is_one_file:
-        images = len(np.unique(_rows_in_files(cache, np.arange(len(cache)))))
-    if images < len(cache) and not may_repeat:
-        return f"{cache!r} has an image twice"
-    if _has_ids(cache) and len(np.unique(cache.whole("image_id"))) < images:
+    ids = len(np.unique(cache.whole("image_id"))) if _has_ids(cache) else None
+    if ids == len(cache) or (ids is None and may_repeat):
+        return None
+    images = len(np.unique(_rows_in_files(cache, np.arange(len(cache)))))
+    if ids is not None and ids < images:
         return f"different images of {cache!r} have the same image_id"
-    return None
+    return None if may_repeat or images == len(cache) else f"{cache!r} has an image twice"

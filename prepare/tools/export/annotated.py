@@ -12,7 +12,7 @@ from prepare.cache.table import Array
 from prepare.errors import DataError
 from prepare.formats.images import Size
 from prepare.formats.images.annotations.outlines import shapes_of
-from prepare.formats.images.annotations.record import Shape
+from prepare.formats.images.annotations.record import Fill, Shape
 from prepare.loading.images.objects import NEEDS, ObjectReader, corners_of
 from prepare.loading.kind import first_lacking
 from prepare.tools.export.images import Exported, Readers, exported_image
@@ -37,6 +37,7 @@ class Annotated(NamedTuple):
     suffix: str
     file: Exported
     size: Size  # The one that its shapes go by, which is not the file's if that was shrunk.
+    fill: Fill
     objects: list[Object]
 
 
@@ -55,21 +56,21 @@ def annotated_images(split: Split, readers: Readers) -> Iterator[Annotated]:
         if (stem := stems.new(wanted)) != wanted:
             split.count(Change.NAMES_CHANGED, row)
         (boxes, classes, crowd), size = reader.objects(row), reader.size(row, file.size)
-        outlines, keypoints = reader.outlines(row).objects, reader.keypoints(row)
+        outlines, keypoints = reader.outlines(row), reader.keypoints(row)
         corners = corners_of(boxes, size)
         objects = [
             Object(
                 int(classes[n]),
                 boxes[n],
                 bool(crowd[n]),
-                bool(outlines[n]),
-                shapes_of(outlines[n], corners[n], size),
+                bool(outlines.objects[n]),
+                shapes_of(outlines.objects[n], corners[n], size),
                 keypoints[n],
             )
             for n in np.flatnonzero(classes >= 0).tolist()
         ]
         split.count(Change.OBJECTS_WITHOUT_CLASS, row, len(boxes) - len(objects))
-        return Annotated(row, stem, suffix, file, size, objects)
+        return Annotated(row, stem, suffix, file, size, outlines.fill, objects)
 
     return split.each_row(annotated)
 

@@ -12,7 +12,8 @@ from pycocotools import mask as coco_masks
 
 from prepare.errors import DataError
 from prepare.formats.images.annotations.painting import covered_by, runs_of
-from prepare.formats.images.annotations.record import Joints, Polygon, Runs, joints_named
+from prepare.formats.images.annotations.record import Joints, Polygon, joints_named
+from prepare.kernels.arrays import Flags
 from prepare.loading.images import coco_ids
 from prepare.loading.images.objects import ObjectReader, in_pixels
 from prepare.loading.images.view import View
@@ -26,11 +27,13 @@ from prepare.tools.export.annotated import (
 )
 from prepare.tools.export.folder import Draft
 from prepare.tools.export.images import SUFFIXES, Readers
+from prepare.tools.export.polygons import along_edges
 from prepare.tools.export.split import Change, Split
 
 # Detectron2 and MMDetection apply EXIF orientations, and torchvision does not.
 _READERS = Readers(SUFFIXES.keys(), turned_formats=())
 _DECIMALS = 3
+_LEAST_OVERLAP = 0.95  # The strictest IoU at which COCOeval takes two masks for the same.
 
 
 class _List:
@@ -52,21 +55,34 @@ def _category(id: coco_ids.Id, name: str, joints: Joints | None) -> dict[str, An
     return category
 
 
-def _outline_fields(object: Object, image: Annotated) -> dict[str, Any]:
-    """In the pixels of the exported file."""
-    size, first = image.file.size, object.shapes[0]
-    if isinstance(first, Runs):
-        mask = covered_by([first], "coco", image.size)
-        if size != image.size:
-            mask = View.resizing_to(size).masks([mask], 1, size)[0]
-            first = runs_of(mask)
-        return {"segmentation": first, "area": int(np.count_nonzero(mask))}
+def _mask(object: Object, image: Annotated) -> Flags:
+    """The pixels that a batch gives it, at the size of the exported file."""
+    mask, size = covered_by(object.shapes, image.fill, image.size), image.file.size
+    return mask if size == image.size else View.resizing_to(size).masks([mask], 1, size)[0]
+
+
+def _mask_fields(mask: Flags, segmentation: object) -> dict[str, Any]:
+    return {"segmentation": segmentation, "area": int(np.count_nonzero(mask))}
+
+
+def _outline_fields(split: Split, object: Object, image: Annotated) -> dict[str, Any]:
+    """YOLO and LabelMe paint a polygon a pixel wider than COCO does, which a small one shows."""
     polygons = [shape.points for shape in object.shapes if isinstance(shape, Polygon)]
-    if size != image.size:
+    if not polygons:
+        return _mask_fields(mask := _mask(object, image), runs_of(mask))
+    if (size := image.file.size) != image.size:
         fractions = (np.reshape(points, (-1, 2)) / image.size[::-1] for points in polygons)
         polygons = [in_pixels(points, size).ravel().tolist() for points in fractions]
-    area = coco_masks.area(coco_masks.merge(coco_masks.frPyObjects(polygons, *size)))
-    return {"segmentation": polygons, "area": int(area)}
+    painted = coco_masks.merge(coco_masks.frPyObjects(polygons, *size))
+    if image.fill != "coco" and (mask := _mask(object, image)).any():
+        own = coco_masks.encode(np.asfortranarray(mask, np.uint8))
+        if coco_masks.iou([painted], [own], [False])[0, 0] < _LEAST_OVERLAP:
+            if object.has_outline:
+                split.count(Change.OUTLINES_TRACED, image.row)
+            parts, has_holes = along_edges(mask)
+            traced = [part.ravel().tolist() for part in parts]
+            return _mask_fields(mask, runs_of(mask) if has_holes else traced)
+    return {"segmentation": polygons, "area": int(coco_masks.area(painted))}
 
 
 def _box_fields(object: Object, image: Annotated) -> dict[str, Any]:
@@ -129,7 +145,7 @@ class CocoWriter:
                 entry = {"id": next(ids), "image_id": image_id, "category_id": category}
                 entry |= _box_fields(object, image)
                 if self._has_outlines:  # COCOeval and Mask R-CNN need one for every object.
-                    entry |= _outline_fields(object, image)
+                    entry |= _outline_fields(split, object, image)
                     if not object.has_outline:
                         split.count(Change.BOXES_AS_OUTLINES, image.row)
                 if reader.joint_count:

@@ -60,10 +60,10 @@ def _require_replaceable(out: Path) -> None:
         return
     if not out.is_dir():
         raise RunError(f"{out} is a file. {_REMEDY}")
-    if out == Path.cwd() or os.path.ismount(out):
+    if Path.cwd().is_relative_to(out) or os.path.ismount(out):
         raise RunError(
-            f"An export replaces its whole folder, and {out} is the current one or a mount point. "
-            "Name a folder within it."
+            f"An export replaces its whole folder, and {out} holds the current one or is a mount "
+            "point. Name a new folder."
         )
     listing, checksums = out / _LIST, {}
     if listing.is_file():

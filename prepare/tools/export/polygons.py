@@ -1,4 +1,4 @@
-"""Makes any outline into the one polygon within the image that a row of YOLO's can hold."""
+"""Traces masks, and makes any outline into the one polygon that a row of YOLO's can hold."""
 
 from collections.abc import Sequence
 
@@ -12,16 +12,27 @@ _LEAST_POINTS = 3
 _POINTS_COMPARED = 256  # Of each polygon, in seeking a short bridge between two.
 
 
-def traced(mask: Flags) -> tuple[list[Array], bool]:
-    """A polygon through the centres of each part's outer pixels, and whether there are holes.
-
-    YOLO's rule paints these very pixels again.
-    """
-    pixels = np.ascontiguousarray(mask, np.uint8)
+def _outer_pixels(pixels: Array) -> tuple[list[Array], bool]:
+    """The pixels at which each part's edge turns, and whether there are holes."""
     parts, _ = cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     edges, _ = cv2.findContours(pixels, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    polygons = [np.resize(part[:, 0], (max(_LEAST_POINTS, len(part)), 2)) + 0.5 for part in parts]
-    return polygons, len(edges) > len(parts)
+    return [part[:, 0] for part in parts], len(edges) > len(parts)
+
+
+def through_centres(mask: Flags) -> tuple[list[Array], bool]:
+    """Polygons that YOLO's rule paints as these very pixels, and whether they fill any holes."""
+    parts, has_holes = _outer_pixels(np.ascontiguousarray(mask, np.uint8))
+    return [np.resize(part, (max(_LEAST_POINTS, len(part)), 2)) + 0.5 for part in parts], has_holes
+
+
+def along_edges(mask: Flags) -> tuple[list[Array], bool]:
+    """The same for COCO's rule. At twice the size, each outer pixel lies at a pixel's corner."""
+    pixels = np.ascontiguousarray(mask, np.uint8)
+    left, top, width, height = cv2.boundingRect(pixels)
+    doubled = pixels[top : top + height, left : left + width].repeat(2, axis=0).repeat(2, axis=1)
+    parts, has_holes = _outer_pixels(doubled)
+    corners = ((part + 1) // 2 + (left, top) for part in parts)
+    return [own[(own != np.roll(own, 1, axis=0)).any(axis=1)] for own in corners], has_holes
 
 
 def joined(polygons: Sequence[Array]) -> Array:

@@ -38,13 +38,14 @@ class Change(_Wording, Enum):
     )
     NAMES_CHANGED = "file", "renamed {} whose name was taken or unsafe"
     OBJECTS_WITHOUT_CLASS = "object", "left out {} with a negative class"
-    OBJECTS_REPEATED = "object", "left out {} whose row repeats another"
+    OBJECTS_REPEATED = "object", "left out {} with the same row as another"
     CROWDS = "crowd", "left out {}"
-    BOXES_AS_OUTLINES = "object", "gave {} its box as an outline, for lack of one"
+    BOXES_AS_OUTLINES = "object", "used the box as the outline of {} without one"
     OUTLINES_DROPPED = "outline", "left out {}, since a pose has none"
+    OUTLINES_TRACED = "small outline", "traced the pixels of {}, which COCO would paint thinner"
     PARTS_JOINED = "outline", "joined the parts of {} by thin lines"
     HOLES_FILLED = "outline", "filled the holes of {}"
-    BOXES_CHANGED = "box", "lost {} that is not its outline's extent"
+    BOXES_CHANGED = "box", "replaced {} by the extent of the outline"
     JOINTS_OUTSIDE = "joint", "left out {} outside the image"
 
 

@@ -21,7 +21,7 @@ from prepare.tools.export.annotated import (
 )
 from prepare.tools.export.folder import Draft
 from prepare.tools.export.images import Readers
-from prepare.tools.export.polygons import joined, traced, within_image
+from prepare.tools.export.polygons import joined, through_centres, within_image
 from prepare.tools.export.split import Change, Split
 
 _READERS = Readers(("JPEG", "PNG", "BMP", "WebP", "TIFF"), turned_formats=("JPEG",))
@@ -71,7 +71,7 @@ def _centre_and_sides(box: Array) -> Array:
 def _polygon(split: Split, image: Annotated, object: Object) -> Array:
     parts = [np.reshape(s.points, (-1, 2)) for s in object.shapes if isinstance(s, Polygon)]
     if isinstance(object.shapes[0], Runs):
-        parts, has_holes = traced(covered_by(object.shapes, "coco", image.size))
+        parts, has_holes = through_centres(covered_by(object.shapes, "coco", image.size))
         if has_holes:
             split.count(Change.HOLES_FILLED, image.row)
     if not (object.has_outline and parts):
