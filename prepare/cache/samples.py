@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import mmap
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -16,7 +15,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from prepare.cache.forms import Form, forms_of
 from prepare.cache.manifest import (
-    HDF5,
     OFFSETS,
     ORIENTATION,
     PHOTO,
@@ -243,11 +241,7 @@ class CacheFile(Cache):
         return self._table.value(column, row).tobytes(), name
 
     def _release(self) -> None:
-        """Unmap the pages that were read. They are mapped again when they are next needed."""
-        if self._manifest["format"] == HDF5 and hasattr(mmap, "MADV_DONTNEED"):
-            mapped = next(iter(self._table.arrays.values())).base
-            if isinstance(mapped, mmap.mmap):
-                mapped.madvise(mmap.MADV_DONTNEED)
+        self._table.release()
 
     def _png(self, column: str, row: int) -> Png:
         from prepare.formats.images.png import Png

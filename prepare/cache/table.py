@@ -7,6 +7,7 @@ A fixed column has one entry a sample. A ragged column `x` holds all samples' ro
 from __future__ import annotations
 
 import math
+import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -136,6 +137,18 @@ class Table:
             start, stop = self.arrays[name + OFFSETS][index : index + 2].tolist()
             return self.arrays[name][start:stop]
         return self.arrays[name][index]
+
+    def release(self) -> None:
+        """If it maps a file, unmap the pages that were read. They come back when needed."""
+        owner: Any = next(iter(self.arrays.values()), None)
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if (
+            isinstance(owner, mmap.mmap)
+            and hasattr(mmap, "MADV_DONTNEED")
+            and memoryview(owner).readonly
+        ):
+            owner.madvise(mmap.MADV_DONTNEED)
 
     def columns(self) -> dict[str, Column]:
         return {

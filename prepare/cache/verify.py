@@ -28,6 +28,7 @@ def damaged_columns(path: Path, manifest: Manifest, blocks: Iterable[Table]) -> 
         names = [name for name in wrong if name + OFFSETS not in wrong]
         places += [f"column {name!r} (samples {start} to {stop - 1})" for name in names]
         progress(f"Verifying {path.name}", size * stop // manifest["samples"], size)
+        table.release()
         start = stop
     return places
 

@@ -17,7 +17,7 @@ KINDS = {
     "dense scenes": ("scenes_path", prepare.DenseBatches(points=20, batch_size=7)),
     "windows": ("fragments_path", prepare.WindowBatches(batch_size=9)),
     "crops": ("frames_path", prepare.CropBatches(batch_size=2, size=30)),
-    "boxes": ("boxes_path", prepare.DetectionBatches(batch_size=2, size=20)),
+    "boxes": ("boxes_path", prepare.DetectionBatches(batch_size=2, size=20, masks=True)),
     "faces": ("faces_path", prepare.FaceBatches(batch_size=4)),
     "pairs": ("pairs_path", prepare.PairBatches(batch_size=7)),
 }

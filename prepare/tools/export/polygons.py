@@ -59,4 +59,4 @@ def within_image(polygon: Array) -> Array:
             shares = (np.array([[0], [1]]) - start) / (end - start)
         crossings = np.sort(shares[(shares > 0) & (shares < 1)])
         corners += [start, *(start + crossings[:, None] * (end - start))]
-    return np.clip(corners, 0, 1)
+    return np.asarray(corners).clip(0, 1)
