@@ -25,6 +25,7 @@ from prepare.tools.export.polygons import joined, through_centres, within_image
 from prepare.tools.export.split import Change, Split
 
 _READERS = Readers(("JPEG", "PNG", "BMP", "WebP", "TIFF"), turned_formats=("JPEG",))
+_DECIMALS = 8
 _LEAST_SIDE_PIXELS = 10
 _SLACK_PIXELS = 1.5  # A box and its outline's extent may differ by this much through rounding.
 
@@ -65,6 +66,7 @@ def _flips(splits: Sequence[Split], count: int) -> list[int] | None:
 
 
 def _centre_and_sides(box: Array) -> Array:
+    box = box.round(_DECIMALS - 1)  # Its centre is then written exactly, so it cannot stick out.
     return np.hstack([(box[:2] + box[2:]) / 2, box[2:] - box[:2]])
 
 
@@ -117,7 +119,9 @@ class YoloWriter:
             numbers = _polygon(split, image, object)
         else:
             numbers = _centre_and_sides(object.box)
-        words = (f"{number:.8f}".rstrip("0").rstrip(".") for number in np.abs(numbers).tolist())
+        words = (
+            f"{number:.{_DECIMALS}f}".rstrip("0").rstrip(".") for number in np.abs(numbers).tolist()
+        )
         return f"{object.label} {' '.join(words)}\n"
 
     def write(self, split: Split) -> str:
