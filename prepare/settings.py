@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from prepare.checks import as_flag, as_whole, require_choice, require_stem, some_of
-from prepare.storage.urls import as_path
+from prepare.errors import SettingsError
+from prepare.storage.urls import Url, as_path
 
 Given = TypeVar("Given")
 Kept = TypeVar("Kept")
@@ -119,6 +120,12 @@ def several(default: object, choices: tuple[str, ...], help: str, **more: Any) -
 
     more = {"choices": choices, "is_repeatable": True, "is_recorded": False, **more}
     return declare(default, help, parse, **more)
+
+
+def local_path(name: str, place: Place) -> Path:
+    if isinstance(found := as_path(place), Url):
+        raise SettingsError(f"{name} must be a local path and no URL, got {found}.")
+    return found
 
 
 def path(help: str, **more: Any) -> Any:

@@ -15,6 +15,7 @@ NAMES = (
     "cityscapes",
     "coco",
     "boxes",
+    "export",
     "faces",
     "clouds",
     "masks",
