@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
-DATASETS := modelnet40 pcap cityscapes coco boxes faces clouds masks
+DATASETS := modelnet40 pcap cityscapes coco boxes faces clouds masks images
 
 .PHONY: demo test test-oldest lint docs bench soak scale clean $(DATASETS)
 
@@ -55,6 +55,10 @@ coco: $(VENV)/.run
 # make boxes SOURCE=folder-or-zip [MAX_SIDE=1333] [OUT=folder] [ARGS=...]
 boxes: $(VENV)/.run
 	$(BIN)/dsprep $@ $(call option,--max-side=,MAX_SIDE) $(shared)
+
+# make images SOURCE=folder-or-zip [MAX_SIDE=512] [HOLDOUT=val=0.2] [OUT=folder] [ARGS=...]
+images: $(VENV)/.run
+	$(BIN)/dsprep $@ $(call option,--max-side=,MAX_SIDE) $(call option,--holdout=,HOLDOUT) $(shared)
 
 # make faces [HOLDOUT=val=0.2] [SOURCE=folder-pack-or-list] [OUT=folder] [ARGS=...]
 faces: $(VENV)/.run

@@ -7,6 +7,8 @@ from .kernels.points.nearest import nearest as nearest
 from .kernels.points.neighbors import radius_neighbors as radius_neighbors
 from .layouts.opening import open_cache as open_cache
 from .layouts.opening import verify as verify
+from .loading.images.classification import ImageBatch as ImageBatch
+from .loading.images.classification import ImageBatches as ImageBatches
 from .loading.images.crops import CropBatch as CropBatch
 from .loading.images.crops import CropBatches as CropBatches
 from .loading.images.detection import DetectionBatch as DetectionBatch
@@ -30,6 +32,7 @@ from .recipes.boxes.coco.convert import coco as coco
 from .recipes.boxes.convert import boxes as boxes
 from .recipes.clouds.convert import clouds as clouds
 from .recipes.faces.convert import faces as faces
+from .recipes.images.convert import images as images
 from .recipes.items.convert import convert as convert
 from .recipes.masks.cityscapes.convert import cityscapes as cityscapes
 from .recipes.masks.convert import masks as masks

@@ -15,6 +15,7 @@ NAMES = (
     "cityscapes",
     "coco",
     "faces",
+    "images",
     "clouds",
     "masks",
     "convert",

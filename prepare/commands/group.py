@@ -24,6 +24,7 @@ _MODULES = {  # Of the commands that are no recipe's. A run imports only its own
 _GROUPS = {
     "Convert your own data": {
         "clouds": "Point clouds: PLY, PCD, LAS or text; S3DIS; SemanticKITTI",
+        "images": "Images with one class each: class folders, a table, Parquet, WebDataset",
         "masks": "Images with masks or polygons: two folders, Pascal VOC, ADE20K, CamVid",
         "boxes": "Images with boxes, outlines or keypoints: YOLO, VOC, LabelMe, CVAT, COCO",
         "faces": "Faces by identity, and pairs of them",

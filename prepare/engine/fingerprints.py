@@ -94,7 +94,7 @@ class Fingerprints:
         if id(split.files) not in self._of_files:
             self._of_files[id(split.files)] = self._digest_files(split.files)
         found, others = self._of_files[id(split.files)].copy(), dict(split.digests)
-        if self._recipe.runs_users_code:  # Any other recipe's facts follow from its files.
+        if self._recipe.runs_users_code or not self._recipe.files_tell_inputs:
             items = xxhash.xxh3_64()
             for input in split.inputs:
                 items.update(repr((input.name, input.split, input.facts)).encode())

@@ -196,6 +196,8 @@ class Recipe(Options, ABC, Generic[S]):
     """
 
     runs_users_code: ClassVar[bool] = False
+    # Whether a split's files alone tell which inputs it has, and their facts.
+    files_tell_inputs: ClassVar[bool] = True
 
     @cached_property
     def exclusion(self) -> Exclusion:

@@ -14,7 +14,8 @@ from prepare.sources.inputs import AnyInput
 
 def _files_of(splits: Sequence[Split], inputs: Sequence[AnyInput]) -> list[Member]:
     lists = dict.fromkeys(file for split in splits for file in (*split.files, *split.shared_files))
-    return [*lists, *chain.from_iterable(input.files for input in inputs)]
+    own = (input.files for input in inputs if input.packed_bytes is None)
+    return [*lists, *chain.from_iterable(own)]
 
 
 def _without_excluded(recipe: AnyRecipe, found: Found[Split]) -> Found[Split]:

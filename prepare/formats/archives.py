@@ -251,6 +251,27 @@ def _unpacked(path: Path, stream: io.BufferedIOBase) -> IO[bytes]:
     return copy
 
 
+def tar_members(stream: IO[bytes], stored_bytes: int) -> Iterator[tuple[str, int, int | None]]:
+    """Goes once through a tar, keeping nothing. It gives each file's name, start and size.
+
+    A link has no size. The caller may read on in the stream, up to the member's end.
+    """
+    tar = tarfile.TarFile(fileobj=stream, encoding="utf-8")
+    while info := tar.next():
+        vars(tar)["members"].clear()
+        if expands_too_far(stored_bytes, tar.offset):
+            raise ValueError(f"it expands more than {MAX_EXPANSION} times, which is the limit")
+        if not info.isdir():
+            is_plain = info.isfile() and not info.issparse()
+            yield info.name, info.offset_data, info.size if is_plain else None
+    # tarfile stops in silence at a cut, and at a damaged header. Only zeros may follow the end.
+    is_whole = stream.tell() == tar.offset + tarfile.BLOCKSIZE
+    while is_whole and (rest := stream.read(_COPY_BYTES)):
+        is_whole = not rest.strip(b"\0") and not expands_too_far(stored_bytes, stream.tell())
+    if not is_whole:
+        raise EOFError(f"it breaks off at byte {tar.offset:,}")
+
+
 def _read_index(path: Path) -> Archive:
     if not path.is_file():  # Opening a pipe would wait.
         raise ValueError("it is not a regular file")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from prepare.cache.samples import CacheReader
+from prepare.loading.images.classification import ImageBatches
 from prepare.loading.images.crops import CropBatches
 from prepare.loading.images.detection import DetectionBatches
 from prepare.loading.images.faces import FaceBatches, PairBatches
@@ -22,6 +23,7 @@ _KINDS: tuple[type[Kind[Any]], ...] = (
     DenseBatches,
     WindowBatches,
     FaceBatches,
+    ImageBatches,
     Batches,
 )
 

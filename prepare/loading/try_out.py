@@ -18,6 +18,7 @@ from prepare.loading.loader import Loader
 from prepare.messages import log
 
 _LABELS_COUNTED = 2**12  # Of a batch. Counting all of a crop's would take longer than making it.
+_ONLY_FOR = {"FaceBatches": "faces", "ImageBatches": "images"}  # The recipe of each.
 
 
 def is_of_flows(cache: Cache) -> bool:
@@ -29,8 +30,8 @@ def usual_kind(cache: Cache) -> Any:
     kinds = kinds_for(CacheReader(cache))
     if is_of_flows(cache):  # Their bytes may happen to form squares.
         return kinds[-1]
-    is_faces = cache.manifest["recipe"] == "faces"
-    return next(kind for kind in kinds if is_faces or kind.__name__ != "FaceBatches")
+    recipe = cache.manifest["recipe"]
+    return next(kind for kind in kinds if _ONLY_FOR.get(kind.__name__, recipe) == recipe)
 
 
 def fitted_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:

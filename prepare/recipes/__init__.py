@@ -5,7 +5,17 @@ from types import ModuleType
 
 PREVIEW_MARK = "dsprep preview"  # In each picture's header, so that it is never taken for a source.
 # Those that have a command.
-RECIPES = ("modelnet40", "pcap", "cityscapes", "coco", "boxes", "faces", "clouds", "masks")
+RECIPES = (
+    "modelnet40",
+    "pcap",
+    "cityscapes",
+    "coco",
+    "boxes",
+    "faces",
+    "clouds",
+    "masks",
+    "images",
+)
 # The folders of those that are a layout of another.
 _FOLDERS = {"cityscapes": "masks.cityscapes", "coco": "boxes.coco"}
 

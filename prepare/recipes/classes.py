@@ -1,12 +1,14 @@
 """Class numbers, which must mean the same in every split of a set."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from prepare.cache.manifest import Manifest
 from prepare.cache.reader import caches_beside
 from prepare.formats.source import fold
+from prepare.messages import log, some_of_them
 from prepare.settings import path as path_setting
 
 _BY_NAME = "Compare their labels through the manifests' class_names, and not by number."
@@ -16,6 +18,18 @@ def classes_setting() -> Any:
     return path_setting(
         "Fixes the class numbers: a list of names, or a table of value,name.", metavar="FILE"
     )
+
+
+def warn_of_spellings(names: Iterable[str]) -> None:
+    alike = defaultdict[str, list[str]](list)
+    for name in names:
+        alike[fold(name)].append(name)
+    if twins := [" and ".join(own) for own in alike.values() if len(own) > 1]:
+        log.warning(
+            "Some classes differ only in letter case: %s. To merge them, list each once in a "
+            "--classes file.",
+            some_of_them(twins),
+        )
 
 
 def _difference(names: Sequence[str], others: Sequence[str]) -> str | None:

@@ -23,6 +23,7 @@ _DRAWN_BY = {  # By the kind of batch that a cache's columns suit: the recipe th
     "SphereBatches": "clouds",
     "WindowBatches": "pcap",
     "FaceBatches": "faces",
+    "ImageBatches": "images",
     "Batches": "items",
 }
 

@@ -29,6 +29,11 @@ _SIGNS = (  # A command, what it converts, and a sign of that. The surest come f
     ("boxes", "LabelMe's JSON", r"/([^/\n]+)\.jpe?g\n.*/\1\.json$|/([^/\n]+)\.json\n.*/\2\.png$"),
     ("boxes", "YOLO's labels", r"/([^/\n]+)\.(jpe?g|png)\n.*/\1\.txt$"),
 )
+# Any other sign counts for more, since those sets may also have folders of images in their splits.
+_OF_CLASSES = (
+    r"/_classes\.csv$|-of-\d+[^/]*\.parquet$|\.cls$|-\d{6}\.(tar|tgz)$"
+    r"|/(val|valid|validation|test)/[^/\n]+/[^/\n]+\.(jpe?g|png)$"
+)
 _ALSO_FOR = {"coco": ("boxes", "masks"), "boxes": ("masks",)}  # The other commands that read each.
 _FOR_IMAGES = ("coco", "boxes", "masks", "cityscapes")
 _WITHOUT_A_COMMAND = {
@@ -64,6 +69,8 @@ def other_command(recipe: str, sources: Sequence[Path]) -> str | None:
             paths.extend(_some_paths(place))
     text = "\n".join(paths)
     suited = [(name, what) for name, what, sign in _SIGNS if re.search(sign, text, re.I | re.M)]
+    if not suited and re.search(_OF_CLASSES, text, re.I | re.M):
+        suited = [("images", "images with one class each")]
     if any(recipe in (name, *_ALSO_FOR.get(name, ())) for name, _ in suited):
         return None
     sentences = [

@@ -3,8 +3,8 @@
 So no sample changes its split when others come or go, and the shares are right within chance.
 """
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 import xxhash
 
@@ -29,17 +29,48 @@ def _split_at(number: float, ranges: dict[str, tuple[float, float]]) -> str:
     return next(split for split, (_, end) in ranges.items() if number < end)
 
 
-def splits_by_name(names: Iterable[str], holdout: Holdout, seed: int) -> dict[str, str]:
-    """Each name's split. A split that would stay empty takes the name that came closest to it."""
-    ranges = ranges_of(holdout)
+def _fill_empty_splits(
+    splits: dict[str, str],
+    draws: dict[str, float],
+    ranges: dict[str, tuple[float, float]],
+    members: Iterable[tuple[str, str]],
+) -> None:
+    """A split that lacks a class takes that class's closest name. `members` pairs the two.
+
+    Only train may take a name that is the last of some class in another split.
+    """
+    names_of, classes_of = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+    sizes = Counter[tuple[str, str]]()
+    for name, stratum in dict.fromkeys(members):
+        names_of[stratum].append(name)
+        classes_of[name].append(stratum)
+        sizes[stratum, splits[name]] += 1
+    for split in sorted(ranges, key=lambda split: (split != TRAIN, split)):
+        middle = sum(ranges[split]) / 2
+        for stratum, names in sorted(names_of.items()):
+            if sizes[stratum, split]:
+                continue
+            spare = [n for n in names if all(sizes[own, splits[n]] > 1 for own in classes_of[n])]
+            if choices := spare or (names if split == TRAIN else []):
+                _, name = min((abs(draws[name] - middle), name) for name in choices)
+                for own in classes_of[name]:
+                    sizes[own, splits[name]] -= 1
+                    sizes[own, split] += 1
+                splits[name] = split
+
+
+def splits_by_name(
+    names: Iterable[str], holdout: Holdout, seed: int, classes: Sequence[str] = ()
+) -> dict[str, str]:
+    """Each name's split. A split that would stay empty takes the name that came closest to it.
+
+    So does a split that would lack one of the `classes`, of which each name then has one.
+    """
+    names, ranges = list(names), ranges_of(holdout)
     draws = {name: draw(name, seed) for name in names}
     splits = {name: _split_at(number, ranges) for name, number in draws.items()}
-    sizes = Counter(splits.values())
-    for split in sorted(ranges.keys() - sizes.keys(), key=lambda split: (split != TRAIN, split)):
-        middle = sum(ranges[split]) / 2
-        spare = [(abs(draws[name] - middle), name) for name in draws if sizes[splits[name]] > 1]
-        if spare:
-            _, name = min(spare)
-            sizes[splits[name]] -= 1
-            splits[name] = split
+    if any(classes):
+        _fill_empty_splits(splits, draws, ranges, zip(names, classes, strict=True))
+    if len(set(splits.values())) < len(ranges):
+        _fill_empty_splits(splits, draws, ranges, ((name, "") for name in draws))
     return splits

@@ -45,7 +45,7 @@ def hold_out(inputs: Sequence[AnyInput], holdout: Holdout, seed: int, group_by: 
         groups = groups_of([input.name for input in inputs], group_by)
     else:
         groups = [input.group or input.name for input in inputs]
-    splits = splits_by_name(groups, holdout, seed)
+    splits = splits_by_name(groups, holdout, seed, [input.stratum for input in inputs])
     if len(splits) <= len(holdout):
         found = count_text(len(splits), "input" if len(splits) == len(inputs) else "group")
         raise DataError(f"There are too few to hold some out: {found} to train on.")

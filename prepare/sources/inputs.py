@@ -21,9 +21,14 @@ class Input(msgspec.Struct, Generic[Facts], gc=False):
     group: str = ""  # What a holdout draws it by, if that is not its name.
     item: Any = None  # What reading needs beside these. It is not digested.
     look: bytes = b""  # What the survey saw of it, as JSON.
+    stratum: str = ""  # Its class, if a holdout should give each class to each split.
+    # Its bytes, if it is only one row of its file. Its split must then list that file.
+    packed_bytes: int | None = None
 
     @property
     def size(self) -> int:
+        if self.packed_bytes is not None:
+            return self.packed_bytes
         total = 0
         for file in self.files:
             total += file.size

@@ -63,7 +63,7 @@ def test_a_setting_is_spelled_as_it_was_typed(data, caplog, out):
     assert "Without `holdout`, `seed` changes nothing." in caplog.text
 
 
-@pytest.mark.parametrize("recipe", ["boxes", "cityscapes", "coco", "masks"])
+@pytest.mark.parametrize("recipe", ["boxes", "cityscapes", "coco", "images", "masks"])
 def test_every_command_for_images_shrinks_both_ways(data, out, recipe):
     def size(**options):
         path = (

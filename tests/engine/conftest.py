@@ -11,6 +11,7 @@ import prepare
 from prepare.formats.images.photo import encode_jpeg
 from prepare.formats.images.recordio import encode_face
 from prepare.recipes import RECIPES, recipe_module
+from tests.class_sets import shard
 from tests.engine import own_data
 from tests.running import contents
 
@@ -51,6 +52,12 @@ def _write(recipe, folder):
             (folder / f"{number}.txt").write_text(f"0 0.5 0.5 0.4 {number % 61 / 100}")
         (folder / "classes.txt").write_text("cat")
         return folder / "classes.txt"
+    if recipe == "images":
+        members = {}
+        for number, image in enumerate(_jpegs(100) * 42):
+            members |= {f"{number}.jpg": image, f"{number}.cls": b"%d" % (number % 7)}
+        (folder / "train-000000.tgz").write_bytes(shard(members, "gz"))
+        return folder / "train-000000.tgz"
     if recipe == "faces":
         images = _jpegs(100) * 170
         records = (encode_face(n, [n // 100], image) for n, image in enumerate(images))

@@ -19,6 +19,7 @@ KINDS = {
     "crops": ("frames_path", prepare.CropBatches(batch_size=2, size=30)),
     "boxes": ("boxes_path", prepare.DetectionBatches(batch_size=2, size=20)),
     "faces": ("faces_path", prepare.FaceBatches(batch_size=4)),
+    "classes": ("faces_path", prepare.ImageBatches(batch_size=4, size=20, jitter=True)),
     "pairs": ("pairs_path", prepare.PairBatches(batch_size=7)),
 }
 

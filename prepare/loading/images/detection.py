@@ -20,7 +20,8 @@ from prepare.loading.batch import Batch, as_numpy
 from prepare.loading.images.pixels import (
     DTYPES,
     Canvas,
-    colour_matrix,
+    by_channel,
+    draw_tones,
     pixel_rows,
     require_shade,
     require_size,
@@ -38,10 +39,7 @@ Corners = tuple[float, float, float, float]
 
 _WHOLE = 0.0, 0.0, 1.0, 1.0
 _LEAST_OVERLAPS = None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9  # None leaves the image whole.
-# The ranges of the hue in degrees, the saturation, the brightness and the contrast.
-_COLOUR_RANGES = (-9, 0.75, 1 - 1 / 16, 0.75), (9, 1.25, 1 + 1 / 16, 1.25)
 _ROUNDING = 0.01  # A box may stick out by this share of its image, and is cut at the edge.
-_UNCHANGED = np.eye(3, dtype=np.float32), (np.float32(1), np.float32(1))
 
 
 @dataclass(eq=False)
@@ -94,10 +92,6 @@ class DetectionBatch(Batch):
                 if label >= 0 and categories[label] is not None
             ]
         return results
-
-
-def _by_channel(values: float | Sequence[float]) -> object:
-    return np.repeat(values, 3).tolist() if np.ndim(values) == 0 else values
 
 
 def _as_listed(id: int | str) -> int | str:
@@ -160,7 +154,7 @@ class DetectionBatches(Kind[DetectionBatch]):
         require_count("batch_size", self.batch_size)
         require_size(self.size)
         require_choice("dtype", self.dtype, DTYPES)
-        require_shade(_by_channel(self.mean), _by_channel(self.deviation))
+        require_shade(by_channel(self.mean), by_channel(self.deviation))
         if self.expand is True or not (self.expand and 1 <= self.expand < math.inf):
             raise SettingsError(f"expand must be a number, 1 or more, got {self.expand!r}.")
 
@@ -205,8 +199,6 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         super().__init__(cache, settings.batch_size, settings.train)
         self._settings, self._size = settings, np.broadcast_to(settings.size, 2).tolist()
         self._canvas = Canvas(settings.dtype, settings.mean, settings.deviation)
-        shade = settings.mean, 1 / np.asarray(settings.deviation)
-        self._shade = np.array([np.broadcast_to(values, 3) for values in shade], np.float32)
 
     def build(self, rows: Rows, random: np.random.Generator) -> DetectionBatch:
         cache, images = self._cache, self._canvas.empty(len(rows), 3, *self._size)
@@ -268,12 +260,8 @@ class _Detections(ShuffledFeed[DetectionBatch]):
     def _draw(self, random: np.random.Generator, row: int, target: Array) -> _Drawn:
         settings, train = self._settings, self._settings.train
         boxes, classes, crowd = self._boxes(row)
-        colours, light = _UNCHANGED
         window = draw_window(boxes, random) if train and settings.crop else _WHOLE
-        if train and settings.jitter:
-            hue, saturation, brightness, contrast = random.uniform(*_COLOUR_RANGES).tolist()
-            colours = colour_matrix(hue, saturation)
-            light = np.float32(brightness), np.float32(contrast)
+        colours, light = draw_tones(random, train and settings.jitter)
         mirror = bool(train and settings.mirror and random.random() < 0.5)
         image = self._cache.view("image", row)
         shape = (window[3] - window[1]) * image.shape[0], (window[2] - window[0]) * image.shape[1]
@@ -282,7 +270,7 @@ class _Detections(ShuffledFeed[DetectionBatch]):
             if place != (0, 0, *self._size[::-1]):
                 out[...] = 0  # The mean, once it is normalised.
             pixels = pixel_rows(image)
-            warp(pixels, window, place, LINEAR, mirror, colours, light, self._shade, out)
+            warp(pixels, window, place, LINEAR, mirror, colours, light, self._canvas.shade, out)
         moved, kept = _targets(boxes, window, mirror, place)
         targets = np.hstack([moved, classes[kept, None]])
         return _Drawn(

@@ -1,7 +1,7 @@
 """What batches of images share: checks of settings, colours, and the memory to draw in."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +17,9 @@ from prepare.loading.recycler import Recycler
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 _FROM_YIQ = np.linalg.inv(_TO_YIQ)
+# The ranges of the hue in degrees, the saturation, the brightness and the contrast.
+_COLOUR_RANGES = (-9, 0.75, 1 - 1 / 16, 0.75), (9, 1.25, 1 + 1 / 16, 1.25)
+_UNCHANGED = np.eye(3, dtype=np.float32), (np.float32(1), np.float32(1))
 DTYPES = ("float32", "uint8")
 
 
@@ -25,6 +28,10 @@ def require_size(size: Any) -> None:
         raise SettingsError(f"size must be a side, or a height and a width, got {size!r}.")
     for side in np.ravel(size).tolist():
         require_count("size", side)
+
+
+def by_channel(values: float | Sequence[float]) -> object:
+    return np.repeat(values, 3).tolist() if np.ndim(values) == 0 else values
 
 
 def require_shade(mean: Any, deviation: Any) -> None:
@@ -45,6 +52,16 @@ def colour_matrix(degrees: float, saturation: float) -> Floats:
     return np.asarray(_FROM_YIQ @ [[1, 0, 0], [0, cos, sin], [0, -sin, cos]] @ _TO_YIQ, np.float32)
 
 
+def draw_tones(
+    random: np.random.Generator, jitter: bool
+) -> tuple[Floats, tuple[np.float32, np.float32]]:
+    """The colours and the light that `warp` takes."""
+    if not jitter:
+        return _UNCHANGED
+    hue, saturation, brightness, contrast = random.uniform(*_COLOUR_RANGES).tolist()
+    return colour_matrix(hue, saturation), (np.float32(brightness), np.float32(contrast))
+
+
 def pixel_rows(image: Array) -> Array:
     """(height, width * 3), as the kernels take it. They trust that it is not empty."""
     if not image.size:
@@ -58,6 +75,8 @@ class Canvas:
     def __init__(self, dtype: str, means: ArrayLike, deviations: ArrayLike) -> None:
         self._memory, self._scratch = Recycler(dtype), Recycler(np.float32)
         self._shade = [np.broadcast_to(v, 3).astype(np.float32) for v in (means, deviations)]
+        factors = 1 / np.broadcast_to(deviations, 3)
+        self.shade = np.array([self._shade[0], factors], np.float32)  # As `warp` takes it.
 
     def empty(self, *shape: int) -> Array:
         return self._memory.empty(shape)

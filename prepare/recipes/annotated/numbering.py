@@ -1,17 +1,15 @@
 """Gives each label of a set's annotations its class number, once for all splits."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from prepare.errors import DataError
 from prepare.formats.images.annotations.labelme import IGNORE
 from prepare.formats.images.annotations.record import Annotated, Label, Object
-from prepare.formats.source import fold
-from prepare.messages import log, some_of_them
 from prepare.recipes.annotated.sets import AnnotatedSet
 from prepare.recipes.class_file import IGNORED, Classes
+from prepare.recipes.classes import warn_of_spellings
 
 
 @dataclass(frozen=True)
@@ -30,18 +28,6 @@ class Numbering:
 
 def labels_in(annotated: Annotated, with_lines: bool) -> list[Label]:
     return list(dict.fromkeys(each.label for each in annotated.objects if each.box or with_lines))
-
-
-def _warn_of_spellings(names: Iterable[str]) -> None:
-    alike = defaultdict[str, list[str]](list)
-    for name in names:
-        alike[fold(name)].append(name)
-    if twins := [" and ".join(own) for own in alike.values() if len(own) > 1]:
-        log.warning(
-            "Some classes differ only in letter case: %s. To merge them, list each once in a "
-            "--classes file.",
-            some_of_them(twins),
-        )
 
 
 def _own_classes(whole: AnnotatedSet, used: Collection[Label], lines: bool) -> dict[Label, str]:
@@ -75,7 +61,7 @@ def numbering_of(
         )
         return Numbering(ignored | numbers, given.names, advice)
     if whole.classes is None:
-        _warn_of_spellings(own.values())
+        warn_of_spellings(own.values())
     if whole.layout == "coco":  # So a new category converts no image again.
         return Numbering(None, tuple(own.values()), "")
     numbers = {label: number for number, label in enumerate(own)}

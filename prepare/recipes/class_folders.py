@@ -1,0 +1,59 @@
+"""Finds the images of a set that has a folder for each class, or for each person."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from prepare.errors import DataError
+from prepare.formats.images.files import HEAD_BYTES, IMAGE_SUFFIXES, is_image, starts_like_an_image
+from prepare.formats.source import Member, Source
+from prepare.recipes.image_folder import is_preview
+from prepare.sources.splits import SPLIT_NAME, training_first
+
+# The folders of other layouts.
+NO_CLASS = re.compile(r"(jpeg)?images|imgs|masks|labels|annotations|segmentation\w+", re.IGNORECASE)
+
+_PLAINLY_OTHER = (".h5", ".txt", ".csv", ".json", ".xml", ".db", ".ini", ".npy", ".md")
+
+
+def named_images(folder: Source, names: Iterable[str]) -> list[str]:
+    """A folder that starts with one of dsprep's own previews is searched for more of them."""
+    images = list(filter(is_image, names))
+    if images and images[0].lower().endswith(".png") and is_preview(folder.member(images[0])):
+        return [name for name in images if not is_preview(folder.member(name))]
+    return images
+
+
+def _is_unnamed_image(file: Member) -> bool:
+    with suppress(DataError), file.open() as stream:
+        return starts_like_an_image(stream.read(HEAD_BYTES))
+    return False
+
+
+def images_among(folder: Source, names: Sequence[str]) -> list[str]:
+    """Scrapers save images under any suffix, or none, so other files are opened to find out."""
+    images = named_images(folder, names)
+    others = (name for name in names if not name.lower().endswith(IMAGE_SUFFIXES + _PLAINLY_OTHER))
+    if unnamed := {name for name in others if _is_unnamed_image(folder.member(name))}:
+        return list(filter(unnamed.union(images).__contains__, names))
+    return images
+
+
+def splits_beside(
+    root: Source, classes: Collection[str], only_earlier: bool = False
+) -> Iterator[list[str]]:
+    """For a folder such as `val`: the class folders of each split beside it that shares a class."""
+    place = Path(str(root))
+    if root.is_archive or not SPLIT_NAME.fullmatch(place.name):
+        return
+    with suppress(DataError):  # A folder that is closed to us.
+        parent = Source.at(place.parent)
+        splits = filter(SPLIT_NAME.fullmatch, parent.names(folders=True))
+        for split in sorted(splits, key=lambda split: training_first(split.lower())):
+            if split == place.name and only_earlier:
+                break
+            other = parent.inside(split)
+            folders = {name: other.inside(name) for name in other.names(folders=True)}
+            if split != place.name and not folders.keys().isdisjoint(classes):
+                yield [name for name, own in folders.items() if named_images(own, own.walk())]

@@ -1,0 +1,1 @@
+"""`dsprep images`, for images that have one class each."""

@@ -1,0 +1,160 @@
+"""Converts images that have one class each, in whichever layout. An input is one image."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from prepare.cache.manifest import PHOTO, Counts, Manifest
+from prepare.engine.recipe import Estimate, Found, Reading, Recipe, Sample, Sizing, Split
+from prepare.errors import DataError
+from prepare.formats.source import Member
+from prepare.messages import count_text, log, some_of_them
+from prepare.recipes.class_file import IGNORED, read_classes
+from prepare.recipes.classes import renumbered_beside
+from prepare.recipes.function import public_function
+from prepare.recipes.image_folder import photo_warnings
+from prepare.recipes.images.find import find_set
+from prepare.recipes.images.numbering import Numbering, numbering_of
+from prepare.recipes.images.packs import OpenPack
+from prepare.recipes.images.sets import LabelledImage, LabelledSet, warn_of_left_out
+from prepare.recipes.images.settings import LAYOUT_NAMES, Layout, Settings
+from prepare.recipes.suited import other_command
+from prepare.sources.locate import home_and_name
+from prepare.sources.splits import SPLIT_NAME, is_for_training
+
+
+@dataclass(frozen=True)
+class ClassSplit(Split):
+    layout: Layout
+    numbering: Numbering
+
+
+def _numbered(whole: LabelledSet, numbering: Numbering) -> list[LabelledImage]:
+    """The inputs with their numbers, and without those that --classes ignores."""
+    for input in whole.inputs:
+        if input.facts.label is not None:
+            input.item = numbering.numbers[input.facts.label]
+            input.stratum = numbering.names[input.item] if numbering.names else str(input.item)
+    ignored = [input.name for input in whole.inputs if input.item == IGNORED]
+    warn_of_left_out(ignored, "image", "that --classes ignores")
+    if len(ignored) == len(whole.inputs):
+        raise DataError("--exclude or --classes leaves nothing to convert.")
+    return [input for input in whole.inputs if input.item != IGNORED]
+
+
+def _home_and_name(place: Path, is_a_part: bool) -> tuple[Path, str]:
+    """A source that is one split or one pack is named after the set's folder, which holds it."""
+    place = Path(os.path.abspath(place))
+    home, name = home_and_name(place)
+    if is_a_part or SPLIT_NAME.fullmatch(name):
+        name = home_and_name(place.parent)[1]
+    return home, name or "images"
+
+
+class Images(Settings, Recipe[ClassSplit]):
+    files_tell_inputs: ClassVar[bool] = False  # --exclude can name a row of a pack.
+
+    def find(self) -> Found[ClassSplit]:
+        tables = [Member.at(self.classes)] if self.classes else []
+        given = read_classes(*tables) if tables else None
+        whole = find_set(self, self.exclusion)
+        numbering = numbering_of(whole, given)
+        inputs = _numbered(whole, numbering)
+        labelled = {input.split for input in inputs if input.item is not None}
+        trains_on_labels = any(map(is_for_training, labelled))
+        splits = [
+            ClassSplit(
+                split,
+                [*whole.files.get(split, ()), *tables],
+                numbering.names,
+                whole.layout,
+                numbering,
+                settings=self.recorded(*self.shrinking.unused("scale")),
+                encoded={"image": PHOTO},
+                # A holdout must not mix images without labels into those that have them.
+                may_be_held_out=split in labelled
+                or not (trains_on_labels and is_for_training(split)),
+            )
+            for split in dict.fromkeys(input.split for input in inputs)
+        ]
+        home, name = _home_and_name(self.source[0], is_a_part=len(self.source) > 1)
+        return Found(home, lambda split: f"{self.name or name}_{split}", splits, inputs)
+
+    def decide(self, splits: Sequence[ClassSplit]) -> Sequence[ClassSplit]:
+        is_in_doubt = splits[0].layout == "folders" and not self.layout
+        if is_in_doubt and (advice := other_command("images", self.source)):
+            log.warning("%s", advice)
+        return splits
+
+    @cached_property
+    def _open_pack(self) -> OpenPack:
+        return OpenPack()
+
+    def read(self, input: LabelledImage, decisions: None) -> Reading:
+        from prepare.formats.images.image_file import ImageFile
+        from prepare.formats.images.photo import stored_photo
+
+        label, problem, place = input.facts
+        if problem:
+            raise DataError(problem)
+        if place is None:
+            file = ImageFile.read(input.files[0])
+        elif data := self._open_pack.image(input.files[0], place):
+            file = ImageFile(data, input.name)
+        else:
+            raise DataError(f"{input.name}: the file has no bytes for this image")
+        stored = stored_photo(file, self.bits, shrunk_size=self.shrinking.size_of)
+        counts = {} if label is None else {"classes": {str(label): 1}}
+        if stored.is_shrunk:
+            counts["images"] = {"shrunk": 1}
+        columns = {"name": input.name, "image": stored.data, **self.known_columns(input)}
+        return [Sample(columns, counts, stored.notes)]
+
+    def known_columns(self, input: LabelledImage) -> Mapping[str, Any]:
+        """A new class renumbers the later ones, whose images are still copied."""
+        import numpy as np
+
+        return {} if input.item is None else {"label": np.int64(input.item)}
+
+    def mark_of(self, input: LabelledImage) -> object:
+        return input.name.rpartition("/")[2], input.facts.label, input.size
+
+    def sizing(self, split: ClassSplit) -> Sizing:
+        return Sizing(part_inputs=1024, block_bytes=2**25)  # So a part is usually one block.
+
+    def estimate(self, inputs: Sequence[LabelledImage], decisions: None) -> Estimate:
+        loose = (input.size for input in inputs if input.packed_bytes is None)
+        return Estimate(0 if self.shrinking.may_shrink else sum(loose))
+
+    def details(self, split: ClassSplit, counts: Counts) -> dict[str, Any]:
+        """Samples count their labels in the source, and the manifest counts them by class."""
+        numbers = {str(label): number for label, number in split.numbering.numbers.items()}
+        names, by_name = split.numbering.names, Counter[str]()
+        for label, count in sorted(counts.pop("classes", {}).items(), key=lambda c: numbers[c[0]]):
+            by_name[names[numbers[label]] if names else label] += count
+        if by_name:
+            counts["classes"] = dict(by_name)
+        return {"layout": LAYOUT_NAMES[split.layout]}
+
+    def summary(self, manifests: Sequence[Manifest]) -> Iterator[str]:
+        yield f"Layout: {manifests[0]['details']['layout']}."
+        if names := manifests[0]["class_names"]:
+            yield f"{count_text(len(names), 'class')}, numbered from 0: {some_of_them(names)}"
+        for manifest in manifests:
+            images, kinds = count_text(manifest["samples"], "image"), "without labels"
+            if sizes := manifest["counts"].get("classes", {}).values():
+                each = " to ".join(dict.fromkeys(f"{end(sizes):,}" for end in (min, max)))
+                kinds = f"of {count_text(len(sizes), 'class')}, with {each} each"
+            yield f"{manifest['split']}: {images} {kinds}"
+
+    def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
+        yield from photo_warnings(manifest, path)
+        if "label" in manifest["columns"]:
+            yield from renumbered_beside(manifest, path, "Give both the same --classes file.")
+
+
+images = public_function("images", Images)

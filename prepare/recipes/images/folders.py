@@ -1,0 +1,139 @@
+"""Class folders: `[split/]class/**/*`."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from prepare.errors import DataError
+from prepare.formats.images.files import is_image
+from prepare.messages import count_text, log, some_of_them
+from prepare.recipes.class_folders import NO_CLASS, images_among, splits_beside
+from prepare.recipes.image_folder import is_preview, original_of
+from prepare.recipes.images.sets import Facts, LabelledSet, Listed, by_folder, split_words
+from prepare.sources.inputs import Input
+from prepare.sources.splits import SPLIT_NAME, WHOLE
+
+Folder = tuple[str, ...]  # Its steps, of which the first is its source's name.
+Meanings = dict[Folder, tuple[str, str | None]]  # The split and the class of each folder's images.
+
+_OURS = (".h5", ".outdated")
+_IF_CLASSES = "If these are the classes, pass --layout folders."
+
+
+def _steps_at(folders: Iterable[Folder], depth: int) -> list[str]:
+    return sorted({folder[depth] for folder in folders if len(folder) > depth})
+
+
+def _is_wrapper(folders: Sequence[Folder], depth: int) -> bool:
+    """Whether all of these lie below one folder at this depth."""
+    return len(_steps_at(folders, depth)) == 1 and all(len(own) > depth for own in folders)
+
+
+def _top_depth(folders: Sequence[Folder]) -> int:
+    """The depth of the splits, or else of the classes. The folders above them only wrap the set."""
+    depth = 0
+    while _is_wrapper(folders, depth) and any(len(own) > depth + 1 for own in folders):
+        inner = _steps_at(folders, depth + 1)
+        # An archive called train.zip may hold all the splits.
+        if SPLIT_NAME.fullmatch(folders[0][depth]) and not all(map(SPLIT_NAME.fullmatch, inner)):
+            break
+        depth += 1
+    return depth
+
+
+def _require_classes(listed: Listed, folders: Sequence[Folder], depth: int) -> None:
+    """`train` and `test_tube` are also classes, but then few among others, and hold no folders."""
+    classes = _steps_at(folders, depth)
+    like_splits = list(filter(split_words, classes))
+    deep = [own for own in folders if len(own) > depth + 1]
+    doubts = [own[depth] for own in deep if own[depth] in like_splits]
+    doubts += like_splits if 2 * len(like_splits) >= len(classes) else []
+    doubts += ["/".join(own[depth:]) for own in deep if any(map(split_words, own[depth + 1 :]))]
+    doubts += filter(NO_CLASS.fullmatch, classes)
+    if doubts:
+        raise DataError(
+            f"In {listed.place}, the classes would be {some_of_them(classes)}, but {doubts[0]} "
+            "looks like a split or a part of another layout. Splits must be folders named train, "
+            f"val or test, side by side, that hold the class folders. {_IF_CLASSES}"
+        )
+
+
+def _classes_in(
+    listed: Listed, split: str, folders: Sequence[Folder], depth: int, is_trusted: bool
+) -> Meanings:
+    """`folders` are all of one split."""
+    while split != WHOLE and _is_wrapper(folders, depth):  # As in test/test and train/images.
+        step = folders[0][depth]
+        if step.lower() != split and not NO_CLASS.fullmatch(step):
+            break
+        depth += 1
+    if not is_trusted:
+        _require_classes(listed, folders, depth)
+    return {own: (split, own[depth] if len(own) > depth else None) for own in folders}
+
+
+def _meanings(listed: Listed, folders: Sequence[Folder], depth: int, is_trusted: bool) -> Meanings:
+    tops = _steps_at(folders, depth)
+    if not all(map(SPLIT_NAME.fullmatch, tops)):
+        return _classes_in(listed, WHOLE, folders, depth, is_trusted)
+    meanings: Meanings = {own: (WHOLE, None) for own in folders if len(own) == depth}
+    for top in tops:
+        inside = [own for own in folders if own[depth : depth + 1] == (top,)]
+        meanings |= _classes_in(listed, top.lower(), inside, depth + 1, is_trusted)
+    return meanings
+
+
+def _warn_of_other_files(paths: Sequence[str]) -> None:
+    suffixes = Counter(posixpath.splitext(path)[1].lower() or "no suffix" for path in paths)
+    if suffixes:
+        log.warning(
+            "Passed over %s in the class folders, as no images: %s.",
+            count_text(len(paths), "file"),
+            some_of_them([f"{suffix} ({count:,})" for suffix, count in suffixes.most_common()]),
+        )
+
+
+def _add_source(whole: LabelledSet, listed: Listed, is_alone: bool, is_trusted: bool) -> set[str]:
+    """Returns the names of its classes."""
+    source, images, others = listed.source, dict[Folder, list[str]](), list[str]()
+    for path, paths in by_folder(listed.paths).items():
+        if found := images_among(source, paths):
+            steps = listed.name, *filter(None, path.split("/"))
+            images[steps] = found
+        others += sorted(set(paths).difference(found)) if path else []
+    if not images:
+        raise DataError(f"Found no images, Parquet files or shards in {listed.place}.")
+    depth = _top_depth(list(images))
+    if is_alone and not SPLIT_NAME.fullmatch(listed.name):  # Only among others is it a class.
+        depth = max(depth, 1)
+    meanings = _meanings(listed, list(images), depth, is_trusted)
+    for folder, paths in images.items():
+        split, label = meanings[folder]
+        for path in paths:
+            file = source.member(path)
+            if label is None and path.lower().endswith(".png") and is_preview(file):
+                continue
+            # A holdout goes by a name that no wrapper and no further source changes.
+            own = "/".join([*folder[depth:], posixpath.basename(path)])
+            name = own if is_alone else f"{listed.name}/{path}"
+            whole.inputs.append(Input(name, split, (file,), Facts(label), original_of(own)))
+    roots = tuple({"/".join([*folder[1 : depth + 1], ""]) for folder in images})
+    others = [path for path in others if path.startswith(roots) and not is_image(path)]
+    _warn_of_other_files([path for path in others if not path.endswith(_OURS)])
+    classes = {label for _, label in meanings.values() if label is not None}
+    return classes.union(*splits_beside(source, classes))
+
+
+def find_folders(sources: Sequence[Listed], is_trusted: bool) -> LabelledSet:
+    """`is_trusted` says that the user named this layout."""
+    whole, classes = LabelledSet("folders"), set[str]()
+    for listed in sources:
+        classes |= _add_source(whole, listed, len(sources) == 1, is_trusted)
+    if len(classes) == 1 and not is_trusted:
+        raise DataError(
+            f"All images are in one folder, {min(classes)}, so nothing tells their classes. Give "
+            "each class a folder, or name a table with --labels. To convert them as one class, "
+            "pass --layout folders."
+        )
+    whole.classes = {name: name for name in sorted(classes)}
+    return whole

@@ -1,0 +1,170 @@
+"""Files that hold many images: Hugging Face's Parquet files, and WebDataset's shards.
+
+Each image is an input of its own, so that it can be excluded, held out and traced to its row.
+"""
+
+import os
+import posixpath
+import re
+import threading
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from prepare.errors import DataError
+from prepare.formats.images import parquet, shards
+from prepare.formats.source import Member
+from prepare.messages import some_of_them
+from prepare.recipes.annotated.listing import split_in
+from prepare.recipes.image_folder import original_of
+from prepare.recipes.images.sets import (
+    Facts,
+    LabelledSet,
+    Listed,
+    images_of,
+    split_words,
+    warn_of_left_out,
+)
+from prepare.recipes.images.settings import LAYOUT_NAMES, Layout
+from prepare.sources.inputs import Input
+from prepare.sources.splits import SPLIT_NAME, WHOLE
+
+SUFFIXES: dict[Layout, tuple[str, ...]] = {"parquet": (".parquet",), "webdataset": shards.SUFFIXES}
+
+_NUMBERING = re.compile(r"(^|[-_.])\d+(-of-\d+.*)?$")
+_TOTAL = re.compile(r"-of-\d+[^/]*")  # It changes in every file's name when a file is added.
+
+
+class _Pack(NamedTuple):
+    file: Member
+    path: str  # With its source's name before it.
+    name: str  # It starts the names of its images.
+    stem: str  # Without its number and its suffix.
+
+
+def packs_in(listed: Listed, layout: Layout) -> list[str]:
+    return [path for path in listed.paths if path.lower().endswith(SUFFIXES[layout])]
+
+
+def _packs(sources: Sequence[Listed], layout: Layout) -> Iterator[_Pack]:
+    for listed in sources:
+        if not (paths := packs_in(listed, layout)):
+            raise DataError(f"Found none of {LAYOUT_NAMES[layout]} in {listed.place}.")
+        warn_of_left_out(images_of(listed), "image", f"outside {LAYOUT_NAMES[layout]}")
+        for path in paths:
+            base, whole = posixpath.basename(path).lower(), f"{listed.name}/{path}"
+            suffix = next(filter(base.endswith, SUFFIXES[layout]))
+            stem = _NUMBERING.sub("", base.removesuffix(suffix))
+            name = path if len(sources) == 1 else whole
+            yield _Pack(listed.source.member(path), whole, name, stem)
+
+
+def _by_split(packs: Sequence[_Pack]) -> Iterator[tuple[str, _Pack]]:
+    """A split is in a pack's name, less what all names start with, or else in its folder."""
+    stems = sorted({pack.stem for pack in packs})
+    start = os.path.commonprefix(stems)  # noqa: RUF071 - These are names, and no paths.
+    shared = re.sub(r"[^-_.]*$", "", start)
+    folders: dict[tuple[object, str], str] = {}
+    for pack in packs:
+        split = pack.stem if split_words(shared) else pack.stem.removeprefix(shared)
+        if not SPLIT_NAME.fullmatch(split):
+            if (by_folder := split_in(pack.path)) != WHOLE and not split_words(split):
+                split = by_folder
+            elif len(stems) == 1:
+                split = words[0] if len(words := split_words(split)) == 1 else WHOLE
+        folder = posixpath.dirname(pack.path)
+        if (other := folders.setdefault((pack.file.source, split), folder)) != folder:
+            raise DataError(
+                f"Both {other} and {folder} have files of the {split} split, and may be versions "
+                "of one set. Name one of them, or name each as a SOURCE to join them."
+            )
+        yield split, pack
+
+
+def _group_by_own_names(whole: LabelledSet) -> None:
+    """A holdout draws an image by its own name if that tells it apart, so repacking moves none."""
+    uses = Counter(input.group for input in whole.inputs)
+    for input in whole.inputs:
+        original = original_of(input.group)
+        is_told = original and (uses[input.group] == 1 or original != input.group)
+        input.group = original if is_told else _TOTAL.sub("", input.name)
+
+
+def _parquet_facts(row: parquet.ParquetRow, names: list[str] | None, where: str) -> Facts:
+    label, place = row.label, row.place
+    if label is None or label == "" or label != label or label == -1:  # NaN differs from itself.
+        return Facts(None, place=place)
+    if names is None and isinstance(label, str | int | float):
+        return Facts(str(label), place=place)
+    if names is not None and label in range(len(names)):
+        return Facts(int(label), place=place)
+    expected = "one label" if names is None else f"a label from 0 to {len(names) - 1}"
+    return Facts(None, f"{where}: expected {expected}, found {label!r:.80}", place)
+
+
+def find_parquet(sources: Sequence[Listed], label_column: str | None) -> LabelledSet:
+    whole = LabelledSet("parquet")
+    namers: dict[tuple[str, ...] | None, str] = {}  # A file that has each list of classes.
+    for split, (file, _, pack, _) in _by_split(list(_packs(sources, "parquet"))):
+        rows, names = parquet.contents(file, label_column)
+        whole.add_file(split, file)
+        has_labels = False
+        for number, row in enumerate(rows):
+            name = f"{pack}/{number}/{row.path}" if row.path else f"{pack}/{number}"
+            facts, size = _parquet_facts(row, names, name), file.size // len(rows)
+            whole.inputs.append(
+                Input(name, split, (file,), facts, row.path or "", packed_bytes=size)
+            )
+            has_labels |= facts.label is not None
+        if has_labels:
+            namers.setdefault(None if names is None else tuple(names), pack)
+    if len(namers) > 1:
+        raise DataError(
+            f"{some_of_them(list(namers.values()))} do not have the same classes in the same "
+            "order. Convert them one at a time, each with the same --classes file."
+        )
+    if declared := next(iter(namers), None):
+        whole.classes = dict(enumerate(declared))
+    else:
+        whole.name_classes_by_labels()
+    _group_by_own_names(whole)
+    return whole
+
+
+def find_shards(sources: Sequence[Listed]) -> LabelledSet:
+    whole, others = LabelledSet("webdataset"), list[str]()
+    for split, (file, _, pack, _) in _by_split(list(_packs(sources, "webdataset"))):
+        whole.add_file(split, file)
+        for sample in shards.samples(file):
+            if isinstance(sample, str):
+                others.append(f"{pack}/{sample}")
+                continue
+            name, size = f"{pack}/{sample.name}", sample.place[1]
+            facts = Facts(
+                sample.label, sample.problem and f"{name}: {sample.problem}", sample.place
+            )
+            whole.inputs.append(Input(name, split, (file,), facts, sample.name, packed_bytes=size))
+    warn_of_left_out(others, "key", "with no image and no label")
+    _group_by_own_names(whole)
+    return whole
+
+
+class OpenPack(threading.local):
+    """Keeps a thread's last pack open, since the next image that it needs is mostly further on."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Member, Generator[bytes, tuple[int, int], None]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenPack, ()
+
+    def image(self, pack: Member, place: tuple[int, int]) -> bytes:
+        last, self._last = self._last, None  # A reader that fails is not used again.
+        if last and last[0] == pack:
+            reader = last[1]
+        else:
+            is_parquet = pack.name.lower().endswith(SUFFIXES["parquet"])
+            next(reader := (parquet if is_parquet else shards).image_reader(pack))
+        data = reader.send(place)
+        self._last = pack, reader
+        return data

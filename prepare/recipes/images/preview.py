@@ -1,0 +1,51 @@
+"""Draws images with their classes."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from prepare.cache.samples import Cache
+from prepare.formats.images.photo import Picture
+from prepare.loading.images.classification import IMAGENET_DEVIATION, IMAGENET_MEAN
+from prepare.recipes.sheet import (
+    TILES,
+    Sheet,
+    fitted,
+    legend_text,
+    name_of,
+    spread,
+    spread_over_classes,
+)
+
+_TILE_PIXELS = 238
+_NAME_CHARACTERS = 36  # More would be too small to read.
+
+
+def _tile(cache: Cache, row: int, picture: Picture) -> tuple[Picture, str, str]:
+    has_labels = "label" in cache.manifest["columns"]
+    caption = legend_text(cache, int(cache.flat("label")[row])) if has_labels else "no label"
+    name = name_of(cache, row)
+    if len(name) > _NAME_CHARACTERS:
+        name = f"...{name[-_NAME_CHARACTERS:]}"
+    return fitted(picture, _TILE_PIXELS), caption, name
+
+
+def sheet(cache: Cache) -> Sheet:
+    has_labels = "label" in cache.manifest["columns"]
+    rows = spread_over_classes(cache.flat("label")) if has_labels else spread(len(cache), TILES)
+    return Sheet([_tile(cache, row, cache[row]["image"]) for row in rows])
+
+
+def _as_picture(planes: Any) -> Picture:
+    return np.asarray(np.rint(np.dstack(planes) * IMAGENET_DEVIATION + IMAGENET_MEAN), np.uint8)
+
+
+def training_sheet(cache: Cache, batches: Iterator[Any]) -> Sheet:
+    tiles = (
+        _tile(cache, row, _as_picture(image))
+        for batch in batches
+        for row, image in zip(batch.indices.tolist(), batch.images, strict=True)
+    )
+    return Sheet(list(islice(tiles, TILES)))

@@ -1,0 +1,86 @@
+"""What a layout's finder is given, and what it gives."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from prepare.formats.source import Member, Source
+from prepare.formats.tables import whole_number
+from prepare.messages import count_text, log, some_of_them
+from prepare.recipes.class_folders import named_images
+from prepare.recipes.images.settings import Layout
+from prepare.sources.inputs import Input
+from prepare.sources.splits import SPLIT_NAME
+
+Label = str | int  # A class's name, or its number where the source numbers its classes.
+
+_WORD = re.compile(r"[^\W_]+")
+
+
+class Facts(NamedTuple):
+    label: Label | None
+    problem: str = ""  # Why it is a bad sample, if that is known before it is read.
+    place: tuple[int, int] | None = None  # Of its image, within a shard or a Parquet file.
+
+
+LabelledImage = Input[Facts]  # Its `item` is its class's number, once that is known.
+
+
+class Listed(NamedTuple):
+    """One source, with the paths of its files."""
+
+    place: Path
+    source: Source
+    name: str
+    paths: Sequence[str]
+
+
+@dataclass
+class LabelledSet:
+    layout: Layout
+    inputs: list[LabelledImage] = field(default_factory=list)
+    files: dict[str, list[Member]] = field(default_factory=dict)  # By split, its tables or packs.
+    classes: dict[Label, str] = field(default_factory=dict)  # In their order. Shards have none.
+
+    def add_file(self, split: str, file: Member) -> None:
+        if file not in self.files.setdefault(split, []):
+            self.files[split].append(file)
+
+    def name_classes_by_labels(self) -> None:
+        """They are sorted plainly, or as numbers if all are whole. `1.0` is then `1`."""
+        labels = {str(own.facts.label) for own in self.inputs if own.facts.label is not None}
+        numbers = {label: own for label in labels if (own := whole_number(label)) is not None}
+        if len(numbers) < len(labels):
+            self.classes = {label: label for label in sorted(labels)}
+            return
+        self.classes = {str(number): str(number) for number in sorted(numbers.values())}
+        for input in self.inputs:
+            if input.facts.label is not None:
+                input.facts = input.facts._replace(label=str(numbers[str(input.facts.label)]))
+
+
+def split_words(name: str) -> list[str]:
+    """The words of a name that are those of splits, as `train` is in `train_labels`."""
+    return list(filter(SPLIT_NAME.fullmatch, _WORD.findall(name.lower())))
+
+
+def warn_of_left_out(paths: Sequence[str], noun: str, reason: str) -> None:
+    if paths:
+        log.warning(
+            "Left out %s %s: %s.", count_text(len(paths), noun), reason, some_of_them(paths)
+        )
+
+
+def by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
+    folders: dict[str, list[str]] = {}
+    for path in paths:
+        folders.setdefault(path.rpartition("/")[0], []).append(path)
+    return folders
+
+
+def images_of(listed: Listed) -> list[str]:
+    """The files that are named like images, without dsprep's own previews."""
+    folders = by_folder(listed.paths).values()
+    return [path for paths in folders for path in named_images(listed.source, paths)]

@@ -1,0 +1,60 @@
+"""What `dsprep images` can be asked for."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from prepare.engine.options import Options
+from prepare.errors import SettingsError
+from prepare.recipes.classes import classes_setting
+from prepare.recipes.image_folder import bits_setting
+from prepare.recipes.shrinking import Shrinking, max_side_setting, scale_setting
+from prepare.settings import OptionalPath, Paths, choice, declare, paths, sources, stem
+from prepare.sources.splits import HoldoutSetting, holdout_setting
+
+Layout = Literal["folders", "table", "one-hot", "parquet", "webdataset"]
+
+LAYOUT_NAMES: dict[Layout, str] = {
+    "folders": "class folders",
+    "table": "a table of labels",
+    "one-hot": "Roboflow's one-hot tables",
+    "parquet": "Parquet files",
+    "webdataset": "WebDataset's shards",
+}
+
+
+@dataclass(frozen=True)
+class Settings(Options):
+    """Pack images that have one class each."""
+
+    source: Paths = sources(
+        "a folder or an archive with class folders, Roboflow's _classes.csv, Parquet files or "
+        "WebDataset's shards; such a file or shard; or the folder that --labels starts from."
+    )
+    labels: Paths = paths("A table with the header filename,label.", metavar="FILE")
+    label_column: str | None = declare(
+        None,
+        "The column of the classes, in a table or in Parquet files.",
+        lambda name, given: str(given),
+        usual="label",
+        metavar="NAME",
+    )
+    layout: Layout | None = choice(
+        None, get_args(Layout), "How the labels are given.", usual="by the files", is_recorded=False
+    )
+    classes: OptionalPath = classes_setting()
+    name: str | None = stem("Begins the outputs' names.", usual="the source's")
+    scale: float = scale_setting()
+    max_side: int | None = max_side_setting()
+    bits: int | None = bits_setting()
+    holdout: HoldoutSetting = holdout_setting("Set shares of each class's training images aside.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.layout and bool(self.labels) != (self.layout == "table"):
+            raise SettingsError("--labels goes with --layout table, and with no other layout.")
+        if self.labels and len(self.source) > 1:
+            raise SettingsError("The paths of --labels start at one source, so name only that.")
+
+    @property
+    def shrinking(self) -> Shrinking:
+        return Shrinking(self.scale, self.max_side)

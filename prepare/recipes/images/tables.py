@@ -1,0 +1,184 @@
+"""Labels in tables: a user's own, of `filename,label`, and Roboflow's one-hot `_classes.csv`."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from prepare.errors import DataError
+from prepare.formats.images.files import IMAGE_SUFFIXES
+from prepare.formats.source import Member, Source
+from prepare.formats.tables import Header, Row, TextTable, titles_of, whole_number
+from prepare.messages import some_of_them
+from prepare.recipes.annotated.listing import split_in
+from prepare.recipes.image_folder import ImageFolder, original_of
+from prepare.recipes.images.sets import (
+    Facts,
+    LabelledImage,
+    LabelledSet,
+    Listed,
+    images_of,
+    split_words,
+    warn_of_left_out,
+)
+from prepare.sources.exclusion import Exclusion
+from prepare.sources.inputs import Input
+from prepare.sources.splits import WHOLE, training_first
+
+ONE_HOT_NAME = "_classes.csv"
+
+_MAX_BYTES = 2**30  # Some twenty million rows.
+# Of each, the first that a header has is taken.
+_FILE_TITLES = (
+    *("filename", "file_name", "filepath", "file_path", "image_path", "path", "file"),
+    *("image", "image_name", "image_id", "id"),
+)
+_LABEL_TITLES = ("label", "class")
+_SPLIT_TITLES = ("split", "subset", "set")
+
+
+def _column(titles: Sequence[str], wanted: Iterable[str]) -> int | None:
+    return next((titles.index(title) for title in wanted if title in titles), None)
+
+
+def _width(header: Header) -> int:
+    """Spreadsheets add empty cells at the end."""
+    return max(number for number, title in enumerate(header.titles, 1) if title)
+
+
+def _rows(table: TextTable, header: Header) -> Iterator[Row]:
+    """Those below the header, each with a cell for each title."""
+    width = _width(header)
+    for line, cells in table.rows(header.separator):
+        if line > header.line:
+            if any(cells[width:]) or "\N{REPLACEMENT CHARACTER}" in "".join(cells):
+                raise table.wrong(line, f"{width} cells", header.separator.join(cells))
+            yield Row(line, (cells + [""] * width)[:width])
+
+
+def _once_each(inputs: Iterable[LabelledImage]) -> list[LabelledImage]:
+    """A repeated row is dropped. An image whose rows disagree is a bad sample."""
+    firsts: dict[Member, LabelledImage] = {}
+    for input in inputs:
+        first = firsts.setdefault(input.files[0], input)
+        if first.split != input.split:
+            raise DataError(
+                f"{input.name} is listed for both {first.split} and {input.split}, so a score on "
+                "it would be false. Keep each image in one split."
+            )
+        if first.facts != input.facts:
+            first.facts = Facts(None, f"{first.name}: its rows disagree on its class. Keep one")
+    return list(firsts.values())
+
+
+def _warn_of_unlisted(listed: Listed, inputs: Iterable[LabelledImage]) -> None:
+    used = {input.files[0].name for input in inputs if input.files[0].source == listed.source}
+    unlisted = [path for path in images_of(listed) if path not in used]
+    warn_of_left_out(unlisted, "image", "that no row lists")
+
+
+def _wrapper_of(listed: Listed) -> str:
+    """The folder in which an archive has all of its files, with a slash, or else nothing."""
+    top = listed.paths[0].partition("/")[0] + "/" if listed.paths else ""
+    is_wrapped = listed.source.is_archive and all(path.startswith(top) for path in listed.paths)
+    return top if is_wrapped else ""
+
+
+def _labelled(file: Member, listed: Listed, label_column: str | None) -> Iterator[LabelledImage]:
+    table = TextTable.read(file, _MAX_BYTES)
+    label_titles = titles_of([label_column]) if label_column else _LABEL_TITLES
+    header = table.header(
+        lambda titles: None not in (_column(titles, _FILE_TITLES), _column(titles, label_titles))
+    )
+    if not header:
+        first = "".join(line.entry[:200] for line in table.lines()[:1])
+        raise DataError(
+            f"{file.name}: expected the header filename,{label_titles[0]}, found {first!r}. "
+            "Add that, or name the column of the classes with --label-column."
+        )
+    columns = [_column(header.titles, own) for own in (_FILE_TITLES, label_titles, _SPLIT_TITLES)]
+    folder, wrapper = ImageFolder(listed.source, ("", *IMAGE_SUFFIXES)), _wrapper_of(listed)
+    words = split_words(file.path.stem)
+    for line, cells in _rows(table, header):
+        path, label, split = ("" if column is None else cells[column] for column in columns)
+        if not path or (columns[2] is not None and not split):
+            raise table.wrong(line, ",".join(header.titles), ",".join(cells))
+        if (image := folder.file(path)).stamp is None and wrapper:
+            image = folder.file(wrapper + path)
+        name = image.name.removeprefix(wrapper)
+        split = split or (words[0] if len(words) == 1 else split_in(f"{listed.name}/{image.name}"))
+        yield Input(name, split.lower(), (image,), Facts(label or None), original_of(name))
+
+
+def find_table(
+    listed: Listed, tables: Sequence[Path], label_column: str | None, exclusion: Exclusion
+) -> LabelledSet:
+    whole, files = LabelledSet("table"), list(map(Member.at, tables))
+    for file in files:
+        inputs = list(_labelled(file, listed, label_column))
+        if not any(input.files[0].stamp is not None for input in inputs):
+            raise DataError(
+                f"None of the images that {file.name} lists is in {listed.place}: "
+                f"{some_of_them([input.name for input in inputs]) or 'it has no rows'}. Name the "
+                "folder that its paths start from."
+            )
+        whole.inputs += inputs
+    _warn_of_unlisted(listed, whole.inputs)
+    whole.inputs = [input for input in whole.inputs if not exclusion.has_input(input)]
+    whole.files = {input.split: files for input in whole.inputs}
+    whole.name_classes_by_labels()
+    whole.inputs = _once_each(whole.inputs)
+    return whole
+
+
+def _one_hot_facts(cells: Sequence[str], names: Sequence[str], where: str) -> Facts:
+    values = list(map(whole_number, cells))
+    if not set(values) <= {0, 1}:
+        return Facts(None, f"{where}: expected a 0 or a 1 for each class, found {', '.join(cells)}")
+    if (count := values.count(1)) != 1:
+        return Facts(None, f"{where}: expected one class for the image, and it has {count}")
+    return Facts(names[values.index(1)])
+
+
+def _one_hot(source: Source, path: str) -> tuple[list[str], list[tuple[Member, Facts]]]:
+    """A table's classes, and its images."""
+    table = TextTable.read(source.member(path), _MAX_BYTES)
+    if not (header := table.header(lambda titles: titles[0] == "filename" and any(titles[1:]))):
+        raise DataError(f"{path}: expected a header of filename and the classes.")
+    titles = next(cells for line, cells in table.rows(header.separator) if line == header.line)
+    names = titles[1 : _width(header)]
+    if len(set(names)) < len(names) or not all(names):
+        raise DataError(f"{path}: each class of its header needs a name of its own.")
+    folder, rows = ImageFolder(source), []
+    for line, (name, *cells) in _rows(table, header):
+        image = folder.file(posixpath.join(posixpath.dirname(path), name))
+        rows.append((image, _one_hot_facts(cells, names, f"{path}, line {line}")))
+    return names, rows
+
+
+def one_hot_tables(listed: Listed) -> list[str]:
+    return [path for path in listed.paths if posixpath.basename(path).lower() == ONE_HOT_NAME]
+
+
+def find_one_hot(sources: Sequence[Listed]) -> LabelledSet:
+    """Headers may differ between splits, so a class is known by its name."""
+    whole, headers = LabelledSet("one-hot"), list[tuple[str, list[str]]]()
+    for listed in sources:
+        if not (tables := one_hot_tables(listed)):
+            raise DataError(f"Found no {ONE_HOT_NAME} in {listed.place}.")
+        wrapper = _wrapper_of(listed)
+        start = "" if len(sources) == 1 else f"{listed.name}/"
+        for path in tables:
+            split = split_in(f"{listed.name}/{path}")
+            if split == WHOLE and len(tables) > 1:
+                raise DataError(f"{path} is in no folder named like a split, such as train.")
+            names, rows = _one_hot(listed.source, path)
+            headers.append((split, names))
+            whole.add_file(split, listed.source.member(path))
+            for image, facts in rows:
+                name = image.name.removeprefix(wrapper)
+                whole.inputs.append(Input(start + name, split, (image,), facts, original_of(name)))
+        _warn_of_unlisted(listed, whole.inputs)
+    headers.sort(key=lambda each: (-len(each[1]), training_first(each[0])))
+    whole.classes = {name: name for _, names in headers for name in names}
+    whole.inputs = _once_each(whole.inputs)
+    return whole
