@@ -1,5 +1,6 @@
 """`dsprep images` on each layout, its holdout and its reruns."""
 
+import io
 import json
 import shutil
 import sys
@@ -8,6 +9,7 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import prepare
 from prepare import DataError
@@ -70,7 +72,7 @@ def test_class_folders_are_numbered_once_for_all_splits(convert, caplog):
     val = caches(result)["val"]
     assert val[0]["name"] == val.source(0) == "Val/a/2.png"
     assert val.manifest["counts"] == {"classes": {"a": 1}}
-    assert "Passed over 1 file in the class folders, as no images: .db (1)" in caplog.text
+    assert "Passed over 1 file, as no images: .db (1)" in caplog.text
 
 
 def test_class_folders_agree_with_torchvision(convert, tmp_path):
@@ -136,6 +138,34 @@ def test_a_class_file_numbers_merges_and_ignores(convert):
     )
     with pytest.raises(DataError, match="'c' is no class of classes"):
         convert(files, classes="a\nb")
+
+
+def test_a_list_of_numbers_goes_by_its_names(convert):
+    files = pictures("0.png", "1.png")
+    result = convert(files, labels="filename,label\n0.png,01\n1.png,02", classes="01\n02\n03")
+    assert labelled(result) == {"all": {0: 0, 1: 1}}
+    with pytest.raises(DataError, match="'0' is no class"):
+        convert(files, labels="filename,label\n0.png,0\n1.png,1", classes="1\n2")
+
+
+def test_what_may_be_missed_is_named(convert, caplog, tmp_path):
+    files = pictures("train/cat/1.png", "train/dog/1.png", "val/cat/2.png", "val/dogs/2.png")
+    convert(files | {"test.zip": "", "README.md": "", "train/owl/1.npy": ""})
+    assert "Passed over 2 files, as no images: .zip (1), .npy (1)." in caplog.text
+    assert "val has 1 class that training lacks: dogs." in caplog.text
+    with pytest.raises(ValueError, match="taken twice"):
+        prepare.images([tmp_path / "set", tmp_path / "set/train"])
+    with pytest.raises(DataError, match="has Parquet files and class folders"):
+        convert(files | {"export/train.parquet": ""})
+
+
+def test_a_photograph_is_upright_at_any_size(convert):
+    image, exif = Image.new("RGB", (40, 20)), Image.Exif()
+    exif[0x0112] = 6
+    image.save(file := io.BytesIO(), "JPEG", exif=exif)
+    files = dict.fromkeys(["a/1.jpg", "b/1.jpg"], file.getvalue())
+    for max_side, shape in [(None, (40, 20, 3)), (10, (10, 5, 3))]:
+        assert caches(convert(files, max_side=max_side))["all"][0]["image"].shape == shape
 
 
 @pytest.mark.parametrize(
@@ -226,6 +256,8 @@ def test_parquet_that_needs_a_decision(convert, monkeypatch):
     assert labelled(convert(files, label_column="coarse")) == {"all": {0: 1, 1: 1}}
     plain = {"x.parquet": parquet(images, label=["owl", "jay"])}
     assert labelled(convert(plain, "x.parquet")) == {"all": {0: 1, 1: 0}}
+    both = {"x.parquet": parquet(images, label=[5, 7], split=["train", "Test"])}
+    assert labelled(convert(both)) == {"train": {0: 0}, "test": {1: 1}}
     one, other = (parquet(images, None, list(names), label=[0, 1]) for names in ("ab", "ba"))
     for files, message in [
         ({"train.parquet": one, "test.parquet": other}, "same classes in the same order"),

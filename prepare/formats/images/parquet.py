@@ -31,6 +31,7 @@ class ParquetRow(NamedTuple):
     place: tuple[int, int]  # Its row group, and its row in that.
     path: str | None
     label: Any
+    split: Any  # From a column of that name.
 
 
 class Contents(NamedTuple):
@@ -105,13 +106,14 @@ def contents(file: Member, label_column: str | None) -> Contents:
     with _opened(file) as parquet:
         schema = parquet.schema_arrow
         image, label = _image_column(file, schema), _label_column(file, schema, label_column)
-        columns, rows = [f"{image}.path", *([label] if label else [])], list[ParquetRow]()
+        plain = [label, "split" if "split" in schema.names else None]
+        columns, rows = [f"{image}.path", *filter(None, plain)], list[ParquetRow]()
         for group in range(parquet.num_row_groups):
             table = parquet.read_row_group(group, columns, use_threads=False)
             paths = [own and own["path"] for own in table[image].to_pylist()]
-            labels = table[label].to_pylist() if label else [None] * len(paths)
-            pairs = enumerate(zip(paths, labels, strict=True))
-            rows += [ParquetRow((group, row), *pair) for row, pair in pairs]
+            values = (table[name].to_pylist() if name else [None] * len(paths) for name in plain)
+            cells = enumerate(zip(paths, *values, strict=True))
+            rows += [ParquetRow((group, row), *own) for row, own in cells]
         feature = _features(schema).get(label or "")
     return Contents(rows, feature.names if feature and feature.kind == "ClassLabel" else None)
 

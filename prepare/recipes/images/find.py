@@ -11,7 +11,7 @@ from prepare.formats.source import Member, Source
 from prepare.messages import some_of_them
 from prepare.recipes.images import packs, tables
 from prepare.recipes.images.folders import find_folders
-from prepare.recipes.images.sets import LabelledSet, Listed
+from prepare.recipes.images.sets import LabelledSet, Listed, by_folder, images_of
 from prepare.recipes.images.settings import LAYOUT_NAMES, Layout, Settings
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.locate import home_and_name
@@ -60,6 +60,9 @@ def _marked_layout(sources: Sequence[Listed]) -> Layout:
         "webdataset": any(map(shards.has_labels, tars)),
     }
     layouts = [layout for layout, is_marked in marks.items() if is_marked]
+    if layouts and not marks["one-hot"]:  # One folder may hold the figures of a pack's README.
+        has_folders = any(len(by_folder(images_of(listed))) > 1 for listed in sources)
+        layouts += ["folders"] if has_folders else []
     if len(layouts) > 1:
         names = " and ".join(LAYOUT_NAMES[layout] for layout in layouts)
         options = " or ".join(f"--layout {layout}" for layout in layouts)
@@ -71,6 +74,9 @@ def _find(settings: Settings, exclusion: Exclusion) -> LabelledSet:
     if not settings.source:
         raise SettingsError("Name the dataset's folder or its archive.")
     places = list(dict.fromkeys(Path(os.path.abspath(place)) for place in settings.source))
+    for place in places:
+        if outer := next((parent for parent in place.parents if parent in places), None):
+            raise SettingsError(f"{place} lies in {outer}, so its images would be taken twice.")
     layout = "table" if settings.labels else settings.layout
     sources = _list(places, layout)
     layout = layout or _marked_layout(sources)

@@ -3,8 +3,10 @@
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from prepare.errors import DataError
+from prepare.formats.archives import is_packed
 from prepare.formats.images.files import is_image
 from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.class_folders import NO_CLASS, images_among, splits_beside
@@ -17,7 +19,6 @@ Folder = tuple[str, ...]  # Its steps, of which the first is its source's name.
 Meanings = dict[Folder, tuple[str, str | None]]  # The split and the class of each folder's images.
 
 _OURS = (".h5", ".outdated")
-_IF_CLASSES = "If these are the classes, pass --layout folders."
 
 
 def _steps_at(folders: Iterable[Folder], depth: int) -> list[str]:
@@ -54,7 +55,8 @@ def _require_classes(listed: Listed, folders: Sequence[Folder], depth: int) -> N
         raise DataError(
             f"In {listed.place}, the classes would be {some_of_them(classes)}, but {doubts[0]} "
             "looks like a split or a part of another layout. Splits must be folders named train, "
-            f"val or test, side by side, that hold the class folders. {_IF_CLASSES}"
+            "val or test, side by side, that hold the class folders. Leave other folders out with "
+            "--exclude. If these are the classes, pass --layout folders."
         )
 
 
@@ -83,11 +85,18 @@ def _meanings(listed: Listed, folders: Sequence[Folder], depth: int, is_trusted:
     return meanings
 
 
-def _warn_of_other_files(paths: Sequence[str]) -> None:
+def _warn_of_other_files(others: Sequence[str], depth: int) -> None:
+    """Beside the top folders only archives count, since one may hold a split."""
+    paths = [
+        path
+        for path in others
+        if (path.count("/") >= depth or is_packed(Path(path)))
+        and not (is_image(path) or path.endswith(_OURS))
+    ]
     suffixes = Counter(posixpath.splitext(path)[1].lower() or "no suffix" for path in paths)
     if suffixes:
         log.warning(
-            "Passed over %s in the class folders, as no images: %s.",
+            "Passed over %s, as no images: %s.",
             count_text(len(paths), "file"),
             some_of_them([f"{suffix} ({count:,})" for suffix, count in suffixes.most_common()]),
         )
@@ -100,7 +109,7 @@ def _add_source(whole: LabelledSet, listed: Listed, is_alone: bool, is_trusted: 
         if found := images_among(source, paths):
             steps = listed.name, *filter(None, path.split("/"))
             images[steps] = found
-        others += sorted(set(paths).difference(found)) if path else []
+        others += sorted(set(paths).difference(found))
     if not images:
         raise DataError(f"Found no images, Parquet files or shards in {listed.place}.")
     depth = _top_depth(list(images))
@@ -117,9 +126,7 @@ def _add_source(whole: LabelledSet, listed: Listed, is_alone: bool, is_trusted: 
             own = "/".join([*folder[depth:], posixpath.basename(path)])
             name = own if is_alone else f"{listed.name}/{path}"
             whole.inputs.append(Input(name, split, (file,), Facts(label), original_of(own)))
-    roots = tuple({"/".join([*folder[1 : depth + 1], ""]) for folder in images})
-    others = [path for path in others if path.startswith(roots) and not is_image(path)]
-    _warn_of_other_files([path for path in others if not path.endswith(_OURS)])
+    _warn_of_other_files(others, depth)
     classes = {label for _, label in meanings.values() if label is not None}
     return classes.union(*splits_beside(source, classes))
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from prepare.errors import DataError
 from prepare.formats.source import fold
-from prepare.messages import some_of_them
-from prepare.recipes.class_file import Classes
+from prepare.messages import count_text, log, some_of_them
+from prepare.recipes.class_file import Classes, value_of
 from prepare.recipes.classes import warn_of_spellings
 from prepare.recipes.images.sets import Label, LabelledSet
 from prepare.sources.splits import is_for_training
@@ -36,12 +36,19 @@ def _require_matching(names_by_split: dict[str, set[str]]) -> None:
                 f"training has {some_of_them(sorted(trained))}. Leave it out with --exclude. If "
                 f"it is meant so, {_MERGE}."
             )
+        if unseen := sorted(names - trained):
+            found = count_text(len(unseen), "class")
+            log.warning("%s has %s that training lacks: %s.", split, found, some_of_them(unseen))
 
 
 def _given_numbers(given: Classes, names: dict[Label, str]) -> dict[Label, int]:
+    """A list either has the labels among its names, or names them by its lines. Never both."""
+    by_name = {value_of(name): number for number, name in enumerate(given.names)}
+    has_labels = given.is_list and any(value_of(name) in by_name for name in names.values())
     numbers = {}
     for label, name in names.items():
-        if (number := given.number_of([name])) is None:
+        number = by_name.get(value_of(name)) if has_labels else given.number_of([name])
+        if number is None:
             raise DataError(f"{given.unlisted(name)}. The name ignore leaves its images out.")
         numbers[label] = number
     return numbers

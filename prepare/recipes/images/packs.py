@@ -107,16 +107,14 @@ def find_parquet(sources: Sequence[Listed], label_column: str | None) -> Labelle
     namers: dict[tuple[str, ...] | None, str] = {}  # A file that has each list of classes.
     for split, (file, _, pack, _) in _by_split(list(_packs(sources, "parquet"))):
         rows, names = parquet.contents(file, label_column)
-        whole.add_file(split, file)
-        has_labels = False
+        inputs = []
         for number, row in enumerate(rows):
             name = f"{pack}/{number}/{row.path}" if row.path else f"{pack}/{number}"
+            own = str(row.split).lower() if split == WHOLE and row.split is not None else split
             facts, size = _parquet_facts(row, names, name), file.size // len(rows)
-            whole.inputs.append(
-                Input(name, split, (file,), facts, row.path or "", packed_bytes=size)
-            )
-            has_labels |= facts.label is not None
-        if has_labels:
+            inputs.append(Input(name, own, (file,), facts, row.path or "", packed_bytes=size))
+        whole.add(inputs, file)
+        if any(input.facts.label is not None for input in inputs):
             namers.setdefault(None if names is None else tuple(names), pack)
     if len(namers) > 1:
         raise DataError(
@@ -134,7 +132,7 @@ def find_parquet(sources: Sequence[Listed], label_column: str | None) -> Labelle
 def find_shards(sources: Sequence[Listed]) -> LabelledSet:
     whole, others = LabelledSet("webdataset"), list[str]()
     for split, (file, _, pack, _) in _by_split(list(_packs(sources, "webdataset"))):
-        whole.add_file(split, file)
+        inputs = []
         for sample in shards.samples(file):
             if isinstance(sample, str):
                 others.append(f"{pack}/{sample}")
@@ -143,7 +141,8 @@ def find_shards(sources: Sequence[Listed]) -> LabelledSet:
             facts = Facts(
                 sample.label, sample.problem and f"{name}: {sample.problem}", sample.place
             )
-            whole.inputs.append(Input(name, split, (file,), facts, sample.name, packed_bytes=size))
+            inputs.append(Input(name, split, (file,), facts, sample.name, packed_bytes=size))
+        whole.add(inputs, file)
     warn_of_left_out(others, "key", "with no image and no label")
     _group_by_own_names(whole)
     return whole

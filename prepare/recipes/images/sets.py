@@ -44,9 +44,11 @@ class LabelledSet:
     files: dict[str, list[Member]] = field(default_factory=dict)  # By split, its tables or packs.
     classes: dict[Label, str] = field(default_factory=dict)  # In their order. Shards have none.
 
-    def add_file(self, split: str, file: Member) -> None:
-        if file not in self.files.setdefault(split, []):
-            self.files[split].append(file)
+    def add(self, inputs: Sequence[LabelledImage], file: Member) -> None:
+        """`file` is the table that lists these inputs, or the pack that holds them."""
+        self.inputs += inputs
+        for split in {input.split for input in inputs}:
+            self.files.setdefault(split, []).append(file)
 
     def name_classes_by_labels(self) -> None:
         """They are sorted plainly, or as numbers if all are whole. `1.0` is then `1`."""

@@ -112,8 +112,8 @@ def _labelled(file: Member, listed: Listed, label_column: str | None) -> Iterato
 def find_table(
     listed: Listed, tables: Sequence[Path], label_column: str | None, exclusion: Exclusion
 ) -> LabelledSet:
-    whole, files = LabelledSet("table"), list(map(Member.at, tables))
-    for file in files:
+    whole = LabelledSet("table")
+    for file in map(Member.at, tables):
         inputs = list(_labelled(file, listed, label_column))
         if not any(input.files[0].stamp is not None for input in inputs):
             raise DataError(
@@ -121,10 +121,9 @@ def find_table(
                 f"{some_of_them([input.name for input in inputs]) or 'it has no rows'}. Name the "
                 "folder that its paths start from."
             )
-        whole.inputs += inputs
+        whole.add(inputs, file)
     _warn_of_unlisted(listed, whole.inputs)
     whole.inputs = [input for input in whole.inputs if not exclusion.has_input(input)]
-    whole.files = {input.split: files for input in whole.inputs}
     whole.name_classes_by_labels()
     whole.inputs = _once_each(whole.inputs)
     return whole
@@ -173,10 +172,11 @@ def find_one_hot(sources: Sequence[Listed]) -> LabelledSet:
                 raise DataError(f"{path} is in no folder named like a split, such as train.")
             names, rows = _one_hot(listed.source, path)
             headers.append((split, names))
-            whole.add_file(split, listed.source.member(path))
+            inputs = []
             for image, facts in rows:
                 name = image.name.removeprefix(wrapper)
-                whole.inputs.append(Input(start + name, split, (image,), facts, original_of(name)))
+                inputs.append(Input(start + name, split, (image,), facts, original_of(name)))
+            whole.add(inputs, listed.source.member(path))
         _warn_of_unlisted(listed, whole.inputs)
     headers.sort(key=lambda each: (-len(each[1]), training_first(each[0])))
     whole.classes = {name: name for _, names in headers for name in names}
