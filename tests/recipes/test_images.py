@@ -201,7 +201,7 @@ def test_a_tables_splits(convert, tmp_path, out):
 
 def test_a_tables_bad_rows(convert):
     files = pictures("0.png", "1.png", "2.png")
-    rows = "filename,label\n0.png,a\n1.png,a\n1.png,b\n2.png,\ngone.png,a\n../labels.csv,a\n"
+    rows = "filename,label\n0.png,a\n1.png,a\n1.png,b\n2.png,NaN\ngone.png,a\n../labels.csv,a\n"
     result = convert(files, labels=rows, on_error="skip")
     assert labelled(result) == {"all": {0: 0}}
     assert [bad["name"] for bad in result.skipped] == [
@@ -210,6 +210,8 @@ def test_a_tables_bad_rows(convert):
         "gone.png",
         "../labels.csv",
     ]
+    result = convert(files, labels="filename,label\n0.png,1\n1.png,1.000")
+    assert class_names(result) == ["1", "1.000"]
     with pytest.raises(DataError, match="line 2: expected 2 cells"):
         convert(files, labels="filename,label\n0.png,a,b\n")
     with pytest.raises(DataError, match="None of the images"):

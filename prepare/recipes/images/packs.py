@@ -22,6 +22,7 @@ from prepare.recipes.images.sets import (
     LabelledSet,
     Listed,
     images_of,
+    label_of,
     split_words,
     warn_of_left_out,
 )
@@ -51,11 +52,12 @@ def _packs(sources: Sequence[Listed], layout: Layout) -> Iterator[_Pack]:
         if not (paths := packs_in(listed, layout)):
             raise DataError(f"Found none of {LAYOUT_NAMES[layout]} in {listed.place}.")
         warn_of_left_out(images_of(listed), "image", f"outside {LAYOUT_NAMES[layout]}")
+        wrapper = listed.wrapper
         for path in paths:
             base, whole = posixpath.basename(path).lower(), f"{listed.name}/{path}"
             suffix = next(filter(base.endswith, SUFFIXES[layout]))
             stem = _NUMBERING.sub("", base.removesuffix(suffix))
-            name = path if len(sources) == 1 else whole
+            name = path.removeprefix(wrapper) if len(sources) == 1 else whole
             yield _Pack(listed.source.member(path), whole, name, stem)
 
 
@@ -92,7 +94,7 @@ def _group_by_own_names(whole: LabelledSet) -> None:
 
 def _parquet_facts(row: parquet.ParquetRow, names: list[str] | None, where: str) -> Facts:
     label, place = row.label, row.place
-    if label is None or label == "" or label != label or label == -1:  # NaN differs from itself.
+    if label is None or label == -1 or label_of(str(label)) is None:
         return Facts(None, place=place)
     if names is None and isinstance(label, str | int | float):
         return Facts(str(label), place=place)

@@ -16,6 +16,9 @@ from prepare.sources.splits import SPLIT_NAME
 
 Label = str | int  # A class's name, or its number where the source numbers its classes.
 
+# What pandas, R and spreadsheets write for a value that is missing.
+_MISSING = re.compile(r"|nan|NaN|NA|N/A|n/a|#N/A|#[A-Z/0]+[!?]")
+_THOUSANDS = re.compile(r"[.,]\d{3}$")  # `1.000` may be 1 or 1000, so it stays a name.
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -36,6 +39,13 @@ class Listed(NamedTuple):
     name: str
     paths: Sequence[str]
 
+    @property
+    def wrapper(self) -> str:
+        """The folder in which an archive has all of its files, with a slash, or else nothing."""
+        top = self.paths[0].partition("/")[0] + "/" if self.paths else ""
+        is_wrapped = self.source.is_archive and all(path.startswith(top) for path in self.paths)
+        return top if is_wrapped else ""
+
 
 @dataclass
 class LabelledSet:
@@ -54,13 +64,17 @@ class LabelledSet:
         """They are sorted plainly, or as numbers if all are whole. `1.0` is then `1`."""
         labels = {str(own.facts.label) for own in self.inputs if own.facts.label is not None}
         numbers = {label: own for label in labels if (own := whole_number(label)) is not None}
-        if len(numbers) < len(labels):
+        if len(numbers) < len(labels) or any(map(_THOUSANDS.search, labels)):
             self.classes = {label: label for label in sorted(labels)}
             return
         self.classes = {str(number): str(number) for number in sorted(numbers.values())}
         for input in self.inputs:
             if input.facts.label is not None:
                 input.facts = input.facts._replace(label=str(numbers[str(input.facts.label)]))
+
+
+def label_of(cell: str) -> str | None:
+    return None if _MISSING.fullmatch(cell) else cell
 
 
 def split_words(name: str) -> list[str]:

@@ -17,6 +17,7 @@ from prepare.recipes.images.sets import (
     LabelledSet,
     Listed,
     images_of,
+    label_of,
     split_words,
     warn_of_left_out,
 )
@@ -76,13 +77,6 @@ def _warn_of_unlisted(listed: Listed, inputs: Iterable[LabelledImage]) -> None:
     warn_of_left_out(unlisted, "image", "that no row lists")
 
 
-def _wrapper_of(listed: Listed) -> str:
-    """The folder in which an archive has all of its files, with a slash, or else nothing."""
-    top = listed.paths[0].partition("/")[0] + "/" if listed.paths else ""
-    is_wrapped = listed.source.is_archive and all(path.startswith(top) for path in listed.paths)
-    return top if is_wrapped else ""
-
-
 def _labelled(file: Member, listed: Listed, label_column: str | None) -> Iterator[LabelledImage]:
     table = TextTable.read(file, _MAX_BYTES)
     label_titles = titles_of([label_column]) if label_column else _LABEL_TITLES
@@ -96,7 +90,7 @@ def _labelled(file: Member, listed: Listed, label_column: str | None) -> Iterato
             "Add that, or name the column of the classes with --label-column."
         )
     columns = [_column(header.titles, own) for own in (_FILE_TITLES, label_titles, _SPLIT_TITLES)]
-    folder, wrapper = ImageFolder(listed.source, ("", *IMAGE_SUFFIXES)), _wrapper_of(listed)
+    folder, wrapper = ImageFolder(listed.source, ("", *IMAGE_SUFFIXES)), listed.wrapper
     words = split_words(file.path.stem)
     for line, cells in _rows(table, header):
         path, label, split = ("" if column is None else cells[column] for column in columns)
@@ -106,7 +100,7 @@ def _labelled(file: Member, listed: Listed, label_column: str | None) -> Iterato
             image = folder.file(wrapper + path)
         name = image.name.removeprefix(wrapper)
         split = split or (words[0] if len(words) == 1 else split_in(f"{listed.name}/{image.name}"))
-        yield Input(name, split.lower(), (image,), Facts(label or None), original_of(name))
+        yield Input(name, split.lower(), (image,), Facts(label_of(label)), original_of(name))
 
 
 def find_table(
@@ -149,6 +143,8 @@ def _one_hot(source: Source, path: str) -> tuple[list[str], list[tuple[Member, F
         raise DataError(f"{path}: each class of its header needs a name of its own.")
     folder, rows = ImageFolder(source), []
     for line, (name, *cells) in _rows(table, header):
+        if not name:
+            raise table.wrong(line, "a file's name first", ", ".join([name, *cells]))
         image = folder.file(posixpath.join(posixpath.dirname(path), name))
         rows.append((image, _one_hot_facts(cells, names, f"{path}, line {line}")))
     return names, rows
@@ -164,7 +160,7 @@ def find_one_hot(sources: Sequence[Listed]) -> LabelledSet:
     for listed in sources:
         if not (tables := one_hot_tables(listed)):
             raise DataError(f"Found no {ONE_HOT_NAME} in {listed.place}.")
-        wrapper = _wrapper_of(listed)
+        wrapper = listed.wrapper
         start = "" if len(sources) == 1 else f"{listed.name}/"
         for path in tables:
             split = split_in(f"{listed.name}/{path}")
