@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from prepare.cache.manifest import Manifest, examples_text
+from prepare.checks import require_stem
 from prepare.errors import DataError
 from prepare.formats.images import ODD_JPEG
 from prepare.formats.source import Member, Source, Spellings
-from prepare.messages import count_text, log
+from prepare.messages import count_text, log, some_of_them
 from prepare.recipes import PREVIEW_MARK
 from prepare.settings import choice
+from prepare.sources.inputs import AnyInput
+from prepare.sources.splits import WHOLE
 
 _MARK_WITHIN_BYTES = 100
 _PROBED_ENTRIES = 20
@@ -89,6 +92,19 @@ def best_folder(
 def original_of(name: str) -> str:
     """Roboflow names each augmented copy of `cat.jpg` like `cat_jpg.rf.<a hash>.jpg`."""
     return _ROBOFLOW_HASH.split(name)[0]
+
+
+def require_sound_splits(inputs: Sequence[AnyInput]) -> None:
+    """Their names must suit a file's, and either all images are in a split or none is."""
+    splits = dict.fromkeys(input.split for input in inputs)
+    for split in splits:
+        require_stem(split, "A split's name")
+    if WHOLE in splits and len(splits) > 1:
+        loose = some_of_them([input.name for input in inputs if input.split == WHOLE])
+        raise DataError(
+            f"Some images are in a split, but not {loose}. Move those into one, or leave them out "
+            "with --exclude."
+        )
 
 
 def warn_of_repeats(files: Iterable[Member], noun: str) -> None:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 
-from prepare.checks import require_stem
 from prepare.errors import DataError, SettingsError
 from prepare.formats.source import Member
 from prepare.messages import log, some_of_them
@@ -18,8 +17,9 @@ from prepare.recipes.annotated.coco import find_coco
 from prepare.recipes.annotated.coco_files import has_annotations, spelling_of
 from prepare.recipes.annotated.listing import Listing, Pairing, one_of
 from prepare.recipes.annotated.sets import LAYOUT_NAMES, AnnotatedSet, Layout, Request
+from prepare.recipes.image_folder import require_sound_splits
 from prepare.sources.locate import home_and_name
-from prepare.sources.splits import WHOLE, is_for_training, training_first
+from prepare.sources.splits import is_for_training, training_first
 
 _HEAD_BYTES = 2**16
 _PROBED_FILES = 8  # Of each folder.
@@ -166,14 +166,7 @@ def _choose_splits(whole: AnnotatedSet, request: Request) -> None:
         whole.inputs = [input for input in whole.inputs if not request.exclusion.has_input(input)]
     whole.inputs.sort(key=lambda input: (training_first(input.split), input.name))
     splits = whole.splits
-    for split in splits:
-        require_stem(split, "A split's name")
-    if WHOLE in splits and len(splits) > 1:
-        loose = some_of_them([input.name for input in whole.inputs if input.split == WHOLE])
-        raise DataError(
-            f"Some images are in a split, but not {loose}. Move those into one, or leave them out "
-            "with --exclude."
-        )
+    require_sound_splits(whole.inputs)
     if wanted := {spelling_of(name, splits) for name in request.splits}:
         whole.other_splits = [split for split in splits if split not in wanted]
         if whole.classes is None:

@@ -4,11 +4,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from prepare.checks import require_stem
 from prepare.errors import DataError, SettingsError
 from prepare.formats.images import shards
 from prepare.formats.source import Member, Source
 from prepare.messages import some_of_them
+from prepare.recipes.image_folder import require_sound_splits
 from prepare.recipes.images import packs, tables
 from prepare.recipes.images.folders import find_folders
 from prepare.recipes.images.sets import LabelledSet, Listed, by_folder, images_of
@@ -93,18 +93,6 @@ def _find(settings: Settings, exclusion: Exclusion) -> LabelledSet:
     return find_folders(sources, is_trusted=bool(settings.layout))
 
 
-def _check_splits(whole: LabelledSet) -> None:
-    splits = {input.split for input in whole.inputs}
-    for split in splits:
-        require_stem(split, "A split's name")
-    if WHOLE in splits and len(splits) > 1:
-        loose = some_of_them([input.name for input in whole.inputs if input.split == WHOLE])
-        raise DataError(
-            f"Some images are in a split, but not {loose}. Move those into one, or leave them out "
-            "with --exclude."
-        )
-
-
 def _check_labels(whole: LabelledSet, is_trusted: bool) -> None:
     """In a split that has labels, an image without one is a bad sample."""
     labelled = {input.split for input in whole.inputs if input.facts.label is not None}
@@ -131,6 +119,6 @@ def find_set(settings: Settings, exclusion: Exclusion) -> LabelledSet:
     if exclusion:
         whole.inputs = [input for input in whole.inputs if not exclusion.has_input(input)]
     whole.inputs.sort(key=lambda input: training_first(input.split))
-    _check_splits(whole)
+    require_sound_splits(whole.inputs)
     _check_labels(whole, is_trusted=bool(settings.layout))
     return whole
