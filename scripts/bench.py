@@ -17,6 +17,7 @@ NAMES = (
     "boxes",
     "export",
     "faces",
+    "images",
     "clouds",
     "masks",
     "convert",

@@ -24,7 +24,8 @@ from prepare.loading.images.objects import NEEDS, ObjectReader
 from prepare.loading.images.pixels import (
     DTYPES,
     Canvas,
-    colour_matrix,
+    by_channel,
+    draw_tones,
     pixel_rows,
     require_shade,
     require_size,
@@ -34,9 +35,6 @@ from prepare.loading.kind import Feed, Kind, ShuffledFeed, for_each_row
 from prepare.messages import log
 
 _LEAST_OVERLAPS = None, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9  # None leaves the image whole.
-# The ranges of the hue in degrees, the saturation, the brightness and the contrast.
-_COLOUR_RANGES = (-9, 0.75, 1 - 1 / 16, 0.75), (9, 1.25, 1 + 1 / 16, 1.25)
-_UNCHANGED = np.eye(3, dtype=np.float32), (np.float32(1), np.float32(1))
 
 
 @dataclass(eq=False)
@@ -87,10 +85,6 @@ class DetectionBatch(Batch):
         ]
 
 
-def _by_channel(values: float | Sequence[float]) -> object:
-    return np.repeat(values, 3).tolist() if np.ndim(values) == 0 else values
-
-
 @dataclass(frozen=True, kw_only=True)
 class DetectionBatches(Kind[DetectionBatch]):
     """Images with their boxes: augmented for training, or only resized.
@@ -131,7 +125,7 @@ class DetectionBatches(Kind[DetectionBatch]):
         require_count("batch_size", self.batch_size)
         require_size(self.size)
         require_choice("dtype", self.dtype, DTYPES)
-        require_shade(_by_channel(self.mean), _by_channel(self.deviation))
+        require_shade(by_channel(self.mean), by_channel(self.deviation))
         if self.expand is True or not (self.expand and 1 <= self.expand < math.inf):
             raise SettingsError(f"expand must be a number, 1 or more, got {self.expand!r}.")
 
@@ -175,8 +169,6 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         height, width = np.broadcast_to(settings.size, 2).tolist()
         self._settings, self._size, self._reader = settings, (height, width), ObjectReader(cache)
         self._canvas = Canvas(settings.dtype, settings.mean, settings.deviation)
-        shade = settings.mean, 1 / np.asarray(settings.deviation)
-        self._shade = np.array([np.broadcast_to(values, 3) for values in shade], np.float32)
         if settings.masks and not self._reader.has_outlines:
             log.warning("%r has no outlines, so each mask is a filled box.", cache)
         if settings.keypoints and not self._reader.joint_count:
@@ -270,12 +262,8 @@ class _Detections(ShuffledFeed[DetectionBatch]):
         settings, train = self._settings, self._settings.train
         boxes, classes, crowd = self._reader.objects(row)
         chosen = np.arange(len(boxes)) if settings.crowd else np.flatnonzero(~crowd)
-        colours, light = _UNCHANGED
         window = draw_window(boxes[chosen], random) if train and settings.crop else WHOLE
-        if train and settings.jitter:
-            hue, saturation, brightness, contrast = random.uniform(*_COLOUR_RANGES).tolist()
-            colours = colour_matrix(hue, saturation)
-            light = np.float32(brightness), np.float32(contrast)
+        colours, light = draw_tones(random, train and settings.jitter)
         mirror = bool(self._mirrors and random.random() < 0.5)
         keypoints = self._reader.keypoints(row) if settings.keypoints else None
         if mirror and keypoints is not None:
@@ -289,7 +277,7 @@ class _Detections(ShuffledFeed[DetectionBatch]):
             if place != (0, 0, *self._size[::-1]):
                 out[...] = 0  # The mean, once it is normalised.
             pixels = pixel_rows(image)
-            warp(pixels, window, place, LINEAR, mirror, colours, light, self._shade, out)
+            warp(pixels, window, place, LINEAR, mirror, colours, light, self._canvas.shade, out)
         view = View(window, place, mirror)
         moved, kept = view.boxes(boxes[chosen])
         chosen, masks = chosen[kept], None
