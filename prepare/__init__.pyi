@@ -26,6 +26,8 @@ from .loading.points.dense import DenseBatch as DenseBatch
 from .loading.points.dense import DenseBatches as DenseBatches
 from .loading.points.feed import PointBatches as PointBatches
 from .loading.points.spheres import SphereBatches as SphereBatches
+from .loading.points.voxels import VoxelBatch as VoxelBatch
+from .loading.points.voxels import VoxelBatches as VoxelBatches
 from .recipes.boxes.coco.convert import coco as coco
 from .recipes.boxes.convert import boxes as boxes
 from .recipes.clouds.convert import clouds as clouds
@@ -36,5 +38,7 @@ from .recipes.masks.convert import masks as masks
 from .recipes.modelnet40.convert import modelnet40 as modelnet40
 from .recipes.pcap.convert import pcap as pcap
 from .recipes.previews import preview as preview
+from .tools.votes import Score as Score
+from .tools.votes import Votes as Votes
 
 __version__: str

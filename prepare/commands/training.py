@@ -103,6 +103,7 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
 )
 @click.option("--seconds", type=float, default=5.0, help="How long to measure.")
 @click.option("--preload", is_flag=True, help="Bring the cache into memory first.")
+@click.option("--kind", metavar="NAME", help="Such as VoxelBatches.  [default: the usual one]")
 @click.option("--eval", "evaluation", is_flag=True, help="Evaluation's batches, not training's.")
 @_batch_size_option
 @_balanced_option
@@ -113,20 +114,22 @@ def speed(
     workers: int | None,
     seconds: float,
     preload: bool,
+    kind: str | None,
     evaluation: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
     """Measure how fast a cache feeds training, and which classes it draws."""
     from prepare import open_cache
-    from prepare.loading.try_out import fitted_loader, measure, usual_kind
+    from prepare.loading.try_out import fitted_loader, measure, named_kind, usual_kind
 
     if not 0 < seconds <= 3600:
         raise SettingsError(f"seconds must be above 0 and at most 3600, got {seconds!r}.")
     with Console(quiet=False):
         opened = open_cache(cache, preload)
         settings = given(settings) | {"train": not evaluation}
-        loader = fitted_loader(usual_kind(opened), opened, settings, **given({"workers": workers}))
+        batches = named_kind(opened, kind) if kind else usual_kind(opened)
+        loader = fitted_loader(batches, opened, settings, **given({"workers": workers}))
     result = measure(loader, opened, seconds)
     if as_json:
         say(json.dumps(result))

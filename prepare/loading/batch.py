@@ -1,7 +1,7 @@
 """What all batches share: NumPy arrays, which become PyTorch's tensors only on request."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +24,21 @@ def as_numpy(array: Any) -> Array:
         array = array.detach().cpu()
         array = array.float() if str(array.dtype) == "torch.bfloat16" else array  # NumPy lacks it.
     return np.asarray(array)
+
+
+class ByKey:
+    """Gives a dataclass's fields by key too, so that `dict` takes it. None counts as absent."""
+
+    def keys(self: Any) -> list[str]:
+        return [field.name for field in fields(self) if getattr(self, field.name) is not None]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self.keys():
+            raise KeyError(key)
+        return getattr(self, key)
 
 
 @dataclass(eq=False)

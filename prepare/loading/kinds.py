@@ -12,6 +12,7 @@ from prepare.loading.plain import Batches
 from prepare.loading.points.dense import DenseBatches
 from prepare.loading.points.feed import PointBatches
 from prepare.loading.points.spheres import SphereBatches
+from prepare.loading.points.voxels import VoxelBatches
 
 _KINDS: tuple[type[Kind[Any]], ...] = (
     PairBatches,
@@ -20,6 +21,7 @@ _KINDS: tuple[type[Kind[Any]], ...] = (
     PointBatches,
     SphereBatches,
     DenseBatches,
+    VoxelBatches,
     WindowBatches,
     FaceBatches,
     Batches,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from prepare.cache.samples import Cache, CacheReader
+from prepare.checks import require_choice
 from prepare.errors import SettingsError
 from prepare.kernels.counting import count_values
 from prepare.loading.kind import A_NUMBER
@@ -31,6 +32,12 @@ def usual_kind(cache: Cache) -> Any:
         return kinds[-1]
     is_faces = cache.manifest["recipe"] == "faces"
     return next(kind for kind in kinds if is_faces or kind.__name__ != "FaceBatches")
+
+
+def named_kind(cache: Cache, name: str) -> Any:
+    kinds = {kind.__name__: kind for kind in kinds_for(CacheReader(cache))}
+    require_choice("For this cache, --kind", name, kinds)
+    return kinds[name]
 
 
 def fitted_loader(kind: Any, cache: Cache, settings: dict[str, Any], **options: Any) -> Loader[Any]:

@@ -23,7 +23,7 @@ Grid = tuple[np.float32, np.float32, np.float32, int, int]  # Its origin, width 
 
 MAX_POINTS = 2**31 - 1  # Cells are numbered and counted in 32 bits.
 _MAX_SIDE_CELLS = 2.0**31  # A cell's index on one axis is an int32,
-_MAX_GRID_CELLS = 2.0**62  # and the three are packed into one int64.
+MAX_GRID_CELLS = 2.0**62  # and the three are packed into one int64.
 _PIECE_POINTS = 2**15  # Their keys stay in the CPU's cache.
 _DENSE_LABELS = 2**16  # Labels within this range are counted without ranking them first.
 _FLOAT32 = np.finfo(np.float32)
@@ -47,13 +47,13 @@ def _grid_around(coordinates: Floats, dl: np.float32) -> Grid:
     x0, width = _axis(box[0], box[3], dl)
     y0, depth = _axis(box[1], box[4], dl)
     z0, height = _axis(box[2], box[5], dl)
-    if float(width) * depth * height > _MAX_GRID_CELLS:
+    if float(width) * depth * height > MAX_GRID_CELLS:
         raise ValueError("dl is too small for these points: over 2**62 cells in their bounding box")
     return x0, y0, z0, width, depth
 
 
 @kernel
-def _keys_in(coordinates: Floats, dl: np.float32, grid: Grid) -> Integers:
+def keys_in(coordinates: Floats, dl: np.float32, grid: Grid) -> Integers:
     # The grid may have passed through Python, whose floats are float64.
     x0, y0, z0 = np.float32(grid[0]), np.float32(grid[1]), np.float32(grid[2])
     width, depth = grid[3:]
@@ -69,7 +69,7 @@ def _keys_in(coordinates: Floats, dl: np.float32, grid: Grid) -> Integers:
 @step
 def cell_keys(coordinates: Floats, dl: np.float32) -> Integers:
     """One integer a point, equal for the points of a cell. coordinates: flat (3 * n)."""
-    return _keys_in(coordinates, dl, _grid_around(coordinates, dl))
+    return keys_in(coordinates, dl, _grid_around(coordinates, dl))
 
 
 @step
@@ -146,7 +146,7 @@ def cells_of(points: Floats, dl: float) -> tuple[Unsigned32, Integers32]:
     """Each point's cell, by first appearance, and each cell's number of points."""
     xyz, side, step = flat_view(points), np.float32(dl), 3 * _PIECE_POINTS
     grid = _grid_around(xyz, side)
-    pieces = (_keys_in(xyz[at : at + step], side, grid) for at in range(0, len(xyz), step))
+    pieces = (keys_in(xyz[at : at + step], side, grid) for at in range(0, len(xyz), step))
     return number_cells_in_pieces(pieces, len(points))
 
 

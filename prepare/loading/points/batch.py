@@ -1,11 +1,46 @@
-"""Batches with the fields that KPConv's network and trainer read."""
+"""What batches of scans share, and the fields that KPConv's network and trainer read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from prepare.cache.samples import Rows
+from prepare.kernels.arrays import Integers
 from prepare.loading.batch import Batch, as_numpy
+
+S = TypeVar("S", bound="ScanBatch")
+
+
+class Ballot(NamedTuple):
+    """Which points of a cloud get which rows of a batch's scores."""
+
+    cloud: int
+    points: Integers
+    rows: Integers
+
+
+class ScanBatch(Batch):
+    """A batch whose scores `Votes` can take back to the cache's points."""
+
+    input_inds: Any
+    _cache: str | None = None  # The identity of the cache that it came from.
+
+    def _from(self: S, cache: str) -> S:
+        self._cache = cache
+        return self
+
+    def _ballots(self, sizes: Rows) -> Iterator[Ballot]:
+        """Give one for each sample. `sizes` has the points of each of the cache's clouds."""
+        raise NotImplementedError
+
+    def _ballots_of(self, lengths: Integers) -> Iterator[Ballot]:
+        """Give the ballots of samples that lie end to end, with a row for each of their points."""
+        points, start = as_numpy(self.input_inds).ravel(), 0
+        for cloud, end in zip(as_numpy(self.indices).tolist(), lengths.cumsum(), strict=True):
+            yield Ballot(cloud, points[start:end], np.arange(start, end))
+            start = end
 
 
 @dataclass(eq=False)
@@ -61,10 +96,13 @@ class PointBatch(PyramidBatch):
 
 
 @dataclass(eq=False)
-class SphereBatch(PyramidBatch):
+class SphereBatch(PyramidBatch, ScanBatch):
     """A batch of `SphereBatches`. `indices` has each sphere's cloud."""
 
     upsamples: list[Any]  # int64 (n, limit): a layer's points among the next's. The last is (0, 1).
     cloud_inds: Any  # `indices` as int32.
     center_inds: Any  # int32 (b): each sphere's coarse point.
     input_inds: Any  # int64 (n): each point's row within its own cloud.
+
+    def _ballots(self, sizes: Rows) -> Iterator[Ballot]:
+        return self._ballots_of(as_numpy(self.lengths[0]))

@@ -74,10 +74,10 @@ class PointFeed(Feed[PointBatch]):
             neighbors=links.neighbors,
             pools=links.pools,
             lengths=[layer.lengths for layer in layers],
-            features=self._shapes.features(rows, turns),
+            features=self._shapes.features(rows, turns.poses),
             labels=self._shapes.labels[rows],
-            scales=turns.scales,
-            rots=turns.rots,
+            scales=turns.poses.scales,
+            rots=turns.poses.rots,
             model_inds=rows.astype(np.int32),
         )
 

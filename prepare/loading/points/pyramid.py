@@ -14,11 +14,9 @@ from prepare.kernels.arrays import Doubles, Floats, Integers
 from prepare.kernels.points.batch_layers import coarser, transformed
 from prepare.kernels.points.neighbors import search
 from prepare.loading.kind import generator
+from prepare.loading.points.augmentation import Poses, any_turns
 from prepare.loading.points.settings import PyramidSettings
 from prepare.loading.recycler import Recycler
-
-_IDENTITY = np.eye(3, dtype=np.float32)
-_CROSS = np.cross(np.eye(3)[:, None], np.eye(3))  # Of each two axes. `np.cross` is slow to call.
 
 
 class Layer(NamedTuple):
@@ -29,30 +27,13 @@ class Layer(NamedTuple):
 class Turns(NamedTuple):
     """How each cloud of a batch is augmented."""
 
-    rots: Floats
-    scales: Floats
+    poses: Poses
     grids: Doubles  # (clouds, layers - 1, 3) numbers from 0 to 1, which turn each layer's grid.
 
 
 class Links(NamedTuple):
     neighbors: list[Integers]
     pools: list[Integers]
-
-
-def _turns(axes: NDArray[Any], angles: NDArray[Any]) -> Floats:
-    """Rodrigues' formula, for (n, 3) unit axes."""
-    cosines = np.cos(angles)[:, None, None]
-    sines = np.sin(angles)[:, None, None]
-    crosses = np.einsum("ijk,nj->nik", _CROSS, axes)
-    turns = cosines * np.eye(3) + sines * crosses + (1 - cosines) * axes[:, :, None] * axes[:, None]
-    return np.asarray(turns, np.float32)
-
-
-def _any_turns(draws: NDArray[Any]) -> Floats:
-    """From (n, 3) numbers in [0, 1). As in KPConv, an axis's latitude is uniform."""
-    around, up, angles = (draws * (2 * np.pi, np.pi, 2 * np.pi) - (0, np.pi / 2, 0)).T
-    axes = np.column_stack([np.cos(around) * np.cos(up), np.sin(around) * np.cos(up), np.sin(up)])
-    return _turns(axes, angles)
 
 
 def stacked(clouds: Sequence[Floats], matrices: Floats) -> Layer:
@@ -87,22 +68,19 @@ class Pyramids:
     def draw_turns(self, rows: Rows, random: np.random.Generator, augment: bool) -> Turns:
         count, shape = len(rows), (self.settings.layers - 1, 3)
         if augment:
-            rots = self._rotations(count, random)
-            scales = self._scales(count, random)
-            return Turns(rots, scales, random.random((count, *shape)))
+            poses = self.settings._draw_poses(count, random)
+            return Turns(poses, random.random((count, *shape)))
         # Grids are turned as in training, but always the same way for a cloud.
         grids = np.array([generator(row).random(shape) for row in rows.tolist()])
-        return Turns(np.tile(_IDENTITY, (count, 1, 1)), np.ones((count, 3), np.float32), grids)
+        return Turns(Poses.unchanged(count), grids)
 
     def layers(
         self, first: Layer, turns: Turns, random: np.random.Generator, augment: bool
     ) -> list[Layer]:
-        if augment and self.settings.noise:
-            noise = random.standard_normal(first.points.shape, np.float32)
-            noise *= np.float32(self.settings.noise)
-            first.points[...] += noise
+        if augment:
+            self.settings._add_noise(first.points, random)
         layers = [first]
-        grids = _any_turns(turns.grids.reshape(-1, 3)).reshape(*turns.grids.shape, 3)
+        grids = any_turns(turns.grids.reshape(-1, 3)).reshape(*turns.grids.shape, 3)
         for layer in range(1, self.settings.layers):
             layers.append(Layer(*coarser(*layers[-1], grids[:, layer - 1], self.dl * 2**layer)))
         return layers
@@ -134,17 +112,3 @@ class Pyramids:
                 found[: len(totals[layer])] += totals[layer]
                 totals[layer] = found
         return totals
-
-    def _rotations(self, count: int, random: np.random.Generator) -> Floats:
-        if self.settings.rotation == "all":
-            return _any_turns(random.random((count, 3)))
-        angles = random.uniform(0, 2 * np.pi, count)  # Drawn in any case, so later draws stay.
-        if self.settings.rotation == "none":
-            angles[:] = 0
-        return _turns(np.tile([0.0, 0, 1], (count, 1)), angles)
-
-    def _scales(self, count: int, random: np.random.Generator) -> Floats:
-        settings = self.settings
-        scales = random.uniform(*settings.scale, (count, 3 if settings.anisotropic else 1))
-        mirrored = (random.random((count, 3)) < 0.5) & np.array(settings.symmetries, bool)
-        return np.where(mirrored, -scales, scales).astype(np.float32)

@@ -12,6 +12,7 @@ from prepare.errors import DataError
 from prepare.kernels.arrays import Floats, Integers
 from prepare.kernels.points.patches import Patches, patches_of
 from prepare.loading.kind import Weights, for_each_row
+from prepare.loading.points.augmentation import Y, Z
 from prepare.loading.points.pyramid import finite_rows
 
 # A plan's row: a cloud, one of its points or coarse points, and the centre near that.
@@ -40,7 +41,9 @@ class KeptPatches:
 
 class Scenes:
     def __init__(self, cache: CacheReader) -> None:
-        self.cache = cache
+        self.cache, self.identity = cache, cache.identity
+        details, recipe = cache.manifest["details"], cache.manifest["recipe"]
+        self.up = Y if details.get("up") == "y" or recipe == "modelnet40" else Z
         self.sizes = cache.sizes("points")
         self._kept = KeptPatches()
         if not len(self.sizes) or self.sizes.min() < 1:
@@ -58,11 +61,11 @@ class Scenes:
     def patches(self, row: int) -> Patches:
         return self._kept.get(row, self.points)
 
-    def true_heights(self, clouds: Rows, heights: Floats) -> Array:
-        """Add back what was taken off each cloud's Z, which differs from one tile to the next."""
+    def true_heights(self, clouds: Rows, heights: Floats, up: int = Z) -> Array:
+        """Add back what was taken off each cloud, which differs from one tile to the next."""
         if self.cache.forms.get("origin") not in _ORIGINS:
             return heights
-        return np.asarray(heights + self.cache.take("origin", clouds)[:, 2], np.float32)
+        return np.asarray(heights + self.cache.take("origin", clouds)[:, up], np.float32)
 
     def gather(self, column: str, clouds: Rows, members: Sequence[Integers]) -> list[Array]:
         """Each piece's rows of a column."""

@@ -1,6 +1,5 @@
 """The settings of point batches, with KPConv's defaults."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,14 +8,24 @@ import numpy as np
 from prepare.checks import require_choice, require_count
 from prepare.errors import SettingsError
 from prepare.loading.batch import B
-from prepare.loading.kind import Kind
+from prepare.loading.points.augmentation import Augmented
 from prepare.loading.points.batch import PointBatch
 
 _MAX_LAYERS = 16
 
 
+def require_length(name: str, value: float | None) -> None:
+    if value is not None and not 1e-9 < value < 1e6:
+        raise SettingsError(f"{name} must be between 1e-9 and 1e6, got {value!r}.")
+
+
+def require_share(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise SettingsError(f"{name} must be from 0 to 1, got {value!r}.")
+
+
 @dataclass(frozen=True, kw_only=True)
-class PyramidSettings(Kind[B]):
+class PyramidSettings(Augmented[B]):
     """What point batches and sphere batches share. They describe these fields."""
 
     batch_size: int = 10
@@ -27,12 +36,6 @@ class PyramidSettings(Kind[B]):
     deformable_radius: float = 6.0
     deformable: Sequence[int] | None = ()
     deformable_pools: Sequence[int] | None = ()
-    augment: bool | None = None
-    rotation: str = "none"
-    scale: tuple[float, float] = (0.8, 1.2)
-    anisotropic: bool = True
-    symmetries: Sequence[bool] = (True, True, True)
-    noise: float = 0.001
 
     def __post_init__(self) -> None:
         for name in ("deformable", "deformable_pools"):
@@ -43,14 +46,9 @@ class PyramidSettings(Kind[B]):
             require_count(name, getattr(self, name))
         require_count("point_limit", 1 if self.point_limit is None else self.point_limit)
         for name in ("dl", "radius", "conv_radius", "deformable_radius"):
-            if (value := getattr(self, name, None)) is not None and not 1e-9 < value < 1e6:
-                raise SettingsError(f"{name} must be between 1e-9 and 1e6, got {value!r}.")
+            require_length(name, getattr(self, name, None))
         self._check_layers()
-        self._check_augmentation()
-
-    @property
-    def _augments(self) -> bool:
-        return self.train if self.augment is None else self.augment
+        super().__post_init__()
 
     def _check_layers(self) -> None:
         if self.layers > _MAX_LAYERS:
@@ -71,15 +69,6 @@ class PyramidSettings(Kind[B]):
                 )
             for limit in self.neighbor_limits:
                 require_count("a neighbour limit", limit)
-
-    def _check_augmentation(self) -> None:
-        require_choice("rotation", self.rotation, ("none", "vertical", "all"))
-        if np.shape(self.scale) != (2,) or not 0 < self.scale[0] <= self.scale[1] < math.inf:
-            raise SettingsError(f"scale must be a range such as (0.8, 1.2), got {self.scale!r}.")
-        if np.shape(self.symmetries) != (3,):
-            raise SettingsError(f"symmetries must be three flags, got {self.symmetries!r}.")
-        if not 0 <= self.noise < math.inf:
-            raise SettingsError(f"noise must be 0 or more, got {self.noise!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from prepare.cache.samples import CacheReader, Rows
 from prepare.errors import DataError, SettingsError
 from prepare.kernels.arrays import Floats
 from prepare.loading.kind import for_each_row
+from prepare.loading.points.augmentation import Poses
 from prepare.loading.points.pyramid import Layer, Pyramids, Turns, finite_rows, stacked
 from prepare.loading.points.settings import PointSettings
 
@@ -35,14 +36,14 @@ class Shapes:
         self, rows: Rows, random: np.random.Generator, augment: bool
     ) -> tuple[list[Layer], Turns]:
         turns = self.pyramids.draw_turns(rows, random, augment)
-        first = self._load("points", rows, turns.rots, turns.scales)
+        first = self._load("points", rows, *turns.poses)
         return self.pyramids.layers(first, turns, random, augment), turns
 
-    def features(self, rows: Rows, turns: Turns) -> Floats:
+    def features(self, rows: Rows, poses: Poses) -> Floats:
         features = np.ones((self.sizes[rows].sum(), self._settings.features), np.float32)
         if self._settings.features == 4:
-            stretch = turns.scales[:, [1, 2, 0]] * turns.scales[:, [2, 0, 1]]
-            normals = self._load("normals", rows, turns.rots, stretch).points
+            stretch = poses.scales[:, [1, 2, 0]] * poses.scales[:, [2, 0, 1]]
+            normals = self._load("normals", rows, poses.rots, stretch).points
             lengths = np.sqrt(np.einsum("na,na->n", normals, normals))
             features[:, 1:] = normals / (lengths + _LENGTH_FLOOR)[:, None]
         return features

@@ -1,7 +1,9 @@
 """Spheres cut from scenes, as KPConv's segmentation network takes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,11 +20,19 @@ from prepare.loading.kind import POINTS, Feed, Weights, generator
 from prepare.loading.plan import Plan
 from prepare.loading.points.batch import SphereBatch
 from prepare.loading.points.calibration import limits_of, lowest_point_limit
+from prepare.loading.points.features import Features, Samples, require_names
 from prepare.loading.points.pyramid import Layer, Pyramids, Turns, stacked
 from prepare.loading.points.sampler import pack
 from prepare.loading.points.scenes import KeptPatches, Scenes, covering, pieces_of, shares_of
-from prepare.loading.points.settings import PyramidSettings
+from prepare.loading.points.settings import PyramidSettings, require_share
 
+_NUMBERED_FEATURES = {
+    1: ("one",),
+    2: ("one", "height"),
+    4: ("one", "colors"),
+    5: ("one", "colors", "height"),
+}
+_ROOM_RADIUS = 1.5  # KPConv's, in metres.
 _FIRST_POTENTIAL = 0.001
 # KPConv counts the votes within 0.7 of the radius. A point may lie a cell's diagonal from its mean.
 _COVERED_SHARE = 0.7 - 0.1 * 3**0.5
@@ -39,21 +49,22 @@ class SphereBatches(PyramidSettings[SphereBatch]):
     listed here are those of `PointBatches`.
 
     Args:
-        radius: Of a sphere, in the cloud's unit.
+        radius: Of a sphere, in the cloud's unit. By default 1.5 for cells of 0.02 to 0.06, and
+            otherwise 50 cells. It is then filled in by each loader that is given these settings.
         batch_size: The mean number of spheres in a batch.
         conv_radius: Of a neighbourhood, in cells.
-        features: 1 for ones, 4 to add colours, or 5 to add the height too. 2 is ones and the
-            height. By default 5, or 1 for a cache without colours.
+        features: Their names. Or 1 for ones, 4 to add colours, and 5 to add the height too. 2 is
+            ones and the height. By default 5, or 1 for a cache without colours.
         drop_colors: The share of training's spheres whose colours are zeroed.
         epoch_steps: Batches in a training epoch.
     """
 
     _needs: ClassVar = {"points": POINTS}
 
-    radius: float = 1.5
+    radius: float | None = None
     batch_size: int = 6
     conv_radius: float = 2.5
-    features: int | None = None
+    features: Sequence[str] | int | None = None
     drop_colors: float = 0.2
     epoch_steps: int = 500
     rotation: str = "vertical"
@@ -62,16 +73,25 @@ class SphereBatches(PyramidSettings[SphereBatch]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("features", self.features, (None, 1, 2, 4, 5))
+        if isinstance(self.features, Real):
+            require_choice("features", self.features, _NUMBERED_FEATURES)
+        else:
+            require_names(self.features)
         require_count("epoch_steps", self.epoch_steps)
-        if not 0 <= self.drop_colors <= 1:
-            raise SettingsError(f"drop_colors must be from 0 to 1, got {self.drop_colors!r}.")
+        require_share("drop_colors", self.drop_colors)
+        vars(self)["_follows_cache"] = self.radius is None
+
+    def _radius_for(self, dl: float) -> float:
+        """KPConv's rule of thumb is 50 cells. It is left in `radius`, for the user to read."""
+        if vars(self)["_follows_cache"]:
+            suits_rooms = 25 <= _ROOM_RADIUS / dl <= 75
+            vars(self)["radius"] = _ROOM_RADIUS if suits_rooms else float(f"{50 * dl:.3g}")
+        return float(vars(self)["radius"])
 
     @classmethod
     def _fitted_to(cls, cache: CacheReader) -> dict[str, Any]:
-        """KPConv's rule of thumb is a radius of 50 cells."""
-        if dl := cache.manifest["settings"].get("dl"):
-            return {} if 25 <= cls.radius / dl <= 75 else {"radius": float(f"{50 * dl:.3g}")}
+        if cache.manifest["settings"].get("dl"):
+            return {}
         low, high = np.nanpercentile(cache.view("points", 0), [5, 95], axis=0)
         radius = float(f"{(high - low).max() / 4 or 1:.2g}")
         return {"radius": radius, "dl": radius / 50}
@@ -90,6 +110,16 @@ class SphereDataset:
     neighbor_limits: tuple[int, ...]
 
 
+def _features_of(settings: SphereBatches, scenes: Scenes) -> Features:
+    if isinstance(settings.features, Sequence):
+        return Features(scenes, settings.features)
+    has_colours = "colors" in scenes.cache.forms
+    number = settings.features or (5 if has_colours else 1)
+    if number > 2 and not has_colours:
+        raise SettingsError(f"features={number} needs colours, and the cache has none.")
+    return Features(scenes, None, usual=_NUMBERED_FEATURES[number])
+
+
 class _Spheres(Feed[SphereBatch]):
     dataset: SphereDataset
 
@@ -97,9 +127,8 @@ class _Spheres(Feed[SphereBatch]):
         self._settings, self.batch_size = settings, settings.batch_size
         self._pyramids = Pyramids(settings, cache, settings.conv_radius)
         self._scenes = Scenes(cache)
-        self._features = settings.features or (5 if "colors" in cache.forms else 1)
-        if self._features > 2 and "colors" not in cache.forms:
-            raise SettingsError(f"features={self._features} needs colours, and the cache has none.")
+        self._radius = settings._radius_for(self._pyramids.dl)
+        self._features = _features_of(settings, self._scenes)
         self._kept_coarse = KeptPatches(_MOST_COARSE_POINTS)
         self._cover: Plan | None = None
         self._areas = self._scenes.sizes
@@ -125,14 +154,14 @@ class _Spheres(Feed[SphereBatch]):
     def _coarse(self, row: int) -> Patches:
         def subsampled(row: int) -> Floats:
             points = self._scenes.points(row)
-            cells = cells_of_wide(points, self._settings.radius / 10)
+            cells = cells_of_wide(points, self._radius / 10)
             return mean_rows(points, *cells, by_reciprocal=True)
 
         return self._kept_coarse.get(row, subsampled)
 
     def _members(self, sphere: np.void) -> Integers:
         patches = self._scenes.patches(int(sphere["cloud"]))
-        return within(patches, sphere["centre"].copy(), float(self._settings.radius))
+        return within(patches, sphere["centre"].copy(), self._radius)
 
     def _sizes(self, spheres: Array) -> Integers:
         return np.array([len(self._members(sphere)) for sphere in spheres], np.int64)
@@ -141,7 +170,7 @@ class _Spheres(Feed[SphereBatch]):
         self, count: int, weights: Weights | None, random: np.random.Generator, least: int
     ) -> tuple[Array, Integers]:
         """Spheres in random order, less those of under `least` points, and their sizes."""
-        radius = float(self._settings.radius)
+        radius = self._radius
         drawn = []
         sizes = []
         for row, share in enumerate(shares_of(count, self._areas, weights, random).tolist()):
@@ -158,7 +187,7 @@ class _Spheres(Feed[SphereBatch]):
         return np.concatenate(drawn)[order], all_sizes[order]
 
     def _covering_plan(self) -> Plan:
-        spheres, reach = [], _COVERED_SHARE * self._settings.radius
+        spheres, reach = [], _COVERED_SHARE * self._radius
         for row in range(len(self._areas)):
             coarse = self._coarse(row)
             chosen = covering(coarse, partial(within, coarse, radius=reach))
@@ -190,24 +219,17 @@ class _Spheres(Feed[SphereBatch]):
             for c, s in zip(clouds, spheres["centre"], strict=True)
         ]
         turns = self._pyramids.draw_turns(spheres["point"], random, augment)
-        first = stacked(clouds, turns.rots * turns.scales[:, None])
+        first = stacked(clouds, turns.poses.matrices)
         return self._pyramids.layers(first, turns, random, augment), turns, members
 
     def build(self, rows: Array, random: np.random.Generator) -> SphereBatch:
         settings, pyramids, limits = self._settings, self._pyramids, self.dataset.neighbor_limits
         layers, turns, members = self._layers(rows, random, settings._augments)
-        points, lengths = layers[0]
-        clouds = rows["cloud"].copy()
-        features = np.ones((len(points), self._features), np.float32)
-        if self._features > 2:
-            colours = self._scenes.gather("colors", clouds, members)
-            for own, draw in zip(colours, random.random(len(rows)), strict=True):
-                if settings._augments and draw < settings.drop_colors:
-                    own[...] = 0
-            features[:, 1:4] = np.concatenate(colours)
-        if self._features in (2, 5):
-            centres = self._scenes.true_heights(clouds, rows["centre"][:, 2])
-            features[:, -1] = points[:, 2] + centres.repeat(lengths)
+        clouds, is_dark = rows["cloud"].copy(), None
+        if settings._augments and "colors" in self._features.names:
+            is_dark = random.random(len(rows)) < settings.drop_colors
+        lifts = self._scenes.true_heights(clouds, rows["centre"][:, 2])
+        samples = Samples(clouds, members, layers[0].points, turns.poses, lifts, is_dark)
         links = pyramids.links(layers, limits)
         upsamples = [
             pyramids.find(
@@ -221,12 +243,12 @@ class _Spheres(Feed[SphereBatch]):
             neighbors=links.neighbors,
             pools=links.pools,
             lengths=[layer.lengths for layer in layers],
-            features=features,
+            features=self._features.of(samples),
             labels=self._scenes.labels(clouds, members),
-            scales=turns.scales,
-            rots=turns.rots,
+            scales=turns.poses.scales,
+            rots=turns.poses.rots,
             upsamples=[*upsamples, np.zeros((0, 1), np.int64)],
             cloud_inds=clouds.astype(np.int32),
             center_inds=rows["point"].astype(np.int32),
             input_inds=np.concatenate(members),
-        )
+        )._from(self._scenes.identity)

@@ -1,0 +1,178 @@
+"""One point of each voxel, as Point Transformer v3 and spconv take them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from prepare.cache.samples import CacheReader, Rows
+from prepare.checks import require_count
+from prepare.errors import SettingsError
+from prepare.kernels.arrays import Floats, Integers, Integers32, Unsigned32
+from prepare.kernels.points.batch_layers import transformed
+from prepare.kernels.points.voxels import (
+    grid_coordinates,
+    jitter,
+    nearest_members,
+    one_of_each,
+    voxels_of,
+)
+from prepare.loading.batch import ByKey, as_numpy
+from prepare.loading.kind import POINTS, Feed, ShuffledFeed, for_each_row
+from prepare.loading.points.augmentation import Augmented, Poses
+from prepare.loading.points.batch import Ballot, ScanBatch
+from prepare.loading.points.features import Features, Samples, measured_features, require_names
+from prepare.loading.points.scenes import Scenes
+from prepare.loading.points.settings import require_length, require_share
+
+_USUAL_GRID = 0.05  # Pointcept's, for outdoor scans in metres.
+
+
+@dataclass(eq=False)
+class VoxelBatch(ScanBatch, ByKey):
+    """A batch of `VoxelBatches`, with Pointcept's fields. `dict(batch)` has them all."""
+
+    coord: Any  # float32 (n, 3): the samples, end to end.
+    grid_coord: Any  # int32 (n, 3): each point's voxel, from the lowest of its sample.
+    feat: Any  # float32 (n, c)
+    segment: Any  # int64 (n), with -1 where there is no label.
+    offset: Any  # int64 (b): where each sample ends.
+    input_inds: Any  # int64 (n): each point's row within its own cloud.
+    inverse: Any  # int64, for every point of the clouds: its voxel's row. None in training.
+    scales: Any  # float32 (b, 3)
+    rots: Any  # float32 (b, 3, 3)
+
+    def _labels(self) -> Any:
+        return self.segment
+
+    def _ballots(self, sizes: Rows) -> Iterator[Ballot]:
+        if self.inverse is None:
+            yield from self._ballots_of(np.diff(as_numpy(self.offset), prepend=0))
+            return
+        clouds = as_numpy(self.indices)
+        by_cloud = np.split(as_numpy(self.inverse), sizes[clouds].cumsum()[:-1])
+        for cloud, rows in zip(clouds.tolist(), by_cloud, strict=True):
+            yield Ballot(cloud, np.arange(len(rows)), rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoxelBatches(Augmented[VoxelBatch]):
+    """One point of each voxel of each cloud, for Point Transformer v3 and spconv.
+
+    Training augments a cloud, keeps a random point of each voxel, and crops. Evaluation gives whole
+    clouds, with the same points each time. The settings that are not listed here are those of
+    `PointBatches`, with the defaults of Pointcept for outdoor scans.
+
+    Args:
+        grid: A voxel's side, in the cloud's unit. By default the cache's cell, or else 0.05.
+        batch_size: Training drops an incomplete batch, unless it is the only one.
+        max_points: Training keeps so many of a cloud's voxels, around a random one. None keeps all.
+        features: Their names. By default "points", and the cache's colours, normals and intensity.
+        rotation_share: The share of the samples that `rotation` turns.
+    """
+
+    _needs: ClassVar = {"points": POINTS}
+
+    grid: float | None = None
+    batch_size: int = 4
+    max_points: int | None = 100_000
+    features: Sequence[str] | None = None
+    rotation: str = "vertical"
+    rotation_share: float = 0.5
+    scale: tuple[float, float] = (0.9, 1.1)
+    anisotropic: bool = False
+    symmetries: Sequence[bool] = (True, True, False)
+    noise: float = 0.005
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_length("grid", self.grid)
+        require_count("batch_size", self.batch_size)
+        require_count("max_points", 1 if self.max_points is None else self.max_points)
+        require_names(self.features)
+        require_share("rotation_share", self.rotation_share)
+
+    @classmethod
+    def _fitted_to(cls, cache: CacheReader) -> dict[str, Any]:
+        return {}
+
+    def _feed(self, cache: CacheReader) -> Feed[VoxelBatch]:
+        return _Voxels(self, cache)
+
+
+class _Kept(NamedTuple):
+    """What a batch takes of one cloud."""
+
+    members: Integers
+    coord: Floats
+    grid_coord: Integers32
+    level: float  # What takes the heights in `coord` to those in the cache.
+    voxels: Unsigned32 | None  # In evaluation, for every point of the cloud: its row in `members`.
+
+
+class _Voxels(ShuffledFeed[VoxelBatch]):
+    def __init__(self, settings: VoxelBatches, cache: CacheReader) -> None:
+        self._settings, self._scenes = settings, Scenes(cache)
+        is_small = len(cache) < settings.batch_size
+        super().__init__(cache, settings.batch_size, settings.train, keeps_all=is_small)
+        made_with = cache.manifest["settings"]
+        if not settings.grid and "dl" not in made_with and cache.manifest["recipe"] == "clouds":
+            raise SettingsError(f"{cache!r} were made with different --dl. Give the grid.")
+        self._grid = settings.grid or made_with.get("dl") or _USUAL_GRID
+        names = settings.features
+        if names is None:
+            names = ["points", *measured_features(cache)]
+        self._features = Features(self._scenes, names, up=self._scenes.up)
+
+    def _poses(self, count: int, random: np.random.Generator) -> Poses:
+        if not self._settings._augments:
+            return Poses.unchanged(count)
+        poses = self._settings._draw_poses(count, random, self._scenes.up)
+        poses.rots[random.random(count) >= self._settings.rotation_share] = np.eye(3)
+        return poses
+
+    def _keep(self, row: int, matrix: Floats, random: np.random.Generator) -> _Kept:
+        settings, up = self._settings, self._scenes.up
+        points = stored = np.asarray(self._cache.view("points", row), np.float32)
+        noise_seed, choice_seed = random.integers(2**63, size=2).tolist()
+        if settings._augments:
+            points = transformed(stored, np.array([len(stored)]), matrix[None])
+            if settings.noise:
+                jitter(points, settings.noise, noise_seed)
+        elif not settings.train:
+            choice_seed = 0
+        voxels, count = voxels_of(points, self._grid)
+        members = one_of_each(voxels, count, choice_seed)
+        centre = int(members[random.integers(count)])
+        if settings.train and settings.max_points and count > settings.max_points:
+            members = nearest_members(points, members, centre, int(settings.max_points))
+        coord = points.take(members, axis=0)
+        # As in the other kinds, a sample is scaled about its centre, which keeps its true height.
+        level = float(stored[centre, up]) - float(points[centre, up])
+        inverse = None if settings.train else voxels
+        return _Kept(members, coord, grid_coordinates(coord, self._grid), level, inverse)
+
+    def build(self, rows: Rows, random: np.random.Generator) -> VoxelBatch:
+        scenes, poses = self._scenes, self._poses(len(rows), random)
+        kept = for_each_row(self._cache, rows, partial(self._keep, random=random), poses.matrices)
+        members, coords, grid_coords, levels, voxels = zip(*kept, strict=True)
+        coord, ends = np.concatenate(coords), np.cumsum(list(map(len, members)), dtype=np.int64)
+        lifts = scenes.true_heights(rows, np.array(levels, np.float32), scenes.up)
+        inverse = None
+        if not self._settings.train:
+            starts = np.append(0, ends[:-1])
+            inverse = np.concatenate(list(map(partial(np.add, dtype=np.int64), voxels, starts)))
+        return VoxelBatch(
+            indices=rows,
+            coord=coord,
+            grid_coord=np.concatenate(grid_coords),
+            feat=self._features.of(Samples(rows, members, coord, poses, lifts)),
+            segment=scenes.labels(rows, members),
+            offset=ends,
+            input_inds=np.concatenate(members),
+            inverse=inverse,
+            scales=poses.scales,
+            rots=poses.rots,
+        )._from(scenes.identity)
