@@ -16,6 +16,7 @@ NAMES = (
     "coco",
     "faces",
     "clouds",
+    "voxels",
     "masks",
     "convert",
     "rerun",

@@ -20,6 +20,7 @@ KINDS = {  # The command that makes its cache, and that cache's name.
     "PointBatches": ("modelnet40", "training*.pkl"),
     "SphereBatches": ("clouds", "*train*.h5"),
     "DenseBatches": ("clouds", "*train*.h5"),
+    "VoxelBatches": ("clouds", "*train*.h5"),
     "WindowBatches": ("pcap", "*.h5"),
     "Batches": ("sequences", "*.h5"),
     "CropBatches": ("masks", "*train.h5"),

@@ -147,16 +147,18 @@ def clear(folder: Path) -> None:
 
 
 def side_by_side(
-    contenders: Sequence[tuple[Callable[[Any], Any], Sequence[Any]]], rounds: int = 20
+    contenders: Sequence[tuple[Callable[[Any], Any], Sequence[Any]]],
+    rounds: int = 20,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> list[float]:
     """Each function's median seconds per input. They take turns, so noise hits them alike."""
     results = []
     for _ in range(1 + rounds):
         times = []
         for function, inputs in contenders:
-            started = time.perf_counter()
+            started = clock()
             for value in inputs:
                 function(value)
-            times.append((time.perf_counter() - started) / len(inputs))
+            times.append((clock() - started) / len(inputs))
         results.append(times)
     return [statistics.median(times) for times in zip(*results[1:], strict=True)]

@@ -25,6 +25,7 @@ def test_kernels_stay_in_bounds_and_suit_other_cpus(tmp_path):
         "loading/images/test_detection.py::test_resizes_as_pillow_does",
         "loading/images/test_faces.py",
         "loading/points/test_scenes.py",
+        "loading/points/test_voxels.py",
         "recipes/test_pcap_sequences.py",
         "recipes/test_pcap_flow_splits.py",
         "recipes/test_pcap_flow_labels.py",

@@ -10,6 +10,7 @@ from tests.running import dsprep
     ("name", "options", "drawn"),
     [
         ("clouds_path", ["--balanced", "--batch-size", 3], "ring"),
+        ("scenes_path", ["--kind", "VoxelBatches", "--eval"], "1"),
         ("frames_path", ["--preload", "--rescale", 0.7, 1.5], "road"),
         ("fragments_path", ["--eval", "-j", 0], "1"),
         ("boxes_path", [], "star"),
@@ -33,4 +34,6 @@ def test_speed_in_words(fragments_path):
     assert (
         "--balanced does not apply" in dsprep("speed", fragments_path, "--balanced", code=2).stderr
     )
+    refusal = dsprep("speed", fragments_path, "--kind", "VoxelBatches", code=2).stderr
+    assert "must be 'WindowBatches' or" in refusal
     assert "needs a column 'points'" in dsprep("calibrate", fragments_path, code=2).stderr

@@ -14,9 +14,10 @@ from numba import uint64 as u64
 
 from prepare.kernels.arrays import Integers, Integers32, Unsigned32
 from prepare.kernels.jit import kernel, step
-from prepare.kernels.vectors import lowest_bit
+from prepare.kernels.vectors import lowest_bit, prefetch
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # Times 2**64. It spreads neighbouring keys over the table.
+_KEYS_AHEAD = 32  # A large table is not in the CPU's cache, so slots are fetched this early.
 
 
 @kernel
@@ -32,6 +33,8 @@ def _number(keys: Integers, table: Unsigned32, known: Integers, count: int, out:
     """`count` cells are known. There must be room for all keys to be new. Returns the new count."""
     fresh, shift = u32(count + 1), u64(64) - lowest_bit(u64(len(table)))
     for i in range(len(keys)):
+        coming = keys[u64(min(i + _KEYS_AHEAD, len(keys) - 1))]
+        prefetch(table, i64((u64(coming) * u64(_GOLDEN_RATIO)) >> shift))
         key = known[0] = keys[i]
         slot = (u64(key) * u64(_GOLDEN_RATIO)) >> shift
         while known[table[slot]] != key:

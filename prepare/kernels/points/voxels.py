@@ -17,6 +17,7 @@ from prepare.kernels.points.bounds import bounds
 from prepare.kernels.points.cells import number_cells_in_pieces
 from prepare.kernels.points.grid import MAX_GRID_CELLS, keys_in
 from prepare.kernels.sorting import INDEX_MASK
+from prepare.kernels.vectors import read_only
 
 _NOISE_BITS = 12  # So the noise has 4,096 values, which end at 3.7 deviations.
 _MOST_VOXELS_FROM_ZERO = 2.0**30  # On one axis. The difference of two then fits int32.
@@ -70,6 +71,8 @@ def voxels_of(points: Floats, side: float) -> tuple[Unsigned32, int]:
 @kernel
 def one_of_each(voxels: Unsigned32, count: int, seed: int) -> Integers:
     """For each of `count` voxels, the index of one of its points. All are equally likely."""
+    if count == len(voxels):
+        return np.arange(count)
     best = np.full(count, np.iinfo(np.int64).min)
     for i in range(len(voxels)):
         best[voxels[i]] = max(best[voxels[i]], _random_bits(seed, i) & ~INDEX_MASK | i)
@@ -98,10 +101,23 @@ def nearest_members(points: Floats, members: Integers, centre: int, count: int) 
     return np.sort((keys[:count] & INDEX_MASK).astype(np.int32)).astype(np.int64)
 
 
-def grid_coordinates(points: Floats, side: float) -> Integers32:
-    """Each point's voxel, as `voxels_of` has it, counted from the lowest on each axis."""
-    lowest = np.floor(np.array(bounds(flat_view(points))[:3], np.float32) / np.float32(side))
-    found = np.floor(points / np.float32(side)).astype(np.int32)
-    for axis in range(3):  # NumPy is slow to broadcast along rows of three.
-        found[:, axis] -= np.int32(lowest[axis])
-    return found
+@kernel
+def _fill(xyz: Floats, members: Integers, side: np.float32, out: Floats, grid: Integers32) -> None:
+    for i in range(len(members)):
+        for axis in range(3):
+            out[3 * i + axis] = xyz[u64(3 * members[i] + axis)]
+    box = bounds(read_only(out))
+    lows = np.floor(box[0] / side), np.floor(box[1] / side), np.floor(box[2] / side)
+    for i in range(len(members)):
+        for axis in range(3):
+            grid[3 * i + axis] = np.int32(np.floor(out[3 * i + axis] / side)) - np.int32(lows[axis])
+
+
+def fill_coordinates(
+    points: Floats, members: Integers, side: float, coord: Floats, grid_coord: Integers32
+) -> None:
+    """Fill in the members' points, and their voxels from the lowest on each axis.
+
+    coord, grid_coord: (members, 3), contiguous.
+    """
+    _fill(flat_view(points), members, np.float32(side), coord.reshape(-1), grid_coord.reshape(-1))

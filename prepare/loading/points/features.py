@@ -11,7 +11,9 @@ from prepare.errors import DataError, SettingsError
 from prepare.kernels.arrays import Flags, Floats, Integers
 from prepare.loading.points.augmentation import Poses, Z
 from prepare.loading.points.scenes import Scenes
+from prepare.loading.recycler import Recycler
 
+_ROWS_AT_ONCE = 2**14  # They stay in the CPU's cache.
 _COMPUTED = ("one", "height")
 _NO_FEATURES = ("origin", "labels", "raw_labels", "nearest")
 
@@ -62,7 +64,7 @@ class Features:
     ) -> None:
         self.names = tuple(usual if named is None else named)
         self._scenes, self._up, self._scales_intensity = scenes, up, named is not None
-        columns = _point_columns(scenes)
+        self._memory, columns = Recycler(np.float32), _point_columns(scenes)
         for name in named or ():
             if name in _COMPUTED and name in columns:
                 raise SettingsError(
@@ -79,10 +81,12 @@ class Features:
         """float32 (n, c), with the features' columns in the order of their names."""
         count = len(samples.points)
         parts = [self._values(name, samples).reshape(count, -1) for name in self.names]
-        joined = np.empty((count, sum(part.shape[1] for part in parts)), np.float32)
-        # NumPy copies one long column far faster than many short rows.
-        for at, column in enumerate(column for part in parts for column in part.T):
-            joined[:, at] = column
+        joined = self._memory.empty((count, sum(part.shape[1] for part in parts)))
+        # NumPy copies long columns far faster than short rows.
+        columns = [column for part in parts for column in part.T]
+        for start in range(0, count, _ROWS_AT_ONCE):
+            for at, column in enumerate(columns):
+                joined[start : start + _ROWS_AT_ONCE, at] = column[start : start + _ROWS_AT_ONCE]
         return joined
 
     def _values(self, name: str, samples: Samples) -> Array:

@@ -14,6 +14,7 @@ from prepare.kernels.points.patches import Patches, patches_of
 from prepare.loading.kind import Weights, for_each_row
 from prepare.loading.points.augmentation import Y, Z
 from prepare.loading.points.pyramid import finite_rows
+from prepare.loading.recycler import Recycler
 
 # A plan's row: a cloud, one of its points or coarse points, and the centre near that.
 PIECE = np.dtype([("cloud", np.int64), ("point", np.int64), ("centre", np.float32, (3,))])
@@ -45,7 +46,7 @@ class Scenes:
         details, recipe = cache.manifest["details"], cache.manifest["recipe"]
         self.up = Y if details.get("up") == "y" or recipe == "modelnet40" else Z
         self.sizes = cache.sizes("points")
-        self._kept = KeptPatches()
+        self._kept, self._labels_memory = KeptPatches(), Recycler(np.int64)
         if not len(self.sizes) or self.sizes.min() < 1:
             raise DataError(f"{cache!r} has an empty cloud, or no clouds at all.")
         for name in ("colors", "normals", "intensity", "labels"):
@@ -71,14 +72,17 @@ class Scenes:
         """Each piece's rows of a column."""
 
         def take(row: int, own: Integers) -> Array:
-            return np.asarray(self.cache.view(column, row).take(own, axis=0))
+            # Members are in range, and the default mode would check each.
+            return np.asarray(self.cache.view(column, row).take(own, axis=0, mode="clip"))
 
         return for_each_row(self.cache, clouds, take, members)
 
     def labels(self, clouds: Rows, members: Sequence[Integers]) -> Integers:
+        count = sum(map(len, members))
         if "labels" not in self.cache.forms:
-            return np.full(sum(map(len, members)), -1, np.int64)
-        return np.concatenate(self.gather("labels", clouds, members), dtype=np.int64)
+            return np.full(count, -1, np.int64)
+        found = self.gather("labels", clouds, members)
+        return np.concatenate(found, out=self._labels_memory.empty([count, *found[0].shape[1:]]))
 
 
 def shares_of(

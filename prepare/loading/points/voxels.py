@@ -10,10 +10,10 @@ import numpy as np
 from prepare.cache.samples import CacheReader, Rows
 from prepare.checks import require_count
 from prepare.errors import SettingsError
-from prepare.kernels.arrays import Floats, Integers, Integers32, Unsigned32
+from prepare.kernels.arrays import Floats, Integers, Unsigned32
 from prepare.kernels.points.batch_layers import transformed
 from prepare.kernels.points.voxels import (
-    grid_coordinates,
+    fill_coordinates,
     jitter,
     nearest_members,
     one_of_each,
@@ -26,6 +26,7 @@ from prepare.loading.points.batch import Ballot, ScanBatch
 from prepare.loading.points.features import Features, Samples, measured_features, require_names
 from prepare.loading.points.scenes import Scenes
 from prepare.loading.points.settings import require_length, require_share
+from prepare.loading.recycler import Recycler
 
 _USUAL_GRID = 0.05  # Pointcept's, for outdoor scans in metres.
 
@@ -105,11 +106,10 @@ class VoxelBatches(Augmented[VoxelBatch]):
 class _Kept(NamedTuple):
     """What a batch takes of one cloud."""
 
+    points: Floats  # All of them, augmented.
+    voxels: Unsigned32  # For each of them. Without a crop, that is its voxel's row in `members`.
     members: Integers
-    coord: Floats
-    grid_coord: Integers32
-    level: float  # What takes the heights in `coord` to those in the cache.
-    voxels: Unsigned32 | None  # In evaluation, for every point of the cloud: its row in `members`.
+    level: float  # What takes the heights in `points` to those in the cache.
 
 
 class _Voxels(ShuffledFeed[VoxelBatch]):
@@ -125,6 +125,8 @@ class _Voxels(ShuffledFeed[VoxelBatch]):
         if names is None:
             names = ["points", *measured_features(cache)]
         self._features = Features(self._scenes, names, up=self._scenes.up)
+        self._coords, self._grid_coords = Recycler(np.float32), Recycler(np.int32)
+        self._members, self._inverses = Recycler(np.int64), Recycler(np.int64)
 
     def _poses(self, count: int, random: np.random.Generator) -> Poses:
         if not self._settings._augments:
@@ -148,31 +150,41 @@ class _Voxels(ShuffledFeed[VoxelBatch]):
         centre = int(members[random.integers(count)])
         if settings.train and settings.max_points and count > settings.max_points:
             members = nearest_members(points, members, centre, int(settings.max_points))
-        coord = points.take(members, axis=0)
         # As in the other kinds, a sample is scaled about its centre, which keeps its true height.
         level = float(stored[centre, up]) - float(points[centre, up])
-        inverse = None if settings.train else voxels
-        return _Kept(members, coord, grid_coordinates(coord, self._grid), level, inverse)
+        return _Kept(points, voxels, members, level)
+
+    def _inverse(self, kept: list[_Kept]) -> Integers:
+        inverse = self._inverses.empty([sum(len(own.voxels) for own in kept)])
+        start = first_row = 0
+        for own in kept:
+            np.add(
+                own.voxels, first_row, out=inverse[start : start + len(own.voxels)], dtype=np.int64
+            )
+            start, first_row = start + len(own.voxels), first_row + len(own.members)
+        return inverse
 
     def build(self, rows: Rows, random: np.random.Generator) -> VoxelBatch:
         scenes, poses = self._scenes, self._poses(len(rows), random)
         kept = for_each_row(self._cache, rows, partial(self._keep, random=random), poses.matrices)
-        members, coords, grid_coords, levels, voxels = zip(*kept, strict=True)
-        coord, ends = np.concatenate(coords), np.cumsum(list(map(len, members)), dtype=np.int64)
-        lifts = scenes.true_heights(rows, np.array(levels, np.float32), scenes.up)
-        inverse = None
-        if not self._settings.train:
-            starts = np.append(0, ends[:-1])
-            inverse = np.concatenate(list(map(partial(np.add, dtype=np.int64), voxels, starts)))
+        members = [own.members for own in kept]
+        ends = np.cumsum(list(map(len, members)), dtype=np.int64)
+        shape = int(ends[-1]), 3
+        coord, grid_coord = self._coords.empty(shape), self._grid_coords.empty(shape)
+        for own, end in zip(kept, ends.tolist(), strict=True):
+            span = slice(end - len(own.members), end)
+            fill_coordinates(own.points, own.members, self._grid, coord[span], grid_coord[span])
+        levels = np.array([own.level for own in kept], np.float32)
+        lifts = scenes.true_heights(rows, levels, scenes.up)
         return VoxelBatch(
             indices=rows,
             coord=coord,
-            grid_coord=np.concatenate(grid_coords),
+            grid_coord=grid_coord,
             feat=self._features.of(Samples(rows, members, coord, poses, lifts)),
             segment=scenes.labels(rows, members),
             offset=ends,
-            input_inds=np.concatenate(members),
-            inverse=inverse,
+            input_inds=np.concatenate(members, out=self._members.empty(shape[:1])),
+            inverse=None if self._settings.train else self._inverse(kept),
             scales=poses.scales,
             rots=poses.rots,
         )._from(scenes.identity)

@@ -22,7 +22,7 @@ def by_sphere(batch, values):
 
 def test_evaluation_covers_every_point_unchanged(rooms):
     seen = [np.zeros(len(cloud["points"]), bool) for cloud in rooms]
-    for batch in Loader(rooms, SphereBatches(train=False, layers=2)):
+    for batch in Loader(rooms, SphereBatches(train=False, radius=1.5, layers=2)):
         fields = batch.points[0], batch.input_inds, batch.features, batch.labels
         for row, points, own, features, labels in zip(
             batch.cloud_inds, *(by_sphere(batch, f) for f in fields), strict=True
@@ -40,7 +40,7 @@ def test_evaluation_covers_every_point_unchanged(rooms):
 
 
 def test_training_is_even_and_repeatable(rooms):
-    kind = SphereBatches(layers=2, epoch_steps=40)
+    kind = SphereBatches(radius=1.5, layers=2, epoch_steps=40)
     batches, uses = list(Loader(rooms, kind, workers=0)), np.zeros((2, 9999))
     assert pickle.dumps(batches) == pickle.dumps(list(Loader(rooms, kind)))
     assert len(batches) == 40
