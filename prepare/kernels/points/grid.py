@@ -19,7 +19,7 @@ from prepare.kernels.points.precision import as_float32
 from prepare.messages import log
 
 Labels = NDArray[np.integer[Any]]
-Grid = tuple[np.float32, np.float32, np.float32, int, int]  # Its origin, width and depth.
+Grid = tuple[Any, Any, Any, int, int]  # Its origin, width and depth.
 
 MAX_POINTS = 2**31 - 1  # Cells are numbered and counted in 32 bits.
 _MAX_SIDE_CELLS = 2.0**31  # A cell's index on one axis is an int32,

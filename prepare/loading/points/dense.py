@@ -137,7 +137,7 @@ class _Builder:
         categories = np.full(count, -1, np.int64)
         if _has_categories(scenes.cache):
             categories[:] = scenes.cache.take("label", clouds)
-        labels = categories.copy()
+        labels: Integers = categories.copy()
         if self.labels_points:
             labels = scenes.labels(clouds, members).reshape(count, -1)
         return DenseBatch(

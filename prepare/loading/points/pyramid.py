@@ -53,7 +53,7 @@ class Pyramids:
 
     def __init__(self, settings: PyramidSettings[Any], cache: CacheReader, radius: float) -> None:
         self.settings, self._cells = settings, radius
-        self.dl = settings.dl or cache.manifest["settings"].get("dl")
+        self.dl: float = settings.dl or cache.manifest["settings"].get("dl") or 0
         if not self.dl:
             raise SettingsError(
                 "The cache was made without a grid. Give the first layer's cell, such as dl=0.02."
