@@ -1,6 +1,7 @@
 """Writes one small cloud in each kind of file."""
 
 import io
+import re
 import struct
 
 import imagecodecs
@@ -77,3 +78,13 @@ def las(is_compressed=False, points=POINTS, colour_factor=257):
 def npy(array):
     np.save(file := io.BytesIO(), array)
     return file.getvalue()
+
+
+def vertices_of(path):
+    """Those of a binary PLY file that dsprep wrote."""
+    head, _, data = path.read_bytes().partition(b"end_header\n")
+    kinds = {"float": "<f4", "double": "<f8", "int": "<i4"}
+    fields = re.findall(r"property (\w+) (\w+)", head.decode())
+    rows = np.frombuffer(data, [(name, kinds[kind]) for kind, name in fields])
+    assert f"element vertex {len(rows)}\n" in head.decode()
+    return rows

@@ -99,8 +99,11 @@ class Record:
         start, stop = self.line_starts[number : number + 2]
         return decode_entry(self._data[start:stop].tobytes())
 
+    def entry_at(self, row: int) -> Entry:
+        return self.entry(int(self.first_rows.searchsorted(row, "right")) - 1)
+
     def name_at(self, row: int) -> str:
-        return self.entry(int(self.first_rows.searchsorted(row, "right")) - 1).name
+        return self.entry_at(row).name
 
 
 def read_record(path: Path) -> Record | None:

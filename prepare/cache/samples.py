@@ -24,7 +24,7 @@ from prepare.cache.manifest import (
     checksum,
     damaged,
 )
-from prepare.cache.record import Record
+from prepare.cache.record import Entry, Record
 from prepare.cache.table import Array, Table, decoded_text
 from prepare.errors import DataError, SettingsError
 
@@ -334,6 +334,13 @@ class CacheReader:
 
     def view(self, column: str, row: int) -> Any:
         return self.cache._view(column, row)
+
+    def entry(self, row: int) -> Entry:
+        """What the cache has recorded of the input that a row came from."""
+        file, own = self.cache._locate(row)
+        if not file._record:
+            raise DataError(f"{file._path} does not record its inputs. Convert it again, as HDF5.")
+        return file._record.entry_at(own)
 
     def numbers(self, column: str, row: int) -> Array:
         file, own = self.cache._locate(row)

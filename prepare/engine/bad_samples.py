@@ -16,6 +16,7 @@ def list_bad(reasons: Sequence[str]) -> str:
 
 def bad_samples_error(recipe: AnyRecipe, reasons: Sequence[str], are_all: bool) -> BadSamples:
     """`are_all` says that every other input was tried."""
+    reasons = list(dict.fromkeys(reasons))  # An input may be in several splits.
     at_least = "" if are_all and len(reasons) < BAD_SAMPLES_SHOWN else "At least "
     what = "the function or the items" if recipe.runs_users_code else "the files"
     return BadSamples(

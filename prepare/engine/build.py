@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from prepare.cache.manifest import HDF5
+from prepare.cache.manifest import HDF5, Manifest
 from prepare.cache.verify import verify
 from prepare.engine.draft import Draft, may_keep
 from prepare.engine.parts import SavedPart, Task, find_saved_part
@@ -15,7 +15,7 @@ from prepare.engine.recipe import IN_ORDER, Split
 from prepare.engine.reuse import OldOutputs
 from prepare.engine.schedule import Runner, blocks_by_task, for_workers, make_tasks
 from prepare.engine.survey import survey
-from prepare.engine.tally import Claims
+from prepare.engine.tally import Claims, make_manifest, share_details
 from prepare.engine.targets import Target, state_at
 from prepare.engine.workers import run_tasks
 from prepare.engine.workspace import Workspace
@@ -40,13 +40,14 @@ def open_runner(targets: Sequence[Target], is_inline: bool) -> Iterator[Runner]:
             yield cluster.run
 
 
-def _is_ready(workspace: Workspace, target: Target) -> bool:
+def _ready_manifest(workspace: Workspace, target: Target) -> Manifest | None:
     path = workspace.ready(target)
     try:
         manifest = verify(path, target.layout.damage, is_staged=True)
     except DataError:
-        return False
-    return IN_ORDER not in manifest["counts"] and not state_at(path, manifest, target).outdated
+        return None
+    is_stale = IN_ORDER in manifest["counts"] or state_at(path, manifest, target).outdated
+    return None if is_stale else manifest
 
 
 def _saved_parts(tasks: Sequence[Task], targets: Sequence[Target]) -> dict[str, SavedPart]:
@@ -62,24 +63,34 @@ def _write(
     drafts: Sequence[Draft],
     tasks: Sequence[Task],
     saved: dict[str, SavedPart],
+    done: Sequence[Manifest],
     workspace: Workspace,
     runner: Runner,
 ) -> None:
-    """An output is finished once it has all its parts, while the workers go on with others."""
+    """An output is finished once it has all its parts, while the workers go on with others.
+
+    Those that share details wait for each other. `done` are the run's other outputs.
+    """
+    shared = {name for draft in drafts for name in draft.target.split.shared_details}
     claims = Claims(receipt for draft in drafts for receipt in draft.receipts)
     with ExitStack() as stack:
         syncing = {d: stack.enter_context(workspace.syncing(d.target)) for d in drafts}
 
         def finish_whole_drafts() -> None:
-            for draft in [draft for draft in syncing if not draft.awaited]:
-                draft.finish()
+            whole = [draft for draft in syncing if not draft.awaited]
+            if shared and len(whole) < len(drafts):
+                return
+            manifests = [make_manifest(draft.target, draft.receipts) for draft in whole]
+            share_details(shared, manifests, done)
+            for draft, manifest in zip(whole, manifests, strict=True):
+                draft.finish(manifest)
                 syncing.pop(draft)()
                 workspace.make_ready(draft.target)
 
         coming = stack.enter_context(closing(blocks_by_task(tasks, saved, runner)))
         for task in tasks:
             finish_whole_drafts()
-            takers = [draft for draft in syncing if draft.awaited[0] == task.key]
+            takers = [draft for draft in syncing if draft.awaited and draft.awaited[0] == task.key]
             for block in next(coming):
                 claims.check(block.receipt)
                 for draft in takers:
@@ -116,17 +127,19 @@ def build(
     targets: Sequence[Target],
     splits: Sequence[Split],
     earlier: Sequence[Path],
+    current: Sequence[Manifest],
     workspace: Workspace,
     runner: Runner,
 ) -> dict[Path, int]:
     """Make every target ready in the workspace. Returns how many inputs were read for each.
 
-    `splits` are all of the run's. It copies what it can from the `earlier` outputs, and from what
-    a stopped run finished.
+    `splits` are all of the run's, and `current` its outputs that are up to date. It copies what it
+    can from the `earlier` outputs, and from what a stopped run finished.
     """
     old = OldOutputs([*earlier, *sorted(workspace.folder.glob(f"*-{HDF5}.ready"))])
     targets = _decided(targets, splits, old, workspace)
-    unready = [target for target in targets if not _is_ready(workspace, target)]
+    ready = [_ready_manifest(workspace, target) for target in targets]
+    unready = [target for target, own in zip(targets, ready, strict=True) if not own]
     planned = make_tasks(targets, old, workspace.folder)
     del old  # Its indices are large, and the tasks have what they need.
     drafts = [Draft(target, workspace, planned) for target in unready]
@@ -144,5 +157,5 @@ def build(
         tasks = list(map(_told_that_all_is_read, tasks))
     missing = sum(task.part.output_bytes for task in tasks if task.key not in saved)
     workspace.require_space(missing * len({target.layout.name for target in unready}))
-    _write(drafts, tasks, saved, workspace, runner)
+    _write(drafts, tasks, saved, [*current, *filter(None, ready)], workspace, runner)
     return {draft.target.path: draft.converted for draft in drafts}

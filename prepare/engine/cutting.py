@@ -26,8 +26,10 @@ def _parts(first: Target, splits: Sequence[Split], old: OldOutputs) -> Iterator[
         is_own = np.array([input.split == split.name for input in pool])
         places[is_own] = old.places(recipe, split, digests[split.name], keys[is_own])
         is_wanted |= is_own
-    sizing = recipe.sizing(first.split)
-    for rows, _ in cut([input.size for input in pool], sizing.part_inputs, sizing.part_bytes):
+    sizing, copies = recipe.sizing(first.split), first.split.copies
+    sizes = [input.size for input in pool[::copies]]
+    for whole, _ in cut(sizes, sizing.part_inputs, sizing.part_bytes):
+        rows = slice(whole.start * copies, whole.stop * copies)
         numbers = np.flatnonzero(is_wanted[rows]) + rows.start
         if not (inputs := [pool[number] for number in numbers.tolist()]):
             continue

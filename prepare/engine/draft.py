@@ -12,7 +12,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-from prepare.cache.manifest import Inputs, seal, stream_checksum, unseal
+from prepare.cache.manifest import Inputs, Manifest, seal, stream_checksum, unseal
 from prepare.cache.reader import read_manifest
 from prepare.cache.record import decode_headings
 from prepare.engine.bad_samples import reason_to_retry
@@ -20,7 +20,6 @@ from prepare.engine.cutting import digest_of_decisions
 from prepare.engine.layout import Written
 from prepare.engine.parts import Arrival, Task
 from prepare.engine.recipe import IN_ORDER, Receipt
-from prepare.engine.tally import make_manifest
 from prepare.engine.targets import Target, state_at
 from prepare.engine.workspace import Workspace
 from prepare.errors import DataError
@@ -143,8 +142,7 @@ class Draft:
                 "bytes": record.tell(),
             }
 
-    def finish(self) -> None:
-        manifest = make_manifest(self.target, self.receipts)
+    def finish(self, manifest: Manifest) -> None:
         if self.target.layout.keeps_record and self._parts[-1].record_end:
             manifest["inputs"] = self._about_inputs()
         self._writer.finish(manifest)

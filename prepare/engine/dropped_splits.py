@@ -115,6 +115,8 @@ def _has_moved(
     if record := read_record(old.path):
         names = {heading.name for heading in record.headings()} if is_redrawn else set()
         marks = {heading.mark for heading in record.headings()}
+        if names and "holdout_by" in old.manifest["settings"]:  # Every split had these inputs.
+            return any(storable(own.name) in names for t in targets for own in t.split.own_inputs)
     elif is_redrawn or recipe.runs_users_code:
         return is_redrawn
     else:

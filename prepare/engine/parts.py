@@ -109,7 +109,7 @@ def convert_part(
 ) -> Arrivals:
     def start(scratch: Path) -> Blocks:
         if isinstance(task.part, InputPart):
-            return blocks_of(task.recipe, task.part)
+            return blocks_of(task.recipe, task.part, scratch)
         if task.earlier:
             return task.recipe.gather(task.part, earlier, scratch)
         return task.recipe.convert(task.part, scratch)

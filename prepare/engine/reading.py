@@ -16,7 +16,7 @@ from prepare.engine.bad_samples import BAD_SAMPLES_SHOWN
 from prepare.engine.fingerprints import number_of
 from prepare.engine.gathering import Forms, Gatherer, add_counts, size_of
 from prepare.engine.old_rows import NOWHERE, OldOutput, OldRows
-from prepare.engine.recipe import AnyRecipe, Bad, Block, Blocks, Part, Reading, Sample, Used
+from prepare.engine.recipe import AnyRecipe, Bad, Block, Blocks, Part, Read, Reading, Sample, Used
 from prepare.errors import DataError
 from prepare.messages import count_text, storable
 from prepare.sources.inputs import AnyInput
@@ -44,8 +44,8 @@ class InputPart(Part):
 
 
 class _PartReader:
-    def __init__(self, recipe: AnyRecipe, part: InputPart) -> None:
-        self._recipe, self._part = recipe, part
+    def __init__(self, recipe: AnyRecipe, part: InputPart, read: Read) -> None:
+        self._recipe, self._part, self._read_input = recipe, part, read
         self._ragged = sorted(recipe.ragged_columns)  # Their order reaches the record.
         forms = Forms() if recipe.runs_users_code else None
         self._gatherers = {split: Gatherer(split, self._ragged, forms) for split in part.splits}
@@ -75,7 +75,7 @@ class _PartReader:
             raise DataError(f"{input.name}: {self._part.crashes[number]}")
         if self._part.trail:
             self._part.trail.write_text(str(number))
-        return self._recipe.read(input, self._part.decisions[input.split])
+        return self._read_input(input, self._part.decisions[input.split])
 
     def _keep(self, samples: list[tuple[Sample, int]], entry: Entry, gatherer: Gatherer) -> None:
         for sample, size in samples:
@@ -165,6 +165,9 @@ class _PartReader:
             yield gatherer.take_block()
 
 
-def blocks_of(recipe: AnyRecipe, part: InputPart) -> Blocks:
-    with closing(_PartReader(recipe, part).blocks()) as blocks:
+def blocks_of(recipe: AnyRecipe, part: InputPart, scratch: Path) -> Blocks:
+    with (
+        recipe.reader(scratch) as read,
+        closing(_PartReader(recipe, part, read).blocks()) as blocks,
+    ):
         yield from recipe.watched(blocks, part.splits, part.is_all_read)

@@ -53,9 +53,11 @@ class Split:
     has_survey: bool = False  # The recipe has a `look` at all inputs, so it depends on them all.
     # What `read` gets. Its `repr` is digested, so what decides no row must stay out of that.
     decisions: Any = None
-    # The engine sets these two. The splits of a holdout share one list of inputs.
+    shared_details: Collection[str] = ()  # Each takes its least value in any split of the run.
+    # The engine sets the rest. The splits of a holdout share one list of inputs.
     stem: str = ""
     inputs: Sequence[AnyInput] = ()
+    copies: int = 1  # Under a `holdout_unit`, each input stands so often in a row: once a split.
 
     @property
     def own_inputs(self) -> list[AnyInput]:
@@ -89,6 +91,7 @@ class Used(NamedTuple):
 
 
 Reading = Iterable[Sample | DataError | Used]  # An error in it stands for one bad sample.
+Read = Callable[[AnyInput, Any], Reading]
 
 
 class Sizing(NamedTuple):
@@ -219,6 +222,18 @@ class Recipe(Options, ABC, Generic[S]):
     def read(self, input: AnyInput, decisions: Any) -> Reading:
         """The input's samples. If it raises a DataError, all of them are left out."""
         raise NotImplementedError
+
+    def reader(self, scratch: Path) -> AbstractContextManager[Read]:
+        """What reads one part's inputs. It may create the folder `scratch`, as `convert` may."""
+        return nullcontext(self.read)
+
+    @property
+    def holdout_unit(self) -> str | None:
+        """What a holdout draws, if that is less than an input, as a scan's squares are.
+
+        Each split of the holdout then reads every input, and must take only its own samples.
+        """
+        return None
 
     def known_columns(self, input: AnyInput) -> Mapping[str, Any]:
         """Columns that need no reading, and that the key may lack. Copied rows get them anew."""

@@ -57,7 +57,7 @@ def run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
     for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)
     skipped = [bad for manifest in manifests.values() for bad in manifest["skipped"]]
-    if any(split.streams for split in found.splits):  # A bad one is in each split's manifest.
+    if any(split.streams or split.copies > 1 for split in found.splits):  # Each split has it.
         skipped = list({bad["reason"]: bad for bad in skipped}.values())
     summary = [*recipe.summary(list(manifests.values())), *_reruns(outputs, built)] if built else []
     return Result(outputs, skipped, summary, round(time.perf_counter() - started, 3))
@@ -157,10 +157,12 @@ def _attempt(
         building, dropped = [target for target, _ in outdated], find_dropped(targets, found, folder)
         earlier = [t.path for t in targets if t.layout.keeps_record]
         earlier += [old.path for old in dropped if "inputs" in old.manifest]
+        current = [state.manifest for state in states if state.manifest and not state.outdated]
         if afresh:
             workspace.keep_only(())
         with recipe.running():
-            converted = build(building, found.splits, [] if afresh else earlier, workspace, runner)
+            earlier = [] if afresh else earlier
+            converted = build(building, found.splits, earlier, current, workspace, runner)
         _require_unchanged(building)
         publish(
             workspace, outdated, recipe.force, lambda: retire_moved(dropped, targets, found, states)

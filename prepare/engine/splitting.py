@@ -8,7 +8,7 @@ from prepare.engine.recipe import AnyRecipe, Found, Split
 from prepare.errors import DataError, SettingsError
 from prepare.formats.source import Member, hiding, warning_of_doubts
 from prepare.messages import log, some_of_them
-from prepare.sources.holdout import hold_out, training_splits
+from prepare.sources.holdout import hold_out, in_every_split, training_splits
 from prepare.sources.inputs import AnyInput
 
 
@@ -39,14 +39,19 @@ def _holdout_splits(
     inputs = [input for input in found.inputs if input.split in training]
     for input in inputs:
         input.split = training[input.split]
-    hold_out(inputs, recipe.holdout, recipe.seed, recipe.group_by)
+    copies, unit = 1, {}
+    if recipe.holdout_unit:
+        copies, unit = 1 + len(recipe.holdout), {"holdout_by": recipe.holdout_unit}
+        inputs = in_every_split(inputs, recipe.holdout)
+    else:
+        hold_out(inputs, recipe.holdout, recipe.seed, recipe.group_by)
     present = {input.split for input in inputs}
     named = {training[split.name]: split for split in sources}
     named |= {name: sources[0] for name, _ in recipe.holdout}
     files = _files_of(sources, inputs)
-    settings = {**recipe.holdout_settings, **sources[0].settings}
+    settings = {**recipe.holdout_settings, **unit, **sources[0].settings}
     return [
-        replace(split, name=name, files=files, inputs=inputs, settings=settings)
+        replace(split, name=name, files=files, inputs=inputs, copies=copies, settings=settings)
         for name, split in named.items()
         if name in present
     ]

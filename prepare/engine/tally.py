@@ -59,3 +59,11 @@ def make_manifest(target: Target, blocks: Sequence[Receipt]) -> Manifest:
         "encoded": {name: kind for name, kind in target.split.encoded.items() if name in columns},
         "blocks": [{"samples": b["samples"], "checksums": b["checksums"]} for b in filled],
     }
+
+
+def share_details(names: Iterable[str], new: Sequence[Manifest], done: Sequence[Manifest]) -> None:
+    """Give these details of the new manifests the least value that any of the run has."""
+    for name in names:
+        least = min(manifest["details"][name] for manifest in (*new, *done))
+        for manifest in new:
+            manifest["details"][name] = least

@@ -17,6 +17,7 @@ from prepare.engine.layout import Layout, Writer, Written
 from prepare.engine.parts import Arrival
 from prepare.engine.recipe import Split
 from prepare.errors import DataError
+from prepare.formats.points.fields import OWN_COLUMNS
 from prepare.layouts import grid_suffix
 
 Files = Iterator[tuple[str, Iterable[bytes | memoryview]]]  # Each one's path, and its pieces.
@@ -24,6 +25,11 @@ Files = Iterator[tuple[str, Iterable[bytes | memoryview]]]  # Each one's path, a
 
 def colour_bytes(colours: Array) -> Array:
     return np.asarray(np.rint(colours * 255), np.uint8)
+
+
+def kept_columns(cloud: Arrays) -> list[str]:
+    """Those that `--keep` added."""
+    return [name for name in cloud if name not in OWN_COLUMNS]
 
 
 def _damaged(folder: Path, checksums: dict[str, str]) -> list[str]:

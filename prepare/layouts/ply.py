@@ -5,31 +5,30 @@ from collections.abc import Iterator
 import numpy as np
 
 from prepare.cache.table import Arrays
+from prepare.formats.points.fields import plain_name
+from prepare.formats.points.ply import ply_header
 from prepare.layouts import PLY
-from prepare.layouts.cloud_folder import Files, FolderLayout, colour_bytes
+from prepare.layouts.cloud_folder import Files, FolderLayout, colour_bytes, kept_columns
 
 _PROPERTIES = {  # By column: their type and names.
-    "points": ("float", "x y z"),
-    "colors": ("uchar", "red green blue"),
-    "normals": ("float", "nx ny nz"),
-    "intensity": ("float", "intensity"),
-    "labels": ("int", "class"),
+    "points": ("<f4", "x y z"),
+    "colors": ("u1", "red green blue"),
+    "normals": ("<f4", "nx ny nz"),
+    "intensity": ("<f4", "intensity"),
+    "labels": ("<i4", "class"),
 }
-_TYPES = {"double": "<f8", "float": "<f4", "uchar": "u1", "int": "<i4"}
 _PIECE_POINTS = 2**16
 
 
 def _pieces(cloud: Arrays) -> Iterator[bytes]:
     count, has_origin = len(cloud["points"]), cloud["origin"].any()
     columns = {name: own for name, own in _PROPERTIES.items() if name in cloud}
+    columns |= {name: ("<f4", f"scalar_{plain_name(name)}") for name in kept_columns(cloud)}
     if has_origin:
-        columns["points"] = "double", "x y z"
-    lines = [f"property {kind} {n}" for kind, names in columns.values() for n in names.split()]
-    head = ["ply", "format binary_little_endian 1.0", f"element vertex {count}"]
-    yield "".join(f"{line}\n" for line in [*head, *lines, "end_header"]).encode()
-    record = [
-        (name, _TYPES[kind], (len(names.split()),)) for name, (kind, names) in columns.items()
-    ]
+        columns["points"] = "<f8", "x y z"
+    properties = [(name, kind) for kind, names in columns.values() for name in names.split()]
+    yield ply_header(np.dtype(properties), count)
+    record = [(name, kind, (len(names.split()),)) for name, (kind, names) in columns.items()]
     for start in range(0, count, _PIECE_POINTS):
         rows = np.empty(min(_PIECE_POINTS, count - start), record)
         for name in columns:

@@ -6,7 +6,7 @@ import numpy as np
 
 from prepare.cache.table import Arrays
 from prepare.layouts import POINTCEPT
-from prepare.layouts.cloud_folder import Files, FolderLayout, colour_bytes
+from prepare.layouts.cloud_folder import Files, FolderLayout, colour_bytes, kept_columns
 
 _NAMES = {  # By column. Pointcept passes over the files that it does not know.
     "points": "coord",
@@ -24,7 +24,7 @@ class Pointcept(FolderLayout):
     name = POINTCEPT
 
     def files(self, name: str, cloud: Arrays) -> Files:
-        for column, own in _NAMES.items():
+        for column, own in (_NAMES | {kept: kept for kept in kept_columns(cloud)}).items():
             if (array := cloud.get(column)) is not None:
                 array = colour_bytes(array) if column == "colors" else array
                 array = np.ascontiguousarray(array[:, None] if column == "intensity" else array)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
 from prepare.errors import DataError, SettingsError
 from prepare.messages import count_text, some_of_them
 from prepare.sources.draws import splits_by_name
@@ -25,6 +27,12 @@ def training_splits(names: Collection[str], holdout: Holdout) -> dict[str, str]:
     if len(names) == 1 and not any(map(_HELD_OUT.search, names)):
         return dict.fromkeys(names, TRAIN)
     return {}
+
+
+def in_every_split(inputs: Sequence[AnyInput], holdout: Holdout) -> list[AnyInput]:
+    """Each input, followed by a copy for each split of the holdout."""
+    others = sorted(dict(holdout))
+    return [replace(input, split=split) for input in inputs for split in (input.split, *others)]
 
 
 def groups_of(names: Sequence[str], group_by: str) -> list[str]:

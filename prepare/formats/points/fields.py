@@ -7,6 +7,8 @@ from functools import lru_cache
 from prepare.errors import DataError, Unsettled
 
 POINTS, COLORS, NORMALS, INTENSITY, LABELS = "points", "colors", "normals", "intensity", "labels"
+PER_POINT = POINTS, COLORS, NORMALS, INTENSITY, LABELS, "nearest", "raw_labels"
+OWN_COLUMNS = "name", "origin", "label", *PER_POINT
 NO_LABEL, SKIP = "none", "_"
 # What reading a scan may note: a LAS scale that suits degrees, and a mended row of S3DIS.
 FINE_SCALE, STRAY_BYTE = "fine_scale", "stray_bytes"
@@ -26,8 +28,15 @@ def plain_name(name: str) -> str:
     return re.sub(r"\s+", "_", name.strip().lower()).removeprefix("scalar_")
 
 
-def columns_of(names: Sequence[str], label: str | None, file: str) -> dict[str, list[int]]:
-    """Each column's fields. `label` is the field that the user chose, if any."""
+def _fields_called(chosen: str, names: Sequence[str]) -> list[int]:
+    same = [index for index, name in enumerate(names) if name == chosen]
+    return same or [n for n, name in enumerate(names) if plain_name(name) == plain_name(chosen)]
+
+
+def columns_of(
+    names: Sequence[str], label: str | None, file: str, kept: Sequence[str] = ()
+) -> dict[str, list[int]]:
+    """Each column's fields. The user chose the `label`, if any, and those to be `kept`."""
     plain, found = list(map(plain_name, names)), {}
     for column, spellings in _SPELLINGS.items():
         for spelling in map(str.split, spellings):
@@ -38,11 +47,18 @@ def columns_of(names: Sequence[str], label: str | None, file: str) -> dict[str, 
             f"{file}: expected the fields x, y and z, found {', '.join(names)[:200]}. "
             "--columns renames those of a text file"
         )
+    for name in kept:
+        found[name] = _fields_called(name, names)
+        if len(found[name]) != 1:
+            numeric = ", ".join(each for each in names if each != SKIP)
+            raise DataError(
+                f"{file}: expected one field {name!r} for --keep, and its fields of numbers are "
+                f"{numeric[:500]}"
+            )
     if label is None:
         labels = [index for index, name in enumerate(plain) if name in LABEL_NAMES]
     else:
-        same = [index for index, name in enumerate(names) if name == label]
-        labels = same or [index for index, name in enumerate(plain) if name == plain_name(label)]
+        labels = _fields_called(label, names)
     if len(labels) > 1:
         raise Unsettled(
             f"{file}: both {names[labels[0]]} and {names[labels[1]]} could be the labels. Choose "

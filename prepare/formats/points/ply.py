@@ -82,6 +82,14 @@ def _read_header(stream: IO[bytes], file: Member) -> tuple[str, list[_Element], 
     return order, elements, line
 
 
+def ply_header(record: np.dtype[np.void], count: int) -> bytes:
+    """For a file that holds only vertices, which are little-endian records of this type."""
+    kinds = {np.dtype(code): kind for kind, code in reversed(_TYPES.items())}
+    lines = ["ply", "format binary_little_endian 1.0", f"element vertex {count}"]
+    lines += [f"property {kinds[record[name]]} {name}" for name in record.names or ()]
+    return "".join(f"{line}\n" for line in [*lines, "end_header"]).encode()
+
+
 def _walk_binary(
     stream: IO[bytes], file: Member, element: _Element, order: str
 ) -> Iterator[list[float]]:

@@ -17,12 +17,12 @@ SCANNET_MESH = re.compile(r"(.*)_vh_clean(?:_2)?(\.labels)?\.ply", re.IGNORECASE
 KITTI_FOLDERS = ("velodyne", "velodyne_reduced")  # Their `.bin` files have four columns.
 KITTI_FILE = re.compile(r"(?:^|/)sequences/(\d\d)/(velodyne|labels)/([^/]+)\.(?:bin|label)$")
 KITTI_EXTRA = re.compile(r"/sequences/\d\d/voxels/|/poses/\d\d\.txt$|\.label$")
-KITTI_CLASSES = {  # With their ids.
+KITTI_CLASSES = {  # With their ids. The first is the one that predictions are written as.
     "car": (10, 252),
     "bicycle": (11,),
     "motorcycle": (15,),
     "truck": (18, 258),
-    "other-vehicle": (13, 16, 20, 256, 257, 259),
+    "other-vehicle": (20, 13, 16, 256, 257, 259),
     "person": (30, 254),
     "bicyclist": (31, 253),
     "motorcyclist": (32, 255),

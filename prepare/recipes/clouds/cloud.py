@@ -18,6 +18,10 @@ class Facts(NamedTuple):
 Cloud = Input[Facts]  # Its `item` is its path from the source's root, with any wrapper.
 
 
+def is_las(file: Member) -> bool:
+    return file.name.lower().endswith((".las", ".laz"))
+
+
 def files_of(cloud: Cloud) -> tuple[Sequence[Member], Member | None]:
     """Its files of points, and any file of labels. A room of S3DIS has a file for each object."""
     if cloud.facts.has_label_file:

@@ -1,17 +1,19 @@
 """Converts point clouds: any files of points, S3DIS's rooms, or SemanticKITTI's scans."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import Counts, Manifest
-from prepare.engine.recipe import Estimate, Found, Reading, Recipe, Sizing, Split
+from prepare.engine.recipe import Estimate, Found, Read, Reading, Recipe, Sizing, Split
 from prepare.errors import DataError, SettingsError
 from prepare.formats.points import scenes
-from prepare.formats.points.fields import COLORS, INTENSITY, LABELS, NO_LABEL, NORMALS, POINTS
+from prepare.formats.points.fields import INTENSITY, NO_LABEL, PER_POINT
 from prepare.formats.source import Member, fold
 from prepare.layouts import PLY, POINTCEPT, grid_suffix
 from prepare.recipes.class_file import IGNORED, Classes, Value, read_classes, value_of
@@ -26,10 +28,13 @@ from prepare.sources.splits import SPLIT_NAME, training_first
 if TYPE_CHECKING:
     from prepare.recipes.clouds.survey import Decisions
 
+VERSION = 3
+
 _SIZING = Sizing(part_inputs=256, part_bytes=2**25)
 # For each byte of a file: the memory that converting it may take. LAZ packs a point into few.
 _MEMORY = {".laz": 12, ".pcd": 5, ".txt": 2}
 _USUAL_MEMORY = 4
+_MOST_TILING_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -118,7 +123,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
                 classes,
                 has_kitti_ids=layout == KITTI and (given is None or given.is_list),
                 settings=self.recorded() | settings,
-                version=2,
+                version=VERSION,
                 has_survey=True,
             )
             for split in sorted({cloud.split for cloud in clouds}, key=training_first)
@@ -132,22 +137,43 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
 
     def decide(self, splits: Sequence[CloudSplit]) -> Sequence[CloudSplit]:
         from prepare.recipes.clouds.labels import require_kitti_ids
+        from prepare.recipes.clouds.squares import draw_squares
         from prepare.recipes.clouds.survey import decide
 
         clouds = [cloud for split in splits for cloud in split.own_inputs]
         if splits[0].has_kitti_ids:
             require_kitti_ids([cloud.files[-1] for cloud in clouds if cloud.facts.has_label_file])
         by_split = decide(clouds, splits[0].classes, self)
-        return [replace(split, decisions=by_split[split.name]) for split in splits]
+        if divided := [split for split in splits if split.copies > 1]:
+            share = draw_squares(divided[0].inputs[:: divided[0].copies], self)
+            for name in (split.name for split in divided):
+                by_split[name] = replace(by_split[name], share=share.of(name))
+        shared = ["intensity_scale"] if INTENSITY in by_split[splits[0].name].columns else []
+        return [replace(own, decisions=by_split[own.name], shared_details=shared) for own in splits]
 
     def read(self, input: Cloud, decisions: "Decisions") -> Reading:
         from prepare.recipes.clouds.converting import sample_of
 
         return [sample_of(input, decisions, self)]
 
+    @contextmanager
+    def reader(self, scratch: Path) -> Iterator[Read]:
+        if not self.tile:
+            yield self.read
+            return
+        from prepare.recipes.clouds.converting import TileReader
+
+        scratch.mkdir()
+        with TemporaryFile(dir=scratch) as spool:
+            yield TileReader(self, spool)
+
+    @property
+    def holdout_unit(self) -> str | None:
+        return "square" if self.tile else None
+
     @property
     def ragged_columns(self) -> Collection[str]:
-        return POINTS, COLORS, NORMALS, INTENSITY, LABELS, "nearest", "raw_labels"
+        return *PER_POINT, *self.keep
 
     def sizing(self, split: CloudSplit) -> Sizing:
         return _SIZING
@@ -157,8 +183,9 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         factor = max(_MEMORY.get(suffix, _USUAL_MEMORY) for suffix in suffixes)
         if self.reproject:
             factor += factor // 2
-        size = sum(cloud.size for cloud in inputs)
-        return Estimate(output_bytes=0 if self.dl else size // 8, memory_bytes=factor * size)
+        size = sum({cloud.name: cloud.size for cloud in inputs}.values())
+        memory = min(factor * size, _MOST_TILING_BYTES) if self.tile else factor * size
+        return Estimate(output_bytes=0 if self.dl else size // 8, memory_bytes=memory)
 
     def warm_ups(self, input: Cloud, decisions: "Decisions") -> Sequence[Callable[[], None]]:
         from prepare.recipes.clouds.converting import warm_up_reading, warm_up_subsampling
@@ -168,12 +195,18 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
     def details(self, split: CloudSplit, counts: Counts) -> dict[str, Any]:
         counts.setdefault("classes", {})
         scales = sorted(map(int, counts.pop(report.COLOUR_SCALES, ["255"])))
-        return {
+        details: dict[str, Any] = {
             "layout": split.layout,
             "colour_scale": scales[-1],
             "smaller_colour_scales": scales[:-1],
             "skipped_fields": list(split.decisions.skipped_fields),
+            "label_values": list(map(list, split.classes.numbers.items()))
+            if split.classes
+            else None,
         }
+        if intensities := counts.pop(report.FULL_INTENSITIES, None):
+            details["intensity_scale"] = 1 / max(map(int, intensities))
+        return details
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         return report.summary(manifests)

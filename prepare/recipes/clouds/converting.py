@@ -1,8 +1,10 @@
-"""Makes one cloud into its sample: it subsamples, scales, reprojects and counts."""
+"""Makes a cloud or a tile into its sample: it subsamples, scales, reprojects and counts."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import IO
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from prepare.engine.recipe import Sample
 from prepare.errors import DataError
 from prepare.formats.images.class_tables import IGNORE
 from prepare.formats.points.fields import COLORS, INTENSITY, LABELS, NORMALS, POINTS
+from prepare.formats.source import Member
 from prepare.kernels.counting import count_values
 from prepare.kernels.points.grid import cells_of, grid_subsample, majority_rows, mean_rows
 from prepare.kernels.points.nearest import fill_nearest
@@ -18,11 +21,20 @@ from prepare.kernels.points.wide_grid import cells_of_wide
 from prepare.recipes.class_file import IGNORED, Classes
 from prepare.recipes.clouds import report
 from prepare.recipes.clouds.cloud import Cloud
-from prepare.recipes.clouds.features import colour_scale, feature_means, settle_missing
+from prepare.recipes.clouds.features import (
+    colour_scale,
+    feature_means,
+    full_intensity,
+    loses_whole_numbers,
+    settle_missing,
+)
 from prepare.recipes.clouds.opening import opened
-from prepare.recipes.clouds.reading import ReadCloud
+from prepare.recipes.clouds.pieces import CloudPieces
+from prepare.recipes.clouds.reading import ReadCloud, may_be_degrees, notes_of
 from prepare.recipes.clouds.settings import Settings
+from prepare.recipes.clouds.squares import tile_name
 from prepare.recipes.clouds.survey import Decisions
+from prepare.recipes.clouds.tiles import CutCloud, Tile
 
 _MAX_LABEL_KINDS = 2**12
 _COUNTED_AT_ONCE = 2**20
@@ -79,24 +91,31 @@ def _class_counts(labels: Counter[int], classes: Classes | None) -> dict[str, in
     return {names.get(label, str(label)): count for label, count in sorted(labels.items())}
 
 
-def sample_of(cloud: Cloud, decisions: Decisions, settings: Settings) -> Sample:
-    name, read = cloud.files[0].name, ReadCloud(cloud, decisions, settings)
-    notes, counts, scale = read.notes, dict[str, Mapping[str, int]](), 1
+def _colour_scale(colours: Array, source: CloudPieces, decisions: Decisions) -> int:
+    are_whole = source.has_byte_colours or decisions.has_whole_colours
+    return colour_scale(colours, source.has_byte_colours, are_whole, source.name)
+
+
+def _sample(
+    cloud: Cloud, read: ReadCloud, scale: int, decisions: Decisions, settings: Settings
+) -> Sample:
+    """Of a whole cloud or a tile. `scale` is that of its colours."""
+    name, counts = cloud.files[0].name, dict[str, Mapping[str, int]]()
+    notes = [report.FAR] if read.is_far else []
     if COLORS in read.arrays:
-        are_whole = read.has_byte_colours or decisions.has_whole_colours
-        scale = colour_scale(read.arrays[COLORS], read.has_byte_colours, are_whole, name)
         counts[report.COLOUR_SCALES] = {str(scale): 1}
+    if INTENSITY in read.arrays:
+        counts[report.FULL_INTENSITIES] = {str(full_intensity(read.arrays[INTENSITY])): 1}
+    if any(loses_whole_numbers(read.arrays[column]) for column in settings.keep):
+        notes.append(report.ROUNDED)
     kept = (POINTS, LABELS) if decisions.reprojects else ()
     arrays = _subsampled(read, settings.dl, name, kept) if settings.dl else dict(read.arrays)
     if COLORS in arrays:
         arrays[COLORS] /= np.float32(scale)
-    for column in (COLORS, NORMALS, INTENSITY):
+    for column in (COLORS, NORMALS, INTENSITY, *settings.keep):
         if column in arrays and settle_missing(column, arrays[column], name):
             notes.append(report.NO_NORMALS)
     labels = _label_counts(arrays[LABELS], name) if LABELS in arrays else Counter()
-    has_las_classes = name.lower().endswith((".las", ".laz")) and settings.label is None
-    if has_las_classes and labels and labels.keys() <= {0, 1} and not decisions.classes:
-        notes.append(report.UNCLASSIFIED)
     if decisions.reprojects:
         arrays |= _reprojection(read, arrays[POINTS])
     dropped = read.points_read - read.count
@@ -108,6 +127,61 @@ def sample_of(cloud: Cloud, decisions: Decisions, settings: Settings) -> Sample:
         group = "point_classes" if folder_class else "classes"
         counts[group] = _class_counts(labels, decisions.classes)
     return Sample(columns | arrays, counts, notes)
+
+
+def sample_of(cloud: Cloud, decisions: Decisions, settings: Settings) -> Sample:
+    source = CloudPieces(cloud, decisions.columns, decisions.classes, settings)
+    read = ReadCloud(source.name, source.columns, source, partial(may_be_degrees, source, settings))
+    scale = _colour_scale(read.arrays[COLORS], source, decisions) if COLORS in read.arrays else 1
+    sample = _sample(cloud, read, scale, decisions, settings)
+    sample.notes = [*notes_of(source, read.probes), *sample.notes]
+    return sample
+
+
+def tile_samples(
+    cloud: Cloud, cut: CutCloud, decisions: Decisions, settings: Settings
+) -> Iterator[tuple[Tile, Sample]]:
+    """The split's own tiles. The cloud's first tile also counts the points that lie in none."""
+    assert settings.tile
+    source, colours = cut.source, cut.colour_probes
+    is_in_doubt = may_be_degrees(source, settings, cut.probes)
+    scale = 1 if colours is None else _colour_scale(colours, source, decisions)
+    noted = set[str]()
+    for number, tile in enumerate(cut.tiles()):
+        if decisions.share and tile.square not in decisions.share:
+            continue
+        read = ReadCloud(source.name, source.columns, tile, lambda probes: is_in_doubt)
+        if COLORS in read.arrays and colours is None:
+            scale = _colour_scale(read.arrays[COLORS], source, decisions)
+        sample = _sample(cloud, read, scale, decisions, settings)
+        sample.columns["name"] = tile_name(cloud.name, tile.square, settings.tile)
+        sample.notes = [note for note in sample.notes if note not in noted]
+        if number == 0:
+            points, dropped = Counter(sample.counts["points"]), cut.points_read - cut.count
+            points.update(read=dropped, dropped=dropped)
+            sample.counts = {**sample.counts, "points": points}
+            sample.notes = [*notes_of(source, cut.probes), *sample.notes]
+        noted.update(sample.notes)
+        yield tile, sample
+
+
+class TileReader:
+    """A cloud that gives tiles to several splits is asked for by each in turn, and is cut once."""
+
+    def __init__(self, settings: Settings, spool: IO[bytes]) -> None:
+        self._settings, self._spool = settings, spool
+        self._last: tuple[Sequence[Member], CutCloud] | None = None
+
+    def __call__(self, cloud: Cloud, decisions: Decisions) -> Iterator[Sample]:
+        assert self._settings.tile
+        last = self._last
+        if not last or (last[0], last[1].source.columns) != (cloud.files, decisions.columns):
+            last = self._last = None
+            self._spool.seek(0)
+            source = CloudPieces(cloud, decisions.columns, decisions.classes, self._settings)
+            last = self._last = cloud.files, CutCloud(source, self._settings.tile, self._spool)
+        for _, sample in tile_samples(cloud, last[1], decisions, self._settings):
+            yield sample
 
 
 def warm_up_reading(cloud: Cloud, settings: Settings) -> None:

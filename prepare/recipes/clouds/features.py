@@ -1,18 +1,19 @@
-"""The scale of a cloud's colours, and the features that some of its points lack."""
+"""The scales of a cloud's colours and intensity, and the features that some of its points lack."""
 
 import numpy as np
 
 from prepare.cache.table import Array
 from prepare.errors import DataError
-from prepare.formats.points.fields import NORMALS
+from prepare.formats.points.fields import COLORS, INTENSITY, NORMALS
 from prepare.kernels.arrays import Floats, Integers32, Unsigned32
 from prepare.kernels.points.grid import mean_rows
 
 _PROBED_POINTS = 1000
+_EXACT_WHOLE_NUMBERS = 2**24  # In float32.
 _FEW = 0.01  # A smaller share of bright values among dark ones is taken for strays.
 
 
-def _range_of(values: Floats) -> tuple[float, float]:
+def range_of(values: Array) -> tuple[float, float]:
     """The least and the largest of its finite values."""
     low, high = float(values.min()), float(values.max())
     if np.isfinite(low + high):
@@ -27,7 +28,7 @@ def colour_scale(colours: Floats, are_bytes: bool, are_whole: bool, name: str) -
     Whole colours never hold fractions, and 16 bits that stay under 256 would show no picture.
     Values of only 0 and 1 show no scale. They are dark if the set's colours `are_whole`.
     """
-    low, high = _range_of(colours)
+    low, high = range_of(colours)
     most = 255 if are_bytes else 65_535
     if low < 0 or high > most:
         raise DataError(
@@ -45,6 +46,22 @@ def colour_scale(colours: Floats, are_bytes: bool, are_whole: bool, name: str) -
             "which would make the rest black. Clip them, or pass --without colors"
         )
     return scale
+
+
+def full_intensity(intensity: Floats) -> int:
+    """The first of 1, 15, 255, 4,095, 65,535 and so on that no value passes in size.
+
+    The steps are so wide that a further file seldom takes a set to the next.
+    """
+    low, high = range_of(intensity)
+    scale = 1
+    while scale < max(-low, high):
+        scale = 16 * scale + 15 if scale > 1 else 15
+    return scale
+
+
+def loses_whole_numbers(values: Floats) -> bool:
+    return max(map(abs, range_of(values))) > _EXACT_WHOLE_NUMBERS
 
 
 def _is_finite_by_row(values: Floats) -> Array:
@@ -69,9 +86,10 @@ def settle_missing(column: str, values: Floats, name: str) -> bool:
         return False
     is_missing = ~_is_finite_by_row(values)
     if column != NORMALS:
+        remedy = "pass --without" if column in (COLORS, INTENSITY) else "leave out --keep"
         raise DataError(
             f"{name}: the column {column} is NaN or infinite for {np.count_nonzero(is_missing):,} "
-            f"of the points that are kept. Fill those in, or pass --without {column}"
+            f"of the points that are kept. Fill those in, or {remedy} {column}"
         )
     values[is_missing] = 0
     return True

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,7 +14,7 @@ from prepare.errors import DataError
 from prepare.formats import archives
 from prepare.formats.points import scenes
 from prepare.formats.source import Member, Source, fold, hiding
-from prepare.messages import some_of_them
+from prepare.messages import some_of_them, storable
 from prepare.recipes.clouds.cloud import FILES, KITTI, S3DIS, Cloud, Facts
 from prepare.recipes.clouds.misfits import refuse_misfits
 from prepare.recipes.clouds.settings import Settings
@@ -258,3 +258,28 @@ def find_clouds(
         _refuse_unread_labels(clouds, label_files)
     left_out = _excluded_keys(places, exclusion) if lists and exclusion else ()
     return with_splits(clouds, lists, globs, left_out), lists
+
+
+def find_again(
+    settings: Settings, layout: str, names: Collection[str]
+) -> tuple[dict[str, list[Cloud]], list[Member]]:
+    """The clouds that each name of a cache may stand for, and all the files of the source.
+
+    What was excluded then is not known, so nothing is refused. A name may be any end of a path.
+    """
+
+    def reads(labels: Member) -> bool:
+        return settings.label is None
+
+    files, found = list(_files_of(settings.source)), {name: list[Cloud]() for name in names}
+    if layout != FILES:
+        for cloud in _rooms(files) if layout == S3DIS else _sweeps(files, reads):
+            found.get(storable(cloud.name), []).append(cloud)
+        return found, [file for _, file in files]
+    for path, file in sorted(files, key=lambda each: len(each.path)):
+        stems = (posixpath.splitext(own)[0].split("/") for own in (path, _whole_path(file)))
+        for name in {"/".join(steps[n:]) for steps in stems for n in range(len(steps))}:
+            if storable(name) in found and path.lower().endswith(SUFFIXES):
+                labels = _labels_beside(file, reads)
+                found[storable(name)].append(_cloud(name, WHOLE, FILES, file, labels))
+    return found, [file for _, file in files]

@@ -9,12 +9,15 @@ from prepare.messages import count_text, shares_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 
 FAR, IN_DEGREES, UNCLASSIFIED = "far_from_origin", "in_degrees", "unclassified"
-NO_NORMALS = "missing_normals"
-COLOUR_SCALES = "colour_scales"  # A group of counts: the clouds by their colours' scale.
+NO_NORMALS, ROUNDED = "missing_normals", "rounded_field"
+# Groups of counts: the clouds by the scale of their colours, and of their intensity.
+COLOUR_SCALES, FULL_INTENSITIES = "colour_scales", "full_intensities"
 
 _WARNINGS = {
     FAR: "reach over 16,384 units from their origin, where float32 no longer keeps millimetres",
     UNCLASSIFIED: "have only the classes 0 and 1, which in LAS mean unclassified",
+    ROUNDED: "have values of over 16,777,216 in a field of --keep. It is float32, which rounds "
+    "those to steps of 2 or more",
     IN_DEGREES: "seem to have x and y in degrees. They are kept so, but a network needs them in "
     "the unit of z. To train, convert a projected copy",
 }
@@ -29,19 +32,22 @@ def _scales_text(manifests: Sequence[Manifest]) -> str:
 
 def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
     details, columns = manifests[0]["details"], manifests[0]["columns"]
-    read = [
-        name for name in ("points", "colors", "normals", "intensity", "labels") if name in columns
-    ]
+    settings = manifests[0]["settings"]
+    known = "points", "colors", "normals", "intensity", *settings["keep"], "labels"
+    read = [name for name in known if name in columns]
     scale = f" Colours were divided by {_scales_text(manifests)}." if "colors" in read else ""
+    if "intensity" in read:
+        scale += f" Batches divide the intensity by {1 / details['intensity_scale']:,.0f}."
     layout = "" if details["layout"] == "files" else f" of {details['layout']}"
     yield f"Read the {', '.join(read)}{layout}.{scale}"
     if details["skipped_fields"]:
         yield f"Skipped the fields {', '.join(details['skipped_fields'])[:500]}."
+    unit = "tile" if settings["tile"] else "cloud"
     for manifest in manifests:
         points = manifest["counts"]["points"]
         dropped = f" ({points['dropped']:,} not finite or withheld)" if points["dropped"] else ""
         yield (
-            f"{manifest['split']}: {count_text(manifest['samples'], 'cloud')}, "
+            f"{manifest['split']}: {count_text(manifest['samples'], unit)}, "
             f"{points['read']:,} points read{dropped}, {points['kept']:,} kept"
         )
         if classes := manifest["counts"]["classes"]:

@@ -1,6 +1,6 @@
 """Decides once for the whole set which columns it has, and how dark its darkest colours are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from prepare.recipes.class_file import Classes
 from prepare.recipes.clouds.cloud import S3DIS, Cloud
 from prepare.recipes.clouds.opening import opened
 from prepare.recipes.clouds.settings import Settings
+from prepare.recipes.clouds.squares import Share
 from prepare.sources.inputs import looks_of
 from prepare.sources.splits import TRAIN
 
@@ -36,6 +37,7 @@ class Decisions:
     reprojects: bool
     classes: Classes | None
     skipped_fields: tuple[str, ...] = field(repr=False)
+    share: Share | None = None  # Of the squares, if a holdout draws those.
 
 
 class Look(NamedTuple):
@@ -62,7 +64,8 @@ def look_at(cloud: Cloud, settings: Settings) -> Look:
     has_own_labels = cloud.facts.has_label_file or (layout == S3DIS and settings.label is None)
 
     def look(names: Sequence[str], scan: Scan | None) -> Look:
-        found = columns_of(names, NO_LABEL if has_own_labels else settings.label, file.name)
+        label = NO_LABEL if has_own_labels else settings.label
+        found = columns_of(names, label, file.name, settings.keep)
         found = {column: own for column, own in found.items() if column not in settings.without}
         used = {index for indices in found.values() for index in indices}
         return Look(
@@ -77,10 +80,10 @@ def look_at(cloud: Cloud, settings: Settings) -> Look:
         return look(scan.names or (), scan)
 
 
-def _shared_columns(looks: Sequence[tuple[Cloud, Look]]) -> list[str]:
+def _shared_columns(looks: Mapping[str, Look]) -> list[str]:
     columns = [POINTS]
     for column in (COLORS, NORMALS, INTENSITY):
-        if not (lacking := [cloud.name for cloud, look in looks if column not in look.columns]):
+        if not (lacking := [name for name, look in looks.items() if column not in look.columns]):
             columns.append(column)
         elif len(lacking) < len(looks):
             log.warning(
@@ -102,9 +105,9 @@ def decide(
             f"No file has a field {settings.label!r} for --label. The fields that are not read "
             f"are: {', '.join(skipped)[:500] or 'none'}."
         )
-    columns = _shared_columns(looks)
+    columns = [*_shared_columns({cloud.name: look for cloud, look in looks}), *settings.keep]
     unlabelled = [cloud for cloud, look in looks if LABELS not in look.columns]
-    if lacking := [cloud.name for cloud in unlabelled if cloud.split in labelled]:
+    if lacking := [*dict.fromkeys(cloud.name for cloud in unlabelled if cloud.split in labelled)]:
         log.warning("Found no labels in %s, so all their points get -1.", some_of_them(lacking))
     if settings.classes and not settings.label_by and not labelled:
         log.warning("No labels are read, so --classes only gives the names.")

@@ -1,0 +1,65 @@
+"""Copies a LAS or LAZ file, with one more field for each point."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from typing import IO, Any
+
+import laspy
+import numpy as np
+
+from prepare.formats.points.fields import NO_LABEL, plain_name
+from prepare.formats.points.scan import PIECE_POINTS, Values
+from prepare.formats.source import Member
+
+_COPC = "copc"  # These records give the places of chunks, which a copy does not keep.
+_LAZRS = laspy.LazBackend.Lazrs
+
+
+def _read(file: Member) -> Iterator[Any]:
+    """Its header, and then its points in pieces. What goes wrong in writing is not its fault."""
+    with file.open() as stream, laspy.open(stream, closefd=False, laz_backend=_LAZRS) as reader:
+        yield deepcopy(reader.header)
+        yield from reader.chunk_iterator(PIECE_POINTS)
+
+
+def _label_field(header: laspy.LasHeader, label: str | None) -> str:
+    names = list(header.point_format.dimension_names)
+    if label in (None, NO_LABEL):
+        return "classification"
+    alike = (name for name in names if plain_name(name) == plain_name(str(label)))
+    return str(label) if label in names else next(alike, "classification")
+
+
+def copy_with_field(
+    file: Member,
+    out: IO[bytes],
+    name: str,
+    extremes: tuple[int, int],
+    values_of: Callable[[int, int, Values], Values],
+    label: str | None,
+) -> None:
+    """`values_of` is given a range of points, and their own labels. Any old such field goes."""
+    pieces = _read(file)
+    header = next(pieces)
+    label = _label_field(header, label)
+    fits_a_byte = extremes[0] >= 0 and extremes[1] <= 255
+    has_byte_labels = header.point_format.dimension_by_name(label).num_bits <= 8
+    for records in (header.vlrs, header.evlrs or []):
+        records[:] = [record for record in records if record.user_id != _COPC]
+    if name in header.point_format.extra_dimension_names:
+        header.remove_extra_dim(name)
+    kind = np.uint8 if fits_a_byte and has_byte_labels else np.int32
+    header.add_extra_dim(laspy.ExtraBytesParams(name, kind))
+    backend = _LAZRS if header.are_points_compressed else None
+    # laspy gives text that is not ASCII as bytes, and would refuse to write it back.
+    with laspy.LasWriter(out, header, None, backend, False, encoding_errors="ignore") as writer:
+        done = 0
+        for points in pieces:
+            copy = laspy.PackedPointRecord.zeros(len(points), header.point_format)
+            for field in set(points.array.dtype.names) - {name}:
+                copy.array[field] = points.array[field]
+            labels = np.nan_to_num(np.asarray(points[label]), nan=-1)
+            copy.array[name] = values_of(done, done := done + len(points), labels)
+            writer.write_points(copy)
+        if header.evlrs:
+            writer.write_evlrs(header.evlrs)

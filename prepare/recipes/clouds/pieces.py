@@ -1,0 +1,115 @@
+"""Gives a cloud's files as pieces of its columns, so that nothing need be held whole."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from prepare.cache.table import Array
+from prepare.errors import DataError
+from prepare.formats.points.fields import COLORS, LABELS, NO_LABEL, POINTS, columns_of
+from prepare.formats.source import Member
+from prepare.kernels.arrays import Flags
+from prepare.recipes.class_file import IGNORED, Classes
+from prepare.recipes.clouds import report
+from prepare.recipes.clouds.cloud import S3DIS, Cloud, files_of, is_las
+from prepare.recipes.clouds.labels import LabelMap
+from prepare.recipes.clouds.opening import opened
+from prepare.recipes.clouds.settings import Settings
+
+_SHORT_ROW_BYTES, _MOST_GUESSED_POINTS = 20, 2**24  # For a file that gives no count.
+
+
+class Piece(NamedTuple):
+    """Some points, which last until the next piece comes."""
+
+    fields: dict[str, list[Array]]  # By column, as the file has them.
+    expected: int = 0  # How many points the cloud may have, at least. It is only a guess.
+    to_classes: Callable[[Array], Array] = np.asarray  # A dropped point's label need be no class.
+
+    @property
+    def size(self) -> int:
+        return len(self.fields[POINTS][0])
+
+    def only(self, is_kept: Flags) -> "Piece":
+        fields = {name: [values[is_kept] for values in own] for name, own in self.fields.items()}
+        return self._replace(fields=fields)
+
+    def columns(self) -> dict[str, list[Array]]:
+        """Its fields, with classes in place of labels."""
+        if LABELS not in self.fields:
+            return self.fields
+        return self.fields | {LABELS: [self.to_classes(self.fields[LABELS][0])]}
+
+
+class CloudPieces:
+    """It may be read several times. Its `notes` and `has_byte_colours` are known after that."""
+
+    def __init__(
+        self, cloud: Cloud, columns: Sequence[str], classes: Classes | None, settings: Settings
+    ) -> None:
+        self.name, self.columns = cloud.files[0].name, columns
+        self._cloud, self._classes, self._settings = cloud, classes, settings
+        self._files, self._label_file = files_of(cloud)
+        self._map_labels = LabelMap(classes)
+        self.notes, self.has_byte_colours = list[str](), False
+
+    def __iter__(self) -> Iterator[Piece]:
+        self.notes, self._count = [], 0
+        has_las_classes = is_las(self._files[0]) and self._settings.label is None
+        may_be_unclassified = has_las_classes and LABELS in self.columns and not self._classes
+        for file in self._files:
+            for piece in self._pieces(file):
+                if may_be_unclassified and piece.fields[LABELS][0].max() > 1:
+                    may_be_unclassified = False
+                yield piece
+        if may_be_unclassified:
+            self.notes.append(report.UNCLASSIFIED)
+
+    def _expected(self, count: int | None) -> int:
+        """Room that stays unused costs nothing, and growing does."""
+        if count:
+            return self._count + count
+        size = sum(each.size for each in self._files)
+        return min(size // _SHORT_ROW_BYTES, _MOST_GUESSED_POINTS)
+
+    def _pieces(self, file: Member) -> Iterator[Piece]:
+        layout, label_file, wanted = self._cloud.facts.layout, self._label_file, self.columns
+        is_object = layout == S3DIS and self._settings.label is None
+        labels, one_class = None, IGNORED
+        if LABELS in wanted and label_file:
+            labels = self._map_labels.of_file(label_file, layout)
+        elif LABELS in wanted and is_object:
+            one_class = self._map_labels.of_object(file)
+        with opened(file, layout, self._settings) as scan:
+            is_within = LABELS in wanted and not (label_file or is_object)
+            label = self._settings.label if is_within else NO_LABEL
+            kept = [name for name in self._settings.keep if name in wanted]
+            found = columns_of(scan.names or (), label, file.name, kept)
+            places = {name: found[name] for name in wanted if name in found}
+            if lacking := [name for name in wanted if name not in found and name != LABELS]:
+                raise DataError(f"{file.name}: it lacks the {lacking[0]} that the others have")
+            if COLORS in places:
+                self.has_byte_colours = scan.types[places[COLORS][0]].itemsize == 1
+            expected, done = self._expected(scan.count), 0
+            for values in scan.read([index for own in places.values() for index in own]):
+                each, size = iter(values), len(values[0])
+                fields = {name: [next(each) for _ in own] for name, own in places.items()}
+                done += size
+                if not size or (labels is not None and done > len(labels)):
+                    continue
+                if LABELS in fields:
+                    yield Piece(fields, expected, partial(self._map_labels, file=file))
+                    continue
+                if labels is not None:
+                    fields[LABELS] = [labels[done - size : done]]
+                elif LABELS in wanted:
+                    fields[LABELS] = [np.full(size, one_class, np.int32)]
+                yield Piece(fields, expected)
+            self.notes += scan.notes
+        self._count += done
+        if label_file and labels is not None and len(labels) != done:
+            raise DataError(
+                f"{label_file.name}: it has {len(labels):,} labels, for {done:,} points"
+            )

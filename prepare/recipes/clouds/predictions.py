@@ -1,0 +1,203 @@
+"""Writes a network's classes for a cache's points back onto the points of the source's files.
+
+Each file is converted again. That shows whether it is still what the cache was made from, and
+which of the cache's points stands for each of its own.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from prepare.cache.record import Entry
+from prepare.cache.samples import Cache, CacheReader
+from prepare.cache.table import Array
+from prepare.engine import disk
+from prepare.engine.fingerprints import number_of
+from prepare.engine.recipe import Sample
+from prepare.errors import DataError, RunError, SettingsError
+from prepare.formats.points.fields import COLORS, INTENSITY, LABELS, NORMALS, POINTS
+from prepare.formats.source import Member
+from prepare.messages import count_text, some_of_them, storable
+from prepare.recipes.class_file import IGNORED, Classes
+from prepare.recipes.clouds.cloud import Cloud
+from prepare.recipes.clouds.convert import VERSION, CloudsRecipe
+from prepare.recipes.clouds.converting import sample_of, tile_samples
+from prepare.recipes.clouds.find import find_again
+from prepare.recipes.clouds.pieces import CloudPieces
+from prepare.recipes.clouds.predicted_files import PredictedValues, output_name, write_file
+from prepare.recipes.clouds.settings import Settings
+from prepare.recipes.clouds.squares import tile_name
+from prepare.recipes.clouds.survey import Decisions
+from prepare.recipes.clouds.tiles import CutCloud
+from prepare.settings import Place
+
+Predicted = Callable[[int], Array]
+
+_OF_ROWS = ("dl", "tile", "columns", "label", "keep")  # The settings that decide a cloud's points.
+_CHANGED = (
+    "has changed since the cache was made from it. Give the source as it was, or convert it "
+    "again and predict on that."
+)
+
+
+class _Job(NamedTuple):
+    """One cloud of the source, and what the cache has of it."""
+
+    cloud: Cloud
+    rows: dict[str, int]  # By the sample's name.
+    path: Path
+
+
+def _recipe_of(reader: CacheReader, source: Place | Iterable[Place]) -> CloudsRecipe:
+    manifest = reader.manifest
+    if manifest["recipe"] != "clouds":
+        raise DataError(f"{reader!r} was not made by `dsprep clouds`, so it has no scans to write.")
+    if manifest["recipe_version"] != VERSION:
+        raise DataError(f"{reader!r} was made by another version of dsprep. Convert it again.")
+    if lacking := [name for name in _OF_ROWS if name not in manifest["settings"]]:
+        raise DataError(f"{reader!r} differ in --{lacking[0]}. Write their predictions apart.")
+    if "label_values" not in manifest["details"]:
+        raise DataError(
+            f"{reader!r} differ in their labels' values. Write their predictions apart."
+        )
+    return CloudsRecipe(source, **{name: manifest["settings"][name] for name in _OF_ROWS})
+
+
+def _decisions_of(reader: CacheReader, settings: Settings) -> Decisions:
+    known = (POINTS, COLORS, NORMALS, INTENSITY, *settings.keep, LABELS)
+    classes, values = None, reader.manifest["details"]["label_values"]
+    if values is not None:
+        classes = Classes("the cache", tuple(reader.manifest["class_names"]), dict(values))
+    columns = tuple(name for name in known if name in reader.forms)
+    return Decisions(columns, False, True, classes, ())
+
+
+def _jobs(reader: CacheReader, recipe: CloudsRecipe, out: Path) -> list[_Job]:
+    rows, entries = defaultdict[str, dict[str, int]](dict), dict[str, Entry]()
+    for row in range(len(reader)):
+        entry, name = reader.entry(row), reader.sample(["name"], row)["name"]
+        if name in rows[entry.name] or entries.setdefault(entry.name, entry).mark != entry.mark:
+            raise DataError(f"{reader!r} has {name} twice. Write the predictions of each apart.")
+        rows[entry.name][name] = row
+    found, files = find_again(recipe, reader.manifest["details"].get("layout", ""), rows)
+    if missing := [name for name in rows if not found[name]]:
+        raise DataError(
+            f"{some_of_them(list(map(str, recipe.source)))} lacks {some_of_them(missing)}. Give "
+            "the source that the cache was made from."
+        )
+    jobs = []
+    for name, own in rows.items():
+        same = [c for c in found[name] if number_of(recipe.mark_of(c)) == entries[name].mark]
+        if not same:
+            raise DataError(f"{found[name][0].files[0].name} {_CHANGED}")
+        jobs.append(_Job(same[0], own, out / output_name(same[0])))
+    _require_apart([job.path for job in jobs], recipe.source, files)
+    return jobs
+
+
+def _require_apart(paths: Sequence[Path], places: Sequence[Path], files: Sequence[Member]) -> None:
+    """Beside the source's files, predictions would also pass for clouds in the next conversion."""
+    taken = {Path(os.path.realpath(path)) for path in (*places, *(file.path for file in files))}
+    for path in paths:
+        real = Path(os.path.realpath(path))
+        is_source = path.exists() and any(map(path.samefile, places))
+        if is_source or not taken.isdisjoint([real, *real.parents]):
+            raise SettingsError(f"{path} would change the source. Choose a folder outside it.")
+
+
+class _Projection:
+    """Carries the predictions from a cache's rows to the points of a cloud's files."""
+
+    def __init__(self, reader: CacheReader, predicted: Predicted, settings: Settings) -> None:
+        self._reader, self._predicted, self._settings = reader, predicted, settings
+        self.decisions = _decisions_of(reader, settings)
+
+    def _is_same(self, sample: Sample, row: int) -> bool:
+        """Colours of only 0 and 1 take their scale from the whole set, so either will do."""
+        for name in ("origin", *self.decisions.columns):
+            stored, now = self._reader.view(name, row), sample.columns[name]
+            may_be_dark = name == COLORS and stored.shape == now.shape
+            if not (
+                np.array_equal(stored, now) or (may_be_dark and np.allclose(stored * 255, now))
+            ):
+                return False
+        return True
+
+    def _of_sample(self, job: _Job, sample: Sample) -> Array:
+        name = storable(sample.columns["name"])
+        if not self._is_same(sample, row := job.rows[name]):
+            raise DataError(f"{job.cloud.files[0].name} {_CHANGED}")
+        classes, count = np.asarray(self._predicted(row)), len(sample.columns[POINTS])
+        most = len(self.decisions.classes.names) if self.decisions.classes else 2**31
+        is_fit = classes.shape == (count,) and classes.dtype.kind in "iu"
+        if not is_fit or classes.min() < 0 or classes.max() >= most:
+            raise ValueError(
+                f"{name} needs a class from 0 to {most - 1} for each of its {count:,} points."
+            )
+        # The last serves the dropped points, whose nearest is -1.
+        table = np.append(classes.astype(np.int64), IGNORED)
+        table = table.astype(np.min_scalar_type(-1 - int(table.max())))
+        return np.asarray(table[sample.columns["nearest"]])
+
+    def _of_tiles(self, job: _Job, size: float, spool: IO[bytes]) -> Array:
+        columns, table = self.decisions.columns, self.decisions.classes
+        source = CloudPieces(job.cloud, columns, table, self._settings)
+        cut = CutCloud(source, size, spool, keeps_places=True)
+        names = {storable(tile_name(job.cloud.name, tile.square, size)) for tile in cut.tiles()}
+        if job.rows.keys() - names:
+            raise DataError(f"{source.name} {_CHANGED}")
+        if len(names) > len(job.rows):
+            raise DataError(
+                f"{source.name} has {count_text(len(names), 'tile')}, and the cache holds only "
+                f"{len(job.rows):,} of them. To predict on whole files, convert them with --like "
+                "CACHE, which holds nothing out."
+            )
+        classes: Array = np.full(cut.points_read, IGNORED, np.int8)
+        for tile, sample in tile_samples(job.cloud, cut, self.decisions, self._settings):
+            own = self._of_sample(job, sample)
+            classes = classes.astype(np.promote_types(classes.dtype, own.dtype), copy=False)
+            classes[tile.places()] = own
+        return classes
+
+    def classes(self, job: _Job, scratch: Path) -> Array:
+        """One for each point of the cloud's files. A dropped point has -1."""
+        if not self._settings.tile:
+            return self._of_sample(job, sample_of(job.cloud, self.decisions, self._settings))
+        with TemporaryFile(dir=scratch) as spool:
+            return self._of_tiles(job, self._settings.tile, spool)
+
+
+def write_predictions(
+    cache: Cache, predicted: Predicted, source: Place | Iterable[Place], out: Place
+) -> list[Path]:
+    """Write a file into the folder `out` for each file of `source` that the cache has.
+
+    `predicted(row)` gives the class of each of that row's points. No file takes its name until
+    all are whole.
+    """
+    reader, out = CacheReader(cache), Path(out)
+    recipe = _recipe_of(reader, source)
+    jobs, projection = _jobs(reader, recipe, out), _Projection(reader, predicted, recipe)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".dsprep-", dir=out) as scratch:
+            drafts = [Path(scratch, str(number)) for number in range(len(jobs))]
+            for job, draft in zip(jobs, drafts, strict=True):
+                classes = projection.classes(job, Path(scratch))
+                with draft.open("w+b") as file:
+                    values = PredictedValues(classes, projection.decisions.classes)
+                    write_file(file, job.cloud, values, recipe)
+                if any(each.has_changed() for each in job.cloud.files):
+                    raise DataError(f"{job.cloud.files[0].name} {_CHANGED}")
+            disk.sync_all(Path(scratch))
+            for job, draft in zip(jobs, drafts, strict=True):
+                job.path.parent.mkdir(parents=True, exist_ok=True)
+                disk.replace(draft, job.path)
+    except OSError as error:
+        raise RunError(f"Cannot write to {out} ({error.strerror or error}).") from error
+    return [job.path for job in jobs]

@@ -1,0 +1,161 @@
+"""Cuts a cloud of any size into tiles, in one pass over it and in a fixed amount of memory.
+
+Its points are gathered as records, sorted by square a bufferful at a time, and written to a
+temporary file. A tile is then its square's run from each bufferful, and so keeps the file's order.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepare.cache.table import Array
+from prepare.formats.points.fields import COLORS, LABELS, POINTS
+from prepare.kernels.arrays import Doubles
+from prepare.recipes.clouds.features import range_of
+from prepare.recipes.clouds.pieces import CloudPieces, Piece
+from prepare.recipes.clouds.reading import probes_of, without_points
+from prepare.recipes.clouds.squares import Square, Squares, squares_of
+
+PLACES = "/places"  # In a record: the point's number in its cloud. No column has such a name.
+
+_BUFFER_POINTS = 2**19
+_RUN = np.dtype([("x", "i4"), ("y", "i4"), ("count", "i4"), ("start", "i8")])
+
+Records = NDArray[np.void]
+
+
+def _record_type(columns: dict[str, list[Array]]) -> np.dtype[np.void]:
+    """Each field keeps its own type, unless its column's is smaller."""
+    fields = []
+    for name, own in columns.items():
+        for number, values in enumerate(own):
+            is_exact = name in (POINTS, LABELS, PLACES) or values.itemsize < 4
+            fields.append(
+                (f"{name} {number}", values.dtype.newbyteorder("=") if is_exact else "f4")
+            )
+    return np.dtype(fields)
+
+
+def _bytes_of(records: Records) -> Any:
+    return records.view(np.uint8).data
+
+
+def _sorted_runs(squares: Squares) -> tuple[NDArray[np.intp], Array]:
+    """The points' order by square, and each square's run in it."""
+    (x, y), low, high = squares, squares.min(axis=1), squares.max(axis=1)
+    width, height = (high.astype(np.int64) - low + 1).tolist()
+    kind = np.min_scalar_type(width * height)  # NumPy sorts up to 16 bits by counting.
+    keys = (x - low[0]).astype(kind) * kind.type(height) + (y - low[1]).astype(kind)
+    order = keys.argsort(kind="stable")
+    keys = keys[order]
+    starts = np.append(0, np.flatnonzero(keys[1:] != keys[:-1]) + 1)
+    runs = np.empty(len(starts), _RUN)
+    runs["x"], runs["y"] = squares[:, order[starts]]
+    runs["start"], runs["count"] = starts, np.diff(starts, append=len(order))
+    return order, runs
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Its pieces may be read several times."""
+
+    square: Square
+    runs: Array
+    spool: IO[bytes]
+    buffer: Records
+    fields: dict[str, list[str]]  # The names in a record, by column.
+
+    def _records(self) -> Iterator[Records]:
+        filled = 0
+        for start, count in self.runs[["start", "count"]].tolist():
+            if filled + count > len(self.buffer):
+                yield self.buffer[:filled]
+                filled = 0
+            self.spool.seek(start * self.buffer.itemsize)
+            self.spool.readinto(_bytes_of(self.buffer[filled : filled + count]))  # type: ignore[attr-defined]
+            filled += count
+        yield self.buffer[:filled]
+
+    def __iter__(self) -> Iterator[Piece]:
+        count = int(self.runs["count"].sum(dtype=np.int64))
+        for records in self._records():
+            yield Piece({c: [records[n] for n in own] for c, own in self.fields.items()}, count)
+
+    def places(self) -> NDArray[np.int64]:
+        return np.concatenate([records[f"{PLACES} 0"].copy() for records in self._records()])
+
+
+class CutCloud:
+    """What must hold for all its tiles alike is learnt from the `probes` and `colour_probes`."""
+
+    def __init__(
+        self, source: CloudPieces, size: float, spool: IO[bytes], keeps_places: bool = False
+    ) -> None:
+        self.source, self._spool = source, spool
+        self.points_read = self.count = self._filled = 0
+        self._runs, self._colours, probes = list[Array](), list[Doubles](), list[Doubles]()
+        for piece in source:
+            squares, is_finite = squares_of(piece, size, source.name)
+            start, self.points_read = self.points_read, self.points_read + piece.size
+            if keeps_places:
+                piece.fields[PLACES] = [np.arange(start, self.points_read)]
+            piece = piece if is_finite is None else piece.only(is_finite)
+            if piece.size:
+                probes.append(probes_of(piece.fields[POINTS]))
+                self._add(piece.columns(), squares)
+        if not probes:
+            raise without_points(source.name)
+        self._flush()
+        self.probes = np.concatenate(probes)
+
+    @property
+    def colour_probes(self) -> Array | None:
+        """Some colours, with the extremes. Bytes need none, since they have one scale."""
+        return np.concatenate(self._colours).astype(np.float32) if self._colours else None
+
+    def _probe_colours(self, colours: list[Array]) -> None:
+        lows, highs = zip(*map(range_of, colours), strict=True)
+        if not self._colours:
+            self._colours.append(np.array([lows, highs]))
+        extremes = self._colours[0]
+        extremes[:] = np.minimum(extremes[0], lows), np.maximum(extremes[1], highs)
+        self._colours.append(probes_of(colours))
+
+    def _add(self, columns: dict[str, list[Array]], squares: Squares) -> None:
+        if not (self.count or self._filled):
+            self._buffer, self._sorted = np.empty((2, _BUFFER_POINTS), _record_type(columns))
+            self._squares = np.empty((2, _BUFFER_POINTS), np.int32)
+            self._fields = {c: [f"{c} {n}" for n in range(len(own))] for c, own in columns.items()}
+        if COLORS in columns and not self.source.has_byte_colours:
+            self._probe_colours(columns[COLORS])
+        for start in range(0, squares.shape[1], _BUFFER_POINTS):
+            given, size = slice(start, start + _BUFFER_POINTS), squares.shape[1] - start
+            if self._filled + size > _BUFFER_POINTS:
+                self._flush()
+            rows = slice(self._filled, min(self._filled + size, _BUFFER_POINTS))
+            self._squares[:, rows], self._filled = squares[:, given], rows.stop
+            for column, own in columns.items():
+                for name, values in zip(self._fields[column], own, strict=True):
+                    self._buffer[name][rows] = values[given]
+
+    def _flush(self) -> None:
+        if not self._filled:
+            return
+        order, runs = _sorted_runs(self._squares[:, : self._filled])
+        runs["start"] += self.count
+        self._runs.append(runs)
+        records = self._buffer.take(order, out=self._sorted[: len(order)], mode="clip")
+        self._spool.write(_bytes_of(records))
+        self.count, self._filled = self.count + self._filled, 0
+
+    def tiles(self) -> Iterator[Tile]:
+        """In the order of their squares."""
+        runs = np.concatenate(self._runs)
+        runs = runs[np.lexsort([runs["y"], runs["x"]])]
+        starts = np.flatnonzero(np.diff(runs["x"]) | np.diff(runs["y"])) + 1
+        fields = {column: own for column, own in self._fields.items() if column != PLACES}
+        for own in np.split(runs, starts):
+            yield Tile((int(own["x"][0]), int(own["y"][0])), own, self._spool, self._buffer, fields)
