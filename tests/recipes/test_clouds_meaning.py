@@ -140,7 +140,7 @@ _ROOM = "Area_1/hall_1/Annotations/"
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"a/coord.npy": npy(POINTS), "a/segment.npy": npy(LABELS)}, "Pointcept"),
+        ({"a/xyz.npy": npy(POINTS), "a/normal.npy": npy(POINTS)}, "Pointcept"),
         ({"a/points.npy": npy(POINTS), "a/colors.npy": npy(COLOURS)}, "columns of one cloud"),
         ({"s_vh_clean_2.ply": ply(), "s_vh_clean_2.labels.ply": ply()}, "one scene of ScanNet"),
         ({"a.txt": PLAIN, "lidarseg/a_lidarseg.bin": bytes(20)}, "nuScenes-lidarseg"),

@@ -13,6 +13,49 @@ S3DIS_EXTRA = re.compile(rf"_alignmentAngle\.txt$|{re.escape(S3DIS_DUPLICATE)}$"
 
 # A scene's meshes. The one with labels is painted by class.
 SCANNET_MESH = re.compile(r"(.*)_vh_clean(?:_2)?(\.labels)?\.ply", re.IGNORECASE)
+SCANNET_SCENE = re.compile(r"(?P<scan>scene(?P<room>\d{4})_\d\d)_vh_clean_2\.ply")
+SCANNET_EXTRA = re.compile(
+    r"/scene\d{4}_\d\d(\.txt|_vh_clean\.ply)$|/scannetv\d_[^/]*\.txt$|/scannet[^/]*\.tsv$"
+)
+SCANNET_MOST_ID = 40  # Of nyu40. The few larger ones in the download name no class either.
+SCANNET_CLASSES = {  # With their ids.
+    "wall": 1,
+    "floor": 2,
+    "cabinet": 3,
+    "bed": 4,
+    "chair": 5,
+    "sofa": 6,
+    "table": 7,
+    "door": 8,
+    "window": 9,
+    "bookshelf": 10,
+    "picture": 11,
+    "counter": 12,
+    "desk": 14,
+    "curtain": 16,
+    "refrigerator": 24,
+    "shower curtain": 28,
+    "toilet": 33,
+    "sink": 34,
+    "bathtub": 36,
+    "otherfurniture": 39,
+}
+_SCANNET_TEST = range(707, 807)
+_SCANNET_VAL = """
+    11 15 19 25 30 46 50 63 64 77 81 84 86 88 95 100 131 139 144 146 149 153 164 169 187 193 196
+    203 207 208 217 221 222 231 246 249 251 256 257 277 278 300 304 307 314 316 328 329 334 338
+    342 343 351 353 354 355 356 357 377 378 382 389 406 412 414 423 426 427 430 432 435 441 458
+    461 462 474 488 490 494 496 500 518 527 535 549 550 552 553 558 559 565 568 574 575 578 580
+    583 591 593 595 598 599 606 607 608 609 616 618 621 629 633 643 644 645 647 648 651 652 653
+    655 658 660 663 664 665 670 671 678 684 685 686 689 690 693 695 696 697 699 700 701 702 704
+"""
+
+SHAPENET_MARK = "synsetoffset2category.txt"
+SHAPENET_LIST = "train_test_split/shuffled_{}_file_list.json"
+SHAPENET_COLUMNS = ("x", "y", "z", "nx", "ny", "nz", "label")
+
+POINTCEPT_MARK, POINTCEPT_SCANNET_LABELS = "coord.npy", "segment20"
+POINTCEPT_AREA = re.compile(r"Area_\d+/[^/]+")  # Its S3DIS has these in place of splits.
 
 KITTI_FOLDERS = ("velodyne", "velodyne_reduced")  # Their `.bin` files have four columns.
 KITTI_FILE = re.compile(r"(?:^|/)sequences/(\d\d)/(velodyne|labels)/([^/]+)\.(?:bin|label)$")
@@ -39,6 +82,12 @@ KITTI_CLASSES = {  # With their ids. The first is the one that predictions are w
     "traffic-sign": (81,),
     "ignore": (0, 1, 52, 99),
 }
+
+
+def scannet_split(room: int) -> str:
+    if room in _SCANNET_TEST:
+        return "test"
+    return "val" if str(room) in _SCANNET_VAL.split() else "train"
 
 
 def kitti_split(sequence: int) -> str:

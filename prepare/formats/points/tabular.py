@@ -30,7 +30,7 @@ _PROBED_WHOLE = 2**12  # Of a piece with more points, only some are probed.
 _PROBING_STEP = 61  # A prime, so that it meets every column of a file that has more than assumed.
 
 
-def npy_scan(stream: IO[bytes], file: Member) -> Scan:
+def npy_scan(stream: IO[bytes], file: Member, may_be_flat: bool = False) -> Scan:
     """Only the header is parsed, and nothing is ever unpickled."""
     try:
         is_first_version = np.lib.format.read_magic(stream) == (1, 0)
@@ -45,6 +45,8 @@ def npy_scan(stream: IO[bytes], file: Member) -> Scan:
     if dtype.names and len(shape) == 1 and shape[0] >= 0 and not dtype.hasobject:
         scan = record_scan(stream, file, dtype.names, dtype, shape[0])
         return ending_the_file(scan, stream, file, dtype.itemsize)
+    if may_be_flat and len(shape) == 1:
+        shape = (*shape, 1)
     if (
         len(shape) != 2
         or dtype.kind not in "iuf"

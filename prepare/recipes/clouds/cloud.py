@@ -1,12 +1,13 @@
 """One cloud of a source, as it is known before it is read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from prepare.formats.source import Member
 from prepare.sources.inputs import Input
 
 S3DIS, KITTI, FILES = "S3DIS", "SemanticKITTI", "files"
+SCANNET, SHAPENET, ARRAYS = "ScanNet", "ShapeNetPart", "Pointcept's folders"
 
 
 class Facts(NamedTuple):
@@ -18,12 +19,26 @@ class Facts(NamedTuple):
 Cloud = Input[Facts]  # Its `item` is its path from the source's root, with any wrapper.
 
 
+Reads = Callable[[Member], bool]  # Whether a file of labels is to be read.
+
+
+class Listed(NamedTuple):
+    path: str  # From the source's root.
+    file: Member
+
+
+def cloud_of(name: str, split: str, layout: str, file: Member, labels: Member | None) -> Cloud:
+    return Input(name, split, [file, labels] if labels else [file], Facts(layout, bool(labels)))
+
+
 def is_las(file: Member) -> bool:
     return file.name.lower().endswith((".las", ".laz"))
 
 
 def files_of(cloud: Cloud) -> tuple[Sequence[Member], Member | None]:
     """Its files of points, and any file of labels. A room of S3DIS has a file for each object."""
+    if cloud.facts.layout == ARRAYS:  # The others are opened with the first.
+        return cloud.files[:1], None
     if cloud.facts.has_label_file:
         return cloud.files[:-1], cloud.files[-1]
     return cloud.files, None

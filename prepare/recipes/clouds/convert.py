@@ -1,4 +1,4 @@
-"""Converts point clouds: any files of points, S3DIS's rooms, or SemanticKITTI's scans."""
+"""Converts point clouds: any files of points, or the download of a benchmark."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 from prepare.cache.manifest import Counts, Manifest
 from prepare.engine.recipe import Estimate, Found, Read, Reading, Recipe, Sizing, Split
 from prepare.errors import DataError, SettingsError
+from prepare.formats.images.class_tables import IGNORE
 from prepare.formats.points import scenes
 from prepare.formats.points.fields import INTENSITY, NO_LABEL, PER_POINT
 from prepare.formats.source import Member, fold
 from prepare.layouts import PLY, POINTCEPT, grid_suffix
 from prepare.recipes.class_file import IGNORED, Classes, Value, read_classes, value_of
 from prepare.recipes.clouds import report
-from prepare.recipes.clouds.cloud import KITTI, S3DIS, Cloud
+from prepare.recipes.clouds.cloud import ARRAYS, KITTI, S3DIS, SCANNET, SHAPENET, Cloud
+from prepare.recipes.clouds.downloads import has_scannets_labels
 from prepare.recipes.clouds.find import find_clouds
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.function import public_function
@@ -44,7 +46,18 @@ class CloudSplit(Split):
     has_kitti_ids: bool  # Whether the layout, and no table of the user's, says what an id means.
 
 
-def _layout_classes(layout: str, given: Classes | None) -> Classes | None:
+def _layout_classes(
+    clouds: list[Cloud], label: str | None, given: Classes | None
+) -> Classes | None:
+    layout = clouds[0].facts.layout
+    if layout == ARRAYS and has_scannets_labels(clouds, label):
+        return Classes.of(SCANNET, enumerate(scenes.SCANNET_CLASSES))
+    if label not in (None, NO_LABEL):
+        return None
+    if layout == SCANNET:
+        by_id = {id: name for name, id in scenes.SCANNET_CLASSES.items()}
+        ids = range(scenes.SCANNET_MOST_ID + 1)
+        return Classes.of(layout, ((id, by_id.get(id, IGNORE)) for id in ids))
     if layout == S3DIS:  # Its files are named after their classes, so a list can add more.
         names = dict[Value, str](scenes.S3DIS_NAMES.items())
         names |= {value_of(name): name for name in (given.names if given else ())}
@@ -66,10 +79,12 @@ def _class_folder(cloud: Cloud) -> str:
     return folders[-1]
 
 
-def _by_folders(clouds: list[Cloud], given: Classes | None) -> tuple[list[Cloud], Sequence[str]]:
+def _by_folders(
+    clouds: list[Cloud], own: Classes | None, given: Classes | None
+) -> tuple[list[Cloud], Sequence[str]]:
     """The clouds that are not ignored, each with its class, and the classes' names."""
     folders = list(map(_class_folder, clouds))
-    own = Classes.of("the folders", ((value_of(folder), folder) for folder in sorted({*folders})))
+    own = own or Classes.of("the folders", ((value_of(each), each) for each in sorted({*folders})))
     classes, kept = given.over(own) if given else own, []
     for cloud, folder in zip(clouds, folders, strict=True):
         if (number := classes.numbers.get(value_of(folder))) is None:
@@ -103,15 +118,16 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         out = Path(os.path.abspath(self.out or home))
         folders = [out / f"{name}{suffix}_{f}" for f in self.format if f in (PLY, POINTCEPT)]
         tables = [Member.at(self.classes)] if self.classes else []
-        clouds, lists = find_clouds(self, self.exclusion, [*folders, *(t.path for t in tables)])
+        not_clouds = [*folders, *(table.path for table in tables)]
+        clouds, lists, categories = find_clouds(self, self.exclusion, not_clouds)
         layout, given = clouds[0].facts.layout, read_classes(*tables) if tables else None
         class_names: Sequence[str] = ()
-        if self.label_by:
-            clouds, class_names = _by_folders(clouds, given)
+        if self.label_by or categories:
+            clouds, class_names = _by_folders(clouds, categories, given)
             given = None
         if folders:
             _require_own_file_names(clouds)
-        own = _layout_classes(layout, given) if self.label in (None, NO_LABEL) else None
+        own = _layout_classes(clouds, self.label, given)
         classes = given.over(own) if given else own
         settings = {"split": list(map("=".join, self.split)), "without": sorted(self.without)}
         splits = [
@@ -204,6 +220,8 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
             if split.classes
             else None,
         }
+        if split.layout == SHAPENET:
+            details |= {"shapes": True, "up": "y"}
         if intensities := counts.pop(report.FULL_INTENSITIES, None):
             details["intensity_scale"] = 1 / max(map(int, intensities))
         return details

@@ -186,7 +186,7 @@ class TileReader:
 
 def warm_up_reading(cloud: Cloud, settings: Settings) -> None:
     """Compile the kernels that the first piece of its first file needs."""
-    with suppress(DataError), opened(cloud.files[0], cloud.facts.layout, settings) as scan:
+    with suppress(DataError), opened(cloud, cloud.files[0], settings) as scan:
         next(scan.read([0]), None)
 
 

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,7 +15,21 @@ from prepare.formats import archives
 from prepare.formats.points import scenes
 from prepare.formats.source import Member, Source, fold, hiding
 from prepare.messages import some_of_them, storable
-from prepare.recipes.clouds.cloud import FILES, KITTI, S3DIS, Cloud, Facts
+from prepare.recipes.class_file import Classes
+from prepare.recipes.clouds.cloud import (
+    ARRAYS,
+    FILES,
+    KITTI,
+    S3DIS,
+    SCANNET,
+    SHAPENET,
+    Cloud,
+    Facts,
+    Listed,
+    Reads,
+    cloud_of,
+)
+from prepare.recipes.clouds.downloads import pointcept_folders, scannet_scenes, shapenet_shapes
 from prepare.recipes.clouds.misfits import refuse_misfits
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.clouds.splitting import (
@@ -43,20 +57,18 @@ _LABEL_SUFFIXES = (".label", ".labels")
 _OUR_MANIFEST = re.compile(r"((?:.*/)?[^/]*_(?:ply|pointcept)/)[^/]+\.json")
 
 
-_Reads = Callable[[Member], bool]  # Whether a file of labels is to be read.
+class Listing(NamedTuple):
+    clouds: list[Cloud]
+    lists: Sequence[Member] = ()  # Those of the splits and the categories.
+    categories: Classes | None = None  # If the layout gives each cloud one, by its folder.
 
 
-class _Listed(NamedTuple):
-    path: str  # From the source's root.
-    file: Member
-
-
-def _files_in(place: Path, is_one_of_several: bool) -> Iterator[_Listed]:
+def _files_in(place: Path, is_one_of_several: bool) -> Iterator[Listed]:
     if place.is_file() and not archives.is_packed(place):
         file = Member.at(place)
         if not file.name.lower().endswith(SUFFIXES):
             raise DataError(f"{place}: expected a file that ends in {', '.join(SUFFIXES)}.")
-        yield _Listed(file.name, file)
+        yield Listed(file.name, file)
         return
     source = Source.at(place)
     names = list(source.walk())
@@ -67,14 +79,14 @@ def _files_in(place: Path, is_one_of_several: bool) -> Iterator[_Listed]:
         if is_wanted:
             document = _DOCUMENT.fullmatch(posixpath.basename(name))
             if not document or document[1]:
-                yield _Listed(prefix + name, source.member(name))
+                yield Listed(prefix + name, source.member(name))
 
 
-def _files_of(places: Sequence[Path]) -> Iterator[_Listed]:
+def _files_of(places: Sequence[Path]) -> Iterator[Listed]:
     return (each for place in places for each in _files_in(place, len(places) > 1))
 
 
-def _is_excluded(listed: _Listed, exclusion: Exclusion) -> bool:
+def _is_excluded(listed: Listed, exclusion: Exclusion) -> bool:
     """A glob may also fit the cloud's name, which has no suffix."""
     if not exclusion:
         return False
@@ -90,7 +102,7 @@ def _excluded_keys(places: Sequence[Path], exclusion: Exclusion) -> set[str]:
     return keys
 
 
-def _without_documents(files: Sequence[_Listed], places: Sequence[Path]) -> list[_Listed]:
+def _without_documents(files: Sequence[Listed], places: Sequence[Path]) -> list[Listed]:
     """A name such as `site_notes.txt` is not enough to pass over rows of numbers."""
     named = {Path(os.path.abspath(place)) for place in places}  # These are clouds by any name.
     documents = {
@@ -110,7 +122,11 @@ def _whole_path(file: Member) -> str:
     return f"{file.source.path.as_posix()}/{file.source.prefix}{file.name}"
 
 
-def _rooms(files: Sequence[_Listed]) -> list[Cloud]:
+def _split_of_room(name: str) -> str:
+    return "val" if fnmatchcase(name, scenes.S3DIS_VAL) else TRAIN
+
+
+def _rooms(files: Sequence[Listed]) -> list[Cloud]:
     rooms, seen = defaultdict[str, list[Member]](list), set[tuple[str, ...]]()
     for _, file in files:
         found = scenes.S3DIS_OBJECT.search(path := _whole_path(file))
@@ -119,14 +135,7 @@ def _rooms(files: Sequence[_Listed]) -> list[Cloud]:
                 raise DataError(f"The source has {found[1]} twice. Name one copy of S3DIS.")
             seen.add(found.groups())
             rooms[found[1]].append(file)
-    return [
-        Input(name, "val" if fnmatchcase(name, scenes.S3DIS_VAL) else TRAIN, own, Facts(S3DIS))
-        for name, own in sorted(rooms.items())
-    ]
-
-
-def _cloud(name: str, split: str, layout: str, file: Member, labels: Member | None) -> Cloud:
-    return Input(name, split, [file, labels] if labels else [file], Facts(layout, bool(labels)))
+    return [Input(n, _split_of_room(n), own, Facts(S3DIS)) for n, own in sorted(rooms.items())]
 
 
 def _labels_outside(scan: Member) -> Member | None:
@@ -135,13 +144,13 @@ def _labels_outside(scan: Member) -> Member | None:
     return Member.at(path) if path.is_file() else None
 
 
-def _labels_beside(cloud: Member, reads: _Reads) -> Member | None:
+def _labels_beside(cloud: Member, reads: Reads) -> Member | None:
     stem = posixpath.splitext(cloud.name)[0]
     files = (cloud.source.member(stem + suffix) for suffix in (".labels", ".LABELS", ".Labels"))
     return next((file for file in files if file.stamp is not None and reads(file)), None)
 
 
-def _refuse_others(layout: str, clouds: Sequence[Cloud], files: Sequence[_Listed]) -> None:
+def _refuse_others(layout: str, clouds: Sequence[Cloud], files: Sequence[Listed]) -> None:
     """Each file must be a cloud of the layout, or one of the extras that its download has."""
     used = {file for cloud in clouds for file in cloud.files}
     names = {cloud.name for cloud in clouds}
@@ -149,17 +158,23 @@ def _refuse_others(layout: str, clouds: Sequence[Cloud], files: Sequence[_Listed
     def is_extra(path: str) -> bool:
         if layout == KITTI:
             return bool(scenes.KITTI_EXTRA.search(path))
+        if layout == SCANNET:  # Its labels may be left unread.
+            is_labels = posixpath.basename(path).removesuffix("_vh_clean_2.labels.ply") in names
+            return is_labels or bool(scenes.SCANNET_EXTRA.search(path))
+        if layout != S3DIS:
+            return False
         room = scenes.S3DIS_WHOLE_ROOM.search(path)
         return bool(room and room[1] in names) or bool(scenes.S3DIS_EXTRA.search(path))
 
     if others := [p for p, file in files if file not in used and not is_extra(_whole_path(file))]:
+        folders = layout if layout == ARRAYS else f"{layout}'s folders"
         raise DataError(
-            f"The source has {layout}'s folders, but {some_of_them(others)} would be no part of "
+            f"The source has {folders}, but {some_of_them(others)} would be no part of "
             "it. Leave those out with --exclude, and convert them apart if they are clouds."
         )
 
 
-def _sweeps(files: Sequence[_Listed], reads: _Reads) -> list[Cloud]:
+def _sweeps(files: Sequence[Listed], reads: Reads) -> list[Cloud]:
     matches = ((scenes.KITTI_FILE.search(_whole_path(file)), file) for _, file in files)
     known = {found.groups(): file for found, file in matches if found}
     has_labels = any(folder == "labels" and reads(file) for (_, folder, _), file in known.items())
@@ -172,7 +187,7 @@ def _sweeps(files: Sequence[_Listed], reads: _Reads) -> list[Cloud]:
             if has_labels and not labels and split != "test":
                 labels = Member(file.source, f"sequences/{sequence}/labels/{scan}.label", 0, None)
             clouds.append(
-                _cloud(f"sequences/{sequence}/velodyne/{scan}", split, KITTI, file, labels)
+                cloud_of(f"sequences/{sequence}/velodyne/{scan}", split, KITTI, file, labels)
             )
     return clouds
 
@@ -190,7 +205,7 @@ def _wrapper(paths: Sequence[str], keeps_a_folder: bool) -> str:
     return "".join(f"{step}/" for step in steps[: next(telling, len(steps))])
 
 
-def _loose(files: Sequence[_Listed], settings: Settings, reads: _Reads) -> list[Cloud]:
+def _loose(files: Sequence[Listed], settings: Settings, reads: Reads) -> list[Cloud]:
     """A holdout goes by the paths, since a new folder can lengthen every name."""
     wrapper = _wrapper([path for path, _ in files], keeps_a_folder=bool(settings.label_by))
     first, *others = settings.source
@@ -203,12 +218,26 @@ def _loose(files: Sequence[_Listed], settings: Settings, reads: _Reads) -> list[
                 f"{clouds[name].item} and {path} would have one name. Leave one out with --exclude."
             )
         split = next(filter(SPLIT_NAME.fullmatch, name.lower().split("/")[:-1]), WHOLE)
-        cloud = clouds[name] = _cloud(name, split, FILES, file, _labels_beside(file, reads))
+        cloud = clouds[name] = cloud_of(name, split, FILES, file, _labels_beside(file, reads))
         cloud.item, cloud.group = path, stem.removeprefix(own_folder)
     return list(clouds.values())
 
 
-def _refuse_unread_labels(clouds: Sequence[Cloud], label_files: Sequence[_Listed]) -> None:
+def _of_arrays(folders: dict[Listed, list[Member]], settings: Settings) -> list[Cloud]:
+    """Pointcept's folders are named and split as files are, or else as the rooms of S3DIS."""
+    arrays = {own[0]: own for own in folders.values()}
+    clouds = _loose(list(folders), settings, lambda labels: False)
+    for cloud in clouds:
+        cloud.files, cloud.facts = arrays[cloud.files[0]], Facts(ARRAYS)
+    rooms = ["/".join(cloud.files[0].path.parts[-3:-1]) for cloud in clouds]
+    if all(map(scenes.POINTCEPT_AREA.fullmatch, rooms)) and len(set(rooms)) == len(rooms):
+        for cloud, room in zip(clouds, rooms, strict=True):
+            cloud.name, cloud.split = room, _split_of_room(room)
+        require_one_fold(clouds, settings.split)
+    return clouds
+
+
+def _refuse_unread_labels(clouds: Sequence[Cloud], label_files: Sequence[Listed]) -> None:
     """Labels whose cloud is not in the source, or is left out, are not missed."""
     used = {cloud.files[-1] for cloud in clouds}
     stems = {fold(c.files[0].path.stem) for c in clouds if not c.facts.has_label_file}
@@ -222,11 +251,7 @@ def _refuse_unread_labels(clouds: Sequence[Cloud], label_files: Sequence[_Listed
         )
 
 
-def find_clouds(
-    settings: Settings, exclusion: Exclusion, not_clouds: Sequence[Path]
-) -> tuple[list[Cloud], list[Member]]:
-    """The clouds, and the lists of splits."""
-
+def find_clouds(settings: Settings, exclusion: Exclusion, not_clouds: Sequence[Path]) -> Listing:
     def reads(labels: Member) -> bool:
         return settings.label is None and not exclusion.has_file(labels)
 
@@ -238,10 +263,14 @@ def find_clouds(
     if clouds := _rooms(files):
         _refuse_others(S3DIS, clouds, files)
         require_one_fold(clouds, globs)
-        return with_splits(clouds, [], globs, ()), []
-    if clouds := _sweeps(files, reads):
-        _refuse_others(KITTI, clouds, files)
-        return with_splits(clouds, [], globs, ()), []
+        return Listing(with_splits(clouds, [], globs, ()))
+    if clouds := _sweeps(files, reads) or scannet_scenes(files, reads):
+        _refuse_others(clouds[0].facts.layout, clouds, files)
+        return Listing(with_splits(clouds, [], globs, ()))
+    if shapes := shapenet_shapes(files):
+        _refuse_others(SHAPENET, shapes.clouds, [f for f in files if f.file not in shapes.lists])
+        clouds = [cloud for cloud in shapes.clouds if cloud.split]
+        return Listing(with_splits(clouds, [], globs, ()), shapes.lists, shapes.categories)
     lists = [file for _, file in files if is_split_list(file)]
     label_files = [each for each in files if each.path.lower().endswith(_LABEL_SUFFIXES)]
     files = [f for f in files if f.file not in lists and f.path.lower().endswith(SUFFIXES)]
@@ -252,12 +281,16 @@ def find_clouds(
             f"{some_of_them(list(map(str, places)))} holds no file that ends in "
             f"{', '.join(SUFFIXES)}. To try dsprep, run `dsprep sample clouds DIR`."
         )
-    refuse_misfits([path for path, _ in files])
-    clouds = _loose(files, settings, reads)
+    if folders := pointcept_folders(files):
+        clouds = _of_arrays(folders, settings)
+        _refuse_others(ARRAYS, clouds, files)
+    else:
+        refuse_misfits([path for path, _ in files])
+        clouds = _loose(files, settings, reads)
     if label_files and settings.label is None:
         _refuse_unread_labels(clouds, label_files)
     left_out = _excluded_keys(places, exclusion) if lists and exclusion else ()
-    return with_splits(clouds, lists, globs, left_out), lists
+    return Listing(with_splits(clouds, lists, globs, left_out), lists)
 
 
 def find_again(
@@ -272,14 +305,20 @@ def find_again(
         return settings.label is None
 
     files, found = list(_files_of(settings.source)), {name: list[Cloud]() for name in names}
-    if layout != FILES:
-        for cloud in _rooms(files) if layout == S3DIS else _sweeps(files, reads):
+    if layout in (S3DIS, KITTI, SCANNET):
+        finder = {KITTI: _sweeps, SCANNET: scannet_scenes}.get(layout)
+        for cloud in finder(files, reads) if finder else _rooms(files):
             found.get(storable(cloud.name), []).append(cloud)
         return found, [file for _, file in files]
-    for path, file in sorted(files, key=lambda each: len(each.path)):
-        stems = (posixpath.splitext(own)[0].split("/") for own in (path, _whole_path(file)))
+    folders = pointcept_folders(files) if layout == ARRAYS else {}
+    for each in sorted(folders or files, key=lambda each: len(each.path)):
+        path, file = each
+        whole = posixpath.dirname(_whole_path(file)) + ".npy" if folders else _whole_path(file)
+        stems = (posixpath.splitext(own)[0].split("/") for own in (path, whole))
         for name in {"/".join(steps[n:]) for steps in stems for n in range(len(steps))}:
             if storable(name) in found and path.lower().endswith(SUFFIXES):
-                labels = _labels_beside(file, reads)
-                found[storable(name)].append(_cloud(name, WHOLE, FILES, file, labels))
+                labels = _labels_beside(file, reads) if layout == FILES else None
+                cloud = cloud_of(name, WHOLE, layout, file, labels)
+                cloud.files = folders.get(each, cloud.files)
+                found[storable(name)].append(cloud)
     return found, [file for _, file in files]

@@ -9,13 +9,15 @@ import numpy as np
 from prepare.cache.table import Array
 from prepare.errors import DataError
 from prepare.formats.points import scenes
+from prepare.formats.points.fields import LABELS, columns_of
+from prepare.formats.points.ply import ply_scan
 from prepare.formats.points.rows import TextRows
 from prepare.formats.points.text import head_lines
 from prepare.formats.source import Member
 from prepare.kernels.points.grid import MAX_POINTS
 from prepare.messages import some_of_them
 from prepare.recipes.class_file import IGNORED, Classes, value_of
-from prepare.recipes.clouds.cloud import KITTI
+from prepare.recipes.clouds.cloud import KITTI, SCANNET
 
 _NAN = "nan"  # The value by which a table names the points that have no number.
 _PROBED_FILES = 100
@@ -59,6 +61,8 @@ class LabelMap:
         """The classes in a file that holds only labels."""
         if layout == KITTI:
             return self(_kitti_ids(file), file)
+        if layout == SCANNET:
+            return self(_scannet_ids(file), file)
         with file.open() as stream:
             rows = TextRows(stream, file, 1, line_end=head_lines(stream, file)[1])
             pieces = [self(column, file) for (column,) in rows.read([0])]
@@ -71,6 +75,15 @@ class LabelMap:
         if name not in self._classes.numbers:
             raise DataError(f"{file.name}: {self._classes.unlisted(name)}")
         return self._classes.numbers[name]
+
+
+def _scannet_ids(file: Member) -> Array:
+    with file.open() as stream:
+        scan = ply_scan(stream, file)
+        if not (place := columns_of(scan.names or (), "label", file.name).get(LABELS)):
+            raise DataError(f"{file.name}: its vertices have no property label")
+        ids = np.concatenate([np.zeros(0, np.uint8), *(own for (own,) in scan.read(place))])
+    return np.where(ids > scenes.SCANNET_MOST_ID, 0, ids)
 
 
 def _kitti_ids(file: Member) -> Array:

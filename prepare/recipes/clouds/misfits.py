@@ -9,7 +9,6 @@ from prepare.errors import DataError
 from prepare.formats.points import scenes
 from prepare.messages import some_of_them
 
-_POINTCEPT_MARK = "coord.npy"
 _ONE_COLUMN = re.compile(r"(colou?rs?|rgb|normals?)\.npy")
 _NUSCENES_LABELS = "_lidarseg.bin"
 
@@ -21,12 +20,11 @@ def _refuse_arrays_of_one_cloud(paths: Sequence[str]) -> None:
             folders[posixpath.dirname(path)].append(path)
     for arrays in folders.values():
         names = [posixpath.basename(path).lower() for path in arrays]
-        is_pointcept = _POINTCEPT_MARK in names
-        if len(names) > 1 and (is_pointcept or any(map(_ONE_COLUMN.fullmatch, names))):
+        if len(names) > 1 and any(map(_ONE_COLUMN.fullmatch, names)):
             raise DataError(
-                f"{some_of_them(arrays)} are the columns of one cloud, as in Pointcept's folders, "
-                "which dsprep does not read. Join them into one array, or leave out all but the "
-                "coordinates with --exclude."
+                f"{some_of_them(arrays)} are the columns of one cloud. Name them as in Pointcept's "
+                "folders (coord.npy, color.npy, normal.npy, segment.npy), join them into one "
+                "array, or leave out all but the coordinates with --exclude."
             )
 
 

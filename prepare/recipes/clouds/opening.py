@@ -10,13 +10,14 @@ import numpy as np
 from prepare.errors import DataError, Unsettled
 from prepare.formats.points import scenes
 from prepare.formats.points.fields import COLORS, NO_LABEL, SKIP, columns_of
+from prepare.formats.points.pointcept import pointcept_scan
 from prepare.formats.points.rows import TextRows
 from prepare.formats.points.scan import Scan
 from prepare.formats.points.tabular import bin_scan, npy_scan
 from prepare.formats.points.text import text_scan
 from prepare.formats.points.words import HEAD_BYTES, NUMBER
 from prepare.formats.source import Member
-from prepare.recipes.clouds.cloud import S3DIS
+from prepare.recipes.clouds.cloud import ARRAYS, S3DIS, SHAPENET, Cloud
 from prepare.recipes.clouds.find import TEXT_SUFFIXES
 from prepare.recipes.clouds.settings import Settings
 
@@ -92,13 +93,24 @@ def _unnamed(scan: Scan, file: Member) -> Unsettled:
 
 
 @contextmanager
-def opened(file: Member, layout: str, settings: Settings) -> Iterator[Scan]:
-    columns = settings.columns
+def opened(cloud: Cloud, file: Member, settings: Settings) -> Iterator[Scan]:
+    layout, columns = cloud.facts.layout, settings.columns
+    if layout == ARRAYS:
+        with pointcept_scan(cloud.files, settings.label) as scan:
+            yield scan
+        return
     with file.open() as stream:
         if layout == S3DIS:
             yield _s3dis_scan(stream, file, columns)
             return
         scan = _scan(stream, file, settings)
+        if layout == SHAPENET and not columns:
+            columns = scenes.SHAPENET_COLUMNS
+            if len(scan.types) != len(columns):
+                raise DataError(
+                    f"{file.name}: expected {','.join(columns)} in {SHAPENET}'s folders, found "
+                    f"{len(scan.types)} columns. Name them with --columns"
+                )
         if columns and (scan.names is None or file.name.lower().endswith(TEXT_SUFFIXES)):
             if len(columns) != len(scan.types):
                 raise DataError(

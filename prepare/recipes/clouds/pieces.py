@@ -82,7 +82,7 @@ class CloudPieces:
             labels = self._map_labels.of_file(label_file, layout)
         elif LABELS in wanted and is_object:
             one_class = self._map_labels.of_object(file)
-        with opened(file, layout, self._settings) as scan:
+        with opened(self._cloud, file, self._settings) as scan:
             is_within = LABELS in wanted and not (label_file or is_object)
             label = self._settings.label if is_within else NO_LABEL
             kept = [name for name in self._settings.keep if name in wanted]

@@ -1,6 +1,7 @@
-"""Draws scenes from above and from the side, with Z up: by label, by colour, or by height."""
+"""Draws scenes from above and from the side, upright: by label, by colour, or by height."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -64,13 +65,17 @@ def _sheet(cache: Cache, clouds: list[tuple[int, dict[str, Array]]]) -> Sheet:
         count = len(whole["points"])
         cloud = {name: values[:: 1 + count // _MOST_POINTS] for name, values in whole.items()}
         cloud = {n: v[np.isfinite(cloud["points"]).all(axis=1)] for n, v in cloud.items()}
+        if cache.manifest["details"].get("up") == "y":
+            cloud["points"] = cloud["points"][:, (2, 0, 1)]
         for words, view in _VIEWS.items():
             picture = np.full((_TILE_PIXELS, _TILE_PIXELS, 3), PAPER, np.uint8)
             if len(cloud["points"]):
                 picture = _draw(cloud["points"], _colours(cloud, seen), view)
             tiles.append((picture, name_of(cache, row), f"{count:,} points, {words}"))
+    has_parts = "label" in cache.manifest["columns"]  # The names are then those of whole clouds.
+    text_of = "part {}".format if has_parts else partial(legend_text, cache)
     legend = [
-        (colour_of(label), legend_text(cache, label)) if label >= 0 else (_GREY, "ignored")
+        (colour_of(label), text_of(label)) if label >= 0 else (_GREY, "ignored")
         for label in sorted(seen)[:_LEGEND_CLASSES]
     ]
     return Sheet(tiles, legend, len(_VIEWS))

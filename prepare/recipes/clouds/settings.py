@@ -90,7 +90,7 @@ def _parse_splits(name: str, given: str | Iterable[str] | Mapping[str, str]) -> 
 
 @dataclass(frozen=True)
 class Settings(Options):
-    """Convert your own point clouds, S3DIS or SemanticKITTI."""
+    """Convert your own point clouds, S3DIS, ScanNet, SemanticKITTI or ShapeNetPart."""
 
     source: Paths = sources(
         "a PLY, PCD, LAS, LAZ, .npy, .bin or text file, or a folder or archive of them."

@@ -83,7 +83,8 @@ def _names_met(clouds: Iterable[Cloud], settings: Settings) -> Iterator[str]:
 
 def draw_squares(clouds: Sequence[Cloud], settings: Settings) -> Share:
     """The clouds are read only until every split has met a square, which is seldom far."""
-    holdout, seed = tuple(sorted(settings.holdout)), settings.seed
+    shares, seed = settings.holdout, settings.seed
+    holdout = tuple(sorted(shares))
     drawn, filled = dict[str, str](), set[str]()
     for name in _names_met(clouds, settings):
         if name not in drawn:

@@ -76,7 +76,7 @@ def look_at(cloud: Cloud, settings: Settings) -> Look:
 
     if layout == S3DIS:
         return look(settings.columns or scenes.S3DIS_COLUMNS, None)
-    with opened(file, layout, settings) as scan:
+    with opened(cloud, file, settings) as scan:
         return look(scan.names or (), scan)
 
 
