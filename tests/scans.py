@@ -75,6 +75,24 @@ def las(is_compressed=False, points=POINTS, colour_factor=257):
     return file.getvalue()
 
 
+def write_aerial_tiles(folder):
+    """Two of 50 m, with ground, trees and roofs. The second has brighter returns."""
+    folder.mkdir()
+    for number, name in enumerate(["west", "east"]):
+        random, header = np.random.default_rng(number), laspy.LasHeader(point_format=6)
+        header.scales, header.offsets = [0.01] * 3, [770_000, 6_277_000, 0]
+        tile, codes = laspy.LasData(header), random.choice([1, 2, 5, 6], 3000)
+        tile.xyz = random.random((3000, 3)) * [49.9, 49.9, 1] + [
+            770_500 + 50 * number,
+            6_277_500,
+            20,
+        ]
+        tile.z += np.where(codes > 2, 2 * codes, 0)
+        tile.classification, tile.return_number = codes, np.where(codes == 5, 2, 1)
+        tile.intensity = random.integers(200 + 800 * number, size=3000)
+        tile.write(folder / f"{name}.laz")
+
+
 def npy(array):
     np.save(file := io.BytesIO(), array)
     return file.getvalue()

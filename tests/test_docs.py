@@ -13,6 +13,7 @@ from PIL import Image
 import prepare
 from prepare.recipes import recipe_module
 from tests.running import DSPREP, ROOT
+from tests.scans import write_aerial_tiles
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"(<!-- not run: .*? -->\n)?```(sh|python|make)\n(.*?)```", re.DOTALL)
@@ -43,6 +44,7 @@ def data(tmp_path_factory):
         (data / "birds" / name).mkdir(parents=True)
         for shade in range(8):
             Image.new("L", (60 + shade, 50), 30 * shade).save(data / f"birds/{name}/{shade}.jpg")
+    write_aerial_tiles(data / "tiles")
     (data / "clips").mkdir()
     with wave.open(str(data / "clips/hum.wav"), "w") as clip:
         clip.setparams((1, 2, 8000, 0, "NONE", ""))

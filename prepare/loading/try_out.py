@@ -16,6 +16,7 @@ from prepare.kernels.counting import count_values
 from prepare.loading.kind import A_NUMBER
 from prepare.loading.kinds import kinds_for
 from prepare.loading.loader import Loader
+from prepare.loading.points.batch import ScanBatch
 from prepare.messages import log
 
 _LABELS_COUNTED = 2**12  # Of a batch. Counting all of a crop's would take longer than making it.
@@ -75,10 +76,13 @@ def measure(loader: Loader[Any], cache: Cache, seconds: float) -> dict[str, Any]
             if (elapsed := time.perf_counter() - started) >= seconds:
                 break
     form = CacheReader(cache).forms.get("label")
-    if drawn and form and A_NUMBER.is_met_by(form):
-        present = np.unique(cache.flat("label")).tolist()
-        drawn.update(dict.fromkeys(present, 0))  # Some may never be drawn.
     names = dict(enumerate(cache.manifest["class_names"]))
+    if drawn and form and A_NUMBER.is_met_by(form):
+        if isinstance(batch, ScanBatch) and batch._labels().size > len(batch):
+            names = {}  # The names are those of whole clouds, and it drew the points' labels.
+        else:
+            present = np.unique(cache.flat("label")).tolist()
+            drawn.update(dict.fromkeys(present, 0))  # Some may never be drawn.
     return {
         "batches": count,
         "samples": samples,

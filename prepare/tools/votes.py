@@ -3,8 +3,9 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from prepare.loading.batch import ByKey, as_numpy
 from prepare.loading.kind import POINTS
 from prepare.loading.points.batch import ScanBatch
 from prepare.messages import count_text, size_text
+from prepare.settings import Place
 
 _POINTS_AT_ONCE = 2**14
 _MOST_CLASSES = 2**12  # The confusion matrix then takes 134 MB.
@@ -195,3 +197,15 @@ class Votes:
         if not confusion.any():
             raise DataError(f"Every point of {cache!r} is labelled -1, so there is no score.")
         return Score._of(confusion.reshape(classes, classes))
+
+    def write(self, source: Place | Iterable[Place], out: Place) -> list[Path]:
+        """Write each source file's predictions, in its own label values, order and coordinates.
+
+        Args:
+            source: What the cache was made from. It is never changed.
+            out: The folder to write into.
+        """
+        from prepare.recipes.clouds.predictions import write_predictions
+
+        self._voted(range(len(self._cache)))
+        return write_predictions(self._cache.cache, self.predicted, source, out)

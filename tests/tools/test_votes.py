@@ -1,11 +1,13 @@
 import shutil
 from dataclasses import replace
 
+import laspy
 import numpy as np
 import pytest
 
 import prepare
 from prepare import DataError, Loader, Votes
+from tests.scans import write_aerial_tiles
 
 KINDS = {
     "spheres": prepare.SphereBatches(train=False, dl=0.1, radius=1, layers=1),
@@ -156,3 +158,33 @@ def test_votes_that_the_disk_cannot_hold_are_refused(cache, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
     with pytest.raises(OSError, match="TMPDIR"):
         voted(cache, VOXELS)
+
+
+def assert_the_truth_comes_back(source, out, kind, codes):
+    (table := out / "classes.csv").write_text(
+        "value,name\n" + "".join(f"{c},c{c}\n" for c in codes)
+    )
+    result = prepare.clouds(source, classes=table, tile=20, out=out, workers=1)
+    cache = prepare.open_cache(result.outputs[0].path)
+    with pytest.raises(DataError, match="no vote"):
+        Votes(cache).write(source, out / "predicted")
+    assert not (out / "predicted").exists()
+    votes = voted(cache, kind, lambda batch: truth(batch, len(codes)))
+    assert votes.score().iou.tolist() == [1] * len(codes)
+    paths = votes.write(source, out / "predicted")
+    assert sorted(path.name for path in paths) == sorted(path.name for path in source.iterdir())
+    for path in paths:
+        before, after = laspy.read(source / path.name), laspy.read(path)
+        assert np.array_equal(after.xyz, before.xyz)
+        assert np.array_equal(after.PredictedClassification, before.classification)
+
+
+@every_kind
+def test_the_truth_is_written_back_in_the_files_own_values(tmp_path, kind):
+    write_aerial_tiles(tmp_path / "tiles")
+    kind = replace(kind, radius=15) if isinstance(kind, prepare.SphereBatches) else kind
+    assert_the_truth_comes_back(tmp_path / "tiles", tmp_path, kind, [6, 2, 5, 1])
+
+
+def test_the_truth_of_real_tiles_is_written_back(samples, tmp_path):
+    assert_the_truth_comes_back(samples / "tiles/laz", tmp_path, VOXELS, [1, 2, 3, 4, 5, 6, 64])

@@ -1,10 +1,14 @@
+import json
 from functools import partial
 
+import laspy
 import numpy as np
 import pytest
 
 import prepare
 from prepare import DenseBatches, Loader, SphereBatches, VoxelBatches
+from tests.running import dsprep
+from tests.scans import write_aerial_tiles
 
 KINDS = {
     "spheres": partial(SphereBatches, dl=0.05, radius=1, layers=1, epoch_steps=3),
@@ -110,3 +114,53 @@ def test_dense_shapes_turn_about_their_own_upright_axis(clouds):
 def test_dense_augmentation_with_nothing_to_do_warns(caplog):
     DenseBatches(augment=True)
     assert "changes nothing" in caplog.text
+
+
+@every_kind
+def test_all_splits_scale_the_intensity_alike(tmp_path, kind):
+    write_aerial_tiles(source := tmp_path / "tiles")
+    result = prepare.clouds(source, split="val=east.laz", out=tmp_path, workers=1)
+    settings = kind(train=False, features=["intensity"])
+    if isinstance(settings, SphereBatches):
+        settings = kind(train=False, features=["intensity"], radius=30)
+    for output, name in zip(result.outputs, ["west", "east"], strict=True):
+        stored = laspy.read(source / f"{name}.laz").intensity
+        for _, _, found, own in samples_of(prepare.open_cache(output.path), settings):
+            np.testing.assert_allclose(found[:, 0], stored[own] / 4095, rtol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def parts_path(tmp_path_factory):
+    """ShapeNetPart's layout: a table and a bag, with their parts from foot to top."""
+    folder = tmp_path_factory.mktemp("parts")
+    (folder / "synsetoffset2category.txt").write_text("Table\t04379243\nBag\t02773838\n")
+    for name, size, first_part in (("04379243", 250, 47), ("02773838", 60, 0)):
+        heights = np.linspace(0, 1, size)
+        table = np.c_[0 * heights, heights, np.ones((size, 4)), first_part + heights.round()]
+        (folder / name).mkdir()
+        np.savetxt(folder / name / "a.txt", table, "%f")
+    (folder / "train_test_split").mkdir()
+    shapes = json.dumps(["shape_data/04379243/a", "shape_data/02773838/a"])
+    (folder / "train_test_split/shuffled_train_file_list.json").write_text(shapes)
+    return prepare.clouds(folder, workers=1).outputs[0].path
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_dense_samples_span_a_shape_with_parts(parts_path, train):
+    cache = prepare.open_cache(parts_path)
+    votes = prepare.Votes(cache)
+    for batch in Loader(
+        cache, DenseBatches(train=train, points=100, batch_size=2, features=["height"])
+    ):
+        assert np.array_equal(batch.categories, cache.flat("label")[batch.indices])
+        assert np.ptp(batch.features, axis=1).min() > 0.9
+        for row, own, labels in zip(batch.indices, batch.input_inds, batch.labels, strict=True):
+            assert np.array_equal(labels, cache[row]["labels"][own])
+            assert len(set(own)) == min(100, len(cache[row]["points"]))
+        votes.add(batch, np.eye(50)[batch.labels])
+    assert train or votes.score().confusion.trace() == 310
+
+
+def test_speed_does_not_name_parts_after_categories(parts_path):
+    done = dsprep("speed", parts_path, "--kind", "DenseBatches", "--seconds", 0.1, "--json")
+    assert list(json.loads(done.stdout)["classes"]) == ["0", "1", "47", "48"]
