@@ -1,6 +1,6 @@
 """What all batches share: NumPy arrays, which become PyTorch's tensors only on request."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
@@ -29,14 +29,16 @@ def as_numpy(array: Any) -> Array:
 class ByKey:
     """Gives a dataclass's fields by key too, so that `dict` takes it. None counts as absent."""
 
+    __iter__ = None  # Lightning would look for a batch's size among its keys.
+
     def keys(self: Any) -> list[str]:
         return [field.name for field in fields(self) if getattr(self, field.name) is not None]
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
+    def __contains__(self, key: str) -> bool:
+        return key in self.keys()
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self.keys():
+        if key not in self:
             raise KeyError(key)
         return getattr(self, key)
 

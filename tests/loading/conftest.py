@@ -15,7 +15,7 @@ KINDS = {
     "spheres": ("scenes_path", prepare.SphereBatches(radius=1, epoch_steps=9, **PYRAMID)),
     "dense shapes": ("clouds_path", prepare.DenseBatches(points=20, batch_size=3)),
     "dense scenes": ("scenes_path", prepare.DenseBatches(points=20, batch_size=7)),
-    "voxels": ("scenes_path", prepare.VoxelBatches(batch_size=1, max_points=50)),
+    "voxels": ("scenes_path", prepare.VoxelBatches(batch_size=2, max_points=50)),
     "windows": ("fragments_path", prepare.WindowBatches(batch_size=9)),
     "crops": ("frames_path", prepare.CropBatches(batch_size=2, size=30)),
     "boxes": ("boxes_path", prepare.DetectionBatches(batch_size=2, size=20)),
