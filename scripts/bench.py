@@ -16,6 +16,7 @@ NAMES = (
     "coco",
     "faces",
     "clouds",
+    "tiles",
     "masks",
     "convert",
     "rerun",

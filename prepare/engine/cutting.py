@@ -55,6 +55,7 @@ def _parts(first: Target, splits: Sequence[Split], old: OldOutputs) -> Iterator[
             places=places[numbers],
             decisions=decisions,
             block_bytes=sizing.block_bytes,
+            held_bytes=sizing.held_bytes,
             digest=digest([digests, owners, keys[numbers].tolist(), known]),
         )
 

@@ -21,7 +21,6 @@ from prepare.errors import DataError
 from prepare.messages import count_text, storable
 from prepare.sources.inputs import AnyInput
 
-_MOST_BLOCK_BYTES = 2**26  # Only past this does a block end within an input, which may yet fail.
 _INPUTS_AHEAD = 8  # Their files are on their way, so that the disk works while the CPU does.
 _MOST_BYTES_AHEAD = 2**24  # Of one file.
 _INPUTS_AFTER_A_FAILURE = 256
@@ -36,6 +35,7 @@ class InputPart(Part):
     places: NDArray[Any]  # Of each input's rows in an old output.
     decisions: Mapping[str, Any]  # By split.
     block_bytes: int
+    held_bytes: int
     digest: str
     is_all_read: bool = False  # From the first input that the run reads, it passes over none.
     # After a worker crashed: a file for the number of the input being read, and who crashed how.
@@ -63,7 +63,7 @@ class _PartReader:
         held, known = 0, self._recipe.known_columns(input)
         for sample in old.samples(entry, row):
             sample |= known
-            if held >= _MOST_BLOCK_BYTES:
+            if held >= self._part.held_bytes:
                 yield gatherer.take_block()
                 held = 0
             held += (size := size_of(sample))
@@ -118,7 +118,7 @@ class _PartReader:
                 self._keep(samples, entry, gatherer)
                 break
             if isinstance(result, Sample):
-                if held >= _MOST_BLOCK_BYTES:
+                if held >= self._part.held_bytes:
                     self._keep(samples, entry, gatherer)
                     yield gatherer.take_block()
                     held = 0

@@ -100,6 +100,7 @@ class Sizing(NamedTuple):
     part_inputs: int
     part_bytes: int = 2**24  # Of the source.
     block_bytes: int = 2**24
+    held_bytes: int = 2**26  # Only past this does a block end within an input, which may yet fail.
 
 
 class Estimate(NamedTuple):

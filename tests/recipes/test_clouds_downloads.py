@@ -104,7 +104,7 @@ def _shapenet(**lists):
 
 
 def test_shapenetpart_has_a_category_and_parts(run, predict, tmp_path, caplog):
-    files = _shapenet(train=["02773838/c"], test=["04379243/a"])
+    files = _shapenet(train=["02773838/c"], test=["04379243/a.txt"])
     caches = run(files)
     assert _names(caches) == {"train": ["02773838/c"], "test": ["04379243/a"]}
     assert "No split's list names 04379243/b" in caplog.text
@@ -118,9 +118,10 @@ def test_shapenetpart_has_a_category_and_parts(run, predict, tmp_path, caplog):
     assert _names(run(files, packed)) == _names(caches)
 
 
-def test_shapenetparts_lists_are_held_to(run):
-    with pytest.raises(DataError, match="04379243/a is in train too"):
-        run(_shapenet(train=["04379243/a"], val=["04379243/a"]))
+def test_a_listed_shape_is_in_one_split_and_must_be_there(run):
+    a, b, c = "04379243/a", "04379243/b", "02773838/c"
+    overlapping = _shapenet(train=[a, b, c], val=[b, c], test=[c])
+    assert _names(run(overlapping)) == {"train": [a], "val": [b], "test": [c]}
     files = _shapenet(train=["04379243/a", "02773838/gone"])
     with pytest.raises(DataError, match=r"gone\.txt: the file is missing"):
         run(files)

@@ -70,6 +70,19 @@ def test_a_las_file_is_copied_with_its_own_codes(convert, write, tmp_path, name,
     assert (new.vlrs[0].string, new.evlrs[0].record_data) == ("LOCAL_CS[]", b"kept")
 
 
+@pytest.mark.parametrize("version", ["1.3", "1.4"])
+def test_the_header_still_points_to_the_waveforms(convert, write, version):
+    data = laspy.LasData(laspy.LasHeader(point_format=4, version=version))
+    data.xyz = POINTS
+    data.write(file := io.BytesIO())
+    old, record = bytearray(file.getvalue()), b"\0\0waves".ljust(20, b"\0") + bytes(40)
+    old[227:235] = len(old).to_bytes(8, "little")
+    if version == "1.4":
+        old[235:247] = old[227:235] + b"\1\0\0\0"
+    new = write(*convert({"a.las": bytes(old) + record}))[0].read_bytes()
+    assert new[int.from_bytes(new[227:235], "little") :] == record
+
+
 def test_a_file_of_predictions_can_be_predicted_on(convert, write, tmp_path):
     (path,) = write(*convert({"a.laz": las(True)}, TABLE_OF_CLASSES))
     (path,) = write(*convert({"a.laz": path.read_bytes()}))

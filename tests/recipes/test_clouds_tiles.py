@@ -78,6 +78,18 @@ def test_an_edge_belongs_to_the_square_above_and_an_outlier_has_its_own(run):
     assert cache.manifest["counts"]["points"] == {"read": 5, "dropped": 1, "kept": 4}
 
 
+@pytest.mark.parametrize(
+    ("points", "size"),
+    [(POINTS + 1e7 / 3, 250), (SURVEY + 1 / 3, 1e6), (POINTS * 1e-5 + (2.3, 48.8, 0), 50)],
+    ids=["high", "wide", "speck"],
+)
+def test_tiles_keep_the_precision_of_a_whole_cloud(run, points, size):
+    cache = run({"a.npy": npy(points)}, tile=size)["all"]
+    stored = np.concatenate([tile["points"] + tile["origin"] for tile in cache])
+    error = abs(np.sort(stored, axis=0) - np.sort(points, axis=0)).max()
+    assert error < 1e-5 * np.ptp(points)
+
+
 def test_a_dark_tile_has_the_colour_scale_of_its_file(run):
     table = np.c_[POINTS, COLOURS * np.where(POINTS[:, :1] < 0, 1, 257)]
     cache = run({"a.txt": text(table, "x y z r g b")}, tile=500)["all"]

@@ -13,7 +13,7 @@ import pytest
 
 import prepare
 from prepare import DataError
-from prepare.engine import reading
+from prepare.engine.recipe import Sizing
 from prepare.formats.images.photo import encode_jpeg
 from tests.running import contents
 
@@ -85,7 +85,8 @@ def test_an_item_gives_any_number_of_samples_in_order(convert, monkeypatch):
         for reused[0] in range(count):
             yield {"x": reused}
 
-    monkeypatch.setattr(reading, "_MOST_BLOCK_BYTES", 500)
+    small = functools.partial(Sizing, held_bytes=500)
+    monkeypatch.setattr("prepare.recipes.items.convert.Sizing", small)
     assert convert([2, 0, 7], windows).flat("x")[:, 0].tolist() == [0, 1, *range(7)]
     assert len(convert(range(9), lambda n: {"x": n} if n % 3 else None)) == 6
 

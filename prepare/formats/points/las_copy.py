@@ -1,5 +1,6 @@
 """Copies a LAS or LAZ file, with one more field for each point."""
 
+import os
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import IO, Any
@@ -12,6 +13,8 @@ from prepare.formats.points.scan import PIECE_POINTS, Values
 from prepare.formats.source import Member
 
 _COPC = "copc"  # These records give the places of chunks, which a copy does not keep.
+_WAVEFORMS_AT = 227  # The place in the header that says where they start.
+_COPIED_BYTES = 2**20
 _LAZRS = laspy.LazBackend.Lazrs
 
 
@@ -22,12 +25,33 @@ def _read(file: Member) -> Iterator[Any]:
         yield from reader.chunk_iterator(PIECE_POINTS)
 
 
+def _bytes_from(file: Member, start: int) -> Iterator[bytes]:
+    with file.open() as stream:
+        stream.seek(start)
+        while data := stream.read(_COPIED_BYTES):
+            yield data
+
+
 def _label_field(header: laspy.LasHeader, label: str | None) -> str:
     names = list(header.point_format.dimension_names)
     if label in (None, NO_LABEL):
         return "classification"
     alike = (name for name in names if plain_name(name) == plain_name(str(label)))
     return str(label) if label in names else next(alike, "classification")
+
+
+def _keep_waveforms(
+    file: Member, out: IO[bytes], old: laspy.LasHeader, new: laspy.LasHeader
+) -> None:
+    """They follow the points, so they have moved. laspy copies them only as an extended record."""
+    start = old.start_of_waveform_data_packet_record
+    if old.evlrs:
+        moved = start - old.start_of_first_evlr + new.start_of_first_evlr
+    else:
+        moved = out.seek(0, os.SEEK_END)
+        out.writelines(_bytes_from(file, start))
+    out.seek(_WAVEFORMS_AT)
+    out.write(max(0, moved).to_bytes(8, "little"))
 
 
 def copy_with_field(
@@ -63,3 +87,5 @@ def copy_with_field(
             writer.write_points(copy)
         if header.evlrs:
             writer.write_evlrs(header.evlrs)
+    if header.start_of_waveform_data_packet_record:
+        _keep_waveforms(file, out, header, writer.header)

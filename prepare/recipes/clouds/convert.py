@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 VERSION = 3
 
-_SIZING = Sizing(part_inputs=256, part_bytes=2**25)
+_SIZING = Sizing(part_inputs=256, part_bytes=2**25, held_bytes=2**24)
 # For each byte of a file: the memory that converting it may take. LAZ packs a point into few.
 _MEMORY = {".laz": 12, ".pcd": 5, ".txt": 2}
 _USUAL_MEMORY = 4

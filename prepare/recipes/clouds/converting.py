@@ -144,17 +144,17 @@ def tile_samples(
     """The split's own tiles. The cloud's first tile also counts the points that lie in none."""
     assert settings.tile
     source, colours = cut.source, cut.colour_probes
-    is_in_doubt = may_be_degrees(source, settings, cut.probes)
     scale = 1 if colours is None else _colour_scale(colours, source, decisions)
     noted = set[str]()
     for number, tile in enumerate(cut.tiles()):
         if decisions.share and tile.square not in decisions.share:
             continue
-        read = ReadCloud(source.name, source.columns, tile, lambda probes: is_in_doubt)
+        read = ReadCloud(source.name, source.columns, tile, lambda probes: cut.may_be_degrees)
         if COLORS in read.arrays and colours is None:
             scale = _colour_scale(read.arrays[COLORS], source, decisions)
         sample = _sample(cloud, read, scale, decisions, settings)
         sample.columns["name"] = tile_name(cloud.name, tile.square, settings.tile)
+        sample.columns["origin"] = tile.corner + read.origin
         sample.notes = [note for note in sample.notes if note not in noted]
         if number == 0:
             points, dropped = Counter(sample.counts["points"]), cut.points_read - cut.count
@@ -173,13 +173,11 @@ class TileReader:
         self._last: tuple[Sequence[Member], CutCloud] | None = None
 
     def __call__(self, cloud: Cloud, decisions: Decisions) -> Iterator[Sample]:
-        assert self._settings.tile
         last = self._last
         if not last or (last[0], last[1].source.columns) != (cloud.files, decisions.columns):
             last = self._last = None
-            self._spool.seek(0)
             source = CloudPieces(cloud, decisions.columns, decisions.classes, self._settings)
-            last = self._last = cloud.files, CutCloud(source, self._settings.tile, self._spool)
+            last = self._last = cloud.files, CutCloud(source, self._settings, self._spool)
         for _, sample in tile_samples(cloud, last[1], decisions, self._settings):
             yield sample
 

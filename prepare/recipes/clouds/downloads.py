@@ -9,9 +9,9 @@ import msgspec
 
 from prepare.errors import DataError
 from prepare.formats.points import scenes
-from prepare.formats.source import Member
+from prepare.formats.source import Member, Source
 from prepare.formats.tables import TextTable
-from prepare.messages import log, some_of_them
+from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.class_file import Classes, value_of
 from prepare.recipes.clouds.cloud import SCANNET, SHAPENET, Cloud, Listed, Reads, cloud_of
 from prepare.sources.splits import WHOLE
@@ -62,7 +62,23 @@ def _listed_shapes(file: Member) -> list[str]:
         )
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DataError(f"{file.name}: expected a JSON list of shapes ({error}).") from None
-    return ["/".join(entry.replace("\\", "/").split("/")[-2:]) for entry in entries]
+    paths = (entry.replace("\\", "/").removesuffix(".txt") for entry in entries)
+    return ["/".join(path.split("/")[-2:]) for path in paths]
+
+
+def _shapenet_splits(source: Source, root: str) -> tuple[list[Member], dict[str, str]]:
+    """The lists, and each shape's split. The official ones overlap, and test must stay whole."""
+    lists, splits, repeated = list[Member](), dict[str, str](), list[str]()
+    for split in ("test", "val", "train"):
+        if (file := source.member(root + scenes.SHAPENET_LIST.format(split))).stamp is not None:
+            lists.append(file)
+            repeated += [s for s in _listed_shapes(file) if splits.setdefault(s, split) != split]
+    if repeated := list(dict.fromkeys(repeated)):
+        log.warning(
+            "The lists give several splits to %s. Each is only in test, or else only in val: %s.",
+            *(count_text(len(repeated), "shape"), some_of_them(repeated)),
+        )
+    return lists, splits
 
 
 def shapenet_shapes(files: Sequence[Listed]) -> Shapes | None:
@@ -76,14 +92,7 @@ def shapenet_shapes(files: Sequence[Listed]) -> Shapes | None:
         )
     mark = marks[0].file
     root, names = mark.name.removesuffix(scenes.SHAPENET_MARK), _categories(mark)
-    lists, splits = [mark], dict[str, str]()
-    for split in ("train", "val", "test"):
-        if (file := mark.source.member(root + scenes.SHAPENET_LIST.format(split))).stamp is None:
-            continue
-        lists.append(file)
-        for shape in _listed_shapes(file):
-            if splits.setdefault(shape, split) != split:
-                raise DataError(f"{file.name}: {shape} is in {splits[shape]} too.")
+    lists, splits = _shapenet_splits(mark.source, root)
     present = [
         file.name[len(root) : -len(".txt")]
         for _, file in files
@@ -104,7 +113,7 @@ def shapenet_shapes(files: Sequence[Listed]) -> Shapes | None:
         )
     ]
     rows = ((value_of(folder), name) for folder, name in names.items())
-    return Shapes(clouds, Classes.of(mark.name, rows), lists)
+    return Shapes(clouds, Classes.of(mark.name, rows), [mark, *lists])
 
 
 def pointcept_folders(files: Sequence[Listed]) -> dict[Listed, list[Member]]:

@@ -147,7 +147,7 @@ class _Projection:
     def _of_tiles(self, job: _Job, size: float, spool: IO[bytes]) -> Array:
         columns, table = self.decisions.columns, self.decisions.classes
         source = CloudPieces(job.cloud, columns, table, self._settings)
-        cut = CutCloud(source, size, spool, keeps_places=True)
+        cut = CutCloud(source, self._settings, spool, keeps_places=True)
         names = {storable(tile_name(job.cloud.name, tile.square, size)) for tile in cut.tiles()}
         if job.rows.keys() - names:
             raise DataError(f"{source.name} {_CHANGED}")

@@ -2,6 +2,7 @@
 
 Its points are gathered as records, sorted by square a bufferful at a time, and written to a
 temporary file. A tile is then its square's run from each bufferful, and so keeps the file's order.
+Writing that file is most of the cost, so its coordinates are float32 wherever those are enough.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,8 @@ from prepare.formats.points.fields import COLORS, LABELS, POINTS
 from prepare.kernels.arrays import Doubles
 from prepare.recipes.clouds.features import range_of
 from prepare.recipes.clouds.pieces import CloudPieces, Piece
-from prepare.recipes.clouds.reading import probes_of, without_points
+from prepare.recipes.clouds.reading import NEAR, may_be_degrees, probes_of, without_points
+from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.clouds.squares import Square, Squares, squares_of
 
 PLACES = "/places"  # In a record: the point's number in its cloud. No column has such a name.
@@ -25,6 +27,13 @@ _BUFFER_POINTS = 2**19
 _RUN = np.dtype([("x", "i4"), ("y", "i4"), ("count", "i4"), ("start", "i8")])
 
 Records = NDArray[np.void]
+
+
+def _corners(squares: Array, size: float) -> Doubles:
+    """What is taken off x and y before they become float32. Near zero, nothing need be."""
+    corners = squares * size
+    corners[abs(corners) < NEAR] = 0
+    return np.asarray(corners)
 
 
 def _record_type(columns: dict[str, list[Array]]) -> np.dtype[np.void]:
@@ -63,6 +72,7 @@ class Tile:
     """Its pieces may be read several times."""
 
     square: Square
+    corner: Doubles  # Its points have lost this much of their x, y and z.
     runs: Array
     spool: IO[bytes]
     buffer: Records
@@ -92,24 +102,42 @@ class CutCloud:
     """What must hold for all its tiles alike is learnt from the `probes` and `colour_probes`."""
 
     def __init__(
-        self, source: CloudPieces, size: float, spool: IO[bytes], keeps_places: bool = False
+        self, source: CloudPieces, settings: Settings, spool: IO[bytes], keeps_places: bool = False
     ) -> None:
-        self.source, self._spool = source, spool
+        assert settings.tile
+        self.source, self._size, self._spool = source, settings.tile, spool
+        self._keeps_places = keeps_places
+        self._cut(is_exact=self._size > NEAR)
+        self.may_be_degrees = may_be_degrees(source, settings, self.probes)
+        if not self._is_exact and (self.may_be_degrees or abs(self.probes[:, 2]).max() > NEAR):
+            self._cut(is_exact=True)
+
+    def _cut(self, is_exact: bool) -> None:
+        self._is_exact, source, size = is_exact, self.source, self._size
+        self._spool.seek(0)
         self.points_read = self.count = self._filled = 0
         self._runs, self._colours, probes = list[Array](), list[Doubles](), list[Doubles]()
         for piece in source:
             squares, is_finite = squares_of(piece, size, source.name)
             start, self.points_read = self.points_read, self.points_read + piece.size
-            if keeps_places:
+            if self._keeps_places:
                 piece.fields[PLACES] = [np.arange(start, self.points_read)]
             piece = piece if is_finite is None else piece.only(is_finite)
             if piece.size:
                 probes.append(probes_of(piece.fields[POINTS]))
-                self._add(piece.columns(), squares)
+                self._add(piece.columns() | {POINTS: self._axes(piece, squares)}, squares)
         if not probes:
             raise without_points(source.name)
         self._flush()
         self.probes = np.concatenate(probes)
+
+    def _axes(self, piece: Piece, squares: Squares) -> list[Array]:
+        x, y, z = piece.fields[POINTS]
+        if self._is_exact:
+            return [x, y, z]
+        corners = _corners(squares, self._size)
+        with np.errstate(over="ignore"):
+            return [axis.astype(np.float32) for axis in (x - corners[0], y - corners[1], z)]
 
     @property
     def colour_probes(self) -> Array | None:
@@ -158,4 +186,6 @@ class CutCloud:
         starts = np.flatnonzero(np.diff(runs["x"]) | np.diff(runs["y"])) + 1
         fields = {column: own for column, own in self._fields.items() if column != PLACES}
         for own in np.split(runs, starts):
-            yield Tile((int(own["x"][0]), int(own["y"][0])), own, self._spool, self._buffer, fields)
+            square = int(own["x"][0]), int(own["y"][0])
+            corner = np.zeros(3) if self._is_exact else _corners(np.array([*square, 0]), self._size)
+            yield Tile(square, corner, own, self._spool, self._buffer, fields)
