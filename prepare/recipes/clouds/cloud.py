@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from prepare.formats.points.fields import LABELS
 from prepare.formats.source import Member
-from prepare.sources.inputs import Input
+from prepare.sources.inputs import Input, looks_of
 
 S3DIS, KITTI, FILES = "S3DIS", "SemanticKITTI", "files"
 SCANNET, SHAPENET, ARRAYS = "ScanNet", "ShapeNetPart", "Pointcept's folders"
@@ -14,6 +15,12 @@ class Facts(NamedTuple):
     layout: str
     has_label_file: bool = False  # It is the last of the cloud's files.
     folder_class: tuple[int, str] | None = None  # Its number and name, under --label-by.
+
+
+class Look(NamedTuple):
+    columns: list[str]
+    skipped_fields: list[str]
+    has_whole_colours: bool
 
 
 Cloud = Input[Facts]  # Its `item` is its path from the source's root, with any wrapper.
@@ -29,6 +36,11 @@ class Listed(NamedTuple):
 
 def cloud_of(name: str, split: str, layout: str, file: Member, labels: Member | None) -> Cloud:
     return Input(name, split, [file, labels] if labels else [file], Facts(layout, bool(labels)))
+
+
+def has_labels(cloud: Cloud) -> bool:
+    """By what the survey saw of it."""
+    return all(LABELS in look.columns for _, look in looks_of([cloud], Look))
 
 
 def is_las(file: Member) -> bool:

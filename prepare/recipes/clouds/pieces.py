@@ -13,7 +13,7 @@ from prepare.formats.source import Member
 from prepare.kernels.arrays import Flags
 from prepare.recipes.class_file import IGNORED, Classes
 from prepare.recipes.clouds import report
-from prepare.recipes.clouds.cloud import S3DIS, Cloud, files_of, is_las
+from prepare.recipes.clouds.cloud import S3DIS, Cloud, files_of, has_labels, is_las
 from prepare.recipes.clouds.labels import LabelMap
 from prepare.recipes.clouds.opening import opened
 from prepare.recipes.clouds.settings import Settings
@@ -53,12 +53,13 @@ class CloudPieces:
         self._cloud, self._classes, self._settings = cloud, classes, settings
         self._files, self._label_file = files_of(cloud)
         self._map_labels = LabelMap(classes)
+        self._has_labels = LABELS in columns and has_labels(cloud)
         self.notes, self.has_byte_colours = list[str](), False
 
     def __iter__(self) -> Iterator[Piece]:
         self.notes, self._count = [], 0
         has_las_classes = is_las(self._files[0]) and self._settings.label is None
-        may_be_unclassified = has_las_classes and LABELS in self.columns and not self._classes
+        may_be_unclassified = has_las_classes and self._has_labels and not self._classes
         for file in self._files:
             for piece in self._pieces(file):
                 if may_be_unclassified and piece.fields[LABELS][0].max() > 1:
@@ -83,7 +84,7 @@ class CloudPieces:
         elif LABELS in wanted and is_object:
             one_class = self._map_labels.of_object(file)
         with opened(self._cloud, file, self._settings) as scan:
-            is_within = LABELS in wanted and not (label_file or is_object)
+            is_within = self._has_labels and not (label_file or is_object)
             label = self._settings.label if is_within else NO_LABEL
             kept = [name for name in self._settings.keep if name in wanted]
             found = columns_of(scan.names or (), label, file.name, kept)

@@ -95,6 +95,7 @@ def _jobs(reader: CacheReader, recipe: CloudsRecipe, out: Path) -> list[_Job]:
         same = [c for c in found[name] if number_of(recipe.mark_of(c)) == entries[name].mark]
         if not same:
             raise DataError(f"{found[name][0].files[0].name} {_CHANGED}")
+        same[0].look = bytes(entries[name].look)
         jobs.append(_Job(same[0], own, out / output_name(same[0])))
     _require_apart([job.path for job in jobs], recipe.source, files)
     return jobs

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from prepare.errors import DataError
 from prepare.formats.points import scenes
@@ -20,7 +19,7 @@ from prepare.formats.points.fields import (
 from prepare.formats.points.scan import Scan
 from prepare.messages import log, some_of_them
 from prepare.recipes.class_file import Classes
-from prepare.recipes.clouds.cloud import S3DIS, Cloud
+from prepare.recipes.clouds.cloud import S3DIS, Cloud, Look
 from prepare.recipes.clouds.opening import opened
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.clouds.squares import Share
@@ -38,12 +37,6 @@ class Decisions:
     classes: Classes | None
     skipped_fields: tuple[str, ...] = field(repr=False)
     share: Share | None = None  # Of the squares, if a holdout draws those.
-
-
-class Look(NamedTuple):
-    columns: list[str]
-    skipped_fields: list[str]
-    has_whole_colours: bool
 
 
 def _are_whole(scan: Scan, colours: Sequence[int]) -> bool:
