@@ -17,6 +17,7 @@ NAMES = (
     "faces",
     "clouds",
     "voxels",
+    "tiles",
     "masks",
     "convert",
     "rerun",
