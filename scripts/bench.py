@@ -19,6 +19,8 @@ NAMES = (
     "faces",
     "images",
     "clouds",
+    "voxels",
+    "tiles",
     "masks",
     "convert",
     "rerun",

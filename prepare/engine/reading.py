@@ -16,12 +16,11 @@ from prepare.engine.bad_samples import BAD_SAMPLES_SHOWN
 from prepare.engine.fingerprints import number_of
 from prepare.engine.gathering import Forms, Gatherer, add_counts, size_of
 from prepare.engine.old_rows import NOWHERE, OldOutput, OldRows
-from prepare.engine.recipe import AnyRecipe, Bad, Block, Blocks, Part, Reading, Sample, Used
+from prepare.engine.recipe import AnyRecipe, Bad, Block, Blocks, Part, Read, Reading, Sample, Used
 from prepare.errors import DataError
 from prepare.messages import count_text, storable
 from prepare.sources.inputs import AnyInput
 
-_MOST_BLOCK_BYTES = 2**26  # Only past this does a block end within an input, which may yet fail.
 _INPUTS_AHEAD = 8  # Their files are on their way, so that the disk works while the CPU does.
 _MOST_BYTES_AHEAD = 2**24  # Of one file.
 _INPUTS_AFTER_A_FAILURE = 256
@@ -36,6 +35,7 @@ class InputPart(Part):
     places: NDArray[Any]  # Of each input's rows in an old output.
     decisions: Mapping[str, Any]  # By split.
     block_bytes: int
+    held_bytes: int
     digest: str
     is_all_read: bool = False  # From the first input that the run reads, it passes over none.
     # After a worker crashed: a file for the number of the input being read, and who crashed how.
@@ -44,8 +44,8 @@ class InputPart(Part):
 
 
 class _PartReader:
-    def __init__(self, recipe: AnyRecipe, part: InputPart) -> None:
-        self._recipe, self._part = recipe, part
+    def __init__(self, recipe: AnyRecipe, part: InputPart, read: Read) -> None:
+        self._recipe, self._part, self._read_input = recipe, part, read
         self._ragged = sorted(recipe.ragged_columns)  # Their order reaches the record.
         forms = Forms() if recipe.runs_users_code else None
         self._gatherers = {split: Gatherer(split, self._ragged, forms) for split in part.splits}
@@ -63,7 +63,7 @@ class _PartReader:
         held, known = 0, self._recipe.known_columns(input)
         for sample in old.samples(entry, row):
             sample |= known
-            if held >= _MOST_BLOCK_BYTES:
+            if held >= self._part.held_bytes:
                 yield gatherer.take_block()
                 held = 0
             held += (size := size_of(sample))
@@ -75,7 +75,7 @@ class _PartReader:
             raise DataError(f"{input.name}: {self._part.crashes[number]}")
         if self._part.trail:
             self._part.trail.write_text(str(number))
-        return self._recipe.read(input, self._part.decisions[input.split])
+        return self._read_input(input, self._part.decisions[input.split])
 
     def _keep(self, samples: list[tuple[Sample, int]], entry: Entry, gatherer: Gatherer) -> None:
         for sample, size in samples:
@@ -118,7 +118,7 @@ class _PartReader:
                 self._keep(samples, entry, gatherer)
                 break
             if isinstance(result, Sample):
-                if held >= _MOST_BLOCK_BYTES:
+                if held >= self._part.held_bytes:
                     self._keep(samples, entry, gatherer)
                     yield gatherer.take_block()
                     held = 0
@@ -167,6 +167,9 @@ class _PartReader:
             yield gatherer.take_block()
 
 
-def blocks_of(recipe: AnyRecipe, part: InputPart) -> Blocks:
-    with closing(_PartReader(recipe, part).blocks()) as blocks:
+def blocks_of(recipe: AnyRecipe, part: InputPart, scratch: Path) -> Blocks:
+    with (
+        recipe.reader(scratch) as read,
+        closing(_PartReader(recipe, part, read).blocks()) as blocks,
+    ):
         yield from recipe.watched(blocks, part.splits, part.is_all_read)

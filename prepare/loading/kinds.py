@@ -13,6 +13,7 @@ from prepare.loading.plain import Batches
 from prepare.loading.points.dense import DenseBatches
 from prepare.loading.points.feed import PointBatches
 from prepare.loading.points.spheres import SphereBatches
+from prepare.loading.points.voxels import VoxelBatches
 
 _KINDS: tuple[type[Kind[Any]], ...] = (
     PairBatches,
@@ -21,6 +22,7 @@ _KINDS: tuple[type[Kind[Any]], ...] = (
     PointBatches,
     SphereBatches,
     DenseBatches,
+    VoxelBatches,
     WindowBatches,
     FaceBatches,
     ImageBatches,

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from prepare.errors import DataError
 from prepare.formats.images.files import HEAD_BYTES, IMAGE_SUFFIXES, is_image, starts_like_an_image
 from prepare.formats.source import Member, Source
 from prepare.recipes.image_folder import is_preview
 from prepare.sources.splits import SPLIT_NAME, training_first
+from prepare.storage.urls import absolute
 
 # The folders of other layouts.
 NO_CLASS = re.compile(r"(jpeg)?images|imgs|masks|labels|annotations|segmentation\w+", re.IGNORECASE)
@@ -44,7 +44,7 @@ def splits_beside(
     root: Source, classes: Collection[str], only_earlier: bool = False
 ) -> Iterator[list[str]]:
     """For a folder such as `val`: the class folders of each split beside it that shares a class."""
-    place = Path(str(root))
+    place = absolute(str(root))
     if root.is_archive or not SPLIT_NAME.fullmatch(place.name):
         return
     with suppress(DataError):  # A folder that is closed to us.

@@ -12,7 +12,9 @@ from prepare.errors import DataError
 from prepare.kernels.arrays import Floats, Integers
 from prepare.kernels.points.patches import Patches, patches_of
 from prepare.loading.kind import Weights, for_each_row
+from prepare.loading.points.augmentation import Y, Z
 from prepare.loading.points.pyramid import finite_rows
+from prepare.loading.recycler import Recycler
 
 # A plan's row: a cloud, one of its points or coarse points, and the centre near that.
 PIECE = np.dtype([("cloud", np.int64), ("point", np.int64), ("centre", np.float32, (3,))])
@@ -40,9 +42,11 @@ class KeptPatches:
 
 class Scenes:
     def __init__(self, cache: CacheReader) -> None:
-        self.cache = cache
+        self.cache, self.identity = cache, cache.identity
+        details, recipe = cache.manifest["details"], cache.manifest["recipe"]
+        self.up = Y if details.get("up") == "y" or recipe == "modelnet40" else Z
         self.sizes = cache.sizes("points")
-        self._kept = KeptPatches()
+        self._kept, self._labels_memory = KeptPatches(), Recycler(np.int64)
         if not len(self.sizes) or self.sizes.min() < 1:
             raise DataError(f"{cache!r} has an empty cloud, or no clouds at all.")
         for name in ("colors", "normals", "intensity", "labels"):
@@ -58,24 +62,27 @@ class Scenes:
     def patches(self, row: int) -> Patches:
         return self._kept.get(row, self.points)
 
-    def true_heights(self, clouds: Rows, heights: Floats) -> Array:
-        """Add back what was taken off each cloud's Z, which differs from one tile to the next."""
+    def true_heights(self, clouds: Rows, heights: Floats, up: int = Z) -> Array:
+        """Add back what was taken off each cloud, which differs from one tile to the next."""
         if self.cache.forms.get("origin") not in _ORIGINS:
             return heights
-        return np.asarray(heights + self.cache.take("origin", clouds)[:, 2], np.float32)
+        return np.asarray(heights + self.cache.take("origin", clouds)[:, up], np.float32)
 
     def gather(self, column: str, clouds: Rows, members: Sequence[Integers]) -> list[Array]:
         """Each piece's rows of a column."""
 
         def take(row: int, own: Integers) -> Array:
-            return np.asarray(self.cache.view(column, row).take(own, axis=0))
+            # Members are in range, and the default mode would check each.
+            return np.asarray(self.cache.view(column, row).take(own, axis=0, mode="clip"))
 
         return for_each_row(self.cache, clouds, take, members)
 
     def labels(self, clouds: Rows, members: Sequence[Integers]) -> Integers:
+        count = sum(map(len, members))
         if "labels" not in self.cache.forms:
-            return np.full(sum(map(len, members)), -1, np.int64)
-        return np.concatenate(self.gather("labels", clouds, members), dtype=np.int64)
+            return np.full(count, -1, np.int64)
+        found = self.gather("labels", clouds, members)
+        return np.concatenate(found, out=self._labels_memory.empty([count, *found[0].shape[1:]]))
 
 
 def shares_of(

@@ -18,7 +18,7 @@ from prepare.recipes.annotated.listing import Listing, Pairing, one_of
 from prepare.recipes.annotated.sets import LAYOUT_NAMES, AnnotatedSet, Layout, Request
 from prepare.recipes.image_folder import require_sound_splits
 from prepare.sources.locate import home_and_name
-from prepare.sources.splits import WHOLE, is_for_training, training_first
+from prepare.sources.splits import is_for_training, training_first
 from prepare.storage.urls import absolute
 
 _HEAD_BYTES = 2**16

@@ -1,22 +1,26 @@
-"""Converts point clouds: any files of points, S3DIS's rooms, or SemanticKITTI's scans."""
+"""Converts point clouds: any files of points, or the download of a benchmark."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import Counts, Manifest
-from prepare.engine.recipe import Estimate, Found, Reading, Recipe, Sizing, Split
+from prepare.engine.recipe import Estimate, Found, Read, Reading, Recipe, Sizing, Split
 from prepare.errors import DataError, SettingsError
+from prepare.formats.images.class_tables import IGNORE
 from prepare.formats.points import scenes
-from prepare.formats.points.fields import COLORS, INTENSITY, LABELS, NO_LABEL, NORMALS, POINTS
+from prepare.formats.points.fields import INTENSITY, NO_LABEL, PER_POINT
 from prepare.formats.source import Member, fold
 from prepare.layouts import PLY, POINTCEPT, grid_suffix
 from prepare.recipes.class_file import IGNORED, Classes, Value, read_classes, value_of
 from prepare.recipes.clouds import report
-from prepare.recipes.clouds.cloud import KITTI, S3DIS, Cloud
+from prepare.recipes.clouds.cloud import ARRAYS, KITTI, S3DIS, SCANNET, SHAPENET, Cloud
+from prepare.recipes.clouds.downloads import has_scannets_labels
 from prepare.recipes.clouds.find import find_clouds
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.function import public_function
@@ -26,10 +30,13 @@ from prepare.sources.splits import SPLIT_NAME, training_first
 if TYPE_CHECKING:
     from prepare.recipes.clouds.survey import Decisions
 
-_SIZING = Sizing(part_inputs=256, part_bytes=2**25)
+VERSION = 3
+
+_SIZING = Sizing(part_inputs=256, part_bytes=2**25, held_bytes=2**24)
 # For each byte of a file: the memory that converting it may take. LAZ packs a point into few.
 _MEMORY = {".laz": 12, ".pcd": 5, ".txt": 2}
 _USUAL_MEMORY = 4
+_MOST_TILING_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,18 @@ class CloudSplit(Split):
     has_kitti_ids: bool  # Whether the layout, and no table of the user's, says what an id means.
 
 
-def _layout_classes(layout: str, given: Classes | None) -> Classes | None:
+def _layout_classes(
+    clouds: list[Cloud], label: str | None, given: Classes | None
+) -> Classes | None:
+    layout = clouds[0].facts.layout
+    if layout == ARRAYS and has_scannets_labels(clouds, label):
+        return Classes.of(SCANNET, enumerate(scenes.SCANNET_CLASSES))
+    if label not in (None, NO_LABEL):
+        return None
+    if layout == SCANNET:
+        by_id = {id: name for name, id in scenes.SCANNET_CLASSES.items()}
+        ids = range(scenes.SCANNET_MOST_ID + 1)
+        return Classes.of(layout, ((id, by_id.get(id, IGNORE)) for id in ids))
     if layout == S3DIS:  # Its files are named after their classes, so a list can add more.
         names = dict[Value, str](scenes.S3DIS_NAMES.items())
         names |= {value_of(name): name for name in (given.names if given else ())}
@@ -61,10 +79,12 @@ def _class_folder(cloud: Cloud) -> str:
     return folders[-1]
 
 
-def _by_folders(clouds: list[Cloud], given: Classes | None) -> tuple[list[Cloud], Sequence[str]]:
+def _by_folders(
+    clouds: list[Cloud], own: Classes | None, given: Classes | None
+) -> tuple[list[Cloud], Sequence[str]]:
     """The clouds that are not ignored, each with its class, and the classes' names."""
     folders = list(map(_class_folder, clouds))
-    own = Classes.of("the folders", ((value_of(folder), folder) for folder in sorted({*folders})))
+    own = own or Classes.of("the folders", ((value_of(each), each) for each in sorted({*folders})))
     classes, kept = given.over(own) if given else own, []
     for cloud, folder in zip(clouds, folders, strict=True):
         if (number := classes.numbers.get(value_of(folder))) is None:
@@ -98,15 +118,16 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         out = Path(os.path.abspath(self.out or home))
         folders = [out / f"{name}{suffix}_{f}" for f in self.format if f in (PLY, POINTCEPT)]
         tables = [Member.at(self.classes)] if self.classes else []
-        clouds, lists = find_clouds(self, self.exclusion, [*folders, *(t.path for t in tables)])
+        not_clouds = [*folders, *(table.path for table in tables)]
+        clouds, lists, categories = find_clouds(self, self.exclusion, not_clouds)
         layout, given = clouds[0].facts.layout, read_classes(*tables) if tables else None
         class_names: Sequence[str] = ()
-        if self.label_by:
-            clouds, class_names = _by_folders(clouds, given)
+        if self.label_by or categories:
+            clouds, class_names = _by_folders(clouds, categories, given)
             given = None
         if folders:
             _require_own_file_names(clouds)
-        own = _layout_classes(layout, given) if self.label in (None, NO_LABEL) else None
+        own = _layout_classes(clouds, self.label, given)
         classes = given.over(own) if given else own
         settings = {"split": list(map("=".join, self.split)), "without": sorted(self.without)}
         splits = [
@@ -118,7 +139,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
                 classes,
                 has_kitti_ids=layout == KITTI and (given is None or given.is_list),
                 settings=self.recorded() | settings,
-                version=2,
+                version=VERSION,
                 has_survey=True,
             )
             for split in sorted({cloud.split for cloud in clouds}, key=training_first)
@@ -132,22 +153,43 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
 
     def decide(self, splits: Sequence[CloudSplit]) -> Sequence[CloudSplit]:
         from prepare.recipes.clouds.labels import require_kitti_ids
+        from prepare.recipes.clouds.squares import draw_squares
         from prepare.recipes.clouds.survey import decide
 
         clouds = [cloud for split in splits for cloud in split.own_inputs]
         if splits[0].has_kitti_ids:
             require_kitti_ids([cloud.files[-1] for cloud in clouds if cloud.facts.has_label_file])
         by_split = decide(clouds, splits[0].classes, self)
-        return [replace(split, decisions=by_split[split.name]) for split in splits]
+        if divided := [split for split in splits if split.copies > 1]:
+            share = draw_squares(divided[0].inputs[:: divided[0].copies], self)
+            for name in (split.name for split in divided):
+                by_split[name] = replace(by_split[name], share=share.of(name))
+        shared = ["intensity_scale"] if INTENSITY in by_split[splits[0].name].columns else []
+        return [replace(own, decisions=by_split[own.name], shared_details=shared) for own in splits]
 
     def read(self, input: Cloud, decisions: "Decisions") -> Reading:
         from prepare.recipes.clouds.converting import sample_of
 
         return [sample_of(input, decisions, self)]
 
+    @contextmanager
+    def reader(self, scratch: Path) -> Iterator[Read]:
+        if not self.tile:
+            yield self.read
+            return
+        from prepare.recipes.clouds.converting import TileReader
+
+        scratch.mkdir()
+        with TemporaryFile(dir=scratch) as spool:
+            yield TileReader(self, spool)
+
+    @property
+    def holdout_unit(self) -> str | None:
+        return "square" if self.tile else None
+
     @property
     def ragged_columns(self) -> Collection[str]:
-        return POINTS, COLORS, NORMALS, INTENSITY, LABELS, "nearest", "raw_labels"
+        return *PER_POINT, *self.keep
 
     def sizing(self, split: CloudSplit) -> Sizing:
         return _SIZING
@@ -157,8 +199,9 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         factor = max(_MEMORY.get(suffix, _USUAL_MEMORY) for suffix in suffixes)
         if self.reproject:
             factor += factor // 2
-        size = sum(cloud.size for cloud in inputs)
-        return Estimate(output_bytes=0 if self.dl else size // 8, memory_bytes=factor * size)
+        size = sum({cloud.name: cloud.size for cloud in inputs}.values())
+        memory = min(factor * size, _MOST_TILING_BYTES) if self.tile else factor * size
+        return Estimate(output_bytes=0 if self.dl else size // 8, memory_bytes=memory)
 
     def warm_ups(self, input: Cloud, decisions: "Decisions") -> Sequence[Callable[[], None]]:
         from prepare.recipes.clouds.converting import warm_up_reading, warm_up_subsampling
@@ -168,12 +211,20 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
     def details(self, split: CloudSplit, counts: Counts) -> dict[str, Any]:
         counts.setdefault("classes", {})
         scales = sorted(map(int, counts.pop(report.COLOUR_SCALES, ["255"])))
-        return {
+        details: dict[str, Any] = {
             "layout": split.layout,
             "colour_scale": scales[-1],
             "smaller_colour_scales": scales[:-1],
             "skipped_fields": list(split.decisions.skipped_fields),
+            "label_values": list(map(list, split.classes.numbers.items()))
+            if split.classes
+            else None,
         }
+        if split.layout == SHAPENET:
+            details |= {"shapes": True, "up": "y"}
+        if intensities := counts.pop(report.FULL_INTENSITIES, None):
+            details["intensity_scale"] = 1 / max(map(int, intensities))
+        return details
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         return report.summary(manifests)

@@ -1,6 +1,5 @@
 """Converts images that have one class each, in whichever layout. An input is one image."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from prepare.recipes.images.settings import LAYOUT_NAMES, Layout, Settings
 from prepare.recipes.suited import other_command
 from prepare.sources.locate import home_and_name
 from prepare.sources.splits import SPLIT_NAME, is_for_training
+from prepare.storage.urls import absolute
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def _numbered(whole: LabelledSet, numbering: Numbering) -> list[LabelledImage]:
 
 def _home_and_name(place: Path, is_a_part: bool) -> tuple[Path, str]:
     """A source that is one split or one pack is named after the set's folder, which holds it."""
-    place = Path(os.path.abspath(place))
+    place = absolute(place)
     home, name = home_and_name(place)
     if is_a_part or SPLIT_NAME.fullmatch(name):
         name = home_and_name(place.parent)[1]

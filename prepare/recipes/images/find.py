@@ -1,6 +1,5 @@
 """Tells a set's layout by its mark, has its finder list the images, and checks its splits."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from prepare.recipes.images.settings import LAYOUT_NAMES, Layout, Settings
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.locate import home_and_name
 from prepare.sources.splits import WHOLE, is_for_training, training_first
+from prepare.storage.urls import absolute
 
 _NO_LABEL = {
     "folders": "it lies beside the class folders. Move it into one",
@@ -73,7 +73,7 @@ def _marked_layout(sources: Sequence[Listed]) -> Layout:
 def _find(settings: Settings, exclusion: Exclusion) -> LabelledSet:
     if not settings.source:
         raise SettingsError("Name the dataset's folder or its archive.")
-    places = list(dict.fromkeys(Path(os.path.abspath(place)) for place in settings.source))
+    places = list(dict.fromkeys(absolute(place) for place in settings.source))
     for place in places:
         if outer := next((parent for parent in place.parents if parent in places), None):
             raise SettingsError(f"{place} lies in {outer}, so its images would be taken twice.")
