@@ -29,9 +29,10 @@ _DRAWN_BY = {  # By the kind of batch that a cache's columns suit: the recipe th
 
 def sheet_of(cache: Cache, augment: bool = False) -> Sheet:
     kind = usual_kind(cache)
-    drawing = recipe_module(
-        "pcap.sequences" if is_of_flows(cache) else _DRAWN_BY[kind.__name__], "preview"
-    )
+    recipe = "pcap.sequences" if is_of_flows(cache) else _DRAWN_BY[kind.__name__]
+    if cache.manifest["details"].get("shapes") and not augment:  # This shows their parts.
+        recipe = "clouds"
+    drawing = recipe_module(recipe, "preview")
     if augment and hasattr(drawing, "training_sheet"):  # Plain batches are not augmented.
         batches = endless(fitted_loader(kind, cache, {}, workers=0))
         return cast(Sheet, drawing.training_sheet(cache, batches))

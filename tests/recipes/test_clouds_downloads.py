@@ -11,6 +11,7 @@ from prepare import DataError, open_cache
 from prepare.formats.points import scenes
 from prepare.formats.points.ply import ply_header
 from prepare.recipes.clouds.predictions import write_predictions
+from prepare.recipes.previews import sheet_of
 from tests.reruns import write_files
 from tests.scans import COLOURS, LABELS, POINTS, las, npy, text, vertices_of
 
@@ -114,6 +115,9 @@ def test_shapenetpart_has_a_category_and_parts(run, predict, tmp_path, caplog):
     assert shape["normals"][0].tolist() == [0, 1, 0]
     assert np.array_equal(shape["labels"], LABELS + 45)
     assert np.array_equal(predict(caches["test"])["PredictedClassification"], LABELS + 45)
+    assert [text for _, text in sheet_of(caches["test"]).legend] == [
+        f"part {n}" for n in range(47, 51)
+    ]
     packed = shutil.make_archive(tmp_path / "copy", "zip", tmp_path / "set")
     assert _names(run(files, packed)) == _names(caches)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,8 @@ def _names(stem: str, scan: Scan, file: Member, label: str | None) -> list[str]:
 @contextmanager
 def pointcept_scan(files: Sequence[Member], label: str | None) -> Iterator[Scan]:
     """The first file is `coord.npy`. Any other array is a field that has its file's name."""
-    scans, places, names, types = list[Scan](), list[tuple[int, int]](), list[str](), []
+    scans, names, types = list[Scan](), list[str](), list[np.dtype[Any]]()
+    places = list[tuple[int, int]]()  # Of each field: its scan, and its column in that.
     origin: list[float] = []
     with ExitStack() as stack:
         for file in files:

@@ -161,7 +161,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
             require_kitti_ids([cloud.files[-1] for cloud in clouds if cloud.facts.has_label_file])
         by_split = decide(clouds, splits[0].classes, self)
         if divided := [split for split in splits if split.copies > 1]:
-            share = draw_squares(divided[0].inputs[:: divided[0].copies], self)
+            share = draw_squares(divided[0].inputs[:: divided[0].copies], self.holdout, self)
             for name in (split.name for split in divided):
                 by_split[name] = replace(by_split[name], share=share.of(name))
         shared = ["intensity_scale"] if INTENSITY in by_split[splits[0].name].columns else []

@@ -81,10 +81,9 @@ def _names_met(clouds: Iterable[Cloud], settings: Settings) -> Iterator[str]:
                     yield _drawn_name((x, y))
 
 
-def draw_squares(clouds: Sequence[Cloud], settings: Settings) -> Share:
+def draw_squares(clouds: Sequence[Cloud], holdout: Holdout, settings: Settings) -> Share:
     """The clouds are read only until every split has met a square, which is seldom far."""
-    shares, seed = settings.holdout, settings.seed
-    holdout = tuple(sorted(shares))
+    holdout, seed = tuple(sorted(holdout)), settings.seed
     drawn, filled = dict[str, str](), set[str]()
     for name in _names_met(clouds, settings):
         if name not in drawn:
