@@ -78,6 +78,21 @@ def test_scannet_has_its_splits_classes_and_true_colours(run, predict):
     assert sum(scenes.scannet_split(room) == "val" for room in range(807)) == 142
 
 
+@pytest.mark.parametrize(
+    ("path", "data"),
+    [
+        ("scene000{}_00_vh_clean_2.ply", _mesh(COLOURS)),
+        ("Area_{}/hall/Annotations/wall_1.txt", "1 2 3 4 5 6\n"),
+        ("Area_{}/hall/coord.npy", npy(POINTS)),
+        ("sequences/0{}/velodyne/000000.bin", bytes(16)),
+    ],
+    ids=["scannet", "s3dis", "pointcept", "kitti"],
+)
+def test_what_a_user_has_moved_into_val_is_not_trained_on(run, path, data):
+    caches = run({f"train/{path.format(1)}": data, f"val/{path.format(2)}": data})
+    assert {split: len(cache) for split, cache in caches.items()} == {"train": 1, "val": 1}
+
+
 def test_a_holdout_keeps_the_scans_of_a_room_together(run):
     files = _scannet(*(f"000{room}_0{scan}" for room in range(8) for scan in range(2)))
     rooms = [{name[:9] for name in own} for own in _names(run(files, holdout="val=0.5")).values()]

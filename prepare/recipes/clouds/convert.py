@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from prepare.cache.manifest import Counts, Manifest
 from prepare.engine.recipe import Estimate, Found, Read, Reading, Recipe, Sizing, Split
@@ -25,7 +25,7 @@ from prepare.recipes.clouds.find import find_clouds
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.function import public_function
 from prepare.sources.locate import home_and_name
-from prepare.sources.splits import SPLIT_NAME, training_first
+from prepare.sources.splits import SPLIT_NAME, Holdout, training_first
 
 if TYPE_CHECKING:
     from prepare.recipes.clouds.survey import Decisions
@@ -161,7 +161,8 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
             require_kitti_ids([cloud.files[-1] for cloud in clouds if cloud.facts.has_label_file])
         by_split = decide(clouds, splits[0].classes, self)
         if divided := [split for split in splits if split.copies > 1]:
-            share = draw_squares(divided[0].inputs[:: divided[0].copies], self.holdout, self)
+            holdout = cast(Holdout, self.holdout)  # mypy gives an inherited setting its given type.
+            share = draw_squares(divided[0].inputs[:: divided[0].copies], holdout, self)
             for name in (split.name for split in divided):
                 by_split[name] = replace(by_split[name], share=share.of(name))
         shared = ["intensity_scale"] if INTENSITY in by_split[splits[0].name].columns else []

@@ -205,6 +205,10 @@ def _wrapper(paths: Sequence[str], keeps_a_folder: bool) -> str:
     return "".join(f"{step}/" for step in steps[: next(telling, len(steps))])
 
 
+def _split_by_folder(path: str) -> str:
+    return next(filter(SPLIT_NAME.fullmatch, path.lower().split("/")[:-1]), WHOLE)
+
+
 def _loose(files: Sequence[Listed], settings: Settings, reads: Reads) -> list[Cloud]:
     """A holdout goes by the paths, since a new folder can lengthen every name."""
     wrapper = _wrapper([path for path, _ in files], keeps_a_folder=bool(settings.label_by))
@@ -217,10 +221,20 @@ def _loose(files: Sequence[Listed], settings: Settings, reads: Reads) -> list[Cl
             raise DataError(
                 f"{clouds[name].item} and {path} would have one name. Leave one out with --exclude."
             )
-        split = next(filter(SPLIT_NAME.fullmatch, name.lower().split("/")[:-1]), WHOLE)
+        split = _split_by_folder(name)
         cloud = clouds[name] = cloud_of(name, split, FILES, file, _labels_beside(file, reads))
         cloud.item, cloud.group = path, stem.removeprefix(own_folder)
     return list(clouds.values())
+
+
+def _held_out_by_folders(clouds: list[Cloud], files: Sequence[Listed]) -> list[Cloud]:
+    """A benchmark's own splits must not train on what a user has moved into a folder like val."""
+    paths = {file: path for path, file in files}
+    for cloud in clouds:
+        split = _split_by_folder(paths.get(cloud.files[0], ""))
+        if split != WHOLE and not split.startswith(TRAIN):
+            cloud.split = split
+    return clouds
 
 
 def _of_arrays(folders: dict[Listed, list[Member]], settings: Settings) -> list[Cloud]:
@@ -233,7 +247,7 @@ def _of_arrays(folders: dict[Listed, list[Member]], settings: Settings) -> list[
     if all(map(scenes.POINTCEPT_AREA.fullmatch, rooms)) and len(set(rooms)) == len(rooms):
         for cloud, room in zip(clouds, rooms, strict=True):
             cloud.name, cloud.split = room, _split_of_room(room)
-        require_one_fold(clouds, settings.split)
+        require_one_fold(_held_out_by_folders(clouds, list(folders)), settings.split)
     return clouds
 
 
@@ -260,11 +274,11 @@ def find_clouds(settings: Settings, exclusion: Exclusion, not_clouds: Sequence[P
     others = tuple(f"{path.as_posix()}/" for path in not_clouds)
     files = [f for f in files if not f"{_whole_path(f.file)}/".startswith(others)]
     files = _without_documents(files, places)
-    if clouds := _rooms(files):
+    if clouds := _held_out_by_folders(_rooms(files), files):
         _refuse_others(S3DIS, clouds, files)
         require_one_fold(clouds, globs)
         return Listing(with_splits(clouds, [], globs, ()))
-    if clouds := _sweeps(files, reads) or scannet_scenes(files, reads):
+    if clouds := _held_out_by_folders(_sweeps(files, reads) or scannet_scenes(files, reads), files):
         _refuse_others(clouds[0].facts.layout, clouds, files)
         return Listing(with_splits(clouds, [], globs, ()))
     if shapes := shapenet_shapes(files):
