@@ -137,6 +137,14 @@ def test_shapenetpart_has_a_category_and_parts(run, predict, tmp_path, caplog):
     assert _names(run(files, packed)) == _names(caches)
 
 
+def test_the_categories_may_come_from_a_spreadsheet(run):
+    name, rows = "shapenetcore/synsetoffset2category.txt", '"Table";"04379243"\n;\nBag;02773838;\n'
+    cache = run(_shapenet() | {name: f"\ufeffname;folder\n{rows}".encode()})["all"]
+    assert cache.manifest["class_names"] == ["Table", "Bag"]
+    with pytest.raises(DataError, match="line 1: expected a category"):
+        run(_shapenet() | {name: f"Parts 2016\n{rows}"})
+
+
 def test_a_listed_shape_is_in_one_split_and_must_be_there(run):
     a, b, c = "04379243/a", "04379243/b", "02773838/c"
     overlapping = _shapenet(train=[a, b, c], val=[b, c], test=[c])

@@ -10,7 +10,7 @@ import msgspec
 from prepare.errors import DataError
 from prepare.formats.points import scenes
 from prepare.formats.source import Member, Source
-from prepare.formats.tables import TextTable
+from prepare.formats.tables import TextTable, words_of
 from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.class_file import Classes, value_of
 from prepare.recipes.clouds.cloud import SCANNET, SHAPENET, Cloud, Listed, Reads, cloud_of
@@ -45,13 +45,15 @@ class Shapes(NamedTuple):
 
 
 def _categories(file: Member) -> dict[str, str]:
-    """Each folder's name, in the order of the lines."""
+    """Each folder's name, in the order of the lines. The folders' numbers are equally long."""
     table, names = TextTable.read(file), dict[str, str]()
-    for line, entry in table.lines():
-        words = entry.rsplit(maxsplit=1)
-        if len(words) != 2 or not words[1].isdecimal() or words[1] in names:
+    lines = table.entries(is_heading=lambda entry: not words_of(entry)[-1].isdecimal())
+    for line, entry in lines:
+        *words, folder = words_of(entry)
+        is_folder = folder.isdecimal() and len(folder) == len(words_of(lines[-1].entry)[-1])
+        if not (words and is_folder) or folder in names:
             raise table.wrong(line, "a category and its own folder, like Table 04379243", entry)
-        names[words[1]] = words[0]
+        names[folder] = " ".join(words)
     return names
 
 
