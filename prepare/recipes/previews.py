@@ -31,9 +31,10 @@ _DRAWN_BY = {  # By the kind of batch that a cache's columns suit: the recipe th
 
 def sheet_of(cache: Cache, augment: bool = False) -> Sheet:
     kind = usual_kind(cache)
-    drawing = recipe_module(
-        "pcap.sequences" if is_of_flows(cache) else _DRAWN_BY[kind.__name__], "preview"
-    )
+    recipe = "pcap.sequences" if is_of_flows(cache) else _DRAWN_BY[kind.__name__]
+    if cache.manifest["details"].get("shapes") and not augment:  # This shows their parts.
+        recipe = "clouds"
+    drawing = recipe_module(recipe, "preview")
     if augment and hasattr(drawing, "training_sheet"):  # Plain batches are not augmented.
         settings = drawing.training_settings(cache) if hasattr(drawing, "training_settings") else {}
         batches = endless(fitted_loader(kind, cache, settings, workers=0))

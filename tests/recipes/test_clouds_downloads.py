@@ -11,6 +11,7 @@ from prepare import DataError, open_cache
 from prepare.formats.points import scenes
 from prepare.formats.points.ply import ply_header
 from prepare.recipes.clouds.predictions import write_predictions
+from prepare.recipes.previews import sheet_of
 from tests.reruns import write_files
 from tests.scans import COLOURS, LABELS, POINTS, las, npy, text, vertices_of
 
@@ -77,6 +78,21 @@ def test_scannet_has_its_splits_classes_and_true_colours(run, predict):
     assert sum(scenes.scannet_split(room) == "val" for room in range(807)) == 142
 
 
+@pytest.mark.parametrize(
+    ("path", "data"),
+    [
+        ("scene000{}_00_vh_clean_2.ply", _mesh(COLOURS)),
+        ("Area_{}/hall/Annotations/wall_1.txt", "1 2 3 4 5 6\n"),
+        ("Area_{}/hall/coord.npy", npy(POINTS)),
+        ("sequences/0{}/velodyne/000000.bin", bytes(16)),
+    ],
+    ids=["scannet", "s3dis", "pointcept", "kitti"],
+)
+def test_what_a_user_has_moved_into_val_is_not_trained_on(run, path, data):
+    caches = run({f"train/{path.format(1)}": data, f"val/{path.format(2)}": data})
+    assert {split: len(cache) for split, cache in caches.items()} == {"train": 1, "val": 1}
+
+
 def test_a_holdout_keeps_the_scans_of_a_room_together(run):
     files = _scannet(*(f"000{room}_0{scan}" for room in range(8) for scan in range(2)))
     rooms = [{name[:9] for name in own} for own in _names(run(files, holdout="val=0.5")).values()]
@@ -114,8 +130,19 @@ def test_shapenetpart_has_a_category_and_parts(run, predict, tmp_path, caplog):
     assert shape["normals"][0].tolist() == [0, 1, 0]
     assert np.array_equal(shape["labels"], LABELS + 45)
     assert np.array_equal(predict(caches["test"])["PredictedClassification"], LABELS + 45)
+    assert [text for _, text in sheet_of(caches["test"]).legend] == [
+        f"part {n}" for n in range(47, 51)
+    ]
     packed = shutil.make_archive(tmp_path / "copy", "zip", tmp_path / "set")
     assert _names(run(files, packed)) == _names(caches)
+
+
+def test_the_categories_may_come_from_a_spreadsheet(run):
+    name, rows = "shapenetcore/synsetoffset2category.txt", '"Table";"04379243"\n;\nBag;02773838;\n'
+    cache = run(_shapenet() | {name: f"\ufeffname;folder\n{rows}".encode()})["all"]
+    assert cache.manifest["class_names"] == ["Table", "Bag"]
+    with pytest.raises(DataError, match="line 1: expected a category"):
+        run(_shapenet() | {name: f"Parts 2016\n{rows}"})
 
 
 def test_a_listed_shape_is_in_one_split_and_must_be_there(run):
