@@ -58,6 +58,9 @@ class Options(Declared):
         is_recorded=False,
         metavar="GLOB",
     )
+    exclude_from: OptionalPath = path(
+        "Leave out what this file lists: an input's name or a glob on each line.", metavar="FILE"
+    )
     holdout: HoldoutSetting = holdout_setting("Set shares of the training set aside.")
     seed: int = seed_setting("Decides what is held out.")
     group_by: str | None = group_by_setting(

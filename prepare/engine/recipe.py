@@ -65,6 +65,13 @@ class Split:
 S = TypeVar("S", bound=Split)
 
 
+class Pool(NamedTuple):
+    """The inputs that a holdout draws from."""
+
+    inputs: Sequence[AnyInput]
+    homes: Sequence[str]  # Each one's split, unless it is drawn.
+
+
 @dataclass(frozen=True)
 class Found(Generic[S]):
     home: Path  # The default output folder.
@@ -72,6 +79,7 @@ class Found(Generic[S]):
     splits: Sequence[S]
     inputs: Sequence[AnyInput] = ()  # Of all these splits, each in the order of its rows.
     other_splits: Collection[str] = ()  # Those of the source that were not asked for.
+    drawn_from: Pool | None = None  # The engine sets it.
 
 
 class Sample(msgspec.Struct, gc=False):
@@ -199,11 +207,16 @@ class Recipe(Options, ABC, Generic[S]):
 
     @cached_property
     def exclusion(self) -> Exclusion:
+        """For `find`. The engine puts one here that also has the globs of `--exclude-from`."""
         return Exclusion(self.exclude)
 
     @abstractmethod
     def find(self) -> Found[S]:
         """List the splits and their inputs."""
+
+    def data_files(self, input: AnyInput) -> Sequence[Member]:
+        """Its files without those of its labels. Inputs in which these are identical are copies."""
+        return input.files[:1]
 
     def complete(self, split: S) -> None:
         """Give a split's inputs those facts that are too slow to get for an up-to-date run."""

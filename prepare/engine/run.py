@@ -35,11 +35,22 @@ def run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
     targets = list_targets(name, recipe, found.splits, layouts, folder)
     states, _ = states_of(targets, _FORCED if recipe.force else None)
     built: dict[Path, _Built] = {}
+    copies = list[str]()
     if recipe.check:
+        if any(state.is_about_inputs for state in states):
+            from prepare.engine.copies import keep_copies_together
+
+            keep_copies_together(recipe, found)
         states = list(map(_explained, targets, states))
     elif _outdated(targets, states):
+        from prepare.engine.copies import keep_copies_together, shared_files
+
+        with showing_progress("B"):
+            copies += keep_copies_together(recipe, found)
         with showing_progress("" if recipe.runs_users_code else "B"):
             built = _bring_up_to_date(folder, found, targets)
+        with showing_progress("B"):
+            copies += shared_files(recipe, found, folder)
         states = [State(read_manifest(target.path)) for target in targets]
 
     outputs, manifests = [], {}
@@ -59,7 +70,9 @@ def run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
     skipped = [bad for manifest in manifests.values() for bad in manifest["skipped"]]
     if any(split.streams for split in found.splits):  # A bad one is in each split's manifest.
         skipped = list({bad["reason"]: bad for bad in skipped}.values())
-    summary = [*recipe.summary(list(manifests.values())), *_reruns(outputs, built)] if built else []
+    summary = list[str]()
+    if built:
+        summary += [*recipe.summary(list(manifests.values())), *copies, *_reruns(outputs, built)]
     return Result(outputs, skipped, summary, round(time.perf_counter() - started, 3))
 
 
@@ -86,10 +99,11 @@ def _reruns(outputs: Sequence[Output], built: dict[Path, _Built]) -> list[str]:
     return list(lines.values())
 
 
-def _good_inputs(split: Split, manifest: Manifest) -> int:
-    return split.streams or len(split.own_inputs) - len(
-        {bad["name"] for bad in manifest["skipped"]}
-    )
+def _good_inputs(split: Split, shards: Sequence[Manifest]) -> int:
+    """An up-to-date run does not know which inputs followed a copy, so the output must tell."""
+    if "inputs" not in shards[0]:
+        return split.streams or min(len(split.inputs), sum(each["samples"] for each in shards))
+    return shards[0]["inputs"]["count"] - len({bad["name"] for bad in shards[0]["skipped"]})
 
 
 def _describe(target: Target, state: State, built: _Built | None) -> list[Output]:
@@ -114,7 +128,7 @@ def _describe(target: Target, state: State, built: _Built | None) -> list[Output
                 bytes=size,
                 counts=manifest["counts"],
                 converted=converted,
-                reused=max(0, _good_inputs(target.split, state.manifest) - converted),
+                reused=max(0, _good_inputs(target.split, [*manifests.values()]) - converted),
             )
         )
     return outputs

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
-from prepare.engine.recipe import AnyRecipe, Found, Split
-from prepare.errors import DataError, SettingsError
-from prepare.formats.source import Member, hiding, warning_of_doubts
-from prepare.messages import log, some_of_them
+from prepare.engine.excluding import find_without_excluded
+from prepare.engine.recipe import AnyRecipe, Found, Pool, Split
+from prepare.errors import SettingsError
+from prepare.formats.source import Member
+from prepare.messages import some_of_them
 from prepare.sources.holdout import hold_out, training_splits
 from prepare.sources.inputs import AnyInput
 
@@ -17,20 +18,9 @@ def _files_of(splits: Sequence[Split], inputs: Sequence[AnyInput]) -> list[Membe
     return [*lists, *chain.from_iterable(input.files for input in inputs)]
 
 
-def _without_excluded(recipe: AnyRecipe, found: Found[Split]) -> Found[Split]:
-    inputs = [input for input in found.inputs if not recipe.exclusion.has_input(input)]
-    left = {input.split for input in inputs}
-    splits = [split for split in found.splits if split.streams or split.name in left]
-    if not splits:
-        raise DataError("--exclude leaves nothing to convert.")
-    if unmatched := list(recipe.exclusion.unmatched):
-        log.warning("Nothing matches %s, which --exclude names.", some_of_them(unmatched))
-    return replace(found, splits=splits, inputs=inputs)
-
-
 def _holdout_splits(
     recipe: AnyRecipe, found: Found[Split], training: dict[str, str]
-) -> list[Split]:
+) -> tuple[list[Split], Pool]:
     """`training` has the source's splits that give inputs, each with its name afterwards."""
     sources = [split for split in found.splits if split.name in training]
     if not sources:
@@ -39,31 +29,34 @@ def _holdout_splits(
     inputs = [input for input in found.inputs if input.split in training]
     for input in inputs:
         input.split = training[input.split]
+    pool = Pool(inputs, [input.split for input in inputs])
     hold_out(inputs, recipe.holdout, recipe.seed, recipe.group_by)
     present = {input.split for input in inputs}
     named = {training[split.name]: split for split in sources}
     named |= {name: sources[0] for name, _ in recipe.holdout}
     files = _files_of(sources, inputs)
     settings = {**recipe.holdout_settings, **sources[0].settings}
-    return [
+    held = [
         replace(split, name=name, files=files, inputs=inputs, settings=settings)
         for name, split in named.items()
         if name in present
     ]
+    return held, pool
 
 
 def find_splits(recipe: AnyRecipe) -> Found[Split]:
-    """Each split of the result has its stem, its inputs, and all the files that it depends on."""
-    with warning_of_doubts(), hiding(recipe.exclusion.has_entry if recipe.exclude else None):
-        found = recipe.find()
-    if recipe.exclude:
-        found = _without_excluded(recipe, found)
+    """Each split of the result has its stem, its inputs, and all the files that it depends on.
+
+    A holdout is drawn by names alone here. `copies.py` completes it.
+    """
+    found = find_without_excluded(recipe)
     held, training = list[Split](), dict[str, str]()
     if recipe.holdout and not any(split.streams for split in found.splits):
         names = [split.name for split in found.splits if split.may_be_held_out]
         names += found.other_splits
         training = training_splits(names, recipe.holdout)
-        held = _holdout_splits(recipe, found, training)
+        held, pool = _holdout_splits(recipe, found, training)
+        found = replace(found, drawn_from=pool)
     splits = list[Split]()
     for split in found.splits:
         if split.name in training:

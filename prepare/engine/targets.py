@@ -131,6 +131,13 @@ def _state_of(target: Target) -> State:
 def states_of(targets: Sequence[Target], afresh: str | None) -> tuple[list[State], str | None]:
     """Each target's state, and why all must be built from nothing, if they must."""
     states = list(map(_state_of, targets))
+    for target, state in zip(targets, list(states), strict=True):
+        skipped = state.manifest["skipped"] if state.manifest and state.outdated else []
+        if any("unreadable" in bad for bad in skipped):
+            # A file that can be read now may be a copy, and move inputs of the whole holdout.
+            for number, other in enumerate(targets):
+                if other.split.inputs is target.split.inputs and not states[number].outdated:
+                    states[number] = State(states[number].manifest, state.outdated)
     builds = any(state.outdated for state in states)
     for target, state in zip(targets, states, strict=True):
         reason = target.recipe.reason_to_start_afresh(target.split, state.manifest, builds)

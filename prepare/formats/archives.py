@@ -67,6 +67,7 @@ class Entry(NamedTuple):
 
 class Archive(ABC):
     is_unpacked_to_read = False  # Whether each process that reads it pays for a copy.
+    stamps_are_checksums = False
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -130,6 +131,8 @@ def _true_name(info: zipfile.ZipInfo) -> str | None:
 
 
 class _Zip(Archive):
+    stamps_are_checksums = True
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._zip = zipfile.ZipFile(path)

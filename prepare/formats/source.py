@@ -117,6 +117,10 @@ class Source:
         """Whether each process that reads it must first make a copy of it all."""
         return self.is_archive and open_archive(self.path).is_unpacked_to_read
 
+    @property
+    def stamps_are_checksums(self) -> bool:
+        return self.is_archive and open_archive(self.path).stamps_are_checksums
+
     def walk(self, above: frozenset[str] = frozenset()) -> Iterator[str]:
         """The names of all files in here, at any depth. A link back to a parent is not followed."""
         here = str(self) if self.is_archive else os.path.realpath(self.path)
@@ -250,6 +254,19 @@ class Member(NamedTuple):
         self._require_within(limit)
         with self.open() as file:
             return file.read(self.size)
+
+    def piece(self, start: int, size: int) -> bytes:
+        """Some of its bytes. It is made for many small reads, so it spares a file object."""
+        if not self.source.is_archive and self.size:
+            with suppress(OSError):  # `open` says what is wrong.
+                descriptor = os.open(f"{self.source.path}/{self.name}", os.O_RDONLY)
+                try:
+                    return os.pread(descriptor, size, start)
+                finally:
+                    os.close(descriptor)
+        with self.open() as file:
+            file.seek(start)
+            return file.read(size)
 
     def map(self, limit: int) -> bytes | mmap.mmap:
         """As `read`, but a file outside an archive is mapped, and takes no memory."""

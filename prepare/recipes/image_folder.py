@@ -1,7 +1,6 @@
 """Finds the image files that a list or an annotation file names."""
 
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -19,7 +18,6 @@ from prepare.settings import choice
 _MARK_WITHIN_BYTES = 100
 _PROBED_ENTRIES = 20
 _PROBED_FOLDERS = 100  # More are classes or identities, not wrappers.
-_ROBOFLOW_HASH = re.compile(r"\.rf\.[0-9a-z]{16,}", re.IGNORECASE)
 
 
 class ImageFolder:
@@ -84,11 +82,6 @@ def best_folder(
             "Name one with --images."
         )
     return best[0] if best else None
-
-
-def original_of(name: str) -> str:
-    """Roboflow names each augmented copy of `cat.jpg` like `cat_jpg.rf.<a hash>.jpg`."""
-    return _ROBOFLOW_HASH.split(name)[0]
 
 
 def warn_of_repeats(files: Iterable[Member], noun: str) -> None:

@@ -29,6 +29,10 @@ def _split_at(number: float, ranges: dict[str, tuple[float, float]]) -> str:
     return next(split for split, (_, end) in ranges.items() if number < end)
 
 
+def drawn_split(name: str, holdout: Holdout, seed: int) -> str:
+    return _split_at(draw(name, seed), ranges_of(holdout))
+
+
 def splits_by_name(names: Iterable[str], holdout: Holdout, seed: int) -> dict[str, str]:
     """Each name's split. A split that would stay empty takes the name that came closest to it."""
     ranges = ranges_of(holdout)

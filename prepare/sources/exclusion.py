@@ -3,54 +3,112 @@
 import fnmatch
 import os
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
+from pathlib import Path
 
 from prepare.formats.source import Member, Source, fold
 from prepare.sources.inputs import AnyInput
 
+_WILD = re.compile(r"\[.*\]|[*?]", re.DOTALL)
+_FEW_PIECES = 200  # Up to so many, trying each is quicker than looking up all that a path has.
 
-def _pattern(glob: str) -> re.Pattern[str]:
+
+def _plain(glob: str) -> str:
+    return fold(glob).replace("\\", "/").removeprefix("./").strip("/")
+
+
+def _pattern(text: str) -> re.Pattern[str]:
     """A glob fits any stretch of whole names in a path. A name with brackets also fits itself."""
-    text = fold(glob).replace("\\", "/").removeprefix("./").strip("/")
     globs = (f"*/{form}/*" for form in (text, text.replace("[", "[[]")))
     return re.compile("|".join(map(fnmatch.translate, globs)))
 
 
+class _Wildcards:
+    """A glob is tried only on the paths that have its rarest piece of plain text."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        pieces = {text: _WILD.split(text) for text in texts}
+        uses = Counter(piece for own in pieces.values() for piece in own)
+        self._by_piece = defaultdict[str, list[str]](list)
+        for text, own in pieces.items():
+            rarest = min(own, key=lambda piece: (not piece, uses[piece], -len(piece)))
+            self._by_piece[rarest].append(text)
+        self._lengths = set(map(len, self._by_piece))
+        self._patterns = dict[str, re.Pattern[str]]()
+
+    def fitting(self, path: str) -> Iterator[str]:
+        pieces: Iterable[str] = self._by_piece
+        if len(self._by_piece) > _FEW_PIECES:
+            stretches = {path[at : at + n] for n in self._lengths for at in range(len(path))}
+            pieces = self._by_piece.keys() & stretches
+        for text in (text for piece in pieces if piece in path for text in self._by_piece[piece]):
+            if text not in self._patterns:
+                self._patterns[text] = _pattern(text)
+            if self._patterns[text].match(f"/{path}/"):
+                yield text
+
+
 class Exclusion:
-    def __init__(self, globs: Sequence[str]) -> None:
-        self._patterns = {glob: _pattern(glob) for glob in globs}
-        # The shell completes a path from the current folder, and not from the source's.
-        self._places = {
-            os.path.join(os.path.abspath(glob), ""): glob
-            for glob in globs
-            if os.path.dirname(glob) and os.path.lexists(glob)
-        }
+    """It takes no longer for many globs than for a few."""
+
+    def __init__(self, globs: Sequence[str], own_files: Sequence[Path] = ()) -> None:
+        """`own_files` are those of the options, which are no data even if they lie among it."""
+        self._globs, self._places = defaultdict[str, list[str]](list), dict[str, str]()
+        for glob in globs:
+            self._globs[_plain(glob)].append(glob)
+            # The shell completes a path from the current folder, and not from the source's.
+            if os.path.isabs(glob) or (os.path.dirname(glob) and os.path.lexists(glob)):
+                self._places[os.path.abspath(glob)] = glob
+        self._wildcards = _Wildcards(filter(_WILD.search, self._globs))
+        self._own_files = {file.name: os.path.realpath(file) for file in own_files}
+        self._first_fits = dict[str, str]()
         self.unmatched = dict.fromkeys(globs)  # The globs that have fitted nothing so far.
+        self.has_fitted = False
+        self.widely_fitting = set[str]()  # Those without a wildcard that fit several entries.
 
     def __bool__(self) -> bool:
-        return bool(self._patterns)
+        return bool(self._globs or self._own_files)
 
-    @property
-    def has_fitted(self) -> bool:
-        return len(self.unmatched) < len(self._patterns)
-
-    def _match(self, globs: list[str]) -> bool:
+    def _match(self, globs: Sequence[str]) -> bool:
         for glob in globs:
             self.unmatched.pop(glob, None)
+            self.has_fitted = True
         return bool(globs)
 
+    def _fitting(self, path: str) -> list[str]:
+        if not self._globs:
+            return []
+        steps = (path := fold(path)).split("/")
+        texts = ["/".join(steps[a:b]) for a, b in combinations(range(len(steps) + 1), 2)]
+        texts += self._wildcards.fitting(path)
+        return [glob for text in texts for glob in self._globs.get(text, ())]
+
     def has_name(self, path: str) -> bool:
-        path = f"/{fold(path)}/"
-        return self._match([glob for glob, fits in self._patterns.items() if fits.match(path)])
+        return self._match(self._fitting(path))
 
     def has_entry(self, source: Source, name: str) -> bool:
         """Whether it has this file or folder of a source."""
-        whole = os.path.join(str(source), name, "") if self._places else ""
-        named = [glob for place, glob in self._places.items() if whole.startswith(place)]
-        return self._match(named) or self.has_name(source.within + name)
+        own_file = self._own_files.get(name.rpartition("/")[2])
+        if own_file and own_file == os.path.realpath(os.path.join(str(source), name)):
+            return True
+        globs = self._fitting(source.within + name)
+        place = os.path.join(str(source), name) if globs or self._places else ""
+        for glob in globs:
+            if self._first_fits.setdefault(glob, place) != place and not {"*", "?"} & set(glob):
+                self.widely_fitting.add(glob)
+        while place:
+            globs += [self._places[place]] if place in self._places else []
+            place = place.rpartition(os.sep)[0]
+        return self._match(globs)
 
     def has_file(self, file: Member) -> bool:
         return self.has_entry(file.source, file.name)
 
     def has_input(self, input: AnyInput) -> bool:
-        return self.has_name(input.name) or any(map(self.has_file, input.files))
+        if not self._globs:
+            return False
+        in_split = self._globs.get(fold(f"{input.split}/{input.name}"), ())
+        has_files = list(map(self.has_file, input.files))  # Each may be another glob's only fit.
+        return any([self._match(in_split), self.has_name(input.name), *has_files])

@@ -7,6 +7,7 @@ from prepare.errors import DataError, SettingsError
 from prepare.messages import count_text, some_of_them
 from prepare.sources.draws import splits_by_name
 from prepare.sources.inputs import AnyInput
+from prepare.sources.joined_groups import Copies, joined_groups, original_of, roboflows_copies
 from prepare.sources.splits import TRAIN, WHOLE, Holdout, is_for_training
 
 _HELD_OUT = re.compile(r"val|test|eval", re.IGNORECASE)
@@ -39,12 +40,20 @@ def groups_of(names: Sequence[str], group_by: str) -> list[str]:
     return list(map(str, groups))
 
 
-def hold_out(inputs: Sequence[AnyInput], holdout: Holdout, seed: int, group_by: str | None) -> None:
+def hold_out(
+    inputs: Sequence[AnyInput],
+    holdout: Holdout,
+    seed: int,
+    group_by: str | None,
+    copies: Copies = (),
+) -> None:
     """Change the splits of the inputs that are drawn."""
     if group_by:
         groups = groups_of([input.name for input in inputs], group_by)
+        copies = [*copies, *roboflows_copies(inputs)]
     else:
-        groups = [input.group or input.name for input in inputs]
+        groups = [original_of(input.group or input.name) for input in inputs]
+    groups = joined_groups(inputs, groups, copies, holdout, seed)
     splits = splits_by_name(groups, holdout, seed)
     if len(splits) <= len(holdout):
         found = count_text(len(splits), "input" if len(splits) == len(inputs) else "group")

@@ -22,7 +22,6 @@ from prepare.recipes.annotated.coco_files import (
     spelling_of,
 )
 from prepare.recipes.annotated.sets import AnnotatedImage, AnnotatedSet, Request
-from prepare.recipes.image_folder import original_of
 from prepare.sources.inputs import AnyInput, Input
 from prepare.sources.locate import home_and_name
 
@@ -142,7 +141,7 @@ def find_coco(request: Request) -> CocoSet:
             if (known := category.joints) and joints.setdefault(label, known).names != known.names:
                 raise DataError(f"The splits give {category.name} different keypoints. Mend one.")
         inputs: list[AnyInput] = [
-            Input(image.name, name, (image,), None, original_of(image.name), (file, row))
+            Input(image.name, name, (image,), None, item=(file, row))
             for row, image in enumerate(own)
         ]
         whole.inputs += inputs

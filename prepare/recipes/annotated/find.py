@@ -185,10 +185,11 @@ def _require_apart(whole: AnnotatedSet, request: Request) -> None:
     """Only training and evaluation must not overlap: LVIS's minival is a part of its val."""
     images = defaultdict[str, set[Member]](set)
     for input in whole.inputs:
-        images[input.split].add(input.files[0])
+        if not request.exclusion.has_input(input):
+            images[input.split].add(input.files[0])
     for one, other in combinations(images, 2):
         both = images[one] & images[other]
-        if shared := sorted(f.name for f in both if f.stamp and not request.exclusion.has_file(f)):
+        if shared := sorted(file.name for file in both if file.stamp):
             problem = f"{one} and {other} share images: {some_of_them(shared)}."
             if is_for_training(one) != is_for_training(other):
                 raise DataError(

@@ -13,7 +13,7 @@ from prepare.formats.images.files import is_image
 from prepare.formats.source import Member, Source, fold, hiding
 from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.annotated.sets import AnnotatedImage, Facts, Fault
-from prepare.recipes.image_folder import is_preview, original_of
+from prepare.recipes.image_folder import is_preview
 from prepare.recipes.tree import File, Tree
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.inputs import Input
@@ -121,7 +121,7 @@ class Listing:
     def input(self, path: str, split: str, facts: Facts, *more: Member) -> AnnotatedImage:
         """A holdout goes by a file's name in its own source, so a further source moves nothing."""
         file = self.member(path)
-        group = original_of(file.name.removeprefix(self._root))
+        group = file.name.removeprefix(self._root)
         return Input(path.removeprefix(self._root), split, (file, *more), facts, group)
 
     def warn_of(self, paths: Iterable[str], noun: str, problem: str) -> None:

@@ -16,7 +16,7 @@ from prepare.formats.source import Member, fold
 from prepare.layouts import PLY, POINTCEPT, grid_suffix
 from prepare.recipes.class_file import IGNORED, Classes, Value, read_classes, value_of
 from prepare.recipes.clouds import report
-from prepare.recipes.clouds.cloud import KITTI, S3DIS, Cloud
+from prepare.recipes.clouds.cloud import KITTI, S3DIS, Cloud, files_of
 from prepare.recipes.clouds.find import find_clouds
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.function import public_function
@@ -124,6 +124,9 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
             for split in sorted({cloud.split for cloud in clouds}, key=training_first)
         ]
         return Found(home, lambda split: f"{name}_{split}{suffix}", splits, clouds)
+
+    def data_files(self, input: Cloud) -> Sequence[Member]:
+        return files_of(input)[0]
 
     def look(self, input: Cloud) -> object:
         from prepare.recipes.clouds.survey import look_at

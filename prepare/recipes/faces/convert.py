@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from prepare.cache.manifest import PHOTO, Counts, Manifest
 from prepare.engine.recipe import Blocks, Estimate, Found, Reading, Recipe, Sizing, Split
 from prepare.errors import SettingsError
+from prepare.formats.source import Member
 from prepare.messages import count_text, log
 from prepare.recipes.faces import set_warnings
 from prepare.recipes.faces.find import FaceSet, find_sets
@@ -84,6 +85,9 @@ class Faces(Settings, Recipe[FaceSplit]):
         if found.kind == "records":
             return [replace(train, name=name, streams=1) for name in split_names(self.holdout)]
         return [train]
+
+    def data_files(self, input: AnyInput) -> Sequence[Member]:
+        return input.files
 
     def decide(self, splits: Sequence[FaceSplit]) -> Sequence[FaceSplit]:
         from prepare.recipes.faces import labels, pack, records

@@ -25,6 +25,7 @@ from prepare.engine.recipe import (
     Split,
 )
 from prepare.errors import DataError
+from prepare.formats.source import Member
 from prepare.messages import some_of_them
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import photo_warnings
@@ -137,6 +138,13 @@ class Convert(Settings, Recipe[Split]):
         inputs = 1 << ((len(split.inputs) - 1) // _PARTS).bit_length()
         return Sizing(min(inputs, _MOST_PART_ITEMS), part_bytes=2**63)
 
+    def data_files(self, input: AnyInput) -> Sequence[Member]:
+        """The first file that the item names, or all that are in the first folder."""
+        if not input.files or input.files[0].stamp is not None:
+            return input.files[:1]
+        folder = f"{input.name}/"
+        return [file for file in input.files if file.size and file.name.startswith(folder)]
+
     def mark_of(self, input: AnyInput) -> object:
         return super().mark_of(input) if input.files else input.name
 
@@ -170,7 +178,7 @@ class Convert(Settings, Recipe[Split]):
 
     def _start_digest(self, changed: Iterable[str]) -> str:
         """Of what else decides the samples of a function that changes its state."""
-        items = [(input.name, input.split, repr(input.facts)) for input in self._inputs]
+        items = [(input.name, repr(input.facts)) for input in self._inputs]
         return digest([[self._generators.get(name) for name in changed], items])
 
     def reason_to_start_afresh(

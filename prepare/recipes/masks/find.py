@@ -19,7 +19,6 @@ from prepare.recipes.annotated.find import NoAnnotations, is_named_file
 from prepare.recipes.annotated.find import find_set as find_annotated
 from prepare.recipes.annotated.sets import LAYOUT_NAMES, AnnotatedSet, Request
 from prepare.recipes.class_file import IGNORED, Classes, read_classes
-from prepare.recipes.image_folder import original_of
 from prepare.recipes.masks import folders
 from prepare.recipes.masks.folders import CAMVID, TWO_FOLDERS, VOC, Place
 from prepare.recipes.masks.lists import by_lists, find_lists
@@ -89,7 +88,7 @@ def _add_pairs(tree: Tree, places: Sequence[Place], whole: MaskSet, exclusion: E
             for name, image, mask in matches:
                 files = [image.member(), mask.member()] if mask else [image.member()]
                 # A holdout draws without the prefix, so that a further source moves no sample.
-                pair = Input(prefix + name, split, files, None, group=original_of(name))
+                pair = Input(prefix + name, split, files, None, group=name)
                 used.add(mask)
                 if not (exclusion and exclusion.has_input(pair)):
                     whole.pairs.append(pair)

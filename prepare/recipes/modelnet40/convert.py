@@ -66,8 +66,7 @@ class ModelNet40(Settings, Recipe[ShapeSplit]):
                 raise SettingsError(f"--mesh-points is for meshes, and {root} holds clouds.")
             with hiding(None):  # The lists still name what --exclude leaves out.
                 listing = Dataset(root, self.classes).listing(self.split)
-            is_left_out = self.exclusion.has_input if self.exclude else lambda cloud: False
-            _require_apart(cloud for cloud in listing.clouds if not is_left_out(cloud))
+            _require_apart(c for c in listing.clouds if not self.exclusion.has_input(c))
         unused = [] if self.points else ["points", "sampling"]
         settings = self.recorded(*unused, *([] if is_meshes else ["mesh_points"]))
         splits = [

@@ -4,9 +4,7 @@ The raw data has `leftImg8bit/<split>/<city>/<name>_leftImg8bit.png`, and under 
 `gtCoarse` each frame's `labelIds` and `instanceIds` maps. Each type comes in a zip of its own.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +13,6 @@ from prepare.cache.manifest import NUMBERS, PICTURE, Manifest
 from prepare.engine.recipe import Found, Reading, Split
 from prepare.errors import DataError
 from prepare.formats.images.cityscapes import FRAMES, SPLITS, TRAIN_CLASSES, scheme_by_name
-from prepare.formats.images.files import MAX_BYTES
 from prepare.formats.source import Member
 from prepare.messages import log, some_of_them
 from prepare.recipes.function import public_function
@@ -36,26 +33,9 @@ class FrameSplit(Split):
     labels: Sequence[Member]  # Of all splits.
 
 
-def _is_same_picture(one: Member, other: Member) -> bool:
-    if one == other:
-        return True
-    with suppress(DataError):  # Converting it will say what is wrong.
-        return one.size == other.size and one.read(MAX_BYTES) == other.read(MAX_BYTES)
-    return False
-
-
 def _require_apart(frames: Sequence[Frame]) -> None:
-    """A set of one's own may use a name in several splits, for other pictures."""
-    trained = defaultdict[str, list[Member]](list)
-    for frame in frames:
-        if frame.split.startswith("train"):
-            trained[frame.name].append(frame.files[0])
-    shared = [
-        frame
-        for frame in frames
-        if not frame.split.startswith("train")
-        and any(_is_same_picture(frame.files[0], file) for file in trained[frame.name])
-    ]
+    trained = {frame.files[0] for frame in frames if frame.split.startswith("train")}
+    shared = [f for f in frames if not f.split.startswith("train") and f.files[0] in trained]
     if shared:
         raise DataError(
             f"Training and {shared[0].split} share frames: "

@@ -1,0 +1,90 @@
+"""Keeps identical files in one split of a holdout, and counts those that a source's splits share.
+
+Both read files, so an up-to-date run does neither. It need not: the splits of a holdout depend on
+all of its files, whichever they get.
+"""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from prepare.engine.recipe import AnyRecipe, Found, Split
+from prepare.errors import DataError
+from prepare.messages import count_text, some_of_them
+from prepare.sources.copies import find_copies
+from prepare.sources.holdout import hold_out
+from prepare.sources.splits import is_for_training, training_first
+
+_THREADS = 4  # They wait for the disk side by side.
+
+
+def _threads(recipe: AnyRecipe) -> int:
+    return 0 if recipe.workers == 1 else _THREADS
+
+
+def keep_copies_together(recipe: AnyRecipe, found: Found[Split]) -> list[str]:
+    """Draw the holdout again, now with its identical files. Returns lines for the summary."""
+    if not found.drawn_from:
+        return []
+    inputs, homes = found.drawn_from
+    copies = [
+        own
+        for own in find_copies(inputs, recipe.data_files, _threads(recipe))
+        if any(recipe.data_files(input) != recipe.data_files(own[0]) for input in own)
+    ]
+    if not copies:
+        return []
+    by_name = [input.split for input in inputs]
+    names = [split.name for split in found.splits if split.inputs is inputs]
+    for input, home in zip(inputs, homes, strict=True):
+        input.split = home if home in names else names[0]  # The names alone may empty a split.
+    examples = some_of_them([input.name for input in max(copies, key=len)])
+    try:
+        hold_out(inputs, recipe.holdout, recipe.seed, recipe.group_by, copies)
+    except DataError as error:
+        raise DataError(
+            f"{error} Identical files count as one group, as do {examples}. Leave out those that "
+            "join your groups, with --exclude."
+        ) from None
+    moved = [input for input, split in zip(inputs, by_name, strict=True) if input.split != split]
+    return [
+        f"The holdout keeps identical files together, which moved {count_text(len(moved), 'input')}"
+        f". It found {count_text(len(copies), 'set')} of them, such as {examples}."
+    ]
+
+
+def shared_files(recipe: AnyRecipe, found: Found[Split], folder: Path) -> Iterator[str]:
+    """A line for each two splits that have identical files."""
+    pools = {split.name: id(split.inputs) for split in found.splits if split.inputs}
+    if len(set(pools.values())) < 2:
+        return
+    order = sorted(pools, key=lambda name: (not is_for_training(name), training_first(name)))
+    sides = [pools[input.split] for input in found.inputs]
+    shared = defaultdict[tuple[str, str], list[str]](list)
+    for own in find_copies(found.inputs, recipe.data_files, _threads(recipe), sides):
+        first = min({input.split for input in own}, key=order.index)
+        files = {tuple(recipe.data_files(input)) for input in own if input.split == first}
+        facts = {repr(input.facts) for input in own if input.split == first}
+        for input in own:
+            # A user's items may each take something else from one file.
+            is_other_part = (
+                recipe.runs_users_code
+                and files == {tuple(recipe.data_files(input))}
+                and repr(input.facts) not in facts
+            )
+            if input.split != first and not is_other_part:
+                shared[input.split, first].append(input.name)
+    for split in found.splits:
+        for first in order:
+            if names := shared.get((split.name, first)):
+                yield (
+                    f"{split.name}: {len(names):,} of {count_text(len(split.own_inputs), 'input')} "
+                    f"{'has' if len(names) == 1 else 'have'} an identical file in {first} "
+                    f"({some_of_them(sorted(names))})."
+                )
+    if shared:
+        yield (
+            "The source's own splits were not changed. To see the copies and leave them out, run "
+            f"`dsprep audit {shlex.quote(str(folder))}`."
+        )

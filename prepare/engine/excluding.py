@@ -1,0 +1,112 @@
+"""Has a recipe find its inputs, less those that `--exclude` and `--exclude-from` leave out."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from prepare.engine.recipe import AnyRecipe, Found, Split
+from prepare.errors import DataError
+from prepare.formats.source import hiding, warning_of_doubts
+from prepare.messages import log, some_of_them
+from prepare.sources.exclusion import Exclusion
+from prepare.sources.exclusion_list import ExclusionList, Named
+from prepare.sources.holdout import training_splits
+from prepare.sources.inputs import AnyInput
+
+
+def _find(recipe: AnyRecipe, exclusion: Exclusion) -> Found[Split]:
+    vars(recipe)["exclusion"] = exclusion
+    try:
+        with warning_of_doubts(), hiding(exclusion.has_entry if exclusion else None):
+            found = recipe.find()
+    finally:
+        del vars(recipe)["exclusion"]  # It may be large, and the workers do not need it.
+    if not exclusion:
+        return found
+    return replace(found, inputs=[each for each in found.inputs if not exclusion.has_input(each)])
+
+
+@contextmanager
+def _log_held_back() -> Iterator[list[logging.LogRecord]]:
+    records = list[logging.LogRecord]()
+
+    def hold(record: logging.LogRecord) -> bool:
+        records.append(record)
+        return False
+
+    log.addFilter(hold)
+    try:
+        yield records
+    finally:
+        log.removeFilter(hold)
+
+
+def _named(recipe: AnyRecipe, found: Found[Split], listing: ExclusionList) -> Named:
+    """A line has the split of a cache, which a holdout may have named."""
+    names = [split.name for split in found.splits]
+    training = training_splits(names, ()) if recipe.holdout else {}
+    held_out = [name for name, _ in recipe.holdout]
+
+    def splits_of(input: AnyInput) -> set[str]:
+        own = input.split
+        return {own, training[own], *held_out} if own in training else {own}
+
+    streams = found.splits[0].named_streams
+    named = listing.named(streams or found.inputs, splits_of)
+    if streams:  # Only the recipe can leave those out.
+        return Named([], [*named.globs, *(str(stream.files[0].path) for stream in named.inputs)])
+    return named
+
+
+def _find_by_list(recipe: AnyRecipe, listing: ExclusionList) -> tuple[Found[Split], Exclusion]:
+    """Only a search of the whole source tells which lines are names. The rest need a second one."""
+    assert recipe.exclude_from
+    own_files = [recipe.exclude_from]
+
+    def exclusion_with(globs: Sequence[str]) -> Exclusion:
+        return Exclusion([*recipe.exclude, *globs], own_files)
+
+    try:
+        with _log_held_back() as records:
+            found = _find(recipe, exclusion := exclusion_with([]))
+    except DataError as error:
+        # The list may be the remedy. But a name, taken for a glob, must not fit other files too.
+        globs = listing.named([], lambda input: ()).globs
+        found = _find(recipe, exclusion := exclusion_with(globs))
+        if wide := sorted(exclusion.widely_fitting - set(recipe.exclude)):
+            error.args = (
+                f"{error}\n--exclude-from would mend that, but several files fit its lines "
+                f"{some_of_them(wide)}. Pass what mends it to --exclude.",
+            )
+            raise
+        return found, exclusion
+    inputs, globs = _named(recipe, found, listing)
+    if globs:
+        found = _find(recipe, exclusion := exclusion_with(globs))
+    else:
+        for record in records:
+            log.handle(record)
+    named = {(input.split, input.name) for input in inputs}
+    left = [input for input in found.inputs if (input.split, input.name) not in named]
+    return replace(found, inputs=left), exclusion
+
+
+def find_without_excluded(recipe: AnyRecipe) -> Found[Split]:
+    if recipe.exclude_from:
+        found, exclusion = _find_by_list(recipe, ExclusionList(recipe.exclude_from))
+    else:
+        found = _find(recipe, exclusion := Exclusion(recipe.exclude))
+    if not exclusion:
+        return found
+    left = {input.split for input in found.inputs}
+    splits = [split for split in found.splits if split.streams or split.name in left]
+    if not splits:
+        option = "--exclude-from" if recipe.exclude_from else "--exclude"
+        raise DataError(f"{option} leaves nothing to convert.")
+    typed = [glob for glob in exclusion.unmatched if glob in recipe.exclude]
+    listed = [glob for glob in exclusion.unmatched if glob not in recipe.exclude]
+    for option, globs in (("--exclude", typed), ("--exclude-from", listed)):
+        if globs:
+            log.warning("Nothing matches %s, which %s names.", some_of_them(globs), option)
+    return replace(found, splits=splits)

@@ -1,0 +1,116 @@
+"""Finds the inputs whose files have the same bytes, and reads as little as it can.
+
+Sizes rule out most. Of the rest, a zip's checksum or a small piece of each file rules out nearly
+all. Only what is still alike is read whole.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from prepare.errors import DataError
+from prepare.formats.source import Member
+from prepare.prefetch import in_order
+from prepare.progress import progress
+from prepare.sources.inputs import AnyInput
+
+_PROBE_BYTES = 2**12
+_CHUNK_BYTES = 2**20
+_PROBED_AT_ONCE, _HASHED_AT_ONCE = 512, 16
+_KEY_MASK = 2**64 - 1
+
+Files = Sequence[Member]
+Numbers = NDArray[np.int64]
+
+
+def _alike(keys: NDArray[np.uint64], sides: Numbers) -> Numbers:
+    """The places of the keys that occur on several sides. The key 0 is like no other."""
+    order = np.lexsort((sides, keys))
+    ordered, their_sides = keys[order], sides[order]
+    is_shared = (ordered[1:] == ordered[:-1]) & (their_sides[1:] != their_sides[:-1])
+    return np.flatnonzero(np.isin(keys, ordered[1:][is_shared]) & (keys != 0))
+
+
+def _size(files: Files) -> int:
+    return files[0].size if len(files) == 1 else sum(file.size for file in files)
+
+
+def _stamp(files: Files) -> int:
+    return sum((file.stamp or 0) + (file.size << 32) for file in files) & _KEY_MASK
+
+
+def _probe(files: Files) -> int:
+    """It goes by the middle, since headers and borders are often alike."""
+    key = 0
+    for file in files:
+        start = max(0, file.size - _PROBE_BYTES) // 2
+        key += xxhash.xxh3_64_intdigest(file.piece(start, _PROBE_BYTES), file.size)
+    return key & _KEY_MASK
+
+
+def _content(files: Files) -> int:
+    total = 0
+    for file in files:
+        digest = xxhash.xxh3_128()
+        with file.open() as stream:
+            while chunk := stream.read(_CHUNK_BYTES):
+                digest.update(chunk)
+        total += digest.intdigest()
+    return total
+
+
+def _keys_of(key_of: Callable[[Files], int], some: Sequence[Files]) -> list[int]:
+    keys = []
+    for files in some:
+        try:
+            keys.append(key_of(files))
+        except DataError:  # Converting it will say what is wrong.
+            keys.append(0)
+    return keys
+
+
+def _keys(
+    key_of: Callable[[Files], int], files: Sequence[Files], at_once: int, threads: int
+) -> Iterator[int]:
+    starts = range(0, len(files), at_once)
+    jobs = (partial(_keys_of, key_of, files[start : start + at_once]) for start in starts)
+    done, total = 0, sum(map(_size, files))
+    with closing(in_order(jobs, threads, 2 * threads)) as results:
+        for start, keys in zip(starts, results, strict=True):
+            done += sum(map(_size, files[start : start + at_once]))
+            progress("Looking for copies", done, total)
+            yield from keys
+
+
+def find_copies(
+    inputs: Sequence[AnyInput],
+    files_of: Callable[[AnyInput], Files],
+    threads: int,
+    sides: Sequence[int] | None = None,
+) -> list[list[AnyInput]]:
+    """The sets of inputs that are alike. With `sides`, a set that lies on one side may be missed."""
+    own_sides = np.arange(len(inputs)) if sides is None else np.array(sides)
+    sizes = np.fromiter(map(_size, map(files_of, inputs)), np.uint64, len(inputs))
+    numbers = _alike(sizes, own_sides)
+    files = [files_of(inputs[number]) for number in numbers.tolist()]
+    sources = {id(file.source): file.source for own in files for file in own}.values()
+    are_zips = all(source.stamps_are_checksums for source in sources)
+    keys = map(_stamp, files) if are_zips else _keys(_probe, files, _PROBED_AT_ONCE, threads)
+    places = _alike(np.fromiter(keys, np.uint64), own_sides[numbers])
+
+    # Many inputs may share one large file, which is then read once at most.
+    users = defaultdict[tuple[Member, ...], list[AnyInput]](list)
+    for place in places.tolist():
+        users[tuple(files[place])].append(inputs[numbers[place]])
+    if len(users) == 1:
+        return list(users.values())
+    alike = defaultdict[int, list[AnyInput]](list)
+    contents = _keys(_content, list(users), _HASHED_AT_ONCE, threads)
+    for content, own in zip(contents, users.values(), strict=True):
+        alike[content] += own
+    return [own for content, own in alike.items() if content and len(own) > 1]

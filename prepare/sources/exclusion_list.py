@@ -1,0 +1,77 @@
+"""`--exclude-from FILE`. A line that names an input leaves out just that. Any other is a glob."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from prepare.errors import DataError
+from prepare.formats.source import Member
+from prepare.formats.tables import TextTable
+from prepare.messages import one_line, storable
+from prepare.sources.inputs import AnyInput
+from prepare.sources.splits import is_for_training
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str  # As it stands, since a name may have any character at either end.
+    entries: list[str]  # Without the quotes, spaces and comments of a file that was typed.
+
+    @property
+    def spellings(self) -> list[str]:
+        return [self.text, self.text.removesuffix("\r"), *self.entries]
+
+
+class Named(NamedTuple):
+    inputs: list[AnyInput]
+    globs: list[str]  # The lines that name no input.
+
+
+class ExclusionList:
+    def __init__(self, path: Path) -> None:
+        self._table = table = TextTable.read(Member.at(path))
+        self._lines = list[_Line]()
+        for number, text in enumerate(table.text.split("\n"), 1):
+            entries = [line.entry for line in TextTable(table.name, text.encode()).lines()]
+            # Some programs end a line with a carriage return alone.
+            self._lines += [_Line(number, text, entries[:1])]
+            self._lines += [_Line(number, entry, [entry]) for entry in entries[1:]]
+
+    def _only_meaning(self, line: _Line, meanings: Sequence[list[AnyInput]]) -> list[AnyInput]:
+        """`a/b` may be one input's name, and another's with its split. An audit lists from train."""
+        if len(meanings) > 1:
+            meanings = [own for own in meanings if all(is_for_training(i.split) for i in own)]
+        if len(meanings) != 1:
+            raise DataError(
+                f"{self._table.name}, line {line.number}: {line.text!r} is the name of one input, "
+                "and the split and name of another. Write the whole path of the file."
+            )
+        return meanings[0]
+
+    def named(
+        self, inputs: Iterable[AnyInput], splits_of: Callable[[AnyInput], Iterable[str]]
+    ) -> Named:
+        """`splits_of` gives the names that an input's split may have in a line."""
+        wanted = {spelling for line in self._lines for spelling in line.spellings}
+        wanted_names = wanted | {spelling.partition("/")[2] for spelling in wanted}
+        by_name = defaultdict[str, list[AnyInput]](list)
+        by_split = defaultdict[str, list[AnyInput]](list)
+        for input in inputs:
+            name = storable(input.name)
+            for own in (name,) if name.isprintable() else {name, one_line(name)}:
+                if own in wanted_names:
+                    by_name[own].append(input)
+                    for split in splits_of(input):
+                        by_split[f"{split}/{own}"].append(input)
+        named = Named([], [])
+        for line in self._lines:
+            for spelling in line.spellings:
+                if meanings := [each[spelling] for each in (by_name, by_split) if spelling in each]:
+                    named.inputs.extend(self._only_meaning(line, meanings))
+                    break
+            else:
+                if any("\N{REPLACEMENT CHARACTER}" in entry for entry in line.entries):
+                    raise self._table.wrong(line.number, "a name", line.text)
+                named.globs.extend(line.entries)
+        return named
