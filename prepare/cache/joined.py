@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from prepare.cache.manifest import Manifest, checksum
+from prepare.cache.meanings import meanings_of
 from prepare.cache.samples import Cache, CacheFile, Rows, manifest_of_selection
 from prepare.cache.table import Array, joined_columns
 from prepare.errors import DataError
@@ -22,8 +23,21 @@ def _require_alike(first: Cache, other: Cache) -> None:
     if first.manifest["class_names"] != other.manifest["class_names"]:
         raise DataError(
             f"{first!r} and {other!r} have different class names, so a label would mean two "
-            "things. Convert them with the same classes."
+            "things. Convert them with the same classes, as --like does."
         )
+
+
+def _require_one_meaning(caches: Sequence[Cache]) -> None:
+    first = dict[str, tuple[Any, Cache]]()
+    for cache, meanings in zip(caches, meanings_of([c.manifest for c in caches]), strict=True):
+        for name, value in meanings.items():
+            known, witness = first.setdefault(name, (value, cache))
+            if value != known:
+                raise DataError(
+                    f"The columns of these caches mean different things: {name} is "
+                    f"{known or 'not set'} in {witness!r}, and {value or 'not set'} in {cache!r}. "
+                    "Convert one with --like the other."
+                )
 
 
 def _agreed(dicts: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -36,6 +50,7 @@ class Joined(Cache):
     def __init__(self, caches: Sequence[Cache]) -> None:
         for other in caches[1:]:
             _require_alike(caches[0], other)
+        _require_one_meaning(caches)
         self._caches, self._starts = caches, np.cumsum([0, *map(len, caches)])
         manifests = [cache.manifest for cache in caches]
         like: Manifest = {

@@ -24,6 +24,8 @@ ORIENTATION = "orientation"  # The column that turns photos.
 RECORD_GROUP = "_inputs"
 RECORD = f"{RECORD_GROUP}/record"  # The dataset that lists a cache's inputs.
 HDF5 = "hdf5"  # Our own format. The others are other tools' layouts.
+# These settings choose a sample's split, and change none of its data.
+OF_SPLITS = ("holdout", "holdout_by", "seed", "group_by", "split")
 
 _SEAL = b',"checksum":"%s"}'
 _CHUNK_BYTES = 2**20

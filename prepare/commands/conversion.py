@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import prepare
 from prepare.commands.console import Console, say
@@ -42,10 +43,15 @@ def conversion_command(recipe: str) -> click.Command:
     ) -> None:
         if more_sources:
             options["source"] += more_sources
-        from prepare.recipes.function import run_recipe
+        from prepare.recipes.function import make_recipe, run_recipe
 
+        # An option that is typed wins over --like, also with its default value.
+        origin_of = click.get_current_context().get_parameter_source
+        typed = {n: own for n, own in options.items() if origin_of(n) != ParameterSource.DEFAULT}
+        typed |= given({"source": options["source"]})
         with Console(quiet):
-            result = run_recipe(recipe, getattr(prepare, recipe)._recipe(**given(options)))
+            kind = getattr(prepare, recipe)._recipe
+            result = run_recipe(recipe, make_recipe(recipe, kind, **typed))
         if as_json:
             say(json.dumps(asdict(result), default=str))
         else:

@@ -14,6 +14,7 @@ from prepare.errors import DataError
 from prepare.messages import count_text, some_of_them
 from prepare.sources.copies import find_copies
 from prepare.sources.holdout import hold_out
+from prepare.sources.inputs import AnyInput
 from prepare.sources.splits import is_for_training, training_first
 
 _THREADS = 4  # They wait for the disk side by side.
@@ -54,6 +55,11 @@ def keep_copies_together(recipe: AnyRecipe, found: Found[Split]) -> list[str]:
     ]
 
 
+def _part_of(input: AnyInput, recipe: AnyRecipe) -> tuple[str, str]:
+    """What tells apart the inputs that each take something else from one file."""
+    return input.name, repr(input.facts) if recipe.runs_users_code else ""
+
+
 def shared_files(recipe: AnyRecipe, found: Found[Split], folder: Path) -> Iterator[str]:
     """A line for each two splits that have identical files."""
     pools = {split.name: id(split.inputs) for split in found.splits if split.inputs}
@@ -65,15 +71,10 @@ def shared_files(recipe: AnyRecipe, found: Found[Split], folder: Path) -> Iterat
     for own in find_copies(found.inputs, recipe.data_files, _threads(recipe), sides):
         first = min({input.split for input in own}, key=order.index)
         files = {tuple(recipe.data_files(input)) for input in own if input.split == first}
-        facts = {repr(input.facts) for input in own if input.split == first}
+        parts = {_part_of(input, recipe) for input in own if input.split == first}
         for input in own:
-            # A user's items may each take something else from one file.
-            is_other_part = (
-                recipe.runs_users_code
-                and files == {tuple(recipe.data_files(input))}
-                and repr(input.facts) not in facts
-            )
-            if input.split != first and not is_other_part:
+            is_same_file = files == {tuple(recipe.data_files(input))}
+            if input.split != first and (not is_same_file or _part_of(input, recipe) in parts):
                 shared[input.split, first].append(input.name)
     for split in found.splits:
         for first in order:

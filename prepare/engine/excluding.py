@@ -67,20 +67,20 @@ def _find_by_list(recipe: AnyRecipe, listing: ExclusionList) -> tuple[Found[Spli
     def exclusion_with(globs: Sequence[str]) -> Exclusion:
         return Exclusion([*recipe.exclude, *globs], own_files)
 
-    try:
-        with _log_held_back() as records:
+    with _log_held_back() as records:
+        try:
             found = _find(recipe, exclusion := exclusion_with([]))
-    except DataError as error:
-        # The list may be the remedy. But a name, taken for a glob, must not fit other files too.
-        globs = listing.named([], lambda input: ()).globs
-        found = _find(recipe, exclusion := exclusion_with(globs))
-        if wide := sorted(exclusion.widely_fitting - set(recipe.exclude)):
-            error.args = (
-                f"{error}\n--exclude-from would mend that, but several files fit its lines "
-                f"{some_of_them(wide)}. Pass what mends it to --exclude.",
-            )
-            raise
-        return found, exclusion
+        except DataError as error:
+            # The list may be the remedy. But a name, taken for a glob, must not fit others too.
+            records.clear()
+            globs = listing.named([], lambda input: ()).globs
+            found = _find(recipe, exclusion := exclusion_with(globs))
+            if wide := sorted(exclusion.widely_fitting - set(recipe.exclude)):
+                error.args = (
+                    f"{error}\n--exclude-from would mend that, but several files fit its lines "
+                    f"{some_of_them(wide)}. Pass what mends it to --exclude.",
+                )
+                raise
     inputs, globs = _named(recipe, found, listing)
     if globs:
         found = _find(recipe, exclusion := exclusion_with(globs))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import xxhash
 
-from prepare.cache.manifest import Fingerprint, checksum, stream_checksum
+from prepare.cache.manifest import OF_SPLITS, Fingerprint, checksum, stream_checksum
 from prepare.engine.recipe import AnyRecipe, Split
 from prepare.errors import DataError
 from prepare.formats.source import Member
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 _HASHING_THREADS = 4  # Reading, inflating and hashing all release the GIL.
 _FILES_HASHED_AT_ONCE = 16
 _FILES_DIGESTED_AT_ONCE = 2**12
-# These settings choose an input's split, and change none of its rows.
-_OF_SPLITS = ("holdout", "holdout_by", "seed", "group_by", "split")
 
 
 def digest(value: object) -> str:
@@ -107,7 +105,7 @@ class Fingerprints:
 
     def of_settings(self, split: Split) -> str:
         """Of all that decides every row of a split, and is known without a survey."""
-        settings = {name: own for name, own in split.settings.items() if name not in _OF_SPLITS}
+        settings = {name: own for name, own in split.settings.items() if name not in OF_SPLITS}
         shared = self._states(split.shared_files)
         return digest([self._name, split.version, settings, dict(split.digests), shared])
 

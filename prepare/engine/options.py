@@ -1,13 +1,16 @@
 """The options that every conversion shares."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from prepare.cache.manifest import HDF5
+from prepare.cache.manifest import HDF5, OF_SPLITS
 from prepare.errors import SettingsError
 from prepare.settings import (
+    Declaration,
     Declared,
     OptionalPath,
     Place,
@@ -27,6 +30,9 @@ from prepare.sources.splits import (
     holdout_text,
     seed_setting,
 )
+
+if TYPE_CHECKING:
+    from prepare.engine.like import Like
 
 
 def _parse_globs(name: str, given: Place | Iterable[Place]) -> tuple[str, ...]:
@@ -50,6 +56,10 @@ def _parse_scheduler(name: str, value: object) -> object:
 class Options(Declared):
     """Which inputs a conversion takes, how it splits them, and how it runs."""
 
+    carried_details: ClassVar[tuple[str, ...]] = ()  # Those of `like` that the recipe reads.
+    carried_scales: ClassVar[tuple[str, ...]] = ()  # Its details that replace a new cache's own.
+    label_sources: ClassVar[tuple[str, ...]] = ()  # Its settings that are not taken.
+
     exclude: Setting[Place | Iterable[Place] | None, tuple[str, ...]] = declare(
         None,
         "Leave out the files, folders and inputs whose name or path matches.",
@@ -65,6 +75,10 @@ class Options(Declared):
     seed: int = seed_setting("Decides what is held out.")
     group_by: str | None = group_by_setting(
         "For --holdout: keep together the inputs whose names give the same first group."
+    )
+    like: OptionalPath = path(
+        "Take this cache's settings, class numbers and scales. Options that are given win.",
+        metavar="CACHE",
     )
     format: Several = several((HDF5,), (HDF5,), "dsprep's HDF5 cache.")
     out: OptionalPath = path(
@@ -115,6 +129,23 @@ class Options(Declared):
             raise SettingsError("--check writes nothing, so it cannot be combined with --force.")
         if self.group_by and not self.holdout:
             raise SettingsError("--group-by decides what stays together, so it needs --holdout.")
+
+    @classmethod
+    def read_like(cls, cache: Path) -> "Like":
+        from prepare.engine.like import CLASS_TABLE, Like
+
+        return Like.read(cache, (CLASS_TABLE, *cls.carried_details, *cls.carried_scales))
+
+    @cached_property
+    def like_cache(self) -> "Like | None":
+        return self.read_like(self.like) if self.like else None
+
+    @classmethod
+    def settings_like(cls, like: "Like", given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that a cache gives. The `given` ones replace them, and may rule out others."""
+        names = {each.name for each in fields(cls) if each.metadata[Declaration].kind is not Path}
+        names -= {*OF_SPLITS, *cls.label_sources}
+        return {n: own for n, own in like.settings.items() if n in names and own not in (None, [])}
 
     @property
     def holdout_settings(self) -> dict[str, object]:

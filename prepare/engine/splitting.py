@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from prepare.engine.excluding import find_without_excluded
+from prepare.engine.fingerprints import digest
 from prepare.engine.recipe import AnyRecipe, Found, Pool, Split
 from prepare.errors import SettingsError
 from prepare.formats.source import Member
@@ -50,6 +51,11 @@ def find_splits(recipe: AnyRecipe) -> Found[Split]:
     A holdout is drawn by names alone here. `copies.py` completes it.
     """
     found = find_without_excluded(recipe)
+    if like := recipe.like_cache:
+        taken = {"cache of --like": digest(like.deciding)}
+        found = replace(
+            found, splits=[replace(s, digests=taken | dict(s.digests)) for s in found.splits]
+        )
     held, training = list[Split](), dict[str, str]()
     if recipe.holdout and not any(split.streams for split in found.splits):
         names = [split.name for split in found.splits if split.may_be_held_out]

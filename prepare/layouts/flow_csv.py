@@ -69,7 +69,8 @@ def _rows(table: Table, names: Sequence[str]) -> bytes:
     starts = arrays["time_ns"]
     durations = arrays["stats"][:, STATISTICS.index("duration_s")]
     ends = starts + np.rint(durations * 1e9).astype(np.int64)
-    labels = {label: _label_cell(label, names) for label in np.unique(arrays["label"]).tolist()}
+    numbers = arrays["label"].tolist() if "label" in arrays else [None] * len(starts)
+    labels = {label: "" if label is None else _label_cell(label, names) for label in set(numbers)}
     hosts = list(
         map(_address, np.ascontiguousarray(arrays["addresses"]).view("V16").ravel().tolist())
     )
@@ -78,7 +79,7 @@ def _rows(table: Table, names: Sequence[str]) -> bytes:
         *(hosts[::2], ports[::2], hosts[1::2], ports[1::2]),
         map(str, arrays["protocol"].tolist()),
         *(_times(starts), _times(ends)),
-        map(labels.get, arrays["label"].tolist()),
+        map(labels.get, numbers),
         _numbers(arrays["stats"]),
         strict=True,
     )

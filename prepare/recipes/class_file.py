@@ -3,7 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from prepare.engine.like import CLASS_TABLE, LIKE, Like
 from prepare.errors import DataError
 from prepare.formats.images.class_tables import IGNORE
 from prepare.formats.source import Member, fold
@@ -54,6 +57,25 @@ class Classes:
             owners[value] = name
         return cls(origin, tuple(name for _, name in names.values()), numbers)
 
+    @classmethod
+    def of_record(cls, record: Mapping[str, Any] | None, names: Sequence[str]) -> "Classes":
+        """Those of a cache. Without a record, it tells only the names, and no value."""
+        places = {fold(name): number for number, name in enumerate(names)}
+        rows = record["values"] if record else ()
+        # Painted masks rename their class 0, which is then the only name that they lack.
+        numbers = {v: IGNORED if name is None else places.get(fold(name), 0) for v, name in rows}
+        return cls(LIKE, tuple(names), numbers, record["is_list"] if record else True)
+
+    @property
+    def is_of_cache(self) -> bool:
+        return self.origin == LIKE
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """For a manifest, so that `--like` can read the values of new files in the same way."""
+        rows = [[v, None if n == IGNORED else self.names[n]] for v, n in self.numbers.items()]
+        return {"is_list": self.is_list, "values": rows}
+
     def over(self, own: "Classes | None") -> "Classes":
         """A user's list numbers a layout's `own` classes by name. A user's table replaces them."""
         if not (own and self.is_list):
@@ -75,8 +97,9 @@ class Classes:
     def number_of(self, spellings: Sequence[str]) -> int | None:
         """The class of a label's text: as a table's value, or else as a class's name."""
         by_name = {fold(name): number for number, name in enumerate(self.names)}
+        by_name |= {name: number for number, name in enumerate(self.names)}  # Case may tell.
         as_values = [self.numbers.get(value_of(text)) for text in spellings]
-        as_names = [by_name.get(fold(text)) for text in spellings]
+        as_names = [by_name.get(text, by_name.get(fold(text))) for text in spellings]
         found = [*as_names, *as_values] if self.is_list else [*as_values, *as_names]
         return next((number for number in found if number is not None), None)
 
@@ -157,3 +180,16 @@ def read_classes(file: Member) -> Classes:
     if not classes.names:
         raise DataError(f"{file.name} names no classes.")
     return classes
+
+
+def given_classes(file: Path | None, like: Like | None) -> tuple[list[Member], Classes | None]:
+    """Those of `--classes`, with its file, or else those of `--like`."""
+    if file:
+        return [member := Member.at(file)], read_classes(member)
+    if like and like.class_names:
+        return [], Classes.of_record(like.details.get(CLASS_TABLE), like.class_names)
+    return [], None
+
+
+def class_details(given: Classes | None) -> dict[str, Any]:
+    return {CLASS_TABLE: given.record} if given and given.numbers else {}

@@ -4,7 +4,7 @@ import inspect
 import textwrap
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import ParamSpec, cast, get_args, get_origin
+from typing import Any, ParamSpec, cast, get_args, get_origin
 
 from prepare.engine.bad_samples import list_bad
 from prepare.engine.recipe import AnyRecipe
@@ -44,6 +44,25 @@ def _argument_text(name: str, settings: Mapping[str, Declaration]) -> str:
     )
 
 
+def _command_of(name: str) -> str:
+    return "`prepare.convert`" if name == "convert" else f"`dsprep {name}`"
+
+
+def make_recipe(name: str, kind: type[AnyRecipe], /, *arguments: Any, **given: Any) -> AnyRecipe:
+    """`given` has only the settings that the user gave. Under `like`, its cache gives the rest."""
+    if given.get("like") is None:
+        return kind(*arguments, **given)
+    like = kind.read_like(path := Path(given["like"]))
+    if like.recipe != name:
+        raise OtherCommand(
+            f"{path} was made by {_command_of(like.recipe)}, and --like needs a cache of "
+            f"{_command_of(name)}."
+        )
+    recipe = kind(*arguments, **kind.settings_like(like, given) | given)
+    vars(recipe)["like_cache"] = like
+    return recipe
+
+
 def run_recipe(name: str, recipe: AnyRecipe) -> Result:
     try:
         return run(name, recipe, list(map(layout_named, recipe.format)))
@@ -61,7 +80,7 @@ def public_function(name: str, recipe: Callable[Settings, AnyRecipe]) -> Callabl
 
     def function(*arguments: Settings.args, **keywords: Settings.kwargs) -> Result:
         with speaking_python(by_name):
-            result = run_recipe(name, recipe(*arguments, **keywords))
+            result = run_recipe(name, make_recipe(name, cast(type, recipe), *arguments, **keywords))
         if result.skipped:
             reasons = [sample["reason"] for sample in result.skipped]
             log.warning("Left out %s:%s", count_text(len(reasons), "bad sample"), list_bad(reasons))

@@ -87,27 +87,37 @@ def _keys(
             yield from keys
 
 
+def _runs(
+    inputs: Sequence[AnyInput], files_of: Callable[[AnyInput], Files], sides: Sequence[int] | None
+) -> Iterator[tuple[int, int]]:
+    """The start and the size of each run of inputs that share their files, as rows of one do."""
+    last: Files | None = None
+    for number, files in enumerate(map(files_of, inputs)):
+        if files != last or (sides and sides[number] != sides[number - 1]):
+            yield number, _size(last := files)
+
+
 def find_copies(
     inputs: Sequence[AnyInput],
     files_of: Callable[[AnyInput], Files],
     threads: int,
     sides: Sequence[int] | None = None,
 ) -> list[list[AnyInput]]:
-    """The sets of inputs that are alike. With `sides`, a set that lies on one side may be missed."""
-    own_sides = np.arange(len(inputs)) if sides is None else np.array(sides)
-    sizes = np.fromiter(map(_size, map(files_of, inputs)), np.uint64, len(inputs))
-    numbers = _alike(sizes, own_sides)
-    files = [files_of(inputs[number]) for number in numbers.tolist()]
+    """The sets of inputs that are alike. With `sides`, only those on several are sure to come."""
+    runs = np.fromiter(_runs(inputs, files_of, sides), [("start", "i8"), ("size", "u8")])
+    starts, stops = runs["start"], np.append(runs["start"][1:], len(inputs))
+    own_sides = starts if sides is None else np.array(sides)[starts]
+    numbers = _alike(runs["size"], own_sides)
+    files = [files_of(inputs[start]) for start in starts[numbers].tolist()]
     sources = {id(file.source): file.source for own in files for file in own}.values()
     are_zips = all(source.stamps_are_checksums for source in sources)
     keys = map(_stamp, files) if are_zips else _keys(_probe, files, _PROBED_AT_ONCE, threads)
     places = _alike(np.fromiter(keys, np.uint64), own_sides[numbers])
 
-    # Many inputs may share one large file, which is then read once at most.
     users = defaultdict[tuple[Member, ...], list[AnyInput]](list)
-    for place in places.tolist():
-        users[tuple(files[place])].append(inputs[numbers[place]])
-    if len(users) == 1:
+    for place, number in zip(places.tolist(), numbers[places].tolist(), strict=True):
+        users[tuple(files[place])] += inputs[starts[number] : stops[number]]
+    if len(users) == 1:  # One file need not be read to know that it is like itself.
         return list(users.values())
     alike = defaultdict[int, list[AnyInput]](list)
     contents = _keys(_content, list(users), _HASHED_AT_ONCE, threads)

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
+from typing import Literal
 
 from prepare.formats.source import Member, Source, fold
 from prepare.sources.inputs import AnyInput
@@ -63,10 +64,15 @@ class Exclusion:
                 self._places[os.path.abspath(glob)] = glob
         self._wildcards = _Wildcards(filter(_WILD.search, self._globs))
         self._own_files = {file.name: os.path.realpath(file) for file in own_files}
-        self._first_fits = dict[str, str]()
+        self._first_fits = dict[tuple[str, str], str]()  # By glob, for names and for entries.
+        self._fit_as_text, self._fit_several = set[str](), set[str]()
         self.unmatched = dict.fromkeys(globs)  # The globs that have fitted nothing so far.
         self.has_fitted = False
-        self.widely_fitting = set[str]()  # Those without a wildcard that fit several entries.
+
+    @property
+    def widely_fitting(self) -> set[str]:
+        """The globs that may have been meant as the name of one thing, and that fit several."""
+        return self._fit_as_text & self._fit_several
 
     def __bool__(self) -> bool:
         return bool(self._globs or self._own_files)
@@ -82,11 +88,18 @@ class Exclusion:
             return []
         steps = (path := fold(path)).split("/")
         texts = ["/".join(steps[a:b]) for a, b in combinations(range(len(steps) + 1), 2)]
-        texts += self._wildcards.fitting(path)
-        return [glob for text in texts for glob in self._globs.get(text, ())]
+        globs = [glob for text in texts if text in self._globs for glob in self._globs[text]]
+        self._fit_as_text.update(globs)
+        return globs + [g for text in self._wildcards.fitting(path) for g in self._globs[text]]
+
+    def _note(self, globs: Sequence[str], kind: Literal["name", "entry"], fit: str) -> None:
+        for glob in globs:
+            if self._first_fits.setdefault((glob, kind), fit) != fit:
+                self._fit_several.add(glob)
 
     def has_name(self, path: str) -> bool:
-        return self._match(self._fitting(path))
+        self._note(globs := self._fitting(path), "name", path)
+        return self._match(globs)
 
     def has_entry(self, source: Source, name: str) -> bool:
         """Whether it has this file or folder of a source."""
@@ -95,9 +108,7 @@ class Exclusion:
             return True
         globs = self._fitting(source.within + name)
         place = os.path.join(str(source), name) if globs or self._places else ""
-        for glob in globs:
-            if self._first_fits.setdefault(glob, place) != place and not {"*", "?"} & set(glob):
-                self.widely_fitting.add(glob)
+        self._note(globs, "entry", place)
         while place:
             globs += [self._places[place]] if place in self._places else []
             place = place.rpartition(os.sep)[0]

@@ -39,7 +39,7 @@ class ExclusionList:
             self._lines += [_Line(number, entry, [entry]) for entry in entries[1:]]
 
     def _only_meaning(self, line: _Line, meanings: Sequence[list[AnyInput]]) -> list[AnyInput]:
-        """`a/b` may be one input's name, and another's with its split. An audit lists from train."""
+        """`a/b` may be one input's name, and another's with its split. Audits list from train."""
         if len(meanings) > 1:
             meanings = [own for own in meanings if all(is_for_training(i.split) for i in own)]
         if len(meanings) != 1:

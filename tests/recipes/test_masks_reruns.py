@@ -154,10 +154,10 @@ def val_frames(versions):
     return {name.replace("/train/", "/val/"): file for name, file in frames(versions).items()}
 
 
-def test_a_frame_that_was_copied_to_val_is_refused(tmp_path):
+def test_a_frame_that_was_copied_to_val_is_counted(tmp_path):
     write(tmp_path, frames({0: 0, 1: 0}) | val_frames({1: 0, 2: 0}))
-    with pytest.raises(DataError, match=r"Training and val share frames: a_000001_000019\."):
-        prepare.cityscapes(tmp_path)
+    line = "val: 1 of 2 inputs has an identical file in train (a_000001_000019)."
+    assert line in prepare.cityscapes(tmp_path).summary
     write(tmp_path, {"leftImg8bit/val/a/a_000001_000019_leftImg8bit.png": photo(seed=7)})
     assert [output.samples for output in prepare.cityscapes(tmp_path).outputs] == [2, 2]
 

@@ -39,8 +39,11 @@ class WindowBatch(Batch):
 
     inputs: Any  # float32 (b, inputs, 1, side, side)
     targets: Any  # float32 (b, outputs, 1, side, side); without outputs, a copy of `inputs`.
-    labels: Any  # int64 (b, inputs): each input fragment's.
+    labels: Any  # int64 (b, inputs): each input fragment's. None if the cache has none.
     packets: list[Any] | None  # In evaluation, each window's input tables, joined: int64 (rows, 2).
+
+    def _labels(self) -> Any:
+        return np.zeros(0, np.int64) if self.labels is None else self.labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +81,12 @@ class WindowBatches(Kind[WindowBatch]):
     @classmethod
     def _fitted_to(cls, cache: CacheReader) -> dict[str, Any]:
         return {"inputs": 1, "outputs": 0} if len(cache) < cls.inputs + cls.outputs else {}
+
+    @classmethod
+    def _lacking(cls, cache: CacheReader) -> str | None:
+        """A capture that was converted with `--like` may have no labels."""
+        lacking = super()._lacking(cache)
+        return None if (lacking, cache.cache.manifest["recipe"]) == ("label", "pcap") else lacking
 
     def _feed(self, cache: CacheReader) -> Feed[WindowBatch]:
         return _Windows(self, cache)
@@ -125,5 +134,6 @@ class _Windows(Feed[WindowBatch]):
                 self._cache.joined("packets", row, row + settings.inputs) for row in rows.tolist()
             ]
         windows = rows[:, None] + np.arange(settings.inputs)
-        labels = self._cache.take("label", windows).astype(np.int64)
+        has_labels = "label" in self._cache.forms
+        labels = self._cache.take("label", windows).astype(np.int64) if has_labels else None
         return WindowBatch(rows, inputs, targets, labels, packets)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from prepare.errors import DataError
 from prepare.formats.images.annotations.labelme import IGNORE
@@ -66,13 +66,20 @@ def numbering_of(
     own = _own_classes(whole, used, with_lines)
     ignored: dict[Label, int] = {IGNORE: IGNORED} if whole.layout == "labelme" else {}
     if given:
+        has_names = whole.layout != "yolo" or whole.classes is not None
+        if given.is_of_cache and given.is_list and has_names:  # No id stands in for a name.
+            given = replace(given, numbers={})
         numbers = _numbers_by(given, own)
+        if given.is_list and tuple(own.values()) == given.names:  # Two may share a name.
+            numbers = {label: number for number, label in enumerate(own)}
         if not numbers and whole.layout == "yolo":  # The file may go by the ids, and name them.
             numbers = _numbers_by(given, {label: str(label) for label in own})
         advice = (
             f"is not in {given.origin}. List it there, or give it the name ignore in a table with "
             "the header value,name"
         )
+        if given.is_of_cache:
+            advice = f"is not in {given.origin}. Rename it, or number the classes with --classes"
         return Numbering(ignored | numbers, given.names, advice)
     if whole.classes is None:
         _warn_of_spellings(own.values())

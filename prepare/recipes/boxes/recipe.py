@@ -10,7 +10,6 @@ from prepare.cache.manifest import PHOTO, Counts, Manifest
 from prepare.engine.recipe import Estimate, Found, Reading, Recipe, Sizing, Split
 from prepare.errors import SettingsError
 from prepare.formats.images.files import is_image
-from prepare.formats.source import Member
 from prepare.messages import some_of_them
 from prepare.recipes.annotated.coco import AnnotationFile, CocoSet
 from prepare.recipes.annotated.find import find_set
@@ -23,8 +22,15 @@ from prepare.recipes.annotated.sets import (
 )
 from prepare.recipes.boxes import repairs
 from prepare.recipes.boxes.options import BoxOptions
-from prepare.recipes.boxes.survey import Decisions, Look, decide_by_file, decide_by_looks, look_at
-from prepare.recipes.class_file import Classes, read_classes
+from prepare.recipes.boxes.survey import (
+    Decisions,
+    Look,
+    decide_by_file,
+    decide_by_looks,
+    look_at,
+    shaped_like,
+)
+from prepare.recipes.class_file import Classes, class_details, given_classes
 from prepare.sources.splits import is_for_training
 
 
@@ -57,9 +63,10 @@ def _coco_details(
 
 
 class BoxesRecipe(BoxOptions, Recipe[ImageSplit]):
+    carried_details = ("joints",)
+
     def find_as(self, layout: Layout | None, name: str | None) -> Found[ImageSplit]:
-        tables = [Member.at(self.classes)] if self.classes else []
-        given = read_classes(*tables) if tables else None
+        tables, given = given_classes(self.classes, self.like_cache)
         request = Request(
             self.source,
             self.exclusion,
@@ -67,7 +74,7 @@ class BoxesRecipe(BoxOptions, Recipe[ImageSplit]):
             self.annotations,
             self.images,
             self.split,
-            has_classes=bool(given),
+            has_classes=bool(given and given.numbers),
             boxes_only=self.boxes_only,
         )
         whole = find_set(request)
@@ -116,6 +123,8 @@ class BoxesRecipe(BoxOptions, Recipe[ImageSplit]):
         """COCO's splits each go by their own file, and any others by one survey."""
         by_file = {split.listing and split.listing.file: split for split in splits}
         decided = {file: self._decisions(split) for file, split in by_file.items()}
+        if like := self.like_cache:
+            decided = {file: shaped_like(own, like, self) for file, own in decided.items()}
         own = [decided[split.listing and split.listing.file] for split in splits]
         return [
             replace(split, decisions=decisions, class_names=decisions.numbering.names)
@@ -155,6 +164,7 @@ class BoxesRecipe(BoxOptions, Recipe[ImageSplit]):
             "category_ids": list(range(1, len(split.class_names) + 1)),
             "image_ids_are_text": False,
             "unused_parents": [],
+            **class_details(split.given),
         }
         if split.decisions.joint_count:
             details["joints"] = [own and own._asdict() for own in joints]

@@ -1,15 +1,18 @@
 """Decides a set's classes, and whether its caches have outlines and keypoints."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from prepare.engine.like import LIKE, Like
 from prepare.errors import DataError
 from prepare.formats.images.annotations.record import Joints, Label
+from prepare.messages import some_of_them
 from prepare.recipes.annotated.coco import AnnotationFile
 from prepare.recipes.annotated.numbering import Numbering, labels_in, numbering_of
 from prepare.recipes.annotated.sets import AnnotatedImage, AnnotatedSet
+from prepare.recipes.boxes.options import BoxOptions
 from prepare.recipes.class_file import IGNORED, Classes
 from prepare.sources.inputs import looks_of
 
@@ -59,6 +62,27 @@ def decide_by_looks(whole: AnnotatedSet, given: Classes | None, boxes_only: bool
         has_outlines |= look.has_outlines
     numbering = numbering_of(whole, labels, given)
     return _decisions(whole, numbering, has_outlines and not boxes_only, None if boxes_only else 0)
+
+
+def shaped_like(own: Decisions, like: Like, options: BoxOptions) -> Decisions:
+    """With the cache's columns of outlines and keypoints, whatever the new images have."""
+    if options.boxes_only or like.settings.get("boxes_only"):  # The option decides.
+        return own
+    own = replace(own, has_outlines="outlines" in like.columns)
+    if options.classes:  # Its numbers need not be the cache's.
+        return own
+    joints = [known and Joints(**known) for known in like.details.get("joints", ())]
+    for name, known, new in zip(own.numbering.names, joints, own.joints, strict=False):
+        if known and new and known.names != new.names:
+            raise DataError(
+                f"{name} has the keypoints {some_of_them(new.names)}, and in {LIKE} it has "
+                f"{some_of_them(known.names)}. Give it the same ones, in the same order."
+            )
+    count = like.columns["keypoints"][0] if "keypoints" in like.columns else 0
+    if own.joint_count > count > 0:
+        raise DataError(f"Some objects have {own.joint_count} keypoints, and {LIKE} has {count}.")
+    counts = {number: len(known.names) for number, known in enumerate(joints) if known}
+    return replace(own, joint_count=count, counts_of_joints=counts, joints=joints)
 
 
 def decide_by_file(whole: AnnotatedSet, file: AnnotationFile, given: Classes | None) -> Decisions:

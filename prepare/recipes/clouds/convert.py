@@ -1,7 +1,7 @@
 """Converts point clouds: any files of points, S3DIS's rooms, or SemanticKITTI's scans."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,8 +14,15 @@ from prepare.formats.points import scenes
 from prepare.formats.points.fields import COLORS, INTENSITY, LABELS, NO_LABEL, NORMALS, POINTS
 from prepare.formats.source import Member, fold
 from prepare.layouts import PLY, POINTCEPT, grid_suffix
-from prepare.recipes.class_file import IGNORED, Classes, Value, read_classes, value_of
-from prepare.recipes.clouds import report
+from prepare.recipes.class_file import (
+    IGNORED,
+    Classes,
+    Value,
+    class_details,
+    given_classes,
+    value_of,
+)
+from prepare.recipes.clouds import like, report
 from prepare.recipes.clouds.cloud import KITTI, S3DIS, Cloud, files_of
 from prepare.recipes.clouds.find import find_clouds
 from prepare.recipes.clouds.settings import Settings
@@ -24,6 +31,7 @@ from prepare.sources.locate import home_and_name
 from prepare.sources.splits import SPLIT_NAME, training_first
 
 if TYPE_CHECKING:
+    from prepare.engine.like import Like
     from prepare.recipes.clouds.survey import Decisions
 
 _SIZING = Sizing(part_inputs=256, part_bytes=2**25)
@@ -36,6 +44,7 @@ _USUAL_MEMORY = 4
 class CloudSplit(Split):
     layout: str
     classes: Classes | None  # For the points' labels.
+    class_details: Mapping[str, Any]
     has_kitti_ids: bool  # Whether the layout, and no table of the user's, says what an id means.
 
 
@@ -85,6 +94,14 @@ def _require_own_file_names(clouds: Sequence[Cloud]) -> None:
 
 
 class CloudsRecipe(Settings, Recipe[CloudSplit]):
+    carried_details = ("colour_scale",)
+    carried_scales = ("intensity_scale",)
+    label_sources = ("label_by",)
+
+    @classmethod
+    def settings_like(cls, cache: "Like", given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().settings_like(cache, given) | like.without_others(cache)
+
     def find(self) -> Found[CloudSplit]:
         if not self.source:
             raise SettingsError("Name the clouds: a file, a folder or an archive.")
@@ -97,9 +114,10 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         name, suffix = self.name or own_name or "clouds", grid_suffix(self.dl)
         out = Path(os.path.abspath(self.out or home))
         folders = [out / f"{name}{suffix}_{f}" for f in self.format if f in (PLY, POINTCEPT)]
-        tables = [Member.at(self.classes)] if self.classes else []
+        tables, given = given_classes(self.classes, self.like_cache)
         clouds, lists = find_clouds(self, self.exclusion, [*folders, *(t.path for t in tables)])
-        layout, given = clouds[0].facts.layout, read_classes(*tables) if tables else None
+        layout, given = clouds[0].facts.layout, like.given_for(self, given)
+        recorded = class_details(given)
         class_names: Sequence[str] = ()
         if self.label_by:
             clouds, class_names = _by_folders(clouds, given)
@@ -108,6 +126,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
             _require_own_file_names(clouds)
         own = _layout_classes(layout, given) if self.label in (None, NO_LABEL) else None
         classes = given.over(own) if given else own
+        like.require_names(self, class_names or (classes.names if classes else ()))
         settings = {"split": list(map("=".join, self.split)), "without": sorted(self.without)}
         splits = [
             CloudSplit(
@@ -116,6 +135,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
                 class_names or (classes.names if classes else ()),
                 layout,
                 classes,
+                recorded,
                 has_kitti_ids=layout == KITTI and (given is None or given.is_list),
                 settings=self.recorded() | settings,
                 version=2,
@@ -140,7 +160,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         clouds = [cloud for split in splits for cloud in split.own_inputs]
         if splits[0].has_kitti_ids:
             require_kitti_ids([cloud.files[-1] for cloud in clouds if cloud.facts.has_label_file])
-        by_split = decide(clouds, splits[0].classes, self)
+        by_split = like.decided_like(decide(clouds, splits[0].classes, self), self)
         return [replace(split, decisions=by_split[split.name]) for split in splits]
 
     def read(self, input: Cloud, decisions: "Decisions") -> Reading:
@@ -172,6 +192,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         counts.setdefault("classes", {})
         scales = sorted(map(int, counts.pop(report.COLOUR_SCALES, ["255"])))
         return {
+            **split.class_details,
             "layout": split.layout,
             "colour_scale": scales[-1],
             "smaller_colour_scales": scales[:-1],

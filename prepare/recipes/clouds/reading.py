@@ -26,7 +26,7 @@ from prepare.recipes.clouds.cloud import S3DIS, Cloud, files_of
 from prepare.recipes.clouds.labels import LabelMap
 from prepare.recipes.clouds.opening import opened
 from prepare.recipes.clouds.settings import Settings
-from prepare.recipes.clouds.survey import Decisions
+from prepare.recipes.clouds.survey import Decisions, has_labels
 
 NEAR = 2**13  # Up to here float32 keeps half a millimetre, and a cloud needs no origin.
 
@@ -143,6 +143,8 @@ class ReadCloud:
             labels = self._map_labels.of_file(label_file, layout)
         with opened(file, layout, self._settings) as scan:
             is_within = LABELS in wanted and not (label_file or self._is_by_objects)
+            if is_within and self._settings.like:
+                is_within = has_labels(self._cloud)
             found = columns_of(
                 scan.names or (), self._settings.label if is_within else NO_LABEL, file.name
             )

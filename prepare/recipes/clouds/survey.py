@@ -21,6 +21,7 @@ from prepare.formats.points.scan import Scan
 from prepare.messages import log, some_of_them
 from prepare.recipes.class_file import Classes
 from prepare.recipes.clouds.cloud import S3DIS, Cloud
+from prepare.recipes.clouds.like import is_unclassified
 from prepare.recipes.clouds.opening import opened
 from prepare.recipes.clouds.settings import Settings
 from prepare.sources.inputs import looks_of
@@ -64,6 +65,8 @@ def look_at(cloud: Cloud, settings: Settings) -> Look:
     def look(names: Sequence[str], scan: Scan | None) -> Look:
         found = columns_of(names, NO_LABEL if has_own_labels else settings.label, file.name)
         found = {column: own for column, own in found.items() if column not in settings.without}
+        if not has_own_labels and is_unclassified(cloud, settings):
+            del found[LABELS]
         used = {index for indices in found.values() for index in indices}
         return Look(
             [*found, LABELS] if has_own_labels else [*found],
@@ -75,6 +78,10 @@ def look_at(cloud: Cloud, settings: Settings) -> Look:
         return look(settings.columns or scenes.S3DIS_COLUMNS, None)
     with opened(file, layout, settings) as scan:
         return look(scan.names or (), scan)
+
+
+def has_labels(cloud: Cloud) -> bool:
+    return all(LABELS in look.columns for _, look in looks_of([cloud], Look))
 
 
 def _shared_columns(looks: Sequence[tuple[Cloud, Look]]) -> list[str]:
@@ -97,7 +104,8 @@ def decide(
     looks = list(looks_of(clouds, Look))
     skipped = tuple(dict.fromkeys(name for _, look in looks for name in look.skipped_fields))
     labelled = {cloud.split for cloud, look in looks if LABELS in look.columns}
-    if settings.label not in (None, NO_LABEL) and not labelled:
+    carried = settings.like_cache.settings.get("label") if settings.like_cache else None
+    if settings.label not in (None, NO_LABEL, carried) and not labelled:
         raise DataError(
             f"No file has a field {settings.label!r} for --label. The fields that are not read "
             f"are: {', '.join(skipped)[:500] or 'none'}."

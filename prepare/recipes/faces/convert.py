@@ -43,9 +43,16 @@ class FaceSplit(Split):
 
 
 class Faces(Settings, Recipe[FaceSplit]):
+    carried_details = ("classes",)
+
     def find(self) -> Found[FaceSplit]:
         home, sets = find_sets(self.source, self.images, self.exclusion)
         self._check_options(sets)
+        if sets[0].identities and (like := self.like_cache) and "label" in like.columns:
+            numbers = like.numbers_of(dict.fromkeys(face.group for face in sets[0].inputs))
+            for face in sets[0].inputs:
+                face.item = numbers[face.group]
+            sets[0] = replace(sets[0], identities=like.class_names)
         sets[0] = first = replace(sets[0], stem=self.name or sets[0].stem)
         for found in sets:
             for input in found.inputs:

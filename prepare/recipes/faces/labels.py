@@ -56,7 +56,16 @@ def describe(
     if not len(labels):
         return {}
     identities, classes = np.unique(labels), int(labels.max()) + 1
-    if len(identities) < classes:
+    like = settings.like_cache
+    if (
+        like
+        and (known := len(like.class_names) or like.details.get("classes"))
+        and "label" in like.columns
+    ):
+        if classes > known:
+            raise like.lacks(list(map(str, identities[identities >= known].tolist())))
+        classes = known
+    elif len(identities) < classes:
         log.warning(
             "The labels of %s have gaps, and are kept: %s are in use, and a classifier needs "
             "%s classes.",

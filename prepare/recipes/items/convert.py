@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import os
+import re
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prepare.cache.manifest import PHOTO, Counts, Manifest
+from prepare.cache.manifest import OFFSETS, PHOTO, Counts, Manifest
 from prepare.engine.fingerprints import digest
 from prepare.engine.recipe import (
     IN_ORDER,
@@ -24,7 +25,7 @@ from prepare.engine.recipe import (
     Sizing,
     Split,
 )
-from prepare.errors import DataError
+from prepare.errors import DataError, SettingsError
 from prepare.formats.source import Member
 from prepare.messages import some_of_them
 from prepare.recipes.function import public_function
@@ -39,10 +40,13 @@ from prepare.recipes.items.used_files import FileStates
 from prepare.sources.inputs import AnyInput
 
 if TYPE_CHECKING:
+    from prepare.engine.like import Like
     from prepare.recipes.items.calling import Caller
 
 # What an item costs is not known, so a split is cut into at most this many parts, if it can be.
 _PARTS, _MOST_PART_ITEMS = 128, 2**12
+
+_STAND_IN = re.compile(r'"<\w+>"|\.\.\./')  # As `_shown` writes them.
 
 _starting = threading.Lock()
 
@@ -68,6 +72,20 @@ class Convert(Settings, Recipe[Split]):
     _shared_places: Sequence[Any]
     _reach: Reach
     _inputs: Sequence[AnyInput]
+
+    @classmethod
+    def settings_like(cls, like: Like, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A manifest has the function's `settings` only as far as they are plain values."""
+        of_holdout = ("holdout", "seed", "group_by") if like.settings.get("holdout") else ()
+        settings = {name: own for name, own in like.settings.items() if name not in of_holdout}
+        if "settings" not in given and _STAND_IN.search(json.dumps(settings)):
+            raise SettingsError(
+                "The cache of --like does not keep paths or objects, so pass all of `settings`. "
+                f"It has {settings}."
+            )
+        ragged = [n for n in like.columns if n + OFFSETS in like.columns and n not in like.encoded]
+        own = {"class_names": like.class_names, "images": list(like.encoded), "ragged": ragged}
+        return own | {"settings": settings}
 
     def __getstate__(self) -> dict[str, object]:
         kept_here = ("_reach", "_inputs", "_caller", "_generators")

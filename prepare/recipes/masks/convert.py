@@ -9,6 +9,7 @@ from prepare.cache.manifest import NUMBERS, PHOTO, PICTURE, Counts, Manifest, ex
 from prepare.engine.recipe import Found, Reading, Split
 from prepare.formats.images.annotations.record import NO_AREA, NO_OBJECT
 from prepare.messages import count_text, shares_text, some_of_them
+from prepare.recipes.class_file import class_details
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import photo_warnings
@@ -34,6 +35,8 @@ class PairSplit(Split):
 
 
 class Masks(Settings, LayersRecipe[PairSplit]):
+    carried_details = ("layout_classes", "factor_for_16_bits", "follows_exif", "turned_by_exif")
+
     def find(self) -> Found[PairSplit]:
         whole = find_set(self, self.exclusion)
         found = whole.annotated
@@ -106,7 +109,17 @@ class Masks(Settings, LayersRecipe[PairSplit]):
             "store": split.decisions.store,
             "follows_exif": split.decisions.turns,
             "factor_for_16_bits": 255 / brightest if brightest else None,
+            **self._class_details(split.whole),
         }
+
+    def _class_details(self, whole: MaskSet) -> dict[str, Any]:
+        """With the layout's own table, since new masks may come without it."""
+        details, given, own = class_details(whole.given), whole.given, whole.classes
+        if own and (not given or given.is_list):
+            details["layout_classes"] = (given.over(own) if given else own).record
+        elif (like := self.like_cache) and "layout_classes" in like.details and not self.classes:
+            details["layout_classes"] = like.details["layout_classes"]
+        return details
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         details = manifests[0]["details"]

@@ -18,7 +18,7 @@ from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.annotated.find import NoAnnotations, is_named_file
 from prepare.recipes.annotated.find import find_set as find_annotated
 from prepare.recipes.annotated.sets import LAYOUT_NAMES, AnnotatedSet, Request
-from prepare.recipes.class_file import IGNORED, Classes, read_classes
+from prepare.recipes.class_file import IGNORED, Classes, given_classes
 from prepare.recipes.masks import folders
 from prepare.recipes.masks.folders import CAMVID, TWO_FOLDERS, VOC, Place
 from prepare.recipes.masks.lists import by_lists, find_lists
@@ -209,7 +209,11 @@ def _of_shapes(
     settings: Settings, exclusion: Exclusion, given: Classes | None, texts: list[Member]
 ) -> MaskSet:
     request = Request(
-        settings.source, exclusion, settings.layout, images=settings.images, has_classes=bool(given)
+        settings.source,
+        exclusion,
+        settings.layout,
+        images=settings.images,
+        has_classes=bool(given and given.numbers),
     )
     found = find_annotated(request)
     texts = [*texts, *dict.fromkeys(f for split in found.splits for f in found.texts_of(split))]
@@ -218,8 +222,7 @@ def _of_shapes(
 
 def find_set(settings: Settings, exclusion: Exclusion) -> MaskSet:
     """A table from --classes replaces the layout's own, as class_names.txt does."""
-    texts = [Member.at(settings.classes)] if settings.classes else []
-    given = read_classes(*texts) if texts else None
+    texts, given = given_classes(settings.classes, settings.like_cache)
     if settings.layout or any(map(is_named_file, settings.source)):
         return _of_shapes(settings, exclusion, given, texts)
     tree, layout, places = _places(settings)

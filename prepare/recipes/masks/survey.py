@@ -18,6 +18,7 @@ from prepare.recipes.annotated.sets import AnnotatedSet
 from prepare.recipes.class_file import IGNORED, Classes
 from prepare.recipes.masks import values
 from prepare.recipes.masks.find import MaskSet
+from prepare.recipes.masks.like import brightest_of, classes_of_values, turns_of
 from prepare.recipes.masks.settings import Exif, Settings
 from prepare.recipes.masks.storing import ENCODED, RAW, Storing
 from prepare.recipes.masks.values import Census, MaskLook, Meaning
@@ -83,7 +84,8 @@ class _Images:
         if look.brightest is not None:
             self.brightest = max(self.brightest or 1, look.brightest)
 
-    def turns(self, exif: Exif) -> bool:
+    def turns(self, exif: Exif, is_usual: bool) -> bool:
+        """`is_usual` says whether they are turned where the masks fit either way."""
         if exif != "auto":
             return exif == "apply"
         if self._only_stored and self._only_upright:
@@ -92,6 +94,8 @@ class _Images:
                 f"picture, and that of {self._only_stored} fits only the stored pixels. Turn the "
                 "masks that are sideways."
             )
+        if not (is_usual or self._only_upright):
+            return False
         if self._only_stored:
             log.warning(
                 "The mask of %s fits its stored pixels, and not the picture as its EXIF data turns "
@@ -106,14 +110,14 @@ class _Images:
             )
         return not self._only_stored
 
-    def store(self, asked: str | None, turns: bool) -> str:
+    def store(self, asked: str | None, turns: bool, usual: str) -> str:
         sizes = [f"{file} is {sides_text(size)}" for size, file in self._sizes[turns].items()]
         if asked == RAW and len(sizes) > 1:
             raise DataError(
                 f"--store raw needs images of one size, but {' and '.join(sizes)}. "
                 "Use --store encoded."
             )
-        return asked or (ENCODED if len(sizes) > 1 else RAW)
+        return asked or (ENCODED if len(sizes) > 1 else usual)
 
 
 def _palette(meaning: Meaning, census: Census) -> list[list[int]]:
@@ -154,11 +158,19 @@ def _numbering(
     )
     numbers = {n: n for n in range(len(own.names))} if own.numbers is None else own.numbers
     names = (_BACKGROUND, *(own.names[number] for number in others))
+    if given and given.is_of_cache:
+        if names[1:] != given.names[1:]:
+            raise DataError(
+                f"Painted masks have the background as class 0, and {given.origin} has "
+                f"{given.names[0]!r} there. Convert without --like, and with --classes."
+            )
+        names = given.names
     return Numbering({label: moved[number] for label, number in numbers.items()}, names, own.advice)
 
 
 def decide(whole: MaskSet, settings: Settings) -> Decisions:
     census, images, shapes = Census(), _Images(settings.shrinking), list[ShapesLook]()
+    like = settings.like_cache
     for pair, look in looks_of(whole.pairs, Look):
         images.add(look, pair.files[0].name)
         if look.mask:
@@ -169,14 +181,17 @@ def decide(whole: MaskSet, settings: Settings) -> Decisions:
     if numbering:
         meaning = Meaning("shapes", {}, numbering.names, "and painted in their order")
     else:
-        meaning = values.decide(census, whole.given, whole.classes, whole.is_camvid)
-    turns = images.turns(settings.exif)
-    store = images.store(settings.store, turns)
+        given = whole.given
+        if like and given and given.is_of_cache and given.is_list and not whole.classes:
+            given = classes_of_values(like, given)
+        meaning = values.decide(census, given, whole.classes, whole.is_camvid)
+    turns = images.turns(settings.exif, turns_of(like))
+    store = images.store(settings.store, turns, ENCODED if like and like.encoded else RAW)
     return Decisions(
         meaning,
         images.has_jpegs and store == ENCODED,
         turns,
-        images.brightest,
+        brightest_of(like) or images.brightest,
         numbering,
         store=store,
         palette=_palette(meaning, census),

@@ -35,7 +35,7 @@ _SOFT = range(240, 255)
 _PLATEAU = np.ones((8, 8), np.uint8)
 _JPEG_NOISE = 16
 _HALF = 128
-_TWO_NAMES = ("background", "foreground")
+TWO_NAMES = ("background", "foreground")
 
 
 @dataclass(frozen=True)
@@ -266,7 +266,7 @@ def _own_numbers(census: Census, reading: str, tally: Tally) -> Meaning:
 def decide(census: Census, given: Classes | None, own: Classes | None, is_camvid: bool) -> Meaning:
     """`given` is from --classes, and `own` is the layout's."""
     table = given.over(own) if given else own
-    names = table.names if table and table.is_list else _TWO_NAMES
+    names = table.names if table and table.is_list else TWO_NAMES
     reading, tally = _reading(census, table)
     if given and not given.is_list:
         return _by_table(reading, tally, given, False)

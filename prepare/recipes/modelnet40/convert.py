@@ -6,11 +6,11 @@ The raw data has `modelnet40_train.txt` and `modelnet40_test.txt`, which name th
 The meshes are `<class>/{train,test}/<class>_NNNN.off`, with no lists.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from prepare.cache.manifest import HDF5, Manifest
 from prepare.engine.recipe import Estimate, Found, Reading, Recipe, Sizing, Split
@@ -23,12 +23,13 @@ from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import warn_of_repeats
 from prepare.recipes.modelnet40 import report
-from prepare.recipes.modelnet40.find import Cloud, Dataset
+from prepare.recipes.modelnet40.find import Cloud, Dataset, Listing
 from prepare.recipes.modelnet40.meshes import list_meshes
 from prepare.recipes.modelnet40.root import find_root
 from prepare.recipes.modelnet40.settings import Settings
 
 if TYPE_CHECKING:
+    from prepare.engine.like import Like
     from prepare.recipes.modelnet40.survey import Decisions
 
 # So many official clouds are a 10 MB block and 40 ms of work.
@@ -53,6 +54,25 @@ def _require_apart(clouds: Iterable[Cloud]) -> None:
 
 
 class ModelNet40(Settings, Recipe[ShapeSplit]):
+    @classmethod
+    def settings_like(cls, like: "Like", given: Mapping[str, Any]) -> dict[str, Any]:
+        """The format is taken too, since the default one does not suit every setting."""
+        carried = super().settings_like(like, given)
+        has_other_kind = given.get("dl") is not None if "points" in carried else given.get("points")
+        if has_other_kind:
+            return {n: own for n, own in carried.items() if n not in ("dl", "points", "sampling")}
+        return carried | {"format": like.format}
+
+    def _numbered_like(self, listing: Listing) -> Listing:
+        like = self.like_cache
+        if not like or like.settings["classes"] != self.classes:
+            return listing
+        clouds = [cloud for cloud in listing.clouds if not self.exclusion.has_input(cloud)]
+        numbers = like.numbers_of(dict.fromkeys(cloud.facts[1] for cloud in clouds))
+        for cloud in clouds:
+            cloud.facts = (number := numbers[cloud.facts[1]]), like.class_names[number]
+        return listing._replace(class_names=like.class_names)
+
     def find(self) -> Found[ShapeSplit]:
         root, is_meshes = find_root(self.source)
         if is_meshes:
@@ -62,11 +82,13 @@ class ModelNet40(Settings, Recipe[ShapeSplit]):
                 )
             listing = list_meshes(root, self.classes, self.split)
         else:
-            if self.mesh_points != Settings.mesh_points:
+            usual = self.like_cache.settings.get("mesh_points") if self.like_cache else None
+            if self.mesh_points not in (Settings.mesh_points, usual):
                 raise SettingsError(f"--mesh-points is for meshes, and {root} holds clouds.")
             with hiding(None):  # The lists still name what --exclude leaves out.
                 listing = Dataset(root, self.classes).listing(self.split)
             _require_apart(c for c in listing.clouds if not self.exclusion.has_input(c))
+        listing = self._numbered_like(listing)
         unused = [] if self.points else ["points", "sampling"]
         settings = self.recorded(*unused, *([] if is_meshes else ["mesh_points"]))
         splits = [

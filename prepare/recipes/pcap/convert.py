@@ -5,7 +5,7 @@ The raw data is any number of pcap or pcapng files. For fragments they all form 
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,15 +16,18 @@ from prepare.errors import SettingsError
 from prepare.formats.packets.statistics import STATISTICS
 from prepare.layouts import CSV
 from prepare.messages import log, some_of_them
+from prepare.recipes.class_file import class_details
 from prepare.recipes.function import public_function
 from prepare.recipes.pcap import summary
 from prepare.recipes.pcap.find import default_source, default_stem
 from prepare.recipes.pcap.inputs import Inputs, find_inputs
-from prepare.recipes.pcap.settings import CONNECTION, SEQUENCE, Settings
+from prepare.recipes.pcap.like import fitting_settings, without_labels
+from prepare.recipes.pcap.settings import CONNECTION, NO_LABELS, SEQUENCE, Settings
 from prepare.sources.inputs import Input
 from prepare.sources.splits import WHOLE
 
 if TYPE_CHECKING:
+    from prepare.engine.like import Like
     from prepare.recipes.pcap.flow_labels import FlowTables
 
 _PART_BYTES = 2**26
@@ -46,6 +49,15 @@ class Captures(Part):
 
 
 class Pcap(Settings, Recipe[CaptureSplit]):
+    label_sources = ("time_zone", "unmatched")
+
+    @classmethod
+    def settings_like(cls, like: "Like", given: Mapping[str, Any]) -> dict[str, Any]:
+        return fitting_settings(super().settings_like(like, given), given)
+
+    def _as_labelled(self, blocks: Blocks) -> Blocks:
+        return without_labels(blocks) if self.labels == NO_LABELS else blocks
+
     def find(self) -> Found[CaptureSplit]:
         if not self.holdout and self.seed != Pcap.seed:
             log.warning("Without --holdout, --seed changes nothing.")
@@ -127,21 +139,22 @@ class Pcap(Settings, Recipe[CaptureSplit]):
             return Finding(self, part.inputs, part.first_capture, part.is_last).blocks()
         from prepare.recipes.pcap.stream import Stream
 
-        return Stream(self, part.inputs, part.tables, scratch).blocks()
+        return self._as_labelled(Stream(self, part.inputs, part.tables, scratch).blocks())
 
     def gather(
         self, part: Captures, earlier: Sequence[Sequence[KeptBlock]], scratch: Path
     ) -> Blocks:
         from prepare.recipes.pcap.sequences.gathering import Gathering
 
-        return Gathering(self, part.inputs, part.tables, earlier, scratch).blocks(part.source_bytes)
+        gathering = Gathering(self, part.inputs, part.tables, earlier, scratch)
+        return self._as_labelled(gathering.blocks(part.source_bytes))
 
     def details(self, split: CaptureSplit, counts: Counts) -> dict[str, Any]:
         details: dict[str, Any] = {"tables": split.tables.kinds} if split.tables else {}
         if self.mode == SEQUENCE:
             details["stats"] = STATISTICS
             details["captures"] = [capture.name for capture in split.found.captures]
-        return details
+        return details | class_details(split.found.classes)
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         return summary.lines(self, manifests)

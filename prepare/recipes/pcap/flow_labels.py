@@ -32,6 +32,7 @@ from prepare.messages import count_text, log, some_of_them
 from prepare.progress import progress
 from prepare.recipes.class_file import IGNORED
 from prepare.recipes.pcap.inputs import Inputs, number_labels
+from prepare.recipes.pcap.like import renumbered
 from prepare.recipes.pcap.settings import NORMAL, UNMATCHED, Settings
 from prepare.recipes.pcap.summary import UNLABELLED
 
@@ -128,7 +129,7 @@ def _rank(inputs: Inputs, label: int) -> int:
 
 def _warn_of_a_heading(inputs: Inputs, labels: list[int]) -> None:
     classes = inputs.classes
-    if classes and classes.is_list and 0 not in map(inputs.class_of, labels):
+    if classes and inputs.class_file and classes.is_list and 0 not in map(inputs.class_of, labels):
         first, origin = classes.names[0], classes.origin
         if not is_normal(first):
             log.warning("No row has %r. If that line of %s is a heading, delete it.", first, origin)
@@ -143,7 +144,7 @@ def read_tables(settings: Settings, inputs: Inputs) -> tuple[FlowTables, Inputs]
     if attacks and all(whole_number(name) is not None for name in attacks):
         names = [str(NORMAL) if is_normal(name) else name for name in names]
     origins = [some_of_them(list(reader.kinds))] * len(names)
-    numbers, label_names = number_labels(names, origins, inputs.classes)
+    numbers, label_names = renumbered(*number_labels(names, origins, inputs.classes), settings)
     inputs = replace(inputs, label_names=label_names)
     normal = 0 if 0 in numbers and NORMAL not in numbers else NORMAL  # As the tables write it.
     unmatched = normal if settings.unmatched == "normal" else UNMATCHED

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prepare.cache.manifest import UNUSED_CLASS
+from prepare.engine.like import Like
 from prepare.errors import DataError
 from prepare.formats.packets.label_rules import (
     NORMAL_NAME,
@@ -17,11 +18,19 @@ from prepare.formats.packets.label_rules import (
 )
 from prepare.formats.source import Member
 from prepare.formats.tables import whole_number
-from prepare.recipes.class_file import IGNORED, Classes, read_classes
+from prepare.recipes.class_file import IGNORED, Classes, given_classes
 from prepare.recipes.pcap.find import Capture, find_captures
 from prepare.recipes.pcap.find_tables import find_tables
 from prepare.recipes.pcap.folders import class_of_each, classes_beside, require_no_splits
-from prepare.recipes.pcap.settings import ANOMALY, CONNECTION, NORMAL, UNMATCHED, Settings
+from prepare.recipes.pcap.like import numbers_attacks, renumbered
+from prepare.recipes.pcap.settings import (
+    ANOMALY,
+    CONNECTION,
+    NO_LABELS,
+    NORMAL,
+    UNMATCHED,
+    Settings,
+)
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.holdout import groups_of
 
@@ -147,14 +156,32 @@ def _grouped(settings: Settings, captures: Sequence[Capture]) -> Iterator[Captur
         yield capture._replace(drawn_by=name, group=group)
 
 
+def _numbered_like(inputs: Inputs, like: Like, settings: Settings) -> Inputs:
+    """The labels of tables are numbered once they are read."""
+    if settings.labels == NO_LABELS:
+        names = inputs.class_names or like.class_names
+        return replace(inputs, classes=None, label_names=names)
+    if settings.rules:
+        numbers, names = renumbered(inputs.rule_labels, inputs.label_names, settings)
+        return replace(inputs, rule_labels=numbers, label_names=names)
+    if settings.flow_labels:
+        return inputs
+    if settings.ground and like.class_names and not inputs.classes:
+        raise like.lacks(["the numbers of --ground"])
+    own = [capture.label for capture in inputs.captures]
+    numbers, names = renumbered(own, inputs.label_names, settings)
+    captures = [c._replace(label=n) for c, n in zip(inputs.captures, numbers, strict=True)]
+    return replace(inputs, captures=captures, label_names=names)
+
+
 def find_inputs(settings: Settings, sources: Sequence[Path], exclusion: Exclusion) -> Inputs:
     captures, strays = find_captures(sources, exclusion)
     require_no_splits([capture.file for capture in captures], settings)
     label = ANOMALY if settings.bad else NORMAL
     inputs = Inputs([capture._replace(label=label) for capture in captures], strays)
-    if settings.classes:
-        file = Member.at(settings.classes)
-        inputs = replace(inputs, class_file=file, classes=read_classes(file))
+    like = settings.like_cache
+    files, classes = given_classes(settings.classes, None if numbers_attacks(like) else like)
+    inputs = replace(inputs, class_file=next(iter(files), None), classes=classes)
     if settings.label_by:
         inputs = _by_name(inputs, settings.label_by, sources)
     elif settings.rules:
@@ -164,6 +191,8 @@ def find_inputs(settings: Settings, sources: Sequence[Path], exclusion: Exclusio
         inputs = replace(inputs, tables=tables, maybe_tables=maybe_tables)
     elif settings.ground:
         inputs = replace(inputs, label_file=Member.at(settings.ground))
+    if like:
+        inputs = _numbered_like(inputs, like, settings)
     own = [capture.label for capture in inputs.captures]
     inputs.require_listed(own if settings.label_by else inputs.rule_labels)
     return replace(inputs, captures=list(_grouped(settings, inputs.captures)))

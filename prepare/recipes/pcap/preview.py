@@ -25,7 +25,15 @@ def _draw(fragment: Picture) -> Picture:
     return np.dstack([framed] * 3)
 
 
-def caption(cache: Cache, label: int) -> str:
+def shown_rows(cache: Cache) -> list[int]:
+    has_labels = "label" in cache.manifest["columns"]
+    return spread_over_classes(cache.flat("label") if has_labels else np.zeros(len(cache)))
+
+
+def caption(cache: Cache, sample: dict[str, Any]) -> str:
+    if "label" not in sample:
+        return "no label"
+    label = int(sample["label"])
     names = dict(enumerate(cache.manifest["class_names"]))
     if cache.manifest["recipe"] == "pcap":
         names = {NORMAL: "normal", ANOMALY: "anomaly"} | names
@@ -38,11 +46,11 @@ def _tile(cache: Cache, row: int, data: Picture | None = None) -> tuple[Picture,
         packets = fragment["packets"]
         detail += f": {count_text(len(packets), 'packet')}, from no. {packets[0, 0]:,}"
     picture = _draw(fragment["data"] if data is None else data)
-    return picture, caption(cache, int(fragment["label"])), detail
+    return picture, caption(cache, fragment), detail
 
 
 def sheet(cache: Cache) -> Sheet:
-    return Sheet([_tile(cache, row) for row in spread_over_classes(cache.flat("label"))])
+    return Sheet([_tile(cache, row) for row in shown_rows(cache)])
 
 
 def training_sheet(cache: Cache, batches: Iterator[Any]) -> Sheet:

@@ -37,6 +37,7 @@ UNMATCHED = -(2**31)  # The label of what no row of a table labels. It is never 
 SEQUENCE, CONNECTION = "sequence", "connection"
 STRETCH = "stretch"  # What byte mode holds out unless told otherwise: the end of each capture.
 USUAL_TIMEOUT_SECONDS = 120.0
+NO_LABELS = "none"  # New data for a trained model are not taken for normal.
 
 _MASKS = ("mac", "ip", "port")
 _MAX_SIDE = 4096
@@ -156,6 +157,8 @@ class Settings(Options):
             raise SettingsError(
                 "Byte mode mixes flows. Pass --holdout-by capture or --holdout-by time."
             )
+        if self.labels == NO_LABELS and PCAPAE in self.format:
+            raise SettingsError("pcapAE's files need labels. Give some, or pass --format hdf5.")
         self._check_flows()
         if self.mode == SEQUENCE:
             self._check_sequence()
@@ -228,7 +231,8 @@ class Settings(Options):
     def labels(self) -> str:
         """Where the labels come from."""
         names = "ground", "rules", "bad", "flow_labels"
-        return self.label_by or next((name for name in names if getattr(self, name)), "normal")
+        usual = NO_LABELS if self.like else "normal"
+        return self.label_by or next((name for name in names if getattr(self, name)), usual)
 
     @property
     def needs_survey(self) -> bool:

@@ -8,7 +8,7 @@ from prepare.cache.manifest import UNUSED_CLASS, Manifest, examples_text
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.pcap.inputs import UNMATCHED_NAME
-from prepare.recipes.pcap.settings import SEQUENCE, STRETCH, Settings
+from prepare.recipes.pcap.settings import NO_LABELS, SEQUENCE, STRETCH, Settings
 
 Counts = Mapping[str, Mapping[str, int]]
 
@@ -88,7 +88,9 @@ def lines(settings: Settings, manifests: Sequence[Manifest]) -> Iterator[str]:
             yield f"--classes left out {count_text(ignored, 'flow')}."
     if settings.holdout and settings.mode == "byte" and settings.together != "capture":
         yield "In byte mode a split is a stretch of the captures, so a flow may lie in several."
-    if settings.labels == "normal":
+    if settings.labels == NO_LABELS:
+        yield "No labels were given, so there is no column label."
+    elif settings.labels == "normal":
         number = "" if settings.classes else " (-1)"
         yield f"No labels were given, so everything is marked normal{number}."
     elif not settings.flow_labels:
@@ -115,7 +117,7 @@ def _flow_warnings(settings: Settings, counts: Mapping[str, int]) -> Iterator[st
 
 
 def _losses(settings: Settings, counts: Counts) -> Iterator[str]:
-    if settings.mode == SEQUENCE or settings.classes:
+    if settings.mode == SEQUENCE or settings.classes or settings.labels == NO_LABELS:
         return
     for label, lost in counts["left_out_by_label"].items():
         if label == UNMATCHED_NAME:
@@ -190,7 +192,7 @@ def warnings(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str
         )
     yield from _flow_warnings(settings, counts.get("flows", {}))
     yield from _first_few(list(_losses(settings, counts)), "label")
-    if settings.holdout:
+    if settings.holdout and settings.labels != NO_LABELS:
         yield from _absent_classes(settings, manifest)
     yield from renumbered_beside(
         manifest, path, "If they belong together, pass --classes.", _numbered_names

@@ -47,6 +47,8 @@ def _require_apart(frames: Sequence[Frame]) -> None:
 class Cityscapes(Settings, LayersRecipe[FrameSplit]):
     """It has no survey, which would decode each label twice. A few files decide for all."""
 
+    label_sources = ("coarse",)
+
     def find(self) -> Found[FrameSplit]:
         tree = find_tree(self.source, self.lists)
         present = [

@@ -7,8 +7,8 @@ from prepare.cache.samples import Cache
 from prepare.formats.images.photo import Picture
 from prepare.formats.packets.protocols import PROTOCOLS
 from prepare.kernels.arrays import Integers
-from prepare.recipes.pcap.preview import caption
-from prepare.recipes.sheet import PAPER, Sheet, spread_over_classes
+from prepare.recipes.pcap.preview import caption, shown_rows
+from prepare.recipes.sheet import PAPER, Sheet
 
 _WIDTH_PIXELS, _HALF_PIXELS, _MARGIN_PIXELS = 224, 70, 10
 _FULL_BYTES = 1500  # Ethernet's usual limit. Longer packets are drawn as long as that.
@@ -41,9 +41,9 @@ def _tile(cache: Cache, row: int) -> tuple[Picture, str, str]:
     if "protocol" in flow and "ports" in flow:
         protocol, port = int(flow["protocol"]), int(flow["ports"][1])
         detail += f": {_KEYWORDS.get(protocol, protocol)}" + (f" to port {port}" if port else "")
-    return _draw(flow["lengths"], flow["directions"]), caption(cache, int(flow["label"])), detail
+    return _draw(flow["lengths"], flow["directions"]), caption(cache, flow), detail
 
 
 def sheet(cache: Cache) -> Sheet:
-    tiles = [_tile(cache, row) for row in spread_over_classes(cache.flat("label"))]
+    tiles = [_tile(cache, row) for row in shown_rows(cache)]
     return Sheet(tiles, [(_FORWARD, "from the opener"), (_BACK, "back")])

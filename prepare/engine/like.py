@@ -1,0 +1,65 @@
+"""`--like CACHE`: what a conversion takes from the cache that a model was trained on."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prepare.cache.reader import read_manifest
+from prepare.errors import DataError
+from prepare.formats.source import Spellings
+from prepare.messages import some_of_them
+
+LIKE = "the cache that --like names"  # Its path would make the bytes depend on where it lies.
+CLASS_TABLE = "class_table"  # The detail that keeps a --classes file.
+
+
+@dataclass(frozen=True)
+class Like:
+    """It has only what may decide a new cache, so the old one can grow without outdating that."""
+
+    recipe: str
+    format: str
+    settings: Mapping[str, Any]
+    class_names: Sequence[str]
+    details: Mapping[str, Any]
+    columns: Mapping[str, list[int]]  # Each one's shape, without its first axis.
+    encoded: Mapping[str, str]
+
+    @classmethod
+    def read(cls, path: Path, details: Collection[str]) -> "Like":
+        if path.is_dir():
+            raise DataError(f"{path} is a folder. Give --like one of the caches in it.")
+        manifest = read_manifest(path)
+        if not manifest:
+            raise DataError(f"{path}: dsprep did not write it, so --like can take nothing from it.")
+        return cls(
+            manifest["recipe"],
+            manifest["format"],
+            manifest["settings"],
+            manifest["class_names"],
+            {name: own for name, own in manifest["details"].items() if name in details},
+            {name: column["shape"][1:] for name, column in manifest["columns"].items()},
+            manifest["encoded"],
+        )
+
+    @property
+    def deciding(self) -> object:
+        """What decides a new cache beside its own settings."""
+        return [self.class_names, self.details, sorted(self.columns.items())]
+
+    def lacks(self, names: Sequence[str]) -> DataError:
+        own = some_of_them(self.class_names) or "numbers without names"
+        return DataError(
+            f"The source has classes that {LIKE} lacks: {some_of_them(names)}. Its own are {own}. "
+            "Rename those, leave them out with --exclude, or convert without --like."
+        )
+
+    def numbers_of(self, names: Iterable[str]) -> dict[str, int]:
+        """The cache's number for each of these classes, in any letter case."""
+        numbers = {name: number for number, name in enumerate(self.class_names)}
+        spellings = Spellings(self.class_names)
+        found = {name: spellings.get(name) for name in names}
+        if lacking := [name for name, spelling in found.items() if spelling is None]:
+            raise self.lacks(lacking)
+        return {name: numbers[str(spelling)] for name, spelling in found.items()}

@@ -1,0 +1,74 @@
+"""What `dsprep clouds --like` takes from a cache beside its settings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from prepare.engine.like import LIKE, Like
+from prepare.errors import DataError
+from prepare.formats.points.fields import (
+    COLORS,
+    INTENSITY,
+    LABELS,
+    NORMALS,
+    columns_of,
+    plain_name,
+)
+from prepare.recipes.class_file import Classes
+from prepare.recipes.clouds.cloud import Cloud
+from prepare.recipes.clouds.settings import Settings
+
+if TYPE_CHECKING:
+    from prepare.recipes.clouds.survey import Decisions
+
+_FEATURES = (COLORS, NORMALS, INTENSITY)
+
+
+def without_others(like: Like) -> dict[str, Any]:
+    """The setting that leaves out the features which the cache lacks."""
+    return {"without": [name for name in _FEATURES if name not in like.columns] or None}
+
+
+def given_for(settings: Settings, given: Classes | None) -> Classes | None:
+    """The names of a cache that was labelled by folders say nothing of the points' labels."""
+    like = settings.like_cache
+    is_of_folders = like and like.settings.get("label_by") and not settings.classes
+    return None if is_of_folders and not settings.label_by else given
+
+
+def require_names(settings: Settings, names: Sequence[str]) -> None:
+    """A cache that keeps its files' own labels cannot number classes that have names."""
+    like = settings.like_cache
+    if like and names and not (settings.classes or like.class_names) and LABELS in like.columns:
+        raise like.lacks(names)
+
+
+def is_unclassified(cloud: Cloud, settings: Settings) -> bool:
+    """Whether it is a LAS file with only the class 0, which means never classified."""
+    from prepare.recipes.clouds.opening import opened
+
+    file = cloud.files[0]
+    if not (settings.like and file.name.lower().endswith((".las", ".laz"))):
+        return False
+    with opened(file, cloud.facts.layout, settings) as scan:
+        names = scan.names or ()
+        fields = columns_of(names, settings.label, file.name).get(LABELS)
+        if not fields or plain_name(names[fields[0]]) != "classification":
+            return False
+        return not any(values.any() for (values,) in scan.read(fields))
+
+
+def decided_like(by_split: Mapping[str, "Decisions"], settings: Settings) -> dict[str, "Decisions"]:
+    like, decided = settings.like_cache, dict(by_split)
+    if not like:
+        return decided
+    for split, own in by_split.items():
+        needed = [name for name in _FEATURES if name in like.columns]
+        if lacking := [name for name in needed if name not in (*own.columns, *settings.without)]:
+            raise DataError(
+                f"Not all clouds have the {lacking[0]} that {LIKE} has. If the model does not use "
+                f"that column, pass --without {lacking[0]}."
+            )
+        is_whole = COLORS in own.columns and like.details.get("colour_scale") == 2**16 - 1
+        decided[split] = replace(own, has_whole_colours=own.has_whole_colours or is_whole)
+    return decided

@@ -1,0 +1,38 @@
+"""What `masks --like` takes from the cache's survey, so that a few new masks decide nothing."""
+
+from dataclasses import replace
+
+from prepare.engine.like import LIKE, Like
+from prepare.errors import DataError
+from prepare.formats.images.cityscapes import VOID
+from prepare.recipes.class_file import IGNORED, Classes, Value
+from prepare.recipes.masks.values import TWO_NAMES
+
+
+def classes_of_values(like: Like, given: Classes) -> Classes:
+    """For masks that come without a table. `given` has at least the cache's names."""
+    numbered: dict[Value, int] = {number: number for number in range(len(given.names))}
+    if recorded := like.details.get("layout_classes"):
+        return replace(Classes.of_record(recorded, given.names), is_list=False)
+    if given.numbers:  # They are those of a --classes file.
+        return given
+    if given.names == TWO_NAMES:
+        return replace(given, numbers=numbered)
+    if given.names == tuple(map(str, numbered)):
+        return replace(given, numbers=numbered | {VOID: IGNORED}, is_list=False)
+    raise DataError(
+        f"The masks come without a table of classes, and {LIKE} does not record which value is "
+        "which class. Name them with --classes, in the order of its class_names."
+    )
+
+
+def brightest_of(like: Like | None) -> int | None:
+    """The value of 16 bits that became 255."""
+    factor = like.details.get("factor_for_16_bits") if like else None
+    return round(255 / factor) if factor else None
+
+
+def turns_of(like: Like | None) -> bool:
+    """Whether its images were turned. Earlier releases had another name for that."""
+    details = like.details if like else {}
+    return bool(details.get("follows_exif", details.get("turned_by_exif", True)))

@@ -1,0 +1,275 @@
+"""`--like` gives new data the settings, numbers and scales of the cache of a trained model."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import prepare
+from prepare.errors import DataError
+from prepare.recipes import recipe_module
+from prepare.recipes.clouds.convert import CloudsRecipe
+from tests.annotated_sets import PNG, coco, voc
+from tests.flows import Packet
+from tests.flows import write as write_capture
+from tests.mask_sets import LABELS, photo, tiff, write
+from tests.recipes.test_clouds_meaning import POINTS, las, ply
+from tests.running import dsprep
+
+RELEASED = Path(__file__).parents[1] / "cache/released"
+
+
+@pytest.fixture
+def make(tmp_path):
+    """Writes a source and converts it. The cache that it returns has its file as `path`."""
+
+    def make(command, name, files, **options):
+        for option in ("classes", "rules"):
+            if isinstance(options.get(option), str):
+                write(tmp_path, {f"{name}.{option}": options[option]})
+                options[option] = tmp_path / f"{name}.{option}"
+        for file, packets in files.items() if command == "pcap" else ():
+            write_capture(tmp_path / name / file, packets)
+        source = write(tmp_path / name, {} if command == "pcap" else files)
+        result = getattr(prepare, command)(
+            source, out=tmp_path / f"{name}.out", workers=1, **options
+        )
+        cache = prepare.open_cache(result.outputs[0].path)
+        cache.file, cache.result = result.outputs[0].path, result
+        return cache
+
+    return make
+
+
+def pair(mask, image=None, **more):
+    image = {"images/a.png": photo()} if image is None else {"images/a.tif": tiff(image)}
+    return {**image, "masks/a.png": mask.astype(np.uint8), **more}
+
+
+def test_masks_keep_their_table_their_scale_and_their_bits(make):
+    deep = np.full((*LABELS.shape, 3), 4000, np.uint16)
+    table = "value,name\n30,sky\n10,road\n20,car\n"
+    old = make("masks", "old", pair(LABELS * 10 + 10, deep), classes=table, scale=0.5)
+    new = make("masks", "new", pair(np.full(LABELS.shape, 20), deep // 2), like=old.file)
+    assert new[0]["label"].tolist() == np.full((10, 15), 2).tolist()
+    assert new[0]["image"].max() == 128
+    assert len(prepare.open_cache([old, new])) == 2
+    with pytest.raises(DataError, match="factor_for_16_bits"):
+        prepare.open_cache(
+            [old, make("masks", "own", pair(LABELS * 10 + 10, deep // 2), classes=table, scale=0.5)]
+        )
+    with pytest.raises(DataError, match="no class of the cache"):
+        make("masks", "bad", pair(LABELS), like=old.file)
+
+
+def test_masks_do_not_decide_anew_what_255_means(make):
+    old = make("masks", "old", pair(np.where(LABELS == 2, 255, LABELS)))
+    new = make("masks", "new", pair(np.where(LABELS == 2, 255, 0)), like=old.file)
+    assert np.unique(new[0]["label"]).tolist() == [0, 255]
+    with pytest.raises(DataError, match="no class of the cache"):
+        make("masks", "bad", pair(LABELS), like=old.file)
+
+
+def test_masks_go_by_names_or_else_by_the_layouts_values(make):
+    old = make("masks", "old", pair(LABELS, **{"class_names.txt": "_background_\nroad\ncar\n"}))
+    other = pair(LABELS % 2, **{"class_names.txt": "_background_\ncar\n"})
+    assert (make("masks", "new", other, like=old.file)[0]["label"] == LABELS % 2 * 2).all()
+    bare = make("masks", "bare", pair(LABELS), like=old.file)
+    assert (bare[0]["label"] == LABELS).all()
+    assert make("masks", "bare2", pair(LABELS), like=bare.file).manifest["class_names"][2] == "car"
+    with pytest.raises(DataError, match="does not record which value"):
+        make("masks", "bare3", pair(LABELS), like=RELEASED / "tiny_masks_train.h5")
+
+
+def annotated(*names):
+    return {"a.png": PNG, "a.xml": voc(*((name, (2, 2, 9, 9)) for name in names))}
+
+
+def test_boxes_go_by_name_and_keep_merged_classes(make):
+    table = "value,name\nvan,car\ncar,car\nant,ignore\ndog,dog\n"
+    old = make("boxes", "old", annotated("car", "dog"), classes=table)
+    new = make("boxes", "new", annotated("dog", "ant", "van"), like=old.file)
+    assert new[0]["classes"].tolist() == [1, 0]
+    with pytest.raises(DataError, match="'cow' is not in the cache"):
+        make("boxes", "bad", annotated("cow"), like=old.file)
+
+
+def test_yolos_ids_do_not_stand_in_for_other_names(make):
+    files = {"images/a.png": PNG, "labels/a.txt": "1 0.5 0.5 0.2 0.2"}
+    old = make("boxes", "old", files, layout="yolo", classes="cat\ndog\n")
+    assert make("boxes", "new", files, layout="yolo", like=old.file)[0]["classes"].tolist() == [1]
+    with pytest.raises(DataError, match="is not in the cache"):
+        make("boxes", "bad", files | {"classes.txt": "car\nbus\n"}, like=old.file)
+
+
+def test_coco_keeps_its_numbers_and_its_columns(make):
+    kinds = [{"id": 3, "name": "dog", "keypoints": ["nose", "tail"]}, {"id": 7, "name": "cat"}]
+    rich = {"category_id": 3, "segmentation": [[2, 2, 5, 2, 5, 5]], "keypoints": [3, 3, 2, 4, 4, 2]}
+    old = make("coco", "old", coco(rich, categories=kinds))
+    new = make("coco", "new", coco({}), like=old.file)
+    assert prepare.open_cache([old, new])[1]["classes"].tolist() == [1]
+    turned = [{"id": 3, "name": "dog", "keypoints": ["tail", "nose"]}, kinds[1]]
+    with pytest.raises(DataError, match="same order"):
+        make("coco", "bad", coco(rich, categories=turned), like=old.file)
+    with pytest.raises(DataError, match=r"made by `dsprep coco`.*`dsprep boxes`"):
+        make("boxes", "other", annotated("cat"), like=old.file)
+
+
+def people(*names):
+    return {f"{name}/1.png": photo(seed=n) for n, name in enumerate(names)}
+
+
+def test_faces_keep_their_numbers(make):
+    old = make("faces", "old", people("ann", "bo", "cy", "di"))
+    new = make("faces", "new", people("bo", "cy"), like=old.file)
+    assert (new.flat("label").tolist(), new.manifest["details"]["classes"]) == ([1, 2], 4)
+    with pytest.raises(DataError, match="lacks: ed"):
+        make("faces", "bad", people("bo", "ed"), like=old.file)
+
+
+def shapes(*kinds):
+    files = {f"{kind}/{kind}_0001.txt": "0,0,0,0,0,1\n1,1,1,0,0,1\n0,1,0,0,0,1\n" for kind in kinds}
+    lists = {"shape_names": kinds, "train": [f"{kind}_0001" for kind in kinds]}
+    return files | {f"modelnet40_{name}.txt": "\n".join(own) for name, own in lists.items()}
+
+
+def test_modelnet_keeps_its_numbers_and_takes_another_kind_of_size(make):
+    options = {"like": RELEASED / "modelnet40_train_dl0.5.h5", "split": "train"}
+    new = make("modelnet40", "new", shapes("cone", "box"), **options)
+    assert (new.file.name, new.flat("label").tolist()) == ("modelnet40_train_dl0.5.h5", [2, 1])
+    assert len(make("modelnet40", "few", shapes("box"), points=2, **options)[0]["points"]) == 2
+    with pytest.raises(DataError, match="lacks: cup"):
+        make("modelnet40", "bad", shapes("cup"), **options)
+
+
+def test_a_given_option_wins_at_its_default_and_a_changed_cache_outdates(tmp_path):
+    recipe_module("cityscapes", "sample").write_sample(tmp_path / "set", 2)
+    like = RELEASED / "cityscapes_train_x0.5.h5"
+
+    def settings(*options):
+        command = "cityscapes", tmp_path / "set", "-j1", "--split", "val", "--json", "--like", like
+        path = json.loads(dsprep(*command, *options).stdout)["outputs"][0]["path"]
+        own = prepare.open_cache(path).manifest["settings"]
+        return own["scale"], own["store"]
+
+    assert settings() == (0.5, "encoded")
+    assert settings("--store", "raw") == (0.5, "raw")
+    result = prepare.cityscapes(tmp_path / "set", like=like, scale=1.0, split="val", workers=1)
+    assert result.outputs[0].path.name == "cityscapes_val.h5"
+
+
+def test_other_classes_in_the_cache_outdate_the_output(make):
+    old = make("boxes", "old", annotated("cat", "dog"))
+    assert make("boxes", "new", annotated("dog"), like=old.file)[0]["classes"].tolist() == [1]
+    make("boxes", "old", annotated("ant", "cat", "dog"))
+    (output,) = prepare.boxes(
+        old.file.parents[1] / "new", out=old.file.parents[1] / "new.out", like=old.file
+    ).outputs
+    assert output.reason == "the cache of --like changed"
+    assert prepare.open_cache(output.path)[0]["classes"].tolist() == [2]
+
+
+def scan(value):
+    return las(classification=np.full(len(POINTS), value))
+
+
+def test_a_las_file_that_was_never_classified_gets_no_labels(make):
+    table = "value,name\n6,roof\n2,ground\n0,other\n"
+    old = make("clouds", "old", {"a.las": scan(2)}, classes=table, dl=0.5, without="colors")
+    new = make("clouds", "new", {"a.las": scan(0)}, like=old.file)
+    assert set(old[0]) - set(new[0]) == {"labels"}
+    assert new.manifest["class_names"] == ["roof", "ground", "other"]
+    mixed = make("clouds", "mixed", {"a.las": scan(0), "b.las": scan(2)}, like=old.file)
+    assert [set(cloud["labels"].tolist()) for cloud in mixed] == [{-1}, {1}]
+    with pytest.raises(DataError, match="label 9 is no class"):
+        make("clouds", "bad", {"a.las": scan(9)}, like=old.file)
+    with pytest.raises(DataError, match="intensity"):
+        make("clouds", "bare", {"a.ply": ply()}, like=old.file)
+
+
+def test_a_scale_replaces_the_new_caches_own(make, monkeypatch):
+    details, scales = CloudsRecipe.details, iter([0.25, 0.5])
+    monkeypatch.setattr(
+        CloudsRecipe, "details", lambda *own: details(*own) | {"intensity_scale": next(scales)}
+    )
+    old = make("clouds", "old", {"a.las": scan(2)})
+    new = make("clouds", "new", {"a.las": scan(2)}, like=old.file)
+    assert new.manifest["details"]["intensity_scale"] == 0.25
+
+
+def flows(*ports):
+    return [
+        Packet(n, ("10.0.0.1", 999), ("10.0.0.2", port), payload=b"x" * 40)
+        for n, port in enumerate(ports, 1)
+    ]
+
+
+RULES = "port,label\n22,ssh\n80,dos\n"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mode": "sequence", "packets": 3, "bytes": "20+8"},
+        {"mode": "session", "chunk": 16},
+        {"chunk": 16},
+    ],
+)
+def test_a_new_capture_is_not_called_normal(make, options):
+    old = make("pcap", "old", {"a.pcap": flows(22, 80, 443)}, rules=RULES, mask="ip", **options)
+    new = make("pcap", "new", {"a.pcap": flows(22, 80, 443)}, like=old.file)
+    assert np.array_equal(new.flat("data"), old.flat("data"))
+    assert set(old[0]) - set(new[0]) == {"label"}
+    assert new[0].get("packets", np.zeros((1, 1))).shape[1] == 1
+    assert not any("label" in group or "class" in group for group in new.manifest["counts"])
+    assert new.manifest["class_names"] == old.manifest["class_names"]
+    assert prepare.preview(new.file).width
+    if "chunk" in options:
+        windows = prepare.WindowBatches(inputs=1, outputs=0, train=False)
+        assert next(iter(prepare.Loader(new, windows))).labels is None
+    plain = make("pcap", "plain", {"a.pcap": flows(22, 80)}, like=old.file, rules=RULES, mask=())
+    with pytest.raises(DataError, match=r"mask is \['ip'\] in .* not set"):
+        prepare.open_cache([old, plain])
+
+
+def test_attacks_keep_their_numbers_from_any_source_of_labels(make):
+    old = make("pcap", "old", {"a.pcap": flows(22, 80, 443)}, rules=RULES, mode="sequence")
+    new = make(
+        "pcap", "new", {"a.pcap": flows(80, 443)}, rules="port,label\n80,DoS\n", like=old.file
+    )
+    assert prepare.open_cache([old, new]).flat("label").tolist() == [1, 2, -1, 2, -1]
+    files = {"benign/a.pcap": flows(1), "dos/a.pcap": flows(2)}
+    by_folder = make("pcap", "folders", files, label_by="folder", like=old.file)
+    assert by_folder.flat("label").tolist() == [-1, 2]
+    with pytest.raises(DataError, match="lacks: scan"):
+        make("pcap", "bad", {"a.pcap": flows(80)}, rules="port,label\n80,scan\n", like=old.file)
+
+
+def test_folders_of_captures_keep_their_numbers_and_no_holdout_is_taken(make):
+    files = {
+        f"{name}/a.pcap": flows(*range(n * 20 + 1, n * 20 + 20)) for n, name in enumerate("abc")
+    }
+    old = make("pcap", "old", files, label_by="folder", mode="sequence", holdout="val=0.3")
+    new = make(
+        "pcap",
+        "new",
+        {"b/a.pcap": flows(1), "c/a.pcap": flows(2)},
+        label_by="folder",
+        like=old.file,
+    )
+    assert (new.manifest["split"], new.flat("label").tolist()) == ("all", [1, 2])
+
+
+def _times(item, factor):
+    return {"label": item % 2, "rows": np.arange(item) * factor}
+
+
+def test_convert_takes_the_functions_settings(tmp_path):
+    options = {"settings": {"factor": 3}, "ragged": "rows", "class_names": ["even", "odd"]}
+    old = prepare.convert(range(9), _times, out=tmp_path, workers=1, holdout="val=0.3", **options)
+    new = prepare.convert(
+        [1, 3], _times, out=tmp_path, name="new", workers=1, like=old.outputs[0].path
+    )
+    cache = prepare.open_cache([own.outputs[0].path for own in (old, new)])
+    assert cache[-1]["rows"].tolist() == [0, 3, 6]
