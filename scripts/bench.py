@@ -19,6 +19,7 @@ NAMES = (
     "masks",
     "convert",
     "rerun",
+    "copies",
     "loader",
     "batches",
     "first_use",

@@ -9,7 +9,8 @@ from tests.reruns import check_only_changes_are_converted, check_reruns, stopped
 
 
 def _files(versions):
-    words = {n: "abc" * (1 + n % 3) + "a" * v + "z" * (v > 7) for n, v in versions.items()}
+    starts = {n: "".join("bc"[int(bit)] for bit in f"{n:b}") for n in versions}  # No two are alike.
+    words = {n: starts[n] + "abc" + "a" * v + "z" * (v > 7) for n, v in versions.items()}
     return {f"train/{number:02}.txt": word for number, word in words.items()}
 
 

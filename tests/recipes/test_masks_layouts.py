@@ -310,6 +310,7 @@ def test_only_camvids_own_frames_get_its_names_and_lose_stray_colours(tmp_path, 
 def test_added_images_move_no_other_to_another_split(tmp_path):
     def held_out(count):
         source = tree(tmp_path, " ".join(f"images/{n}.jpg masks/{n}.png" for n in range(count)))
+        write(source, {f"images/{n}.jpg": photo(seed=n) for n in range(count)})
         found = names(source, holdout="val=0.3")
         assert sorted(map(int, found["train"] + found["val"])) == list(range(count))
         return set(map(int, found["val"]))

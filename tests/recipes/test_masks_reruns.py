@@ -184,7 +184,7 @@ def test_a_group_stays_in_one_split(name, tmp_path):
 
 def test_roboflows_copies_of_an_image_stay_together(tmp_path):
     copies = [f"shot{n // 3}_jpg.rf.{n:032x}" for n in range(30)]
-    files = {f"train/{name}.jpg": photo() for name in copies}
+    files = {f"train/{name}.jpg": photo(seed=n) for n, name in enumerate(copies)}
     files |= {f"train/{name}_mask.png": LABELS for name in copies}
     write(tmp_path, files | {"train/_classes.csv": "Pixel Value, Class\n0, a\n1, b\n2, c"})
     train, val = names(tmp_path, holdout="val=0.4").values()

@@ -154,7 +154,7 @@ def test_groups_that_faces_cannot_keep_are_refused(tmp_path):
 
 def test_roboflows_copies_of_an_image_stay_together(tmp_path):
     names = {n: f"shot{n // 3}_jpg.rf.{n:032x}.jpg" for n in range(60)}
-    files = {f"train/{name}": draw_face(0, 0) for name in names.values()}
+    files = {f"train/{name}": draw_face(n, 0) for n, name in names.items()}
     write_files(tmp_path, files | {"train/_annotations.coco.json": annotations(names)})
     train, val = sources(prepare.coco(tmp_path, holdout="val=0.4")).values()
     assert sorted(train + val) == sorted(names.values())
@@ -173,7 +173,7 @@ def test_a_holdout_shares_out_the_boxes_and_their_counts(tmp_path, listing, trai
     names = {n: f"{n}.jpg" for n in range(20)}
     content = json.loads(annotations(names))
     content["annotations"].append({"image_id": 99, "category_id": 0, "bbox": [1, 2, 3, 4]})
-    files = {f"images/{name}": draw_face(0, 0) for name in names.values()}
+    files = {f"images/{name}": draw_face(n, 0) for n, name in names.items()}
     write_files(tmp_path, files | {listing: json.dumps(content)})
     result = prepare.coco(tmp_path / listing, images=tmp_path / "images", holdout="val=0.3")
     train, val = result.outputs
