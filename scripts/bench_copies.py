@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measure import arguments, prepared, warm
+from measure import arguments, clear, prepared, warm
 from PIL import Image
 
 import prepare
@@ -37,6 +37,7 @@ def people(count: int, suffix: str) -> Path:
 
 def search(command: str, source: Path, **options: Any) -> None:
     convert, out = getattr(prepare, command), arguments().folder / "out"
+    clear(out)
     options |= {"out": out, "workers": 1, "force": True}
     found = find_splits(recipe := convert._recipe(source, **options))
     builds, searches = [], []

@@ -258,12 +258,14 @@ class Member(NamedTuple):
     def piece(self, start: int, size: int) -> bytes:
         """Some of its bytes. It is made for many small reads, so it spares a file object."""
         if not self.source.is_archive and self.size:
-            with suppress(OSError):  # `open` says what is wrong.
-                descriptor = os.open(f"{self.source.path}/{self.name}", os.O_RDONLY)
+            try:
+                descriptor = os.open(f"{self.source.path!s}/{self.name}", os.O_RDONLY)
                 try:
                     return os.pread(descriptor, size, start)
                 finally:
                     os.close(descriptor)
+            except OSError:
+                pass  # `open` says what is wrong.
         with self.open() as file:
             file.seek(start)
             return file.read(size)

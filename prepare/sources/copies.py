@@ -19,7 +19,7 @@ from prepare.prefetch import in_order
 from prepare.progress import progress
 from prepare.sources.inputs import AnyInput
 
-_PROBE_BYTES = 2**12
+_PROBE_BYTES = 2**11
 _CHUNK_BYTES = 2**20
 _PROBED_AT_ONCE, _HASHED_AT_ONCE = 512, 16
 _KEY_MASK = 2**64 - 1
@@ -48,8 +48,9 @@ def _probe(files: Files) -> int:
     """It goes by the middle, since headers and borders are often alike."""
     key = 0
     for file in files:
-        start = max(0, file.size - _PROBE_BYTES) // 2
-        key += xxhash.xxh3_64_intdigest(file.piece(start, _PROBE_BYTES), file.size)
+        size = file.size
+        start = (size - _PROBE_BYTES) // 2 if size > _PROBE_BYTES else 0
+        key += xxhash.xxh3_64_intdigest(file.piece(start, _PROBE_BYTES), size)
     return key & _KEY_MASK
 
 
@@ -75,15 +76,14 @@ def _keys_of(key_of: Callable[[Files], int], some: Sequence[Files]) -> list[int]
 
 
 def _keys(
-    key_of: Callable[[Files], int], files: Sequence[Files], at_once: int, threads: int
+    key_of: Callable[[Files], int], files: Sequence[Files], total: int, at_once: int, threads: int
 ) -> Iterator[int]:
+    """`total` is the size of the files, for the progress."""
     starts = range(0, len(files), at_once)
     jobs = (partial(_keys_of, key_of, files[start : start + at_once]) for start in starts)
-    done, total = 0, sum(map(_size, files))
     with closing(in_order(jobs, threads, 2 * threads)) as results:
         for start, keys in zip(starts, results, strict=True):
-            done += sum(map(_size, files[start : start + at_once]))
-            progress("Looking for copies", done, total)
+            progress("Looking for copies", total * (start + len(keys)) // len(files), total)
             yield from keys
 
 
@@ -111,7 +111,8 @@ def find_copies(
     files = [files_of(inputs[start]) for start in starts[numbers].tolist()]
     sources = {id(file.source): file.source for own in files for file in own}.values()
     are_zips = all(source.stamps_are_checksums for source in sources)
-    keys = map(_stamp, files) if are_zips else _keys(_probe, files, _PROBED_AT_ONCE, threads)
+    probes = _keys(_probe, files, int(runs["size"][numbers].sum()), _PROBED_AT_ONCE, threads)
+    keys = map(_stamp, files) if are_zips else probes
     places = _alike(np.fromiter(keys, np.uint64), own_sides[numbers])
 
     users = defaultdict[tuple[Member, ...], list[AnyInput]](list)
@@ -120,7 +121,7 @@ def find_copies(
     if len(users) == 1:  # One file need not be read to know that it is like itself.
         return list(users.values())
     alike = defaultdict[int, list[AnyInput]](list)
-    contents = _keys(_content, list(users), _HASHED_AT_ONCE, threads)
+    contents = _keys(_content, list(users), sum(map(_size, users)), _HASHED_AT_ONCE, threads)
     for content, own in zip(contents, users.values(), strict=True):
         alike[content] += own
     return [own for content, own in alike.items() if content and len(own) > 1]

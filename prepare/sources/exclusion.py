@@ -1,10 +1,10 @@
 """`--exclude GLOB`, which leaves files and inputs out as if the source did not have them."""
 
-import fnmatch
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from itertools import combinations
 from pathlib import Path
 from typing import Literal
@@ -20,10 +20,17 @@ def _plain(glob: str) -> str:
     return fold(glob).replace("\\", "/").removeprefix("./").strip("/")
 
 
-def _pattern(text: str) -> re.Pattern[str]:
+def _fits(glob: str, path: str) -> bool:
     """A glob fits any stretch of whole names in a path. A name with brackets also fits itself."""
-    globs = (f"*/{form}/*" for form in (text, text.replace("[", "[[]")))
-    return re.compile("|".join(map(fnmatch.translate, globs)))
+    glob, path = f"*/{glob}/*", f"/{path}/"
+    if "?" in glob or "[" in glob:
+        return fnmatchcase(path, glob) or fnmatchcase(path, glob.replace("[", "[[]"))
+    start = 0  # A pattern takes far longer to compile than this does.
+    for piece in glob.split("*"):
+        if (found := path.find(piece, start)) < 0:
+            return False
+        start = found + len(piece)
+    return True
 
 
 class _Wildcards:
@@ -37,7 +44,6 @@ class _Wildcards:
             rarest = min(own, key=lambda piece: (not piece, uses[piece], -len(piece)))
             self._by_piece[rarest].append(text)
         self._lengths = set(map(len, self._by_piece))
-        self._patterns = dict[str, re.Pattern[str]]()
 
     def fitting(self, path: str) -> Iterator[str]:
         pieces: Iterable[str] = self._by_piece
@@ -45,9 +51,7 @@ class _Wildcards:
             stretches = {path[at : at + n] for n in self._lengths for at in range(len(path))}
             pieces = self._by_piece.keys() & stretches
         for text in (text for piece in pieces if piece in path for text in self._by_piece[piece]):
-            if text not in self._patterns:
-                self._patterns[text] = _pattern(text)
-            if self._patterns[text].match(f"/{path}/"):
+            if _fits(text, path):
                 yield text
 
 

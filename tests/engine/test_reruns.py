@@ -1,5 +1,7 @@
 """A rerun converts only what changed, and gives the bytes of a clean build."""
 
+from itertools import product
+
 import pytest
 
 import prepare
@@ -9,8 +11,10 @@ from tests.reruns import check_only_changes_are_converted, check_reruns, stopped
 
 
 def _files(versions):
-    starts = {n: "".join("bc"[int(bit)] for bit in f"{n:b}") for n in versions}  # No two are alike.
-    words = {n: starts[n] + "abc" + "a" * v + "z" * (v > 7) for n, v in versions.items()}
+    starts = list(map("".join, product("abc", repeat=3)))  # So that no two files are alike.
+    words = {
+        n: starts[n // 3] + "abc" * (n % 3) + "a" * v + "z" * (v > 7) for n, v in versions.items()
+    }
     return {f"train/{number:02}.txt": word for number, word in words.items()}
 
 
