@@ -102,7 +102,10 @@ def test_bad_classes(convert, classes, message):
 
 
 def test_splits(convert):
-    files = {f"wrapper/{name}.ply": scans.ply() for name in ("a/1", "a/2", "b/1")}
+    files = {
+        f"wrapper/{name}.ply": scans.ply("ascii") + b"\n" * n
+        for n, name in enumerate(["a/1", "a/2", "b/1"])
+    }
     files["wrapper/README.txt"] = b"words"
     assert names(convert(files)) == {"all": ["a/1", "a/2", "b/1"]}
     assert names(convert({}, split=["test=b", "val=*2.ply"])) == {

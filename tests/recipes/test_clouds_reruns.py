@@ -48,7 +48,7 @@ def _shapes(versions):
 
 def _meshes(versions):
     return {
-        f"bed/train/bed_{number}.off": f"OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 {version}\n3 0 1 2\n"
+        f"bed/train/bed_{number}.off": f"OFF\n3 1 0\n0 0 0\n1 0 {number}\n0 1 {version}\n3 0 1 2\n"
         for number, version in versions.items()
     }
 
@@ -105,7 +105,7 @@ def test_an_edited_table_of_classes_is_noticed(run, tmp_path):
 
 
 def test_a_new_folder_lengthens_the_names_and_moves_no_cloud(run, tmp_path):
-    files = {f"north/{number}.txt": text(TABLE[:3]) for number in range(40)}
+    files = {f"north/{number}.txt": text(_rows(number, 0)) for number in range(40)}
     before = run(files, holdout="val=0.4")["val"]
     after = run(files | {"south/1.txt": text()}, holdout="val=0.4")["val"]
     assert [f"north/{name}" for name in before] == [name for name in after if "north" in name]
@@ -115,7 +115,11 @@ def test_a_new_folder_lengthens_the_names_and_moves_no_cloud(run, tmp_path):
 
 
 def test_group_by_keeps_a_sites_tiles_together(run):
-    files = {f"site{site}_{tile}.txt": text(TABLE[:3]) for site in range(9) for tile in range(3)}
+    files = {
+        f"site{site}_{tile}.txt": text(TABLE[3 * site + tile :][:3])
+        for site in range(9)
+        for tile in range(3)
+    }
     splits = run(files, holdout="val=0.4", group_by=r"(site\d)")
     train, val = ({name[:5] for name in names} for names in splits.values())
     assert (len(train | val), train & val) == (9, set())
