@@ -24,6 +24,7 @@ NAMES = (
     "masks",
     "convert",
     "rerun",
+    "copies",
     "loader",
     "batches",
     "cloud",

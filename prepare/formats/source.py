@@ -129,6 +129,10 @@ class Source:
         """Whether each process that reads it must first make a copy of it all."""
         return self.is_archive and self.archive.is_unpacked_to_read
 
+    @property
+    def stamps_are_checksums(self) -> bool:
+        return self.is_archive and self.archive.stamps_are_checksums
+
     def walk(self, above: frozenset[str] = frozenset()) -> Iterator[str]:
         """The names of all files in here, at any depth. A link back to a parent is not followed."""
         has_links = not (self.is_archive or isinstance(self.path, Url))
@@ -289,6 +293,22 @@ class Member(NamedTuple):
         self._require_within(limit)
         with self.open() as file:
             return file.read(self.size)
+
+    def piece(self, start: int, size: int) -> bytes:
+        """Some of its bytes. It is made for many small reads, so it spares a file object."""
+        if not self.source.is_archive and self.size:
+            path = self.local_path()
+            try:
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    return os.pread(descriptor, size, start)
+                finally:
+                    os.close(descriptor)
+            except OSError:
+                pass  # `open` says what is wrong.
+        with self.open() as file:
+            file.seek(start)
+            return file.read(size)
 
     def map(self, limit: int) -> bytes | mmap.mmap:
         """As `read`, but a file outside an archive is mapped, and takes no memory."""

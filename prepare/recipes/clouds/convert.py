@@ -1,7 +1,7 @@
 """Converts point clouds: any files of points, or the download of a benchmark."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,9 +17,16 @@ from prepare.formats.points import scenes
 from prepare.formats.points.fields import INTENSITY, NO_LABEL, PER_POINT
 from prepare.formats.source import Member, fold
 from prepare.layouts import PLY, POINTCEPT, grid_suffix
-from prepare.recipes.class_file import IGNORED, Classes, Value, read_classes, value_of
-from prepare.recipes.clouds import report
-from prepare.recipes.clouds.cloud import ARRAYS, KITTI, S3DIS, SCANNET, SHAPENET, Cloud
+from prepare.recipes.class_file import (
+    IGNORED,
+    Classes,
+    Value,
+    class_details,
+    given_classes,
+    value_of,
+)
+from prepare.recipes.clouds import like, report
+from prepare.recipes.clouds.cloud import ARRAYS, KITTI, S3DIS, SCANNET, SHAPENET, Cloud, files_of
 from prepare.recipes.clouds.downloads import has_scannets_labels
 from prepare.recipes.clouds.find import find_clouds
 from prepare.recipes.clouds.settings import Settings
@@ -28,6 +35,7 @@ from prepare.sources.locate import home_and_name
 from prepare.sources.splits import SPLIT_NAME, Holdout, training_first
 
 if TYPE_CHECKING:
+    from prepare.engine.like import Like
     from prepare.recipes.clouds.survey import Decisions
 
 VERSION = 3
@@ -43,6 +51,7 @@ _MOST_TILING_BYTES = 2**30
 class CloudSplit(Split):
     layout: str
     classes: Classes | None  # For the points' labels.
+    class_details: Mapping[str, Any]
     has_kitti_ids: bool  # Whether the layout, and no table of the user's, says what an id means.
 
 
@@ -105,6 +114,14 @@ def _require_own_file_names(clouds: Sequence[Cloud]) -> None:
 
 
 class CloudsRecipe(Settings, Recipe[CloudSplit]):
+    carried_details = ("colour_scale",)
+    carried_scales = ("intensity_scale",)
+    label_sources = ("label_by",)
+
+    @classmethod
+    def settings_like(cls, cache: "Like", given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().settings_like(cache, given) | like.without_others(cache)
+
     def find(self) -> Found[CloudSplit]:
         if not self.source:
             raise SettingsError("Name the clouds: a file, a folder or an archive.")
@@ -117,10 +134,11 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         name, suffix = self.name or own_name or "clouds", grid_suffix(self.dl)
         out = Path(os.path.abspath(self.out or home))
         folders = [out / f"{name}{suffix}_{f}" for f in self.format if f in (PLY, POINTCEPT)]
-        tables = [Member.at(self.classes)] if self.classes else []
+        tables, given = given_classes(self.classes, self.like_cache)
         not_clouds = [*folders, *(table.path for table in tables)]
         clouds, lists, categories = find_clouds(self, self.exclusion, not_clouds)
-        layout, given = clouds[0].facts.layout, read_classes(*tables) if tables else None
+        layout, given = clouds[0].facts.layout, like.given_for(self, given)
+        recorded = class_details(given)
         class_names: Sequence[str] = ()
         if self.label_by or categories:
             clouds, class_names = _by_folders(clouds, categories, given)
@@ -129,6 +147,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
             _require_own_file_names(clouds)
         own = _layout_classes(clouds, self.label, given)
         classes = given.over(own) if given else own
+        like.require_names(self, class_names or (classes.names if classes else ()))
         settings = {"split": list(map("=".join, self.split)), "without": sorted(self.without)}
         splits = [
             CloudSplit(
@@ -137,6 +156,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
                 class_names or (classes.names if classes else ()),
                 layout,
                 classes,
+                recorded,
                 has_kitti_ids=layout == KITTI and (given is None or given.is_list),
                 settings=self.recorded() | settings,
                 version=VERSION,
@@ -145,6 +165,9 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
             for split in sorted({cloud.split for cloud in clouds}, key=training_first)
         ]
         return Found(home, lambda split: f"{name}_{split}{suffix}", splits, clouds)
+
+    def data_files(self, input: Cloud) -> Sequence[Member]:
+        return files_of(input)[0]
 
     def look(self, input: Cloud) -> object:
         from prepare.recipes.clouds.survey import look_at
@@ -159,7 +182,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         clouds = [cloud for split in splits for cloud in split.own_inputs]
         if splits[0].has_kitti_ids:
             require_kitti_ids([cloud.files[-1] for cloud in clouds if cloud.facts.has_label_file])
-        by_split = decide(clouds, splits[0].classes, self)
+        by_split = like.decided_like(decide(clouds, splits[0].classes, self), self)
         if divided := [split for split in splits if split.copies > 1]:
             holdout = cast(Holdout, self.holdout)  # mypy gives an inherited setting its given type.
             share = draw_squares(divided[0].inputs[:: divided[0].copies], holdout, self)
@@ -213,6 +236,7 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         counts.setdefault("classes", {})
         scales = sorted(map(int, counts.pop(report.COLOUR_SCALES, ["255"])))
         details: dict[str, Any] = {
+            **split.class_details,
             "layout": split.layout,
             "colour_scale": scales[-1],
             "smaller_colour_scales": scales[:-1],

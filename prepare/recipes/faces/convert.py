@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from prepare.cache.manifest import PHOTO, Counts, Manifest
 from prepare.engine.recipe import Blocks, Estimate, Found, Reading, Recipe, Sizing, Split
 from prepare.errors import SettingsError
+from prepare.formats.source import Member
 from prepare.messages import count_text, log
 from prepare.recipes.faces import set_warnings
 from prepare.recipes.faces.find import FaceSet, find_sets
@@ -42,9 +43,16 @@ class FaceSplit(Split):
 
 
 class Faces(Settings, Recipe[FaceSplit]):
+    carried_details = ("classes",)
+
     def find(self) -> Found[FaceSplit]:
         home, sets = find_sets(self.source, self.images, self.exclusion)
         self._check_options(sets)
+        if sets[0].identities and (like := self.like_cache) and "label" in like.columns:
+            numbers = like.numbers_of(dict.fromkeys(face.group for face in sets[0].inputs))
+            for face in sets[0].inputs:
+                face.item = numbers[face.group]
+            sets[0] = replace(sets[0], identities=like.class_names)
         sets[0] = first = replace(sets[0], stem=self.name or sets[0].stem)
         for found in sets:
             for input in found.inputs:
@@ -84,6 +92,9 @@ class Faces(Settings, Recipe[FaceSplit]):
         if found.kind == "records":
             return [replace(train, name=name, streams=1) for name in split_names(self.holdout)]
         return [train]
+
+    def data_files(self, input: AnyInput) -> Sequence[Member]:
+        return input.files
 
     def decide(self, splits: Sequence[FaceSplit]) -> Sequence[FaceSplit]:
         from prepare.recipes.faces import labels, pack, records

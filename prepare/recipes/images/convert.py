@@ -84,6 +84,9 @@ class Images(Settings, Recipe[ClassSplit]):
         home, name = _home_and_name(self.source[0], is_a_part=len(self.source) > 1)
         return Found(home, lambda split: f"{self.name or name}_{split}", splits, inputs)
 
+    def data_files(self, input: LabelledImage) -> Sequence[Member]:
+        return input.files if input.packed_bytes is None else ()
+
     def decide(self, splits: Sequence[ClassSplit]) -> Sequence[ClassSplit]:
         is_in_doubt = splits[0].layout == "folders" and not self.layout
         if is_in_doubt and (advice := other_command("images", self.source)):

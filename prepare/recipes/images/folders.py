@@ -10,7 +10,7 @@ from prepare.formats.archives import is_packed
 from prepare.formats.images.files import is_image
 from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.class_folders import NO_CLASS, images_among, splits_beside
-from prepare.recipes.image_folder import is_preview, original_of
+from prepare.recipes.image_folder import is_preview
 from prepare.recipes.images.sets import Facts, LabelledSet, Listed, by_folder, split_words
 from prepare.sources.inputs import Input
 from prepare.sources.splits import SPLIT_NAME, WHOLE
@@ -125,7 +125,7 @@ def _add_source(whole: LabelledSet, listed: Listed, is_alone: bool, is_trusted: 
             # A holdout goes by a name that no wrapper and no further source changes.
             own = "/".join([*folder[depth:], posixpath.basename(path)])
             name = own if is_alone else f"{listed.name}/{path}"
-            whole.inputs.append(Input(name, split, (file,), Facts(label), original_of(own)))
+            whole.inputs.append(Input(name, split, (file,), Facts(label), own))
     _warn_of_other_files(others, depth)
     classes = {label for _, label in meanings.values() if label is not None}
     return classes.union(*splits_beside(source, classes))

@@ -16,7 +16,6 @@ from prepare.formats.images import parquet, shards
 from prepare.formats.source import Member
 from prepare.messages import some_of_them
 from prepare.recipes.annotated.listing import split_in
-from prepare.recipes.image_folder import original_of
 from prepare.recipes.images.sets import (
     Facts,
     LabelledSet,
@@ -28,6 +27,7 @@ from prepare.recipes.images.sets import (
 )
 from prepare.recipes.images.settings import LAYOUT_NAMES, Layout
 from prepare.sources.inputs import Input
+from prepare.sources.joined_groups import original_of
 from prepare.sources.splits import SPLIT_NAME, WHOLE
 
 SUFFIXES: dict[Layout, tuple[str, ...]] = {"parquet": (".parquet",), "webdataset": shards.SUFFIXES}

@@ -10,7 +10,7 @@ from prepare.formats.source import Member, Source
 from prepare.formats.tables import Header, Row, TextTable, titles_of, whole_number
 from prepare.messages import some_of_them
 from prepare.recipes.annotated.listing import split_in
-from prepare.recipes.image_folder import ImageFolder, original_of
+from prepare.recipes.image_folder import ImageFolder
 from prepare.recipes.images.sets import (
     Facts,
     LabelledImage,
@@ -100,7 +100,7 @@ def _labelled(file: Member, listed: Listed, label_column: str | None) -> Iterato
             image = folder.file(wrapper + path)
         name = image.name.removeprefix(wrapper)
         split = split or (words[0] if len(words) == 1 else split_in(f"{listed.name}/{image.name}"))
-        yield Input(name, split.lower(), (image,), Facts(label_of(label)), original_of(name))
+        yield Input(name, split.lower(), (image,), Facts(label_of(label)))
 
 
 def find_table(
@@ -171,7 +171,7 @@ def find_one_hot(sources: Sequence[Listed]) -> LabelledSet:
             inputs = []
             for image, facts in rows:
                 name = image.name.removeprefix(wrapper)
-                inputs.append(Input(start + name, split, (image,), facts, original_of(name)))
+                inputs.append(Input(start + name, split, (image,), facts, name))
             whole.add(inputs, listed.source.member(path))
         _warn_of_unlisted(listed, whole.inputs)
     headers.sort(key=lambda each: (-len(each[1]), training_first(each[0])))

@@ -38,6 +38,7 @@ SEQUENCE, CONNECTION = "sequence", "connection"
 CAPTURE_TIME = "capture-time"
 CAPTURE_IF_FAIR = "capture or capture-time"  # The numbers of flows decide between the two.
 USUAL_TIMEOUT_SECONDS = 120.0
+NO_LABELS = "none"  # New data for a trained model are not taken for normal.
 
 _MAX_SIDE = 4096
 _MAX_PACKETS, _MAX_FLOW_BYTES = 2**16, 2**24  # Of one sequence.
@@ -166,6 +167,8 @@ class Settings(Options):
             raise SettingsError(
                 "Byte mode mixes flows. Pass --holdout-by capture, capture-time or time."
             )
+        if self.labels == NO_LABELS and PCAPAE in self.format:
+            raise SettingsError("pcapAE's files need labels. Give some, or pass --format hdf5.")
         self._check_flows()
         if self.mode == SEQUENCE:
             self._check_sequence()
@@ -262,7 +265,8 @@ class Settings(Options):
     def labels(self) -> str:
         """Where the labels come from."""
         names = "ground", "rules", "bad", "flow_labels"
-        return self.label_by or next((name for name in names if getattr(self, name)), "normal")
+        usual = NO_LABELS if self.like else "normal"
+        return self.label_by or next((name for name in names if getattr(self, name)), usual)
 
     @property
     def needs_survey(self) -> bool:

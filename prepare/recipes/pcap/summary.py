@@ -8,7 +8,7 @@ from prepare.cache.manifest import UNUSED_CLASS, Manifest, examples_text
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.pcap.inputs import UNMATCHED_NAME
-from prepare.recipes.pcap.settings import CAPTURE_TIME, SEQUENCE, Settings
+from prepare.recipes.pcap.settings import CAPTURE_TIME, NO_LABELS, SEQUENCE, Settings
 
 Counts = Mapping[str, Mapping[str, int]]
 
@@ -99,7 +99,9 @@ def lines(settings: Settings, manifests: Sequence[Manifest]) -> Iterator[str]:
             f"Held out by {way}, {_CHOICES[way]}. To keep it so when captures are added, pass "
             f"--holdout-by {way}."
         )
-    if settings.labels == "normal":
+    if settings.labels == NO_LABELS:
+        yield "No labels were given, so there is no column label."
+    elif settings.labels == "normal":
         number = "" if settings.classes else " (-1)"
         yield f"No labels were given, so everything is marked normal{number}."
     elif not settings.flow_labels:
@@ -127,7 +129,8 @@ def _flow_warnings(settings: Settings, counts: Mapping[str, int]) -> Iterator[st
 
 
 def _losses(settings: Settings, counts: Counts) -> Iterator[str]:
-    if settings.mode == SEQUENCE or settings.classes or settings.filters_flows:
+    has_no_labels = settings.labels == NO_LABELS
+    if settings.mode == SEQUENCE or settings.classes or settings.filters_flows or has_no_labels:
         return
     for label, lost in counts["left_out_by_label"].items():
         if label == UNMATCHED_NAME:
@@ -204,7 +207,7 @@ def warnings(settings: Settings, manifest: Manifest, path: Path) -> Iterator[str
         )
     yield from _flow_warnings(settings, counts.get("flows", {}))
     yield from _first_few(list(_losses(settings, counts)), "label")
-    if settings.holdout:
+    if settings.holdout and settings.labels != NO_LABELS:
         yield from _absent_classes(settings, manifest)
     yield from renumbered_beside(
         manifest, path, "If they belong together, pass --classes.", _numbered_names
