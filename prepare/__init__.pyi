@@ -36,5 +36,7 @@ from .recipes.masks.convert import masks as masks
 from .recipes.modelnet40.convert import modelnet40 as modelnet40
 from .recipes.pcap.convert import pcap as pcap
 from .recipes.previews import preview as preview
+from .tools.audit.report import Audit as Audit
+from .tools.audit.run import audit as audit
 
 __version__: str

@@ -55,8 +55,13 @@ def some_of_them(names: Sequence[str], count: int | None = None) -> str:
     return ", ".join(shown)
 
 
+def shares_of_each(shares: Mapping[str, float]) -> str:
+    """Of very many, only the first are shown."""
+    texts = [f"{one_line(name)} {share:.1%}" for name, share in shares.items()]
+    return ", ".join(texts if len(texts) <= _SHARES_SHOWN else [*texts[:_SHARES_SHOWN], "..."])
+
+
 def shares_text(counts: Mapping[str, int]) -> str:
-    """Each class's share. Of very many, only the first are shown."""
+    """Each class's share of the whole."""
     total = max(1, sum(counts.values()))
-    shares = [f"{one_line(name)} {count / total:.1%}" for name, count in counts.items()]
-    return ", ".join(shares if len(shares) <= _SHARES_SHOWN else [*shares[:_SHARES_SHOWN], "..."])
+    return shares_of_each({name: count / total for name, count in counts.items()})

@@ -19,6 +19,7 @@ NAMES = (
     "masks",
     "convert",
     "rerun",
+    "audit",
     "loader",
     "batches",
     "first_use",

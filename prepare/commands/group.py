@@ -17,6 +17,7 @@ _MODULES = {  # Of the commands that are no recipe's. A run imports only its own
     "inspect": "inspect",
     "verify": "caches",
     "preview": "caches",
+    "audit": "audit",
     "speed": "training",
     "calibrate": "training",
     "sample": "sample",
@@ -38,6 +39,7 @@ _GROUPS = {
         "inspect": "Show its settings, columns and classes",
         "preview": "Draw some of its samples",
         "verify": "Check it against its checksums",
+        "audit": "Find copies, and leaks between its splits",
     },
     "Prepare for training": {
         "speed": "Measure how fast a cache feeds training",

@@ -37,9 +37,13 @@ def useful_workers(asked: int | None, tasks: int) -> int:
         return 1
     if (most := tasks // _TASKS_PER_WORKER) < 2 or asked:
         return min(asked or most, most)
+    return min(usable_cpus(), most)
+
+
+def usable_cpus() -> int:
     import loky  # It knows the limits of containers.
 
-    return min(int(loky.cpu_count()), most)
+    return int(loky.cpu_count())
 
 
 def results_of_workers(jobs: Iterable[Callable[[], T]], workers: int) -> Generator[T, None, None]:

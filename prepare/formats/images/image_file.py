@@ -176,6 +176,12 @@ class ImageFile:
         """At an eighth of the size every coded bit is still read, in under half the time."""
         return self._decode_jpeg(colorspace="GRAY", min_height=1, min_width=1) is not None
 
+    def reduced_grey(self, factor: int) -> NDArray[np.uint8] | None:
+        """An ordinary JPEG file, decoded at 1/2, 1/4 or 1/8 of its size. Any other gives None."""
+        height, width = (-(-side // factor) for side in self.size)
+        grey = self._decode_jpeg(colorspace="GRAY", min_height=height, min_width=width)
+        return None if grey is None else grey[..., 0]
+
     def _checked_jpeg(self) -> tuple[Raster, list[str]]:
         if (pixels := self._decode_jpeg()) is not None:
             return Raster(pixels), []

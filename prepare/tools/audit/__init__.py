@@ -1,0 +1,1 @@
+"""Finds copies among the samples of caches, and the leaks that they make between splits."""

@@ -1,0 +1,118 @@
+"""Audits one dataset: it runs the search that suits each split, and judges the groups."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from prepare.kernels.arrays import Integers
+from prepare.tools.audit.columns import SEQUENCE
+from prepare.tools.audit.copies import Copies, Items, Part, exact_copies, members_of
+from prepare.tools.audit.report import Group, Sample, SplitReport
+from prepare.tools.audit.splits import Dataset, Split
+
+
+def _sample(part: Part, row: int) -> Sample:
+    split = part.split
+    column = part.columns[0] if split.data.kind == "pictures" and len(part.columns) == 1 else None
+    return Sample(split.name, row, split.name_at(row), str(split.path), split.class_at(row), column)
+
+
+def _can_meet(one: Split, other: Split) -> bool:
+    """Whether a copy would be found. Plain values must be stored alike."""
+
+    def forms(split: Split) -> object:
+        return [split.reader.forms[name] for name in split.data.columns]
+
+    if one.data.kind != other.data.kind:
+        return False
+    return one.data.kind in ("pictures", "clouds") or forms(one) == forms(other)
+
+
+class Findings:
+    def __init__(self, splits: Dataset, threads: int) -> None:
+        self.splits, self._threads = splits, threads
+        self.groups, self.blank = list[Group](), list[Sample]()
+        self.leaking = {split: set[int]() for split in splits}  # The rows that are in leaks.
+        self._repeated = dict[Split, dict[str, float]]()
+        for items, search in self._searches():
+            self._judge(items, search(items))
+        self._count_repeated_flows()
+
+    def _of_kind(self, *kinds: str) -> list[Split]:
+        return [split for split in self.splits if split.data.kind in kinds and len(split)]
+
+    def _searches(self) -> Iterator[tuple[Items, Callable[[Items], Copies]]]:
+        def whole(splits: list[Split]) -> Items:
+            return Items([Part(split, split.data.columns) for split in splits], self._threads)
+
+        if pictured := self._of_kind("pictures"):
+            from prepare.tools.audit.pictures import copies_of_pictures
+
+            parts = [Part(split, (name,)) for split in pictured for name in split.data.columns]
+            yield Items(parts, self._threads), copies_of_pictures
+        for split in pictured:
+            if len(split.data.columns) > 1:
+                yield whole([split]), exact_copies
+        if clouds := self._of_kind("clouds"):
+            from prepare.tools.audit.clouds import copies_of_clouds
+
+            yield whole(clouds), copies_of_clouds
+        if others := self._of_kind("flows", "values"):
+            yield whole(others), exact_copies
+
+    def _judge(self, items: Items, copies: Copies) -> None:
+        blank = np.flatnonzero(copies.is_blank).tolist()
+        self.blank += [_sample(*items.locate(item)) for item in blank]
+        for members in members_of(copies.groups):
+            if not copies.is_blank[members[0]]:
+                self._add_group(items, members, len({*copies.originals[members].tolist()}) == 1)
+
+    def _add_group(self, items: Items, members: Integers, is_exact: bool) -> None:
+        places = list(map(items.locate, members.tolist()))
+        splits, first = {part.split for part, _ in places}, places[0][0]
+        if len(splits) == 1 and first.columns != first.split.data.columns:
+            return  # A set of pairs uses each picture many times.
+        is_leak = len({split.is_training for split in splits}) > 1
+        for part, row in places if is_leak else ():
+            self.leaking[part.split].add(row)
+        samples = tuple(_sample(*place) for place in places)
+        is_conflict = len({sample.label for sample in samples} - {None}) > 1
+        self.groups.append(Group("exact" if is_exact else "near", is_leak, is_conflict, samples))
+
+    def _count_repeated_flows(self) -> None:
+        flows = self._of_kind("flows")
+        if not any(map(self.training_for, flows)):
+            return
+        items = Items([Part(split, SEQUENCE) for split in flows], self._threads)
+        originals = items.originals()
+        is_repeated = np.isin(originals, originals[items.is_training()])
+        ends = np.cumsum(list(map(len, flows)))
+        for split, flags in zip(flows, np.split(is_repeated, ends[:-1]), strict=True):
+            if self.training_for(split):
+                labels, classes = np.unique(split.cache.flat("label"), return_inverse=True)
+                shares = (np.bincount(classes, flags) / np.bincount(classes)).tolist()
+                names = (str(split.class_name(label)) for label in labels)
+                self._repeated[split] = dict(zip(names, shares, strict=True))
+
+    def training_for(self, split: Split) -> list[Split]:
+        """The training splits in which copies of a split's samples were looked for."""
+        if split.is_training:
+            return []
+        return [each for each in self.splits if each.is_training and _can_meet(each, split)]
+
+    @cached_property
+    def reports(self) -> list[SplitReport]:
+        return [
+            SplitReport(
+                split.name,
+                str(split.path),
+                len(split),
+                split.is_training,
+                split.data.columns,
+                [str(each.path) for each in self.training_for(split)],
+                0 if split.is_training else len(self.leaking[split]),
+                self._repeated.get(split, {}),
+            )
+            for split in self.splits
+        ]

@@ -1,0 +1,92 @@
+"""Holds the hashes of any number of pictures in temporary files, and searches them in blocks."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+
+from prepare.kernels.arrays import Flags, Integers, Unsigned64
+from prepare.kernels.images.hash_search import (
+    NO_MATCH,
+    TURNS,
+    WINDOWS,
+    WORDS,
+    Table,
+    by_key,
+    match_hashes,
+)
+from prepare.prefetch import in_order
+from prepare.progress import progress
+
+MATCHES = 3  # For each picture, in training and outside it. They bound the checks on pixels.
+
+# Of four keys that cover a word, one is within a bit if the words differ in up to 7. Words that
+# differ in more are nearly always met too, since a copy is near to several windows.
+_FIRST_BITS = (0, 16, 32, 48)
+_INDEXED_TOGETHER, _ASKING_TOGETHER = 2**18, 2**14  # Pictures. The first take 190 MB.
+_SPOOLED_BYTES = 2**24
+
+
+class _Hashes:
+    def __init__(self, each: int) -> None:
+        self.file = tempfile.SpooledTemporaryFile(_SPOOLED_BYTES)  # noqa: SIM115
+        self._each = np.dtype((np.uint64, (each, WORDS)))
+
+    def read(self, start: int, stop: int) -> Unsigned64:
+        size = self._each.itemsize
+        self.file.seek(start * size)
+        return np.frombuffer(self.file.read((stop - start) * size), self._each)
+
+
+class HashIndex:
+    """Pictures are numbered as they are added. Add all before the first search."""
+
+    def __init__(self) -> None:
+        self._windows, self._turns = _Hashes(WINDOWS), _Hashes(TURNS)
+        self._count = 0
+
+    def close(self) -> None:
+        self._windows.file.close()
+        self._turns.file.close()
+
+    def add(self, windows: Unsigned64, turns: Unsigned64) -> None:
+        self._windows.file.write(windows.tobytes())
+        self._turns.file.write(turns.tobytes())
+        self._count += len(windows)
+
+    def _queries(self, askers: Integers) -> Iterator[tuple[slice, Unsigned64]]:
+        """Stretches of the askers, each with its hashes."""
+        for first in range(0, self._count, _ASKING_TOGETHER):
+            start, stop = askers.searchsorted([first, first + _ASKING_TOGETHER])
+            if len(own := askers[start:stop]):
+                hashes = self._turns.read(first, own[-1] + 1)[own - first]
+                yield slice(start, stop), hashes.reshape(-1, WORDS)
+
+    def nearest(
+        self, askers: Integers, groups: Integers, is_training: Flags, threads: int
+    ) -> Integers:
+        """The matches (askers, 2, MATCHES) of some pictures, which are given in rising order."""
+        found = np.full((len(askers), 2, MATCHES), NO_MATCH)
+
+        def ask(
+            index: Unsigned64, table: Table, first: int, bit: int, own: slice, queries: Unsigned64
+        ) -> int:
+            asking = queries, by_key(queries, bit), askers[own]
+            match_hashes(*asking, index, table, first, groups, is_training, found[own])
+            return len(found[own])
+
+        firsts, done = range(0, self._count, _INDEXED_TOGETHER), 0
+        for first in firsts:
+            stop = min(first + _INDEXED_TOGETHER, self._count)
+            index = self._windows.read(first, stop).reshape(-1, WORDS)
+            for bit in _FIRST_BITS:
+                job = partial(ask, index, by_key(index, bit), first, bit)
+                jobs = (partial(job, *queries) for queries in self._queries(askers))
+                with closing(in_order(jobs, threads, threads)) as counts:
+                    for count in counts:
+                        done += count
+                        passes = len(firsts) * len(_FIRST_BITS)
+                        progress("Searching", done // passes, len(askers))
+        return found

@@ -1,0 +1,145 @@
+"""Opens the caches of an audit, and sorts them into the datasets within which samples can leak."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from prepare.cache import companions
+from prepare.cache.manifest import HDF5, Manifest
+from prepare.cache.reader import read_manifest
+from prepare.cache.samples import CacheReader
+from prepare.cache.table import Array
+from prepare.errors import DataError
+from prepare.formats.packets.label_rules import NORMAL_NAME
+from prepare.layouts.opening import caches_at, open_cache, with_manifest
+from prepare.sources.splits import SPLIT_NAME, WHOLE, is_for_training, training_first
+from prepare.tools.audit.columns import data_of
+
+_UNNAMED = (WHOLE, "unknown")  # The second is that of another tool's pickle.
+
+
+def _shards_of(path: Path, manifest: Manifest | None) -> list[Path]:
+    return [path.with_name(name) for name, own in companions.of(manifest).items() if own["samples"]]
+
+
+class Split:
+    """One cache, with its further shards."""
+
+    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+        first = open_cache(path)
+        self.path, self.manifest = path, first.manifest
+        self.cache = open_cache([first, *_shards_of(path, self.manifest)])
+        self.reader = CacheReader(self.cache)
+        self.name = self.manifest["split"]
+        self.data = data_of(self.reader, columns)
+        # Folders that were converted one by one give train_all.h5 and val_all.h5.
+        words = re.split(r"[\W_]", path.stem) if self.name in _UNNAMED else []
+        role = next(filter(SPLIT_NAME.fullmatch, reversed(words)), self.name)
+        self.is_whole, self.is_training = role in _UNNAMED, is_for_training(role)
+
+    def __len__(self) -> int:
+        return len(self.cache)
+
+    @cached_property
+    def labels(self) -> Array | None:
+        """Each sample's class, if it has one."""
+        form = self.reader.forms.get("label")
+        if form and not form.shape and (form.is_whole or form.dtype in ("text", "bool")):
+            return self.cache.flat("label")
+        return None
+
+    def class_name(self, label: object) -> str | None:
+        """Caches may number their classes differently, so classes are compared by name."""
+        names = self.manifest["class_names"]
+        if not isinstance(label, int | np.integer):
+            return str(label)
+        if label == -1 and self.manifest["recipe"] != "convert":
+            return NORMAL_NAME if self.manifest["recipe"] == "pcap" else None
+        return names[label] if 0 <= int(label) < len(names) else str(label)
+
+    def class_at(self, row: int) -> str | None:
+        return None if self.labels is None else self.class_name(self.labels[row])
+
+    def name_at(self, row: int) -> str:
+        if (form := self.reader.forms.get("name")) and form.dtype == "text":
+            return str(self.reader.sample(["name"], row)["name"])
+        with suppress(DataError):
+            return self.cache.source(row)
+        return f"#{row}"
+
+
+Dataset = list[Split]
+
+
+def _without_repeats(paths: Sequence[Path]) -> list[Path]:
+    """Leaves out further shards, and other tools' layouts of what is there as HDF5 too."""
+
+    def origin(manifest: Manifest) -> object:
+        return manifest["recipe"], manifest["split"], manifest["source"], manifest["settings"]
+
+    manifests = {path: read_manifest(with_manifest(path)) for path in paths}
+    shards = {shard for path, own in manifests.items() for shard in _shards_of(path, own)}
+    ours = [origin(own) for own in manifests.values() if own and own["format"] == HDF5]
+    return [
+        path
+        for path, own in manifests.items()
+        if path not in shards and not (own and own["format"] != HDF5 and origin(own) in ours)
+    ]
+
+
+def _datasets_in(folder: Path, columns: Sequence[str]) -> Iterator[Dataset]:
+    """The files of one conversion have the same name, apart from their split's."""
+    if (paths := caches_at(folder)) == [folder]:
+        raise DataError(f"{folder}: this folder holds no caches. Name a conversion's --out.")
+    datasets = defaultdict[object, Dataset](list)
+    for path in _without_repeats(paths):
+        split, name = Split(path, columns), path.relative_to(folder).as_posix()
+        if split.name not in _UNNAMED:
+            word = rf"(.*)(?<![^\W_]){re.escape(split.name)}(?:ing)?(?![a-z])"
+            name = "/".join(re.sub(word, r"\1*", part, count=1) for part in name.split("/"))
+        datasets[split.manifest["recipe"], name].append(split)
+    yield from datasets.values()
+
+
+def _with_training(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """A split to score on that has no training split of its own joins each that it can meet."""
+    trained = [each for each in datasets if any(split.is_training for split in each)]
+    others = []
+    for dataset in datasets:
+        if dataset not in trained:
+            kinds = {split.data.kind for split in dataset if not split.is_whole}
+            hosts = [each for each in trained if kinds & {split.data.kind for split in each}]
+            for host in hosts:
+                host += dataset
+            if not hosts:
+                others.append(dataset)
+    return [*trained, *others]
+
+
+def open_datasets(
+    places: Sequence[Path], training: Sequence[Path], columns: Sequence[str]
+) -> list[Dataset]:
+    """The files that are named make one dataset. With `training`, so does everything."""
+    places = list({place.resolve(): place for place in [*training, *places]}.values())
+    files = _without_repeats([place for place in places if not place.is_dir()])
+    datasets = [[Split(path, columns) for path in files]] if files else []
+    datasets += [
+        each for place in places if place.is_dir() for each in _datasets_in(place, columns)
+    ]
+    if training:
+        splits = {split.path.resolve(): split for each in datasets for split in each}
+        for path in training:
+            if path.resolve() not in splits:
+                raise DataError(f"{path}: --train takes a cache's file, or its first shard.")
+        for place, split in splits.items():
+            split.is_training = place in map(Path.resolve, training)
+        datasets = [list(splits.values())]
+    return [
+        sorted(each, key=lambda split: (not split.is_training, training_first(split.name)))
+        for each in _with_training(datasets)
+    ]

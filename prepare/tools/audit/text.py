@@ -1,0 +1,115 @@
+"""An audit in words: first the leaks, then the other copies, and last the remedy."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from prepare.messages import count_text, one_line, shares_of_each, some_of_them
+from prepare.tools.audit.findings import Findings
+from prepare.tools.audit.mending import Mending
+from prepare.tools.audit.report import Group, Sample, SplitReport
+
+_GROUPS_SHOWN = 3
+
+
+def share_text(count: int, total: int) -> str:
+    share = count / max(1, total)
+    return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def titles_of(datasets: Sequence[Findings]) -> dict[str, str]:
+    """What each cache is called: by its split, unless another one has the same."""
+    splits = {str(split.path): split.name for each in datasets for split in each.splits}
+    return splits if len({*splits.values()}) == len(splits) else {path: path for path in splits}
+
+
+def _split_lines(report: SplitReport, titles: dict[str, str]) -> Iterator[str]:
+    title, samples = titles[report.cache], count_text(report.samples, "sample")
+    training = " or ".join(titles[cache] for cache in report.compared_with)
+    if report.leaked:
+        share, verb = share_text(report.leaked, report.samples), "have"
+        if report.leaked == 1:
+            verb = "has"
+        yield f"{title}: {report.leaked:,} of {samples} ({share}) {verb} a copy in {training}"
+    elif training:
+        yield f"{title}: none of {samples} has a copy in {training}"
+    elif not report.is_training:
+        yield f"{title}: {samples}, and no training split to compare them with"
+    if report.repeated:
+        shares = shares_of_each(report.repeated)
+        yield f"{title}: flows whose lengths and directions also occur in {training}: {shares}"
+
+
+def _group_lines(what: str, groups: Sequence[Group], titles: dict[str, str]) -> Iterator[str]:
+    def named(sample: Sample, with_class: bool) -> str:
+        label = f" as {sample.label}" if with_class and sample.label else ""
+        return f"{sample.name} ({titles[sample.cache]} #{sample.row}{label})"
+
+    if groups:
+        samples = len({(own.cache, own.row) for group in groups for own in group.samples})
+        yield f"{what}: {count_text(len(groups), 'group')} of {count_text(samples, 'sample')}"
+    for group in groups[:_GROUPS_SHOWN]:
+        names = [named(sample, group.conflict) for sample in varied_first(group)[:4]]
+        yield f"  {group.kind}: {some_of_them(names, len(group.samples))}"
+
+
+def varied_first(group: Group) -> list[Sample]:
+    """Its samples, starting with one for each cache and class, so that a few show what is wrong."""
+    firsts = {(sample.cache, sample.label): sample for sample in reversed(group.samples)}
+    return list(dict.fromkeys([*reversed(firsts.values()), *group.samples]))
+
+
+def _method_lines(datasets: Sequence[Findings]) -> Iterator[str]:
+    """What the reader must know to judge a clean result."""
+    splits = [split for each in datasets for split in each.splits if len(split)]
+    for split in splits:
+        if split.manifest["recipe"] == "convert":
+            how = (
+                "for exact copies only" if split.data.kind == "values" else f"as {split.data.kind}"
+            )
+            yield f"Compared {', '.join(split.data.columns)} {how}. --columns chooses others."
+        if split.data.kind == "clouds" and split.manifest["settings"].get("dl"):
+            yield "A cloud that was shifted before --dl subsampled it has other points, and is missed."
+    if not any(report.compared_with for each in datasets for report in each.reports):
+        if len(splits) > 1:
+            yield "Leaks were not looked for. Name the cache to train on with --train."
+        else:
+            yield "Leaks were not looked for, since there is only one split."
+
+
+def finding_lines(
+    datasets: Sequence[Findings], groups: Sequence[Group], blank: Sequence[Sample]
+) -> Iterator[str]:
+    titles = titles_of(datasets)
+    reports = [report for each in datasets for report in each.reports]
+    for report in sorted(reports, key=lambda report: not report.leaked):
+        yield from map(one_line, _split_lines(report, titles))
+    kinds = {
+        "Leaks": [group for group in groups if group.leak],
+        "Copies with different labels": [group for group in groups if group.conflict],
+        "Other copies": [group for group in groups if not (group.leak or group.conflict)],
+    }
+    for what, own in kinds.items():
+        yield from _group_lines(what, own, titles)
+    if not groups:
+        samples = {report.cache: report.samples for report in reports}
+        yield f"No copies among {count_text(sum(samples.values()), 'sample')}."
+    if blank:
+        names = [f"{sample.name} ({titles[sample.cache]} #{sample.row})" for sample in blank]
+        yield f"Blank: {count_text(len(blank), 'sample')}: {some_of_them(names)}"
+    yield from map(one_line, dict.fromkeys(_method_lines(datasets)))
+
+
+def remedy_lines(mending: Mending, arguments: Sequence[str], listed: Path | None) -> Iterator[str]:
+    """`arguments` are those of this audit, and `listed` is the list that it wrote."""
+    inputs = count_text(len(mending.lines), "training input")
+    if mending.samples > mending.copies:
+        inputs += f" (with {mending.samples:,} samples, for the sake of {mending.copies:,})"
+    yield f"To mend it, convert again with the same source and options, but without {inputs}:"
+    file = str(listed or "leaks.txt")
+    if not listed:
+        yield one_line(f"  dsprep audit {shlex.join(arguments)} --list {file}")
+    if mending.recipe == "convert":
+        yield one_line(f"  prepare.convert(..., exclude_from={file!r})")
+    else:
+        yield one_line(f"  dsprep {mending.recipe} ... --exclude-from {shlex.quote(file)}")

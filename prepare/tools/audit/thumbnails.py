@@ -1,0 +1,141 @@
+"""Small grey versions of pictures: how they are made, hashed, and compared on their pixels."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from prepare.formats.images.image_file import ImageFile
+from prepare.formats.images.photo import Picture
+from prepare.formats.images.raster import Raster
+from prepare.kernels.arrays import Bytes, Doubles, Floats, Unsigned64
+from prepare.kernels.images.hash_search import TURNS, WORDS
+from prepare.tools.audit.copies import Part
+
+_SIDE = 64
+_LEAST_DECODED_SIDE = 48
+_BORDER_LEVELS = 4  # A line whose greys vary by no more belongs to a border.
+_LEAST_DEVIATION = 1.5  # In grey levels. With less, the hash would be one of noise.
+_FREQUENCIES = 16
+# A window's start and length on one axis. With them, a crop by up to 10% is near to some window.
+_SPANS = ((0.0, 1.0), (0.009, 0.91), (0.045, 0.91), (0.081, 0.91))
+_SMALL_SIDE = 32
+_LEAST_SCORE, _LEAST_SCORE_IF_SMALL = 0.95, 0.98  # Small, simple pictures are alike by nature.
+_ALIGNING = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-4)
+
+
+class Thumbnail(NamedTuple):
+    pixels: Floats  # (_SIDE, _SIDE)
+    is_small: bool
+
+
+def picture_of(part: Part, row: int) -> Picture:
+    reader, (column,) = part.split.reader, part.columns
+    pixels = np.atleast_3d(reader.view(column, row))
+    if pixels.shape[2] > 4:  # Its channels come first.
+        pixels = pixels.transpose(1, 2, 0)
+    return Raster(pixels).rgb()
+
+
+def _grey(part: Part, row: int) -> Bytes:
+    """The picture at a half, a quarter or an eighth of its size, where that leaves enough."""
+    reader, (column,) = part.split.reader, part.columns
+    if reader.forms[column].encoding:
+        name = f"{part.split.path}, sample {row}, column {column!r}"
+        file = ImageFile(reader.joined(column, row, row + 1).tobytes(), name)
+        if (grey := file.reduced_grey(_reduction(file.size))) is not None:
+            return grey
+    if not (picture := picture_of(part, row)).size:
+        return np.zeros((1, 1), np.uint8)
+    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+    scale = 1 / _reduction(grey.shape)
+    return np.asarray(cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
+
+
+def _reduction(size: tuple[int, ...]) -> int:
+    return next((factor for factor in (8, 4, 2) if min(size) >= factor * _LEAST_DECODED_SIDE), 1)
+
+
+def _without_plain_rows(grey: Bytes) -> Bytes:
+    """The row where a border ends mixes it with the picture, and goes too."""
+    varied = np.flatnonzero(grey.max(axis=1) - grey.min(axis=1) > _BORDER_LEVELS)
+    if not len(varied) or varied[-1] - varied[0] < 3:
+        return grey
+    first, last = varied[0], varied[-1]
+    return grey[first + 1 if first else 0 : last if last < len(grey) - 1 else None]
+
+
+def thumbnail_of(part: Part, row: int) -> Thumbnail | None:
+    """The result is None if the picture is too plain to be told from others at this size."""
+    grey = _grey(part, row)
+    for _ in range(2):  # A letterbox may lie around a picture that has borders of its own.
+        whole, grey = grey.shape, _without_plain_rows(_without_plain_rows(grey).T).T
+        if grey.shape == whole:
+            break
+    how = cv2.INTER_AREA if min(grey.shape) >= _SIDE else cv2.INTER_LINEAR
+    if how == cv2.INTER_LINEAR and max(grey.shape) > _SIDE:
+        sides = [min(side, _SIDE) for side in grey.shape[::-1]]
+        grey = cv2.resize(grey, sides, interpolation=cv2.INTER_AREA)
+    pixels = cv2.resize(grey.astype(np.float32), (_SIDE, _SIDE), interpolation=how)
+    if cv2.meanStdDev(pixels)[1].item() < _LEAST_DEVIATION:
+        return None
+    return Thumbnail(pixels, min(grey.shape) < _SMALL_SIDE)
+
+
+def _cosines(start: float, length: float) -> Doubles:
+    """Takes a line of a thumbnail to the DCT of this span of it: each wave's sum over each pixel."""
+    edges = ((np.arange(_SIDE + 1) / _SIDE - start) / length).clip(0, 1)
+    return np.diff(np.sin(np.pi * np.arange(1, _FREQUENCIES + 1)[:, None] * edges))
+
+
+_DCT = np.concatenate([_cosines(*span) for span in _SPANS]).astype(np.float32)
+_MIRRORING = np.resize(np.float32([-1, 1]), _FREQUENCIES)  # It negates the odd frequencies.
+
+
+def _signs(spectra: Floats) -> Unsigned64:
+    """From (pictures, ..., 16, 16) to (pictures, n, WORDS). Each word is a block of 8 x 8."""
+    blocks = (spectra > 0).reshape(-1, 2, 8, 2, 8).swapaxes(2, 3)
+    return np.packbits(blocks).view(np.uint64).reshape(len(spectra), -1, WORDS)
+
+
+def hashes_of(thumbnails: Floats) -> tuple[Unsigned64, Unsigned64]:
+    """The hashes of each thumbnail's windows, and those of the whole of it in each turn."""
+    shape = -1, len(_SPANS), _FREQUENCIES, len(_SPANS), _FREQUENCIES
+    windows = (_DCT @ thumbnails @ _DCT.T).reshape(shape).swapaxes(2, 3)
+    turns = []
+    for turn in range(TURNS):
+        whole = windows[:, 0, 0].swapaxes(1, 2) if turn & 4 else windows[:, 0, 0]
+        whole = whole * _MIRRORING[:, None] if turn & 2 else whole
+        turns.append(whole * _MIRRORING if turn & 1 else whole)
+    return _signs(windows), _signs(np.stack(turns, axis=1))
+
+
+def _turned(pixels: Floats, turn: int) -> Floats:
+    pixels = pixels.T if turn & 4 else pixels
+    return np.ascontiguousarray(pixels[:: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1])
+
+
+def _detail(pixels: Floats) -> Floats:
+    return np.asarray(cv2.GaussianBlur(pixels, (0, 0), 1) - cv2.GaussianBlur(pixels, (0, 0), 2.5))
+
+
+def _score(whole: Floats, other: Floats, warp: Floats) -> float:
+    """The correlation of their detail, with `other` warped onto `whole`."""
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    warped = cv2.warpAffine(other, warp, whole.shape, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return float(cv2.matchTemplate(_detail(whole), _detail(warped), cv2.TM_CCOEFF_NORMED).item())
+
+
+def is_copy(one: Thumbnail, turn: int, other: Thumbnail, window: int) -> bool:
+    """Whether the first picture, when turned, shows what lies in about this window of the other."""
+    least = _LEAST_SCORE_IF_SMALL if one.is_small or other.is_small else _LEAST_SCORE
+    (top, height), (left, width) = (_SPANS[span] for span in divmod(window, len(_SPANS)))
+    warp = np.array([[width, 0, left * _SIDE], [0, height, top * _SIDE]], np.float32)
+    whole = _turned(one.pixels, turn)
+    if _score(whole, other.pixels, warp) >= least:
+        return True
+    with suppress(cv2.error):  # They are too unlike to be aligned.
+        warp = cv2.findTransformECC(whole, other.pixels, warp, cv2.MOTION_AFFINE, _ALIGNING)[1]
+        return _score(whole, other.pixels, warp) >= least
+    return False
