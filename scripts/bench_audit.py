@@ -121,6 +121,7 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 def speed() -> None:
     if not (files := files_in("DSPREP_PHOTOS")):
         return
+    os.environ["TQDM_DISABLE"] = "1"
     from cleanvision import Imagelab
 
     cache = cache_of("photos", files := some(files, len(files) * arguments().size))

@@ -14,7 +14,7 @@ SEQUENCE = ("lengths", "directions")  # What flows share by nature.
 _CHANNELS = (1, 3, 4)
 _OF_CLOUDS = ("points", "origin", "colors", "normals", "intensity")
 _NAMES = {"name", "id", "index", "path", "file", "filename", "source", "split"}
-_LABELS = {"label", "labels", "target", "targets", "class", "classes", "mask", "masks", "y"}
+_LABELS = {"label", "labels", "target", "targets", "class", "classes", "mask", "boxes", "y"}
 
 
 class Data(NamedTuple):
@@ -42,8 +42,10 @@ def _usual_columns(reader: CacheReader) -> list[str]:
         of_flows = [name for name in forms if name not in ("label", "flow", "capture")]
         return of_flows if "directions" in forms else ["data"]
     names = [name for name in forms if name.lower() not in _NAMES | _LABELS]
-    if pictures := [name for name in names if _is_picture(name, forms[name])]:
-        return ["image"] if "image" in pictures else pictures
+    if "image" in forms and forms["image"].shape:
+        return ["image"]
+    if pictures := [name for name in names if forms[name].is_picture]:
+        return pictures
     if _is_cloud(forms.get("points")):
         return [name for name in _OF_CLOUDS if name in forms]
     return [name for name in names if forms[name].shape] or names

@@ -22,9 +22,9 @@ from prepare.progress import progress
 
 MATCHES = 3  # For each picture, in training and outside it. They bound the checks on pixels.
 
-# Of four keys that cover a word, one is within a bit if the words differ in up to 7. Words that
-# differ in more are nearly always met too, since a copy is near to several windows.
-_FIRST_BITS = (0, 16, 32, 48)
+# Where the keys start. If two words differ in up to 7 bits, some key is within one. Up to 11 that
+# is likely, and a copy has a chance with each window that is near to it.
+_FIRST_BITS = range(0, 64, 8)
 _INDEXED_TOGETHER, _ASKING_TOGETHER = 2**18, 2**14  # Pictures. The first take 190 MB.
 _SPOOLED_BYTES = 2**24
 

@@ -38,10 +38,10 @@ section { padding: .75rem; border: 1px solid #8886; border-radius: 6px }
 section.leak { border-color: #d33 }
 figure { width: 176px; margin: 0; font-size: .8rem; overflow-wrap: anywhere }
 img { display: block; width: 176px; height: 176px; object-fit: contain; background: #8882 }
-table { margin-bottom: 1rem; border-collapse: collapse }
+table { margin-bottom: 1rem; border-spacing: .5rem 2px }
 th, td { padding: .15rem .75rem; text-align: left; overflow-wrap: anywhere }
-td { width: 13rem; text-align: right; font-variant-numeric: tabular-nums; border: 1px solid #8883;
-  background: linear-gradient(to right, #48c6 var(--share), transparent 0) }
+td { width: 13rem; text-align: right; font-variant-numeric: tabular-nums;
+  background: linear-gradient(to right, #48c6 var(--share), #8881 0) }
 </style>
 <h1>dsprep audit</h1>"""
 
@@ -126,7 +126,10 @@ def _parts(audit: Audit, datasets: Sequence[Findings]) -> Iterator[str]:
 
     yield _HEAD
     yield f"<pre>{escape(printable(audit.text))}</pre>"
+    tables = [part for each in datasets for part in _balance(each.splits, titles)]
     if audit.groups:
+        if tables:
+            yield '<p><a href="#balance">Skip to the class balance</a>'
         yield '<h2>Copies</h2><div class="row">'
         for group in audit.groups[:_GROUPS_SHOWN]:
             yield '<section class="leak">' if group.leak else "<section>"
@@ -136,8 +139,8 @@ def _parts(audit: Audit, datasets: Sequence[Findings]) -> Iterator[str]:
     if audit.blank:
         yield f"<h2>Blank</h2>{row(audit.blank[:_BLANK_SHOWN])}"
         yield from _rest(len(audit.blank), _BLANK_SHOWN, "sample")
-    if tables := [part for each in datasets for part in _balance(each.splits, titles)]:
-        yield "<h2>Class balance</h2>"
+    if tables:
+        yield '<h2 id="balance">Class balance</h2>'
         yield from tables
 
 

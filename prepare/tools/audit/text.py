@@ -18,9 +18,12 @@ def share_text(count: int, total: int) -> str:
 
 
 def titles_of(datasets: Sequence[Findings]) -> dict[str, str]:
-    """What each cache is called: by its split, unless another one has the same."""
+    """What each cache is called: by its split, its file's name or its path, whichever is unique."""
     splits = {str(split.path): split.name for each in datasets for split in each.splits}
-    return splits if len({*splits.values()}) == len(splits) else {path: path for path in splits}
+    for titles in (splits, {path: Path(path).name for path in splits}):
+        if len({*titles.values()}) == len(titles):
+            return titles
+    return {path: path for path in splits}
 
 
 def _split_lines(report: SplitReport, titles: dict[str, str]) -> Iterator[str]:
@@ -33,8 +36,8 @@ def _split_lines(report: SplitReport, titles: dict[str, str]) -> Iterator[str]:
         yield f"{title}: {report.leaked:,} of {samples} ({share}) {verb} a copy in {training}"
     elif training:
         yield f"{title}: none of {samples} has a copy in {training}"
-    elif not report.is_training:
-        yield f"{title}: {samples}, and no training split to compare them with"
+    elif report.samples and not report.is_training:
+        yield f"{title}: {samples}, and no training split of its kind"
     if report.repeated:
         shares = shares_of_each(report.repeated)
         yield f"{title}: flows whose lengths and directions also occur in {training}: {shares}"
@@ -68,8 +71,8 @@ def _method_lines(datasets: Sequence[Findings]) -> Iterator[str]:
                 "for exact copies only" if split.data.kind == "values" else f"as {split.data.kind}"
             )
             yield f"Compared {', '.join(split.data.columns)} {how}. --columns chooses others."
-        if split.data.kind == "clouds" and split.manifest["settings"].get("dl"):
-            yield "A cloud that was shifted before --dl subsampled it has other points, and is missed."
+        if split.manifest["recipe"] == "clouds" and split.manifest["settings"].get("dl"):
+            yield "Under --dl, a shifted cloud has other points. To find those, convert without it."
     if not any(report.compared_with for each in datasets for report in each.reports):
         if len(splits) > 1:
             yield "Leaks were not looked for. Name the cache to train on with --train."

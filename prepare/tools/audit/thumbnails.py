@@ -1,5 +1,6 @@
 """Small grey versions of pictures: how they are made, hashed, and compared on their pixels."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from prepare.kernels.images.hash_search import TURNS, WORDS
 from prepare.tools.audit.copies import Part
 
 _SIDE = 64
-_LEAST_DECODED_SIDE = 48
+_LEAST_DECODED_SIDE = 40
 _BORDER_LEVELS = 4  # A line whose greys vary by no more belongs to a border.
 _LEAST_DEVIATION = 1.5  # In grey levels. With less, the hash would be one of noise.
 _FREQUENCIES = 16
@@ -38,23 +39,28 @@ def picture_of(part: Part, row: int) -> Picture:
     return Raster(pixels).rgb()
 
 
-def _grey(part: Part, row: int) -> Bytes:
-    """The picture at a half, a quarter or an eighth of its size, where that leaves enough."""
+def _greys(part: Part, row: int) -> Iterator[Bytes]:
+    """The picture ever larger, from the least of 1/8, 1/4 and 1/2 that leaves enough, to whole."""
     reader, (column,) = part.split.reader, part.columns
     if reader.forms[column].encoding:
         name = f"{part.split.path}, sample {row}, column {column!r}"
         file = ImageFile(reader.joined(column, row, row + 1).tobytes(), name)
-        if (grey := file.reduced_grey(_reduction(file.size))) is not None:
-            return grey
-    if not (picture := picture_of(part, row)).size:
-        return np.zeros((1, 1), np.uint8)
-    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
-    scale = 1 / _reduction(grey.shape)
-    return np.asarray(cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
+        for factor in _reductions(file.size):
+            if (grey := file.reduced_grey(factor)) is None:
+                break
+            yield grey
+        else:
+            return
+    if (picture := picture_of(part, row)).size:
+        whole = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+        for factor in _reductions(whole.shape):
+            yield cv2.resize(
+                whole, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA
+            )
 
 
-def _reduction(size: tuple[int, ...]) -> int:
-    return next((factor for factor in (8, 4, 2) if min(size) >= factor * _LEAST_DECODED_SIDE), 1)
+def _reductions(size: tuple[int, ...]) -> list[int]:
+    return [*(factor for factor in (8, 4, 2) if min(size) >= factor * _LEAST_DECODED_SIDE), 1]
 
 
 def _without_plain_rows(grey: Bytes) -> Bytes:
@@ -66,12 +72,19 @@ def _without_plain_rows(grey: Bytes) -> Bytes:
     return grey[first + 1 if first else 0 : last if last < len(grey) - 1 else None]
 
 
-def thumbnail_of(part: Part, row: int) -> Thumbnail | None:
-    """The result is None if the picture is too plain to be told from others at this size."""
-    grey = _grey(part, row)
+def _without_borders(grey: Bytes) -> Bytes:
     for _ in range(2):  # A letterbox may lie around a picture that has borders of its own.
         whole, grey = grey.shape, _without_plain_rows(_without_plain_rows(grey).T).T
         if grey.shape == whole:
+            break
+    return grey
+
+
+def thumbnail_of(part: Part, row: int) -> Thumbnail | None:
+    """The result is None if the picture is too plain to be told from others at this size."""
+    grey = np.zeros((1, 1), np.uint8)  # It stands for a picture without pixels.
+    for grey in map(_without_borders, _greys(part, row)):
+        if min(grey.shape) >= _LEAST_DECODED_SIDE:
             break
     how = cv2.INTER_AREA if min(grey.shape) >= _SIDE else cv2.INTER_LINEAR
     if how == cv2.INTER_LINEAR and max(grey.shape) > _SIDE:
@@ -84,7 +97,7 @@ def thumbnail_of(part: Part, row: int) -> Thumbnail | None:
 
 
 def _cosines(start: float, length: float) -> Doubles:
-    """Takes a line of a thumbnail to the DCT of this span of it: each wave's sum over each pixel."""
+    """The matrix that gives the DCT of a span of a line. It sums each wave over each pixel."""
     edges = ((np.arange(_SIDE + 1) / _SIDE - start) / length).clip(0, 1)
     return np.diff(np.sin(np.pi * np.arange(1, _FREQUENCIES + 1)[:, None] * edges))
 
