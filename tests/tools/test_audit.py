@@ -96,6 +96,18 @@ def test_pictures_with_only_their_layout_in_common_are_no_copies(out):
     assert prepare.audit(out).groups == []
 
 
+def test_one_strong_edge_makes_no_copies_and_hides_none(out):
+    def retina(seed):
+        is_inside = np.hypot(*np.mgrid[-100:100, -100:100]) < 90
+        faint = 130 + 0.15 * np.array(scene(seed, (200, 200)).convert("L"))
+        return Image.fromarray(np.uint8(faint * is_inside))
+
+    val = [retina(20), retina(21), retina(3).resize((160, 160))]
+    assert names(prepare.audit(convert(out, train=map(retina, range(20)), val=val))) == [
+        ["train3", "val2"]
+    ]
+
+
 def test_the_command_tells_leaks_from_other_copies(out):
     a, b, c, d = map(scene, range(4))
     convert(out, train=[a, b, b], val=[c, d, a], test=[c], labels={"train2": 1})
@@ -230,7 +242,7 @@ def test_released_caches_are_audited_but_not_listed_without_a_record(out):
     assert [[own.split for own in group.samples] for group in report.groups] == [
         ["train", "tiny_pairs"]
     ] * 2
-    with pytest.raises(prepare.DataError, match="does not record its inputs. Convert it again"):
+    with pytest.raises(prepare.DataError, match="does not record its inputs"):
         prepare.audit(RELEASED, list=out / "leaks.txt")
     assert not out.exists()
 

@@ -74,7 +74,7 @@ def test_names_and_labels_are_not_data(out):
     assert report.groups[0].conflict
     assert "Compared a, text for exact copies only" in report.text
     assert prepare.audit(out, columns="text").leaked == {"val": 1}
-    with pytest.raises(ValueError, match="columns must name .* 'text' text"):
+    with pytest.raises(ValueError, match=r"columns must name .* 'text' text"):
         prepare.audit(out, columns="txet")
 
 
@@ -127,7 +127,7 @@ def test_a_capture_that_is_there_several_times_leaks(tmp_path, out, mode):
 
 def test_a_capture_that_feeds_both_splits_is_not_listed(tmp_path, out):
     capture(tmp_path / "a.pcap", 100, [5] * 40)
-    options = {"mode": "packet", "holdout": "val=0.4", "holdout_by": "flow", "mask": "ports"}
+    options = {"mode": "packet", "holdout": "val=0.4", "holdout_by": "flow", "mask": "port"}
     prepare.pcap(tmp_path / "a.pcap", out=out, workers=1, **options)
     with pytest.raises(prepare.DataError, match=r"a\.pcap gives samples to both train and val"):
         prepare.audit(out, list=out / "leaks.txt")

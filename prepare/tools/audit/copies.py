@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from prepare.cache.table import Array
 from prepare.kernels.arrays import Flags, Integers
 from prepare.prefetch import in_order
 from prepare.progress import progress
@@ -72,7 +71,7 @@ class Items:
         return firsts[places]
 
 
-def _stored(split: Split, column: str, rows: Integers) -> Iterator[bytes | Array]:
+def _stored(split: Split, column: str, rows: Integers) -> Iterator[Any]:
     """Image files stay as they are, and text loses the padding that its cache gave it."""
     form = split.reader.forms[column]
     if form.is_ragged:

@@ -23,6 +23,8 @@ _FREQUENCIES = 16
 _SPANS = ((0.0, 1.0), (0.009, 0.91), (0.045, 0.91), (0.081, 0.91))
 _SMALL_SIDE = 32
 _LEAST_SCORE, _LEAST_SCORE_IF_SMALL = 0.95, 0.98  # Small, simple pictures are alike by nature.
+_LEAST_EVEN_SCORE = 0.7  # Edited photographs scored from 0.77, and look-alikes up to 0.61.
+_NOISE_LEVELS = 0.3  # Detail this faint may come from compression.
 _ALIGNING = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-4)
 
 
@@ -99,11 +101,13 @@ def thumbnail_of(part: Part, row: int) -> Thumbnail | None:
 def _cosines(start: float, length: float) -> Doubles:
     """The matrix that gives the DCT of a span of a line. It sums each wave over each pixel."""
     edges = ((np.arange(_SIDE + 1) / _SIDE - start) / length).clip(0, 1)
-    return np.diff(np.sin(np.pi * np.arange(1, _FREQUENCIES + 1)[:, None] * edges))
+    return np.asarray(np.diff(np.sin(np.pi * np.arange(1, _FREQUENCIES + 1)[:, None] * edges)))
 
 
 _DCT = np.concatenate([_cosines(*span) for span in _SPANS]).astype(np.float32)
-_MIRRORING = np.resize(np.float32([-1, 1]), _FREQUENCIES)  # It negates the odd frequencies.
+_MIRRORING = np.resize(
+    np.array([-1, 1], np.float32), _FREQUENCIES
+)  # It negates the odd frequencies.
 
 
 def _signs(spectra: Floats) -> Unsigned64:
@@ -133,11 +137,23 @@ def _detail(pixels: Floats) -> Floats:
     return np.asarray(cv2.GaussianBlur(pixels, (0, 0), 1) - cv2.GaussianBlur(pixels, (0, 0), 2.5))
 
 
-def _score(whole: Floats, other: Floats, warp: Floats) -> float:
-    """The correlation of their detail, with `other` warped onto `whole`."""
+def _correlation(one: Floats, other: Floats) -> float:
+    return float(cv2.matchTemplate(one, other, cv2.TM_CCOEFF_NORMED).item())
+
+
+def _agree(whole: Floats, other: Floats, warp: Floats, least: float) -> bool:
+    """Whether their detail correlates, with `other` warped onto `whole`.
+
+    One strong edge can decide that alone, such as the rim of a retina or of a dish. So the detail
+    must also agree when faint regions count as much as strong ones.
+    """
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     warped = cv2.warpAffine(other, warp, whole.shape, flags=flags, borderMode=cv2.BORDER_REPLICATE)
-    return float(cv2.matchTemplate(_detail(whole), _detail(warped), cv2.TM_CCOEFF_NORMED).item())
+    a, b = _detail(whole), _detail(warped)
+    if _correlation(a, b) < least:
+        return False
+    strength = np.sqrt(cv2.GaussianBlur(a * a + b * b, (0, 0), 1.5) / 2 + _NOISE_LEVELS**2)
+    return _correlation(a / strength, b / strength) >= _LEAST_EVEN_SCORE
 
 
 def is_copy(one: Thumbnail, turn: int, other: Thumbnail, window: int) -> bool:
@@ -146,9 +162,9 @@ def is_copy(one: Thumbnail, turn: int, other: Thumbnail, window: int) -> bool:
     (top, height), (left, width) = (_SPANS[span] for span in divmod(window, len(_SPANS)))
     warp = np.array([[width, 0, left * _SIDE], [0, height, top * _SIDE]], np.float32)
     whole = _turned(one.pixels, turn)
-    if _score(whole, other.pixels, warp) >= least:
+    if _agree(whole, other.pixels, warp, least):
         return True
     with suppress(cv2.error):  # They are too unlike to be aligned.
         warp = cv2.findTransformECC(whole, other.pixels, warp, cv2.MOTION_AFFINE, _ALIGNING)[1]
-        return _score(whole, other.pixels, warp) >= least
+        return _agree(whole, other.pixels, warp, least)
     return False
