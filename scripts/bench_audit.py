@@ -142,14 +142,10 @@ def speed() -> None:
 
 
 def blends(number: int, photos: str) -> Iterator[dict[str, np.ndarray]]:
-    """Each is four photographs, turned and weighted at random."""
+    """Each is the mean of four pieces of photographs, so that few are alike."""
     pixels, random = np.load(photos), np.random.default_rng(number)
-    for _ in range(BLENDS_TOGETHER):
-        chosen = zip(
-            random.integers(len(pixels), size=4), random.uniform(0.2, 0.25, 4), strict=True
-        )
-        parts = (np.rot90(pixels[n], random.integers(4)) * weight for n, weight in chosen)
-        yield {"image": np.uint8(sum(parts))}
+    for pieces in random.integers([len(pixels), 33, 33], size=(BLENDS_TOGETHER, 4, 3)).tolist():
+        yield {"image": sum(pixels[n, y : y + 32, x : x + 32] // 4 for n, y, x in pieces)}
 
 
 def audit_alone(cache: str) -> None:
@@ -175,7 +171,7 @@ def scale() -> None:
     if not (files := files_in("DSPREP_PHOTOS")):
         return
     if not (photos := arguments().folder / f"grey-{len(files)}.npy").exists():
-        np.save(photos, [Image.open(file).convert("L").resize((32, 32)) for file in files])
+        np.save(photos, [Image.open(file).convert("L").resize((64, 64)) for file in files])
     for count in (round(count * arguments().size) for count in (10_000, 100_000)):
         items, settings = range(count // BLENDS_TOGETHER), {"photos": str(photos)}
         cache = cache_of(f"blends{count}", items, blends, images=[], settings=settings)

@@ -49,10 +49,22 @@ def by_key(hashes: Unsigned64, first_bit: int) -> Table:
 
 
 @bare_step
-def _has_near(words: Unsigned64, start: np.uint32, stop: np.uint32, word: np.uint64) -> bool:
+def _gather(table: Table, key: int, words: Unsigned64, numbers: Unsigned32) -> np.uint64:
+    """Copies the hashes of a key and of its neighbours into one run, and returns their count."""
+    starts, count = table[0], u64(0)
+    for bit in range(_KEY_BITS + 1):
+        other = key ^ (1 << bit >> 1)
+        for at in range(u64(starts[other]), u64(starts[other + 1])):
+            words[count], numbers[count] = table[1][at], table[2][at]
+            count += u64(1)
+    return np.uint64(count)
+
+
+@bare_step
+def _has_near(words: Unsigned64, count: np.uint64, word: np.uint64) -> bool:
     """The search spends its time here. Without branches, the loop works on vectors."""
     least = 64
-    for at in range(u64(start), u64(stop)):
+    for at in range(count):
         least = min(least, bit_count(words[at] ^ word))
     return least <= _COARSE_BITS
 
@@ -89,28 +101,28 @@ def match_hashes(
     picture from `first` on. `nearest` (askers, 2, k) has the matches outside training, and in it.
     """
     query_starts, query_words, query_numbers = query_table
-    starts, words, numbers = index_table
+    words, numbers = np.empty_like(index_table[1]), np.empty_like(index_table[2])
     for key in range(2**_KEY_BITS):
-        for bit in range(_KEY_BITS + 1):
-            other = key ^ (1 << bit >> 1)
-            start, stop = starts[other], starts[other + 1]
-            for asking in range(u64(query_starts[key]), u64(query_starts[key + 1])):
-                word = query_words[asking]
-                if not _has_near(words, start, stop, word):
+        if query_starts[key] == query_starts[key + 1]:
+            continue
+        count = _gather(index_table, key, words, numbers)
+        for asking in range(u64(query_starts[key]), u64(query_starts[key + 1])):
+            word = query_words[asking]
+            if not _has_near(words, count, word):
+                continue
+            query = np.int64(query_numbers[asking])
+            asker = query // TURNS
+            for at in range(count):
+                if bit_count(words[at] ^ word) > _COARSE_BITS:
                     continue
-                query = np.int64(query_numbers[asking])
-                asker = query // TURNS
-                for at in range(u64(start), u64(stop)):
-                    if bit_count(words[at] ^ word) > _COARSE_BITS:
-                        continue
-                    met = np.int64(numbers[at])
-                    picture = first + met // WINDOWS
-                    if groups[picture] == groups[askers[asker]]:
-                        continue
-                    distance = 0
-                    for part in range(WORDS):
-                        distance += bit_count(queries[query, part] ^ index[met, part])
-                    if distance <= _ALL_BITS:
-                        place = (first * WINDOWS + met) * TURNS + query % TURNS
-                        side = 1 if is_training[picture] else 0
-                        _keep(nearest[asker, side], int(distance << DISTANCE_SHIFT | place))
+                met = np.int64(numbers[at])
+                picture = first + met // WINDOWS
+                if groups[picture] == groups[askers[asker]]:
+                    continue
+                distance = 0
+                for part in range(WORDS):
+                    distance += bit_count(queries[query, part] ^ index[met, part])
+                if distance <= _ALL_BITS:
+                    place = (first * WINDOWS + met) * TURNS + query % TURNS
+                    side = 1 if is_training[picture] else 0
+                    _keep(nearest[asker, side], int(distance << DISTANCE_SHIFT | place))

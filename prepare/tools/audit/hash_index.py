@@ -25,7 +25,7 @@ MATCHES = 3  # For each picture, in training and outside it. They bound the chec
 # Where the keys start. If two words differ in up to 7 bits, some key is within one. Up to 11 that
 # is likely, and a copy has a chance with each window that is near to it.
 _FIRST_BITS = range(0, 64, 8)
-_INDEXED_TOGETHER, _ASKING_TOGETHER = 2**18, 2**14  # Pictures. The first take 190 MB.
+_INDEXED_TOGETHER, _ASKING_TOGETHER = 2**18, 2**17  # Pictures. They take 190 MB and 50 MB.
 _SPOOLED_BYTES = 2**24
 
 
@@ -56,10 +56,12 @@ class HashIndex:
         self._turns.file.write(turns.tobytes())
         self._count += len(windows)
 
-    def _queries(self, askers: Integers) -> Iterator[tuple[slice, Unsigned64]]:
+    def _queries(self, askers: Integers, threads: int) -> Iterator[tuple[slice, Unsigned64]]:
         """Stretches of the askers, each with its hashes."""
-        for first in range(0, self._count, _ASKING_TOGETHER):
-            start, stop = askers.searchsorted([first, first + _ASKING_TOGETHER])
+        # The longer a stretch is, the more queries share the reading of the index.
+        size = min(_ASKING_TOGETHER, -(-self._count // threads))
+        for first in range(0, self._count, size):
+            start, stop = askers.searchsorted([first, first + size])
             if len(own := askers[start:stop]):
                 hashes = self._turns.read(first, own[-1] + 1)[own - first]
                 yield slice(start, stop), hashes.reshape(-1, WORDS)
@@ -83,7 +85,7 @@ class HashIndex:
             index = self._windows.read(first, stop).reshape(-1, WORDS)
             for bit in _FIRST_BITS:
                 job = partial(ask, index, by_key(index, bit), first, bit)
-                jobs = (partial(job, *queries) for queries in self._queries(askers))
+                jobs = (partial(job, *queries) for queries in self._queries(askers, threads))
                 with closing(in_order(jobs, threads, threads)) as counts:
                     for count in counts:
                         done += count
