@@ -135,7 +135,9 @@ def test_the_command_tells_leaks_from_other_copies(out):
 
 def test_the_same_pixels_in_another_format_are_exact(out):
     convert(out, train=[saved(scene(0), "PNG")], val=[saved(scene(0), "BMP")])
-    assert [group.kind for group in prepare.audit(out).groups] == ["exact"]
+    report = prepare.audit(out)
+    assert [group.kind for group in report.groups] == ["exact"]
+    assert "All of train leaks." in report.text
 
 
 def test_blank_pictures_are_no_copies_but_nearly_blank_ones_are(out):

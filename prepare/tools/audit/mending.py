@@ -22,6 +22,7 @@ class Mending(NamedTuple):
     samples: int  # How many the inputs gave, with those that are no copies.
     copies: int
     recipe: str
+    emptied: list[str]  # The splits of which nothing would be left.
 
 
 def _inputs(cache: Cache) -> Iterator[str]:
@@ -58,7 +59,7 @@ def _require_removable(findings: Findings, split: Split, names: Collection[str])
 
 def _line(name: str, split: Split, elsewhere: set[str]) -> str:
     if name.splitlines() != [name]:
-        raise DataError(f"'{one_line(name)}' does not fit on a line of a list. Rename it.")
+        raise DataError(f"The name {one_line(name)} does not fit on a line, so {_BY_ROWS}.")
     is_plain = name == name.strip() and not name.startswith(("#", "\ufeff"))
     return name if is_plain and fold(name) not in elsewhere else f"{split.name}/{name}"
 
@@ -66,7 +67,7 @@ def _line(name: str, split: Split, elsewhere: set[str]) -> str:
 def mending_of(datasets: Sequence[Findings]) -> Mending:
     """Raises DataError, with another remedy, where no list can mend the leaks."""
     lines, sources = dict[str, None](), set[str]()
-    samples, copies, recipe = 0, 0, ""
+    samples, copies, recipe, emptied = 0, 0, "", list[str]()
     for findings in datasets:
         leaking = {own: rows for own, rows in findings.leaking.items() if own.is_training and rows}
         if not leaking:
@@ -82,7 +83,10 @@ def mending_of(datasets: Sequence[Findings]) -> Mending:
             _require_removable(findings, split, names)
             elsewhere = _names_elsewhere(findings, split)
             lines |= dict.fromkeys(_line(name, split, elsewhere) for name in names)
-            given += sum(1 for name in _inputs(split.cache) if name in names)
+            lost = sum(1 for name in _inputs(split.cache) if name in names)
+            given += lost
+            if lost == len(split):
+                emptied.append(split.name)
             recipe = split.manifest["recipe"]
         samples, copies = max((samples, copies), (given, sum(map(len, leaking.values()))))
-    return Mending(list(lines), samples, copies, recipe)
+    return Mending(list(lines), samples, copies, recipe, emptied)

@@ -105,6 +105,8 @@ def finding_lines(
 
 def remedy_lines(mending: Mending, arguments: Sequence[str], listed: Path | None) -> Iterator[str]:
     """`arguments` are those of this audit, and `listed` is the list that it wrote."""
+    if mending.emptied:
+        yield f"All of {mending.emptied[0]} leaks. Check that the splits were given different data."
     inputs = count_text(len(mending.lines), "training input")
     if mending.samples > mending.copies:
         inputs += f" (with {mending.samples:,} samples, for the sake of {mending.copies:,})"
