@@ -78,7 +78,7 @@ def _stored(split: Split, column: str, rows: Integers) -> Iterator[Any]:
         return (split.reader.joined(column, row, row + 1) for row in rows.tolist())
     values = split.reader.whole(column)[rows[0] : rows[-1] + 1]
     if form.dtype == "text":
-        return iter(values.tolist())
+        return (bytes(text) for text in values.tolist())
     return iter(np.ascontiguousarray(values).reshape(len(rows), -1).view(np.uint8))
 
 
