@@ -41,6 +41,8 @@ from .recipes.masks.convert import masks as masks
 from .recipes.modelnet40.convert import modelnet40 as modelnet40
 from .recipes.pcap.convert import pcap as pcap
 from .recipes.previews import preview as preview
+from .tools.audit.report import Audit as Audit
+from .tools.audit.run import audit as audit
 from .tools.export.run import export as export
 from .tools.votes import Score as Score
 from .tools.votes import Votes as Votes

@@ -25,6 +25,7 @@ NAMES = (
     "convert",
     "rerun",
     "copies",
+    "audit",
     "loader",
     "batches",
     "cloud",
