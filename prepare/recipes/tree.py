@@ -1,5 +1,6 @@
 """The files of one or more sources, as one tree of folders."""
 
+import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
@@ -45,16 +46,22 @@ def excluded_beside(pictures: Pictures, exclusion: Exclusion) -> Pictures:
 
 
 class Tree:
-    """Of several sources, each folder keeps its name, and archives of folders are laid together."""
+    """Of several sources, each folder keeps its name, and archives of folders are laid together.
 
-    def __init__(self, places: Sequence[Path]) -> None:
+    With `apart`, each source instead keeps its path below the folder that holds them all.
+    """
+
+    def __init__(self, places: Sequence[Path], apart: bool = False) -> None:
         self.sources = list(dict.fromkeys(map(Source.at, places)))
         self._files = defaultdict[Folder, list[File]](list)
         self._children = defaultdict[Folder, dict[str, None]](dict)
         for source in self.sources:
             names, top = list(source.walk()), list[str]()
             is_wrapped = source.is_archive and any("/" in name for name in names)
-            if len(self.sources) > 1 and not is_wrapped:
+            if apart:
+                above = os.path.commonpath([each.path.parent for each in self.sources])
+                top = archives.SUFFIX.sub("", source.path.relative_to(above).as_posix()).split("/")
+            elif len(self.sources) > 1 and not is_wrapped:
                 top = [archives.SUFFIX.sub("", source.path.name)]
             for name in names:
                 self._files[(*top, *name.split("/")[:-1])].append(File(source, name))

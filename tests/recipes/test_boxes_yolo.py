@@ -6,7 +6,7 @@ import pytest
 import prepare
 from prepare import DataError
 from tests.annotated_sets import PNG, caches_of, masks_of, objects_of
-from tests.mask_sets import write
+from tests.mask_sets import converted, write
 from tests.reruns import check_only_changes_are_converted, check_reruns
 
 ROW, CAT = "1 0.25 0.5 0.25 0.5\n", [("cat", 5, 5, 15, 15)]
@@ -92,7 +92,7 @@ def test_names_stay_text_and_follow_their_ids(source, names, expected):
         (YAML + "kpt_shape: [2]", "a kpt_shape such as"),
         ("names: [a, b\ntrain: x", "data.yaml, line 2: not YAML"),
         ("names: [a, b]\ntrain: [images/train, more]", "more, which leads to no image"),
-        ("names: [a, b]\ntrain: nowhere", "lead to no image"),
+        ("names: [a, b]\ntrain: nowhere", "found no image at nowhere"),
     ],
 )
 def test_a_bad_yaml_file(source, yaml, words):
@@ -178,3 +178,14 @@ def test_reruns():
 
 def test_only_changes_are_converted(tmp_path):
     check_only_changes_are_converted(labelled, prepare.boxes, tmp_path)
+
+
+def test_painted_classes_of_one_name_all_count_for_the_mean(source, out):
+    square = "0 0.05 0.1 0.125 0.1 0.125 0.25 0.05 0.25\n"
+    write(source, one(square + ROW, YAML.replace("dog", "cat")))
+    found, manifest = converted(source, out=out)
+    assert (
+        manifest["counts"]["pixels"]["cat"] == (found["train"]["images/train/a"]["label"] > 0).sum()
+    )
+    mean = found["train"]["images/train/a"]["image"].mean(axis=(0, 1))
+    assert np.allclose(sorted(manifest["details"]["mean"]), sorted(mean))

@@ -1,8 +1,11 @@
 """Finds a set in COCO's format. What the JSON file says of an image is that input's facts."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
@@ -100,11 +103,25 @@ class CocoSet(AnnotatedSet):
     def texts_of(self, split: str) -> list[Member]:
         return [self.files[split].file]
 
+    def orphans(self) -> int:
+        return sum(file.annotations.orphans for file in self.files.values())
+
     def complete(self, inputs: Sequence[AnnotatedImage]) -> None:
         for input in inputs:
             if input.facts is None:
                 file, row = input.item
                 file.give_facts(input, row)
+
+
+def _warn_of_unused(sources: Sequence[Path], used: Iterable[Member]) -> None:
+    if len(sources) > 1:
+        folders = {file.source.path for file in used}
+        for source in sources:
+            place = Path(os.path.abspath(source))
+            if place.suffix.lower() != ".json" and not any(
+                f.is_relative_to(place) for f in folders
+            ):
+                log.warning("Left out %s: found no COCO file in it, and no listed image.", source)
 
 
 def find_coco(request: Request) -> CocoSet:
@@ -129,6 +146,8 @@ def find_coco(request: Request) -> CocoSet:
         used = (file for own in images.values() for file in own)
         require_absent(files[name], catalogs[name].images, sources, used)
         log.warning("%s That split is left out.", problem)
+    if not (asked or problems):
+        _warn_of_unused(sources, chain(files.values(), *images.values()))
     is_in_annotations = home.name.lower() == "annotations"
     named = sources[0] if sources and not is_named else home.parent if is_in_annotations else home
     whole = CocoSet("coco", home, home_and_name(named)[1], classes=dict(enumerate(classes.names)))

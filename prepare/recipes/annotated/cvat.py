@@ -64,7 +64,8 @@ def find_cvat(
         whole.texts.append(file)
         for image in catalog.images:
             places = _places(image, path, images is not listing)
-            found = next(filter(None, map(images.get, places)), image.name)
+            missing = posixpath.join(posixpath.dirname(path), image.name)
+            found = next(filter(None, map(images.get, places)), missing)
             if (key := (_split_of(image, path), found)) in seen:
                 raise DataError(
                     f"{file.name}, line {image.line}: {found} is described twice. Keep one."

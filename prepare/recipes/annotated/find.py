@@ -11,12 +11,12 @@ from pathlib import Path
 
 from prepare.checks import require_stem
 from prepare.errors import DataError, SettingsError
-from prepare.formats.source import Member
+from prepare.formats.source import Member, Source
 from prepare.messages import log, some_of_them
 from prepare.recipes.annotated import labelme, voc, yolo
 from prepare.recipes.annotated.coco import find_coco
 from prepare.recipes.annotated.coco_files import has_annotations, spelling_of
-from prepare.recipes.annotated.listing import Listing, Pairing, one_of
+from prepare.recipes.annotated.listing import Listing, Pairing
 from prepare.recipes.annotated.sets import LAYOUT_NAMES, AnnotatedSet, Layout, Request
 from prepare.sources.locate import home_and_name
 from prepare.sources.splits import WHOLE, is_for_training, training_first
@@ -47,7 +47,7 @@ def is_named_file(place: Path) -> bool:
 def _layout_of(file: Member) -> Layout | None:
     with suppress(DataError), file.open() as stream:
         head, marks = stream.read(_HEAD_BYTES), _MARKS.get(file.path.suffix.lower(), {})
-        head = head.replace(b"\0", b"")  # The reader will deal with UTF-16.
+        head = head.replace(b"\0", b"").replace(b"\r", b"\n")  # It may be UTF-16.
         return next((layout for layout, mark in marks.items() if mark.search(head)), None)
     return None
 
@@ -85,25 +85,35 @@ def _chosen(layouts: Sequence[Layout], request: Request) -> Layout:
     return layouts[0]
 
 
-def _yolo_file(marked: Marked) -> Marked:
+def _yolo_file(marked: Marked) -> tuple[str, Member]:
     """Files deeper down are those of runs or of tools. labelImg repeats its list in each folder."""
-    if not marked:
-        return []
-    if len({file.read(file.size) for _, file in marked}) == 1:
-        tops = {posixpath.dirname(path) for path, _ in marked}
-        if len(tops) == 1 or not marked[0][0].lower().endswith((".yaml", ".yml")):
-            return [min(marked, key=lambda each: each[0].count("/"))]
     least = min(path.count("/") for path, _ in marked)
-    are_lists = marked[0][0].lower().endswith(yolo.CLASS_LISTS)
-    paths = [path for path, _ in marked if are_lists or path.count("/") == least]
-    path = one_of(paths, "files with YOLO's classes")
-    return [(path, dict(marked)[path])]
+    topmost = [(path, file) for path, file in marked if path.count("/") == least]
+    if yolo.is_yaml(marked[0][0]):
+        rivals = {(posixpath.dirname(path), file.read(file.size)): path for path, file in topmost}
+    else:
+        rivals = {("", file.read(file.size)): path for path, file in marked}
+    if len(rivals) > 1:
+        raise DataError(
+            f"Found several files with YOLO's classes: {some_of_them([*rivals.values()])}. Name "
+            "one with --annotations, leave the others out with --exclude, or give each set's "
+            "folder as a source."
+        )
+    return topmost[0]
+
+
+def _yolo_files(marked: Marked) -> Marked:
+    """Each source may have a file with its own classes and splits."""
+    by_source = defaultdict[Source, Marked](list)
+    for path, file in marked:
+        by_source[file.source].append((path, file))
+    return list(map(_yolo_file, by_source.values()))
 
 
 def _path_in(listing: Listing, file: Member) -> str:
     """A file from elsewhere counts as one at the top."""
     same = (path for path in listing.files if posixpath.basename(path) == file.name)
-    return next((path for path in same if listing.member(path).path == file.path), file.name)
+    return next((p for p in same if listing.member(p).path == file.path), listing.root + file.name)
 
 
 def _layout_of_named(files: Sequence[Path], request: Request) -> Layout:
@@ -116,19 +126,27 @@ def _layout_of_named(files: Sequence[Path], request: Request) -> Layout:
     return layout
 
 
+def _places(request: Request, named: Sequence[Path]) -> Sequence[Path]:
+    """The folders and archives with the data. `named` are the annotation files."""
+    places = [place for place in request.sources if not is_named_file(place)]
+    if len(places) < len(request.sources) and (places or request.annotations):
+        raise SettingsError(
+            "Give either annotation files as the sources, or folders and archives. If the two "
+            "parts of a set lie apart, name one with --annotations or --images."
+        )
+    if not (places or named):
+        raise SettingsError("Name the dataset's folder, its archive or its annotation file.")
+    return places or [yolo.folder_of(f) if yolo.is_yaml(f.name) else f.parent for f in named]
+
+
 def _find(request: Request) -> AnnotatedSet:
+    named = [request.annotations] if request.annotations else []
+    named = named or list(filter(is_named_file, request.sources))
+    if named and request.layout != "coco":
+        request = request._replace(layout=_layout_of_named(named, request))
     if request.layout == "coco":
         return find_coco(request)
-    named = list(filter(is_named_file, request.sources))
-    places = [place for place in request.sources if place not in named]
-    if named := [request.annotations] if request.annotations else named:
-        request = request._replace(layout=_layout_of_named(named, request))
-        if request.layout == "coco":
-            return find_coco(request)
-        is_yaml = named[0].suffix.lower() in (".yaml", ".yml")
-        places = places or [yolo.folder_of(named[0]) if is_yaml else named[0].parent]
-    if not places:
-        raise SettingsError("Name the dataset's folder, its archive or its annotation file.")
+    places = _places(request, named)
     listing = Listing(places, request.exclusion)
     marks = defaultdict[Layout, Marked](list)
     for layout, path in () if named else _marked(listing):
@@ -146,7 +164,7 @@ def _find(request: Request) -> AnnotatedSet:
             raise SettingsError("YOLO's labels lie where their images say, so leave out --images.")
         if not (files or request.has_classes):
             raise DataError("Found no data.yaml or classes.txt. Name the classes with --classes.")
-        yolo.find_yolo(whole, listing, _yolo_file(files))
+        yolo.find_yolo(whole, listing, files if named else _yolo_files(files))
     elif layout == "voc":
         voc.find_voc(whole, listing, pairing)
     elif layout == "labelme":
@@ -168,17 +186,17 @@ def _choose_splits(whole: AnnotatedSet, request: Request) -> None:
     splits = whole.splits
     for split in splits:
         require_stem(split, "A split's name")
-    if WHOLE in splits and len(splits) > 1:
-        loose = some_of_them([input.name for input in whole.inputs if input.split == WHOLE])
-        raise DataError(
-            f"Some images are in a split, but not {loose}. Move those into one, or leave them out "
-            "with --exclude."
-        )
     if wanted := {spelling_of(name, splits) for name in request.splits}:
         whole.other_splits = [split for split in splits if split not in wanted]
         if whole.classes is None:
             whole.other_inputs = [input for input in whole.inputs if input.split not in wanted]
         whole.inputs = [input for input in whole.inputs if input.split in wanted]
+    if WHOLE in whole.splits and len(whole.splits) > 1:
+        loose = some_of_them([input.name for input in whole.inputs if input.split == WHOLE])
+        raise DataError(
+            f"Some images are in a split, but not {loose}. Move those into one, or leave them out "
+            "with --exclude."
+        )
 
 
 def _require_apart(whole: AnnotatedSet, request: Request) -> None:

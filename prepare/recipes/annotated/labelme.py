@@ -8,8 +8,8 @@ from prepare.errors import DataError, Unreadable
 from prepare.formats.images.annotations.labelme import read_content, read_labelme
 from prepare.formats.images.annotations.record import Annotated
 from prepare.formats.images.files import is_image
-from prepare.recipes.annotated.listing import Listing, Pairing, split_in
-from prepare.recipes.annotated.sets import AnnotatedImage, AnnotatedSet
+from prepare.recipes.annotated.listing import Listing, Pairing, split_in, split_of_pair, stem_of
+from prepare.recipes.annotated.sets import AnnotatedImage, AnnotatedSet, Facts, Fault
 from prepare.sources.inputs import AnyInput
 
 MARK = re.compile(rb'"(shapes|imagePath|imageData)"\s*:')
@@ -29,27 +29,27 @@ def _is_labelmes(path: str, listing: Listing) -> bool:
 def _input(path: str, listing: Listing, pairing: Pairing) -> AnnotatedImage | None:
     """None if the file is some other JSON."""
     found = pairing.candidates(path, posixpath.basename(path)[: -len(".json")])
+    facts: Facts = LabelMeFile()
     try:
         content = read_content(listing.member(path))
     except DataError as error:  # Converting it will say what is wrong.
-        if not (found or isinstance(error, Unreadable) or _is_labelmes(path, listing)):
-            return None
-        if not found:
-            return listing.input(path, split_in(path), LabelMeFile())
-    else:
-        named = content.image_path or ""
-        beside = listing.get(posixpath.join(posixpath.dirname(path), named))
-        if beside and is_image(beside) and pairing.images is listing:
+        if found:
+            return pairing.input(path, found, split_of_pair(path, found), facts)
+        is_data = isinstance(error, Unreadable) or _is_labelmes(path, listing)
+        return listing.input(path, split_in(path), facts) if is_data else None
+    named = content.image_path or ""
+    beside = listing.get(posixpath.join(posixpath.dirname(path), named))
+    if beside and is_image(beside) and pairing.images is listing:
+        if found and stem_of(beside) != stem_of(found[0]):  # It was renamed or copied.
+            problem = f"it is named after {found[0]}, but its imagePath is {named}. Mend one"
+            facts = Fault(f"{path}: {problem}")
+        else:
             found = [beside]
-        elif len(found) != 1:
-            by_name = pairing.candidates(path, named)
-            if found:
-                found = [image for image in by_name if image in found] or found
-            elif content.image_data:
-                return listing.input(path, split_in(path), LabelMeFile())
-            else:
-                found = by_name
-    return pairing.input(path, found, split_in(path), LabelMeFile())
+    elif not found and content.image_data:
+        return listing.input(path, split_in(path), facts)
+    elif len(found) != 1:
+        found = pairing.narrowed(path, found, named)
+    return pairing.input(path, found, split_of_pair(path, found), facts)
 
 
 def find_labelme(whole: AnnotatedSet, listing: Listing, pairing: Pairing) -> None:

@@ -5,10 +5,10 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 
 from prepare.errors import DataError
+from prepare.formats import archives
 from prepare.formats.images.files import is_image
 from prepare.formats.source import Member, Source, fold, hiding
 from prepare.messages import count_text, log, some_of_them
@@ -31,10 +31,47 @@ def split_in(path: str) -> str:
     return next(filter(SPLIT_NAME.fullmatch, reversed(path.split("/")[:-1])), WHOLE).lower()
 
 
-def _shared_ending(one: str, other: str) -> int:
-    """How many of their last folders two paths have in common."""
-    pairs = zip(*(fold(path).split("/")[-2::-1] for path in (one, other)), strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+def split_of_pair(annotation: str, images: Sequence[str]) -> str:
+    """The annotation file's folders tell the split, or else those of its image."""
+    own = split_in(annotation)
+    return split_in(images[0]) if own == WHOLE and images else own
+
+
+def endings_of(path: str) -> Iterator[str]:
+    """The path itself, and then what is left as each of its leading folders is taken off."""
+    steps = path.split("/")
+    return ("/".join(steps[first:]) for first in range(len(steps)))
+
+
+class Endings:
+    """Finds files by the end of their path, less the suffix, and in any letter case."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._paths = defaultdict[str, list[str]](list)
+        for path in paths:
+            for ending in endings_of(f"/{fold(path).rpartition('.')[0]}"):
+                self._paths[ending].append(path)
+
+    def at(self, path: str) -> list[str]:
+        """The files that have this whole path."""
+        return self._paths.get(f"/{fold(path)}", [])
+
+    def like(self, path: str) -> list[str]:
+        """The files that share the longest ending with this path."""
+        return next(filter(None, map(self._paths.get, endings_of(fold(path)))), [])
+
+
+def _name_and_stem(written: str) -> tuple[str, str]:
+    """An annotation may give its image's name with a folder, and with or without a suffix."""
+    name = written.replace("\\", "/").rpartition("/")[2]
+    return name, name.rpartition(".")[0] if is_image(name) else name
+
+
+def _with_own_suffix(images: list[str], name: str) -> list[str]:
+    """The images that have the name's own suffix, or all if none has."""
+    if len(images) < 2 or not is_image(name):
+        return images
+    return [path for path in images if fold(posixpath.basename(path)) == fold(name)] or images
 
 
 def _image_folders(folder: str) -> Iterator[str]:
@@ -49,6 +86,38 @@ def _image_folders(folder: str) -> Iterator[str]:
         yield posixpath.dirname(folder)
 
 
+def _files_of(tree: Tree) -> list[tuple[str, File]]:
+    return [
+        ("/".join([*folder, posixpath.basename(file.name)]), file)
+        for folder in [(), *tree.folders]
+        for file in tree.files(folder)
+    ]
+
+
+def _fit_together(tree: Tree) -> bool:
+    """Whether laying the sources together hides no file, and no name that tells them apart."""
+    files = _files_of(tree)
+    names = {archives.SUFFIX.sub("", source.path.name): source for source in tree.sources}
+    splits = {source for name, source in names.items() if SPLIT_NAME.fullmatch(name)}
+    unsplit = splits - {file.source for path, file in files if split_in(path) != WHOLE}
+    return len(dict(files)) == len(files) and len(names) == len(tree.sources) and not unsplit
+
+
+def _by_path(tree: Tree) -> dict[str, File]:
+    files = dict[str, File]()
+    for path, file in _files_of(tree):
+        if (first := files.setdefault(path, file)) is not file:
+            raise DataError(f"{first.source} and {file.source} both have {path}. Give only one.")
+    return files
+
+
+def _wrapper(names: Iterable[str]) -> str:
+    """The folder, with its slash, that an archive has around all these files."""
+    tops = {"".join(name.partition("/")[:2]) for name in names}
+    top = tops.pop() if len(tops) == 1 else ""
+    return top if top.endswith("/") and not SPLIT_NAME.fullmatch(top[:-1]) else ""
+
+
 class Listing:
     """It has the files that --exclude names too: an image must not outlive its labels."""
 
@@ -60,15 +129,14 @@ class Listing:
         self._exclusion = exclusion
         with hiding(is_excluded_and_closed if exclusion else None):
             tree = Tree(places)
-        self._source, self._root = tree.sources[0], ""
-        tops = tree.children(())
-        is_wrapped = self._source.is_archive and len(tops) == 1 and not tree.files(())
-        if is_wrapped and not SPLIT_NAME.fullmatch(tops[0][0]):
-            self._root = f"{tops[0][0]}/"
-        self.files = {
-            "/".join([*folder, posixpath.basename(file.name)]): file
-            for folder in [(), *tree.folders]
-            for file in tree.files(folder)
+            if len(tree.sources) > 1 and not _fit_together(tree):
+                tree = Tree(places, apart=True)
+        self.files, self._source = _by_path(tree), tree.sources[0]
+        self.root = _wrapper(self.files) if self._source.is_archive else ""
+        self._wrappers = {
+            source: _wrapper(file.name for file in self.files.values() if file.source == source)
+            for source in tree.sources
+            if source.is_archive
         }
         self._folded = {fold(path): path for path in self.files}
 
@@ -92,37 +160,25 @@ class Listing:
         return list(filter(is_image, self.files))
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        by_stem = defaultdict[str, list[str]](list)
-        for path in self.images:
-            by_stem[stem_of(path)].append(path)
-        return by_stem
-
-    def images_named(self, name: str) -> list[str]:
-        """In any folder. Those with the name's own suffix, if there are any."""
-        name = fold(name.replace("\\", "/").rpartition("/")[2])
-        found = self._by_stem.get(stem_of(name) if is_image(name) else name, [])
-        return [path for path in found if fold(posixpath.basename(path)) == name] or found
+    def _image_endings(self) -> Endings:
+        return Endings(self.images)
 
     def images_near(self, folder: str, name: str) -> list[str]:
-        """Those of this name that belong to a folder of annotations."""
-        found = self.images_named(name)
-        for place in _image_folders(fold(folder)) if found else ():
-            if there := [path for path in found if fold(posixpath.dirname(path)) == place]:
-                return there
-        return []
+        """The images of this name that belong to a folder of annotations."""
+        name, stem = _name_and_stem(name)
+        found = (self._image_endings.at(posixpath.join(f, stem)) for f in _image_folders(folder))
+        return _with_own_suffix(next(filter(None, found), []), name)
 
-    def images_like(self, path: str, name: str) -> list[str]:
-        """Those of this name whose folders end most like the path's. This serves --images."""
-        found = self.images_named(name)
-        most = max((_shared_ending(path, image) for image in found), default=0)
-        return [image for image in found if _shared_ending(path, image) == most]
+    def images_like(self, folder: str, name: str) -> list[str]:
+        """The images of this name whose folders end most like this one."""
+        name, stem = _name_and_stem(name)
+        return _with_own_suffix(self._image_endings.like(posixpath.join(folder, stem)), name)
 
     def input(self, path: str, split: str, facts: Facts, *more: Member) -> AnnotatedImage:
         """A holdout goes by a file's name in its own source, so a further source moves nothing."""
         file = self.member(path)
-        group = original_of(file.name.removeprefix(self._root))
-        return Input(path.removeprefix(self._root), split, (file, *more), facts, group)
+        group = original_of(file.name.removeprefix(self._wrappers.get(file.source, "")))
+        return Input(path.removeprefix(self.root), split, (file, *more), facts, group)
 
     def warn_of(self, paths: Iterable[str], noun: str, problem: str) -> None:
         left = [path for path in paths if not (self.is_excluded(path) or self.is_ours(path))]
@@ -143,9 +199,14 @@ class Pairing:
         self._used = dict[str, str]()  # By image, its annotation file.
 
     def candidates(self, annotation: str, name: str) -> list[str]:
-        if self._is_given:
-            return self.images.images_like(annotation, name)
-        return self.images.images_near(posixpath.dirname(annotation), name)
+        """The images of this name that an annotation file may mean."""
+        search = self.images.images_like if self._is_given else self.images.images_near
+        return search(posixpath.dirname(annotation), name)
+
+    def narrowed(self, annotation: str, found: list[str], name: str) -> list[str]:
+        """Let the name that an annotation file states choose among the images of its own name."""
+        named = self.candidates(annotation, name)
+        return sorted(set(found) & set(named)) or found or named
 
     def input(
         self, annotation: str, found: Sequence[str], split: str, facts: Facts
@@ -175,12 +236,3 @@ class Pairing:
             and (posixpath.dirname(path) in folders or stem_of(path) not in stems)
         ]
         self.images.warn_of(unpaired, "image", "without annotations")
-
-
-def one_of(paths: Sequence[str], what: str) -> str:
-    if len(paths) > 1:
-        raise DataError(
-            f"Found several {what}: {some_of_them(paths)}. Name one with --annotations, or leave "
-            "the others out with --exclude."
-        )
-    return paths[0]

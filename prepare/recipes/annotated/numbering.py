@@ -9,6 +9,7 @@ from prepare.errors import DataError
 from prepare.formats.images.annotations.labelme import IGNORE
 from prepare.formats.images.annotations.record import Annotated, Label, Object
 from prepare.formats.source import fold
+from prepare.formats.tables import whole_number
 from prepare.messages import log, some_of_them
 from prepare.recipes.annotated.sets import AnnotatedSet
 from prepare.recipes.class_file import IGNORED, Classes
@@ -54,9 +55,27 @@ def _own_classes(whole: AnnotatedSet, used: Collection[Label], lines: bool) -> d
     return {label: str(label) for label in sorted(labels - {IGNORE}, key=str)}
 
 
-def _numbers_by(given: Classes, names: Mapping[Label, str]) -> dict[Label, int]:
-    found = {label: given.number_of([name]) for label, name in names.items()}
+def _by_names(given: Classes, own: Mapping[Label, str]) -> dict[Label, int]:
+    """In a list, a name such as 0 must not be taken for the number of a line."""
+    listed = {fold(name): number for number, name in enumerate(given.names)}
+    found = {
+        label: listed.get(fold(name)) if given.is_list else given.number_of([name])
+        for label, name in own.items()
+    }
     return {label: number for label, number in found.items() if number is not None}
+
+
+def _numbers_by(given: Classes, own: Mapping[Label, str], whole: AnnotatedSet) -> dict[Label, int]:
+    """A file goes by the classes' names. Failing that, it goes by numbers, and names them."""
+    by_names = _by_names(given, own)
+    by_values = {value: n for value, n in given.numbers.items() if isinstance(value, int)}
+    if whole.layout != "yolo":
+        values = {label: whole_number(name) for label, name in own.items()}
+        return by_names or {label: by_values[v] for label, v in values.items() if v in by_values}
+    has_all_ids = not given.is_list and own.keys() <= by_values.keys()
+    if whole.classes is None or not by_names or (len(by_names) < len(own) and has_all_ids):
+        return dict(by_values.items())
+    return by_names
 
 
 def numbering_of(
@@ -66,9 +85,7 @@ def numbering_of(
     own = _own_classes(whole, used, with_lines)
     ignored: dict[Label, int] = {IGNORE: IGNORED} if whole.layout == "labelme" else {}
     if given:
-        numbers = _numbers_by(given, own)
-        if not numbers and whole.layout == "yolo":  # The file may go by the ids, and name them.
-            numbers = _numbers_by(given, {label: str(label) for label in own})
+        numbers = _numbers_by(given, own, whole)
         advice = (
             f"is not in {given.origin}. List it there, or give it the name ignore in a table with "
             "the header value,name"

@@ -76,5 +76,9 @@ class AnnotatedSet:
         """The files that a split depends on, beside its inputs' own."""
         return [*self.texts, *(input.files[-1] for input in self.other_inputs)]
 
+    def orphans(self) -> int:
+        """How many objects belong to images that the annotations do not list."""
+        return 0
+
     def complete(self, inputs: Sequence[AnnotatedImage]) -> None:
         """Give inputs those facts that are too slow to get for an up-to-date run."""

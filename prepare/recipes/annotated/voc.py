@@ -5,14 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from prepare.errors import DataError
 from prepare.formats.images.annotations.record import Annotated
-from prepare.formats.source import fold
 from prepare.formats.tables import TextTable
-from prepare.messages import count_text, log
-from prepare.recipes.annotated.listing import Listing, Pairing, split_in, stem_of
+from prepare.messages import log
+from prepare.recipes.annotated.listing import Endings, Listing, Pairing, split_of_pair, stem_of
 from prepare.recipes.annotated.sets import AnnotatedSet, Fault
 from prepare.sources.inputs import AnyInput
 from prepare.sources.splits import SPLIT_NAME, TRAIN, WHOLE, is_for_training
@@ -41,8 +41,7 @@ def _images_of(path: str, listing: Listing, pairing: Pairing) -> list[str] | Non
         with listing.member(path).open() as stream:
             if not (found or MARK.search(stream.read(_HEAD_BYTES))):
                 return None
-        named = pairing.candidates(path, image_name(listing.member(path)))
-        return [image for image in named if not found or image in found] or found
+        return pairing.narrowed(path, found, image_name(listing.member(path)))
     return found
 
 
@@ -56,50 +55,39 @@ def _lists_by_root(listing: Listing) -> dict[str, dict[str, str]]:
     return roots
 
 
-class _Entries:
-    """Finds the XML file that a list's line stands for: an id, or an image's path."""
-
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._by_ending = defaultdict[str, list[str]](list)
-        for path in paths:
-            steps = fold(path)[: -len(".xml")].split("/")
-            for first in range(len(steps)):
-                self._by_ending["/".join(steps[first:])].append(path)
-
-    def file(self, entry: str) -> str | None:
-        path = fold(entry).replace("\\", "/")
-        for steps in (path.split("/"), posixpath.splitext(path)[0].split("/")):
-            for first in range(len(steps)):
-                if found := self._by_ending.get("/".join(steps[first:])):
-                    fewest = min(each.count("/") for each in found)
-                    if len(found := [each for each in found if each.count("/") == fewest]) > 1:
-                        raise DataError(f"{entry} could be {found[0]} or {found[1]}. Keep one.")
-                    return found[0]
+def _file_of(files: Endings, entry: str) -> str | None:
+    """The XML file that a list's line stands for. The line is an id, or an image's path."""
+    path = entry.replace("\\", "/")
+    if not (found := files.like(path) or files.like(posixpath.splitext(path)[0])):
         return None
+    fewest = min(each.count("/") for each in found)
+    first, *others = (each for each in found if each.count("/") == fewest)
+    if others:
+        raise DataError(f"{entry} could be {first} or {others[0]}. Keep one.")
+    return first
 
 
 def _by_lists(
     whole: AnnotatedSet, listing: Listing, lists: dict[str, str], paths: Sequence[str]
 ) -> dict[str, list[str]]:
     """Each split's XML files. An entry that has none is added to the set as a bad sample."""
-    entries, splits = _Entries(paths), dict[str, list[str]]()
+    file_of, splits = partial(_file_of, Endings(paths)), dict[str, list[str]]()
     if TRAIN in lists:
         lists.pop(_BOTH, None)
     for split, path in lists.items():
         whole.texts.append(file := listing.member(path))
-        lines = TextTable.read(file).file_names(entries.file)
-        found = {entry: entries.file(entry) for _, entry in lines}
+        lines = TextTable.read(file).file_names(file_of)
+        found = {entry: file_of(entry) for _, entry in lines}
         splits[split] = list(dict.fromkeys(filter(None, found.values())))
         missing = [entry for entry, own in found.items() if not own]
-        has_images = missing and listing.images_named(missing[0])
+        has_images = missing and listing.images_like("", missing[0])
         if has_images and not splits[split] and split != WHOLE and not is_for_training(split):
-            images = count_text(len(missing), "image")
-            log.warning("Left out the %s split: its %s have no annotations.", split, images)
+            log.warning("Left out the %s split: none of its images has an XML file.", split)
             continue
         for entry in missing:
             fault = Fault(f"{file.name} lists {entry!r}, which has no XML file")
             own = TRAIN if split == _BOTH and "val" in lists else split
-            image = next(iter(listing.images_named(entry)), entry)
+            image = next(iter(listing.images_like("", entry)), entry)
             whole.inputs.append(listing.input(image, own, fault))
     if _BOTH in splits and "val" in splits:
         held = set(splits["val"])
@@ -115,7 +103,7 @@ def _by_lists(
 def find_voc(whole: AnnotatedSet, listing: Listing, pairing: Pairing) -> None:
     found = {path: _images_of(path, listing, pairing) for path in listing.ending_in(".xml")}
     images = {path: own for path, own in found.items() if own is not None}
-    splits = {path: [split_in(path)] for path in images}
+    splits = {path: [split_of_pair(path, own)] for path, own in images.items()}
     for root, lists in _lists_by_root(listing).items():
         own = [path for path in images if path.startswith(root)]
         splits |= {path: [] for path in own}

@@ -4,29 +4,31 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
 from prepare.errors import DataError
-from prepare.formats.images.annotations.record import Annotated
+from prepare.formats.images.annotations.record import Annotated, Label
 from prepare.formats.images.annotations.yolo import Description, Pose, read_description, read_labels
 from prepare.formats.images.files import is_image
 from prepare.formats.source import Member, fold
 from prepare.formats.tables import TextTable
 from prepare.messages import log, some_of_them
-from prepare.recipes.annotated.listing import Listing, split_in, stem_of
+from prepare.recipes.annotated.listing import Listing, endings_of, split_in, stem_of
 from prepare.recipes.annotated.sets import AnnotatedSet, Facts, Fault
 from prepare.recipes.class_file import read_classes
 from prepare.sources.inputs import AnyInput
-from prepare.sources.splits import TRAIN, WHOLE, is_for_training
+from prepare.sources.splits import SPLIT_NAME, TRAIN, WHOLE, is_for_training
 
 MARK = re.compile(rb"(?ims)^\W*names\W? *:|^nc *:.*^train *:|^train *:.*^nc *:")
 CLASS_LISTS = "classes.txt", "obj.names"  # Of Label Studio and labelImg; of CVAT and Darknet.
 
-_USUAL_SPLITS = "train", "val", "valid", "test"
 _LAST_IMAGES = re.compile(r"(|.*/)(?:jpeg)?images/(.*)", re.IGNORECASE | re.DOTALL)
 _NO_LABELS = re.compile(r"classes|readme.*|licen[cs]e.*|requirements")
+
+Labels = dict[str, str | None]  # By image, its label file.
 
 
 class YoloLabels(NamedTuple):
@@ -36,6 +38,10 @@ class YoloLabels(NamedTuple):
         return read_labels(input.files[1] if len(input.files) > 1 else None, self.pose)
 
 
+def is_yaml(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml"))
+
+
 def labels_of(image: str, listing: Listing) -> str | None:
     """In the folder `labels` that matches its last folder `images`, or else beside it."""
     beside = f"{image.rpartition('.')[0]}.txt"
@@ -43,23 +49,50 @@ def labels_of(image: str, listing: Listing) -> str | None:
     return (within and listing.get(f"{within[1]}labels/{within[2]}")) or listing.get(beside)
 
 
-def _endings(path: str) -> Iterator[str]:
+def _plain(path: str) -> str:
+    """The path without its steps up, and without a root."""
+    return "/".join(s for s in path.replace("\\", "/").split("/") if s not in ("", ".", ".."))
+
+
+def _endings(path: str) -> list[str]:
     """The longest first. Any part of a path may be of another machine."""
-    steps = [step for step in path.replace("\\", "/").split("/") if step not in ("", ".", "..")]
-    return ("/".join(steps[first:]) for first in range(len(steps)))
+    return list(filter(None, endings_of(_plain(path))))
 
 
 def folder_of(file: Path) -> Path:
     """The folder with a YAML file's data: its own, or the one elsewhere that it names."""
     description, own = read_description(Member.at(file)), Path(os.path.abspath(file)).parent
     entries = [entry for entries in description.splits.values() for entry in entries]
-    places = [Path(os.path.normpath(own / description.path / entry)) for entry in entries]
-    outside = [place for place in places if os.path.exists(place) and own not in place.parents]
     endings = (end for entry in entries for end in _endings(f"{description.path}/{entry}"))
-    if not outside or any(os.path.exists(own / ending) for ending in endings):
+    inside = [own / ending for ending in endings if os.path.exists(own / ending)]
+    places = (Path(os.path.normpath(own / description.path / entry)) for entry in entries)
+    outside = [
+        place
+        for place in filter(os.path.exists, places)
+        if not (place.is_relative_to(own) or any(map(place.samefile, inside)))
+    ]
+    if not outside:
         return own
+    if inside:
+        raise DataError(
+            f"{file.name} leads to {outside[0]}, and also fits {inside[0]}. To read only the data "
+            "beside it, give its folder as the source. Otherwise move it out of that folder, "
+            "and mend its paths."
+        )
     shared = Path(os.path.commonpath([place.parent for place in outside]))
     return shared.parent if shared.name.lower() == "images" else shared
+
+
+def _require_different(origin: str, places: Iterable[tuple[str, str]]) -> None:
+    """Check pairs of an entry and its place, since two paths may be cut down to one ending."""
+    entries = dict[str, str]()
+    for entry, place in places:
+        first = entries.setdefault(place, entry)
+        if first != entry and fold(_plain(first)) != fold(_plain(entry)):
+            raise DataError(
+                f"{origin}: {first} and {entry} both lead to {place}, since only what lies below "
+                "the set's folder is read. Mend those paths."
+            )
 
 
 class _Places:
@@ -71,82 +104,124 @@ class _Places:
         for image in listing.images:
             steps = fold(image).split("/")
             for depth in range(len(steps)):
-                self._by_folder["/".join(steps[:depth])].append(image)
+                self._by_folder["/".join(steps[:depth]) or "."].append(image)
         self.lists = list[Member]()
 
-    def _candidates(self, entry: str, start: str) -> Iterator[str]:
-        """A path that leaves the YAML file's folder is meant literally only as the last resort."""
-        joined = posixpath.join(start, entry).replace("\\", "/")
+    def _candidates(self, entry: str) -> Iterator[str]:
+        """The whole entry is tried below the YAML file's folder, then literally, then cut down."""
+        joined = posixpath.join(self._path, entry).replace("\\", "/")
         endings = [posixpath.join(self._root, ending) for ending in _endings(joined)]
-        yield from endings[: len(list(_endings(start))) + 1]
+        yield from endings[: len(_endings(self._path)) + 1]
         yield posixpath.normpath(posixpath.join(self._root, joined))
         yield from endings
 
     def _listed(self, path: str) -> list[str]:
         self.lists.append(file := self._listing.member(path))
-        folder, images = posixpath.dirname(path), []
+        folder, images = posixpath.dirname(path), dict[str, str]()
         for _, entry in TextTable.read(file).file_names(is_image):
-            places = [posixpath.join(folder, entry), *self._candidates(entry, self._path)]
+            places = [posixpath.join(folder, entry), *self._candidates(entry)]
             found = filter(None, map(self._listing.get, places))
-            images.append(next(found, f"{entry} (listed in {file.name})"))
-        return images
+            images[entry] = next(found, f"{entry} (listed in {file.name})")
+        _require_different(file.name, images.items())
+        return list(images.values())
 
-    def images(self, entry: str) -> list[str]:
-        for place in self._candidates(entry, self._path):
-            if found := self._by_folder.get("" if place == "." else fold(place)):
-                return found
+    def place_of(self, entry: str) -> str:
+        """Its folder of images or its list, or an empty text if it leads nowhere."""
+        for place in self._candidates(entry):
+            if fold(place) in self._by_folder:
+                return fold(place)
             if (file := self._listing.get(place)) and not is_image(file):
-                return self._listed(file)
-        return []
+                return file
+        return ""
+
+    def is_top_images(self, place: str) -> bool:
+        return place == fold(posixpath.join(self._root, "images"))
+
+    def images(self, place: str) -> list[str]:
+        return self._by_folder.get(place) or self._listed(place)
+
+
+def _places_by_split(places: _Places, description: Description) -> dict[str, dict[str, str]]:
+    """Where each entry leads. A missing test/images must not become an unsplit folder images."""
+    led = {s: {e: places.place_of(e) for e in own} for s, own in description.splits.items()}
+    trained = led.get(TRAIN, {}).values()
+    for own in (own for split, own in led.items() if not is_for_training(split)):
+        for entry, place in own.items():
+            folder = posixpath.basename(posixpath.dirname(fold(_plain(entry))))
+            if (
+                SPLIT_NAME.fullmatch(folder)
+                and places.is_top_images(place)
+                and place not in trained
+            ):
+                own[entry] = ""
+    return led
 
 
 def _by_description(
-    whole: AnnotatedSet, listing: Listing, description: Description, root: str
+    whole: AnnotatedSet, listing: Listing, description: Description, path: str
 ) -> dict[str, list[str]]:
-    places, splits = _Places(listing, root, description.path), dict[str, list[str]]()
-    origin, nowhere = whole.texts[0].name if whole.texts else "The set", dict[str, str]()
-    for split, entries in description.splits.items():
-        found = [places.images(entry) for entry in entries]
-        if not any(found):
-            nowhere[split] = entries[0]
-        elif not all(found):
+    """`path` is that of the file with the classes."""
+    places = _Places(listing, posixpath.dirname(path), description.path)
+    origin, splits = path.removeprefix(listing.root) or "The set", dict[str, list[str]]()
+    led = _places_by_split(places, description)
+    for split, own in led.items():
+        found = {entry: places.images(place) if place else [] for entry, place in own.items()}
+        if all(found.values()):
+            _require_different(origin, own.items())
+            splits[split] = [image for images in found.values() for image in images]
+        elif any(found.values()):
+            lost = next(entry for entry, images in found.items() if not images)
             raise DataError(
-                f"{origin}: its {split} has {entries[found.index([])]}, which leads to no image. "
-                "Mend or delete that entry."
+                f"{origin}: its {split} has {lost}, which leads to no image. Mend or delete that "
+                "entry."
             )
-        else:
-            splits[split] = list(dict.fromkeys(image for own in found for image in own))
+    nowhere = {split: own[0] for split, own in description.splits.items() if split not in splits}
     if not splits:
         raise DataError(
-            f"{origin}: {some_of_them([*nowhere.values()])} lead to no image below its folder. If "
-            "its paths are right, give that file itself as the source."
+            f"{origin}: found no image at {some_of_them([*nowhere.values()])}, below its folder. "
+            "If its paths are right, give that file itself as the source."
         )
     for split, entry in nowhere.items():
         log.warning("Left out the %s split: %s, in %s, leads to no image.", split, entry, origin)
     for split in [name for name in splits if name != TRAIN and splits[name] == splits.get(TRAIN)]:
-        log.warning("Left out the %s split: %s gives it the images of train.", split, origin)
+        if len(set(map(split_in, splits[split]))) > 1:  # Those folders would be trained on as one.
+            _require_different(origin, [*led[TRAIN].items(), *led[split].items()])
+        log.warning("Left out the %s split: in %s, it leads to the images of train.", split, origin)
         del splits[split]
     whole.texts += places.lists
     return splits
 
 
-def _by_folders(whole: AnnotatedSet, listing: Listing, root: str) -> dict[str, list[str]]:
-    """Darknet and CVAT have a list for each split. Otherwise the folders' names tell."""
-    lists = {name: listing.get(posixpath.join(root, f"{name}.txt")) for name in _USUAL_SPLITS}
-    splits = {name: [f"{name}.txt"] for name, path in lists.items() if path}
-    if splits:
-        return _by_description(whole, listing, Description({}, ".", splits, None, None), root)
+def _lists_beside(path: str, listing: Listing, labels: Labels) -> dict[str, list[str]]:
+    """Darknet and CVAT have a list for each split. The labels of test.jpg are no such list."""
+    folder, used = posixpath.dirname(path), set(labels.values())
+    return {
+        stem_of(text): [posixpath.basename(text)]
+        for text in listing.ending_in(".txt")
+        if text not in used
+        and posixpath.dirname(text) == folder
+        and SPLIT_NAME.fullmatch(stem_of(text))
+    }
+
+
+def _home_of(image: str) -> str:
+    """Its folder `images` if it has one, and else its own folder."""
+    within = _LAST_IMAGES.fullmatch(image)
+    return image[: within.start(2)] if within else posixpath.dirname(image)
+
+
+def _by_folders(images: Sequence[str], labels: Labels) -> dict[str, list[str]]:
+    """A folder `images` without any label file, such as docs/images, counts only as a split's."""
+    labelled = {_home_of(image) for image in images if labels[image]}
     by_split = defaultdict[str, list[str]](list)
-    labelled = {posixpath.dirname(image) for image in listing.images if labels_of(image, listing)}
-    for image in listing.images:
-        if posixpath.dirname(image) in labelled or _LAST_IMAGES.fullmatch(image):
-            by_split[split_in(image)].append(image)
+    for image in images:
+        split, is_in_images = split_in(image), _LAST_IMAGES.fullmatch(image)
+        if _home_of(image) in labelled or (is_in_images and (split != WHOLE or not labelled)):
+            by_split[split].append(image)
     return by_split
 
 
-def _stray_labels(
-    listing: Listing, labels: dict[str, str | None], texts: list[Member]
-) -> list[str]:
+def _stray_labels(listing: Listing, labels: Labels, texts: list[Member]) -> list[str]:
     """The label files that belong to no image."""
     used = set(filter(None, labels.values()))
     folders = set(map(posixpath.dirname, used))
@@ -160,50 +235,110 @@ def _stray_labels(
     ]
 
 
+def _faults(
+    listing: Listing, labels: Labels, images: Iterable[str], strays: Sequence[str]
+) -> dict[str, Facts]:
+    """The images whose label file is probably misplaced, or may be another image's."""
+    stray_by_stem, owners = {stem_of(path): path for path in strays}, dict[str, str]()
+    faults = dict[str, Facts]()
+    for image in images:
+        if not (own := labels.get(image)):
+            names = stem_of(image), fold(posixpath.basename(image))
+            if stray := next(filter(None, map(stray_by_stem.get, names)), None):
+                problem = f"{image}: it has no label file, and {stray} has no image. Move that file"
+                faults[image] = Fault(problem)
+        elif not listing.is_excluded(image) and owners.setdefault(own, image) != image:
+            for one, other in permutations([image, owners[own]]):
+                faults[one] = Fault(f"{one}: {own} could also be for {other}. Keep one image")
+    return faults
+
+
 def _add_inputs(
-    whole: AnnotatedSet, listing: Listing, splits: dict[str, list[str]], pose: Pose | None
+    whole: AnnotatedSet,
+    listing: Listing,
+    labels: Labels,
+    splits: dict[str, list[str]],
+    facts: YoloLabels,
 ) -> None:
-    labels = {image: labels_of(image, listing) for image in listing.images}
+    listed = dict.fromkeys(image for images in splits.values() for image in images)
     strays = _stray_labels(listing, labels, whole.texts)
-    stray_by_stem, facts = {stem_of(path): path for path in strays}, YoloLabels(pose)
+    faults = _faults(listing, labels, listed, strays)
+    for split, images in splits.items():
+        for image in dict.fromkeys(images):
+            files = [listing.member(own)] if (own := labels.get(image)) else []
+            if files or not listing.is_ours(image):
+                whole.inputs.append(listing.input(image, split, faults.get(image, facts), *files))
+    others = [image for image in listing.images if image not in listed]
+    listing.warn_of(filter(labels.get, others), "labelled image", "that no split names")
+    listing.warn_of([i for i in others if not labels[i]], "image", "that no split names")
+    listing.warn_of(strays, "label file", "with no image")
+
+
+def _require_labels(splits: dict[str, list[str]], labels: Labels) -> None:
     for split, images in splits.items():
         if not any(map(labels.get, images)) and (split == WHOLE or is_for_training(split)):
             raise DataError(
                 f"No image of the {split} split has a label file. For {images[0]}, dsprep looks "
                 "beside it, and in a folder labels in place of images."
             )
-        for image in images:
-            if own := labels.get(image):
-                whole.inputs.append(listing.input(image, split, facts, listing.member(own)))
-            elif not listing.is_ours(image):
-                names = stem_of(image), fold(posixpath.basename(image))
-                stray = next(filter(None, map(stray_by_stem.get, names)), None)
-                problem = f"{image}: it has no label file, and {stray} has no image. Move that file"
-                known: Facts = Fault(problem) if stray else facts
-                whole.inputs.append(listing.input(image, split, known))
-    listed = {image for images in splits.values() for image in images}
-    others = [image for image in listing.images if image not in listed]
-    labelled = [image for image in others if labels[image]]
-    listing.warn_of(labelled, "labelled image", "that no split names")
-    listing.warn_of([i for i in others if not labels[i]], "image", "that no split names")
-    listing.warn_of(strays, "label file", "with no image")
+
+
+def _listed_classes(file: Member) -> dict[Label, str]:
+    """The tools count every line of their list, so none with text may be passed over."""
+    remedy = "A data.yaml with names: [...] can hold any names."
+    try:
+        classes = read_classes(file)
+    except DataError as error:
+        raise DataError(f"{error} {remedy}") from None
+    if classes.is_list:
+        table = TextTable.read(file)
+        used = {line.number for line in table.lines()}
+        for number, text in enumerate(table.text.splitlines()[: max(used)], 1):
+            if number not in used and text.strip():
+                raise DataError(
+                    f"{file.name}, line {number}: if {text!r} is a class, it shifts those below "
+                    f"it. If it is none, delete it. {remedy}"
+                )
+    ids = {value: number for value, number in classes.numbers.items() if isinstance(value, int)}
+    if sorted(ids.values()) != list(range(len(classes.names))):
+        raise DataError(f"{file.name}: each id needs a name of its own. To merge, use --classes.")
+    return {id: classes.names[ids[id]] for id in sorted(ids)}
+
+
+def _described(file: Member) -> Description:
+    if is_yaml(file.name):
+        return read_description(file)
+    return Description(_listed_classes(file), ".", {}, None, None)
 
 
 def find_yolo(whole: AnnotatedSet, listing: Listing, files: Sequence[tuple[str, Member]]) -> None:
-    """`files` has the YAML file or the list of classes, with its path. It may have neither."""
-    description, root = Description({}, ".", {}, None, None), ""
-    for path, file in files:
-        whole.texts.append(file)
-        root = posixpath.dirname(path)
-        if path.lower().endswith((".yaml", ".yml")):
-            description = read_description(file)
-            whole.classes = description.classes
+    """`files` has each source's YAML file or list of classes, with its path. There may be none."""
+    whole.texts += [file for _, file in files]
+    described = {path: _described(file) for path, file in files}
+    described = described or {listing.root: Description({}, ".", {}, None, None)}
+    first_path, first = next(iter(described.items()))
+    whole.classes = first.classes or None
+    if first.joints:
+        whole.joints = dict.fromkeys(first.classes, first.joints)
+    labels = {image: labels_of(image, listing) for image in listing.images}
+    splits = defaultdict[str, list[str]](list)
+    for path, own in described.items():
+        if (own.classes, own.pose, own.joints) != (first.classes, first.pose, first.joints):
+            raise DataError(
+                f"{first_path} and {path} have different classes or keypoints. Convert each by "
+                "itself, with one --classes file for both."
+            )
+        if own.splits:
+            found = _by_description(whole, listing, own, path)
+        elif lists := _lists_beside(path, listing, labels):
+            found = _by_description(whole, listing, own._replace(path=".", splits=lists), path)
+        elif len(described) > 1:
+            source = listing.member(path).source
+            images = [image for image in listing.images if listing.files[image].source == source]
+            found = _by_folders(images, labels)
         else:
-            whole.classes = dict(enumerate(read_classes(file).names))
-    if description.joints:
-        whole.joints = dict.fromkeys(description.classes, description.joints)
-    if description.splits:
-        splits = _by_description(whole, listing, description, root)
-    else:
-        splits = _by_folders(whole, listing, root)
-    _add_inputs(whole, listing, splits, description.pose)
+            found = _by_folders(listing.images, labels)
+        _require_labels(found, labels)
+        for split, images in found.items():
+            splits[split] += images
+    _add_inputs(whole, listing, labels, splits, YoloLabels(first.pose))

@@ -15,6 +15,7 @@ from prepare.formats.images.annotations.record import (
 from prepare.messages import count_text, some_of_them
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.image_folder import photo_warnings
+from prepare.sources.splits import WHOLE
 
 CLIPPED, NO_SIZE, OUTSIDE = "boxes_clipped", "boxes_without_size", "boxes_outside"
 ORPHANS, NO_CLASS = "boxes_of_unlisted_images", "boxes_of_ignored_classes"
@@ -74,14 +75,14 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
 
 def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
     split = manifest["split"]
-    notes = manifest["notes"]
+    notes, image = manifest["notes"], "image" if split == WHOLE else f"{split} image"
     for kind, outcome in (
         (EXIF_APPLIED, "was applied"),
         (EXIF_IGNORED, "was ignored, since the annotations give the stored size"),
     ):
         if kind in notes and manifest["settings"]["exif"] == "auto":
             yield (
-                f"The EXIF rotation of {count_text(notes[kind]['count'], f'{split} image')} "
+                f"The EXIF rotation of {count_text(notes[kind]['count'], image)} "
                 f"({examples_text(notes[kind])}) {outcome}. Look at `dsprep preview`, and decide "
                 "with --exif apply or --exif ignore."
             )

@@ -56,7 +56,10 @@ class LayersRecipe(Recipe[S]):
         names = dict(enumerate(split.class_names))
         if split.decisions.has_void:
             names[VOID] = "(void)" if "void" in split.class_names else "void"
-        counts["pixels"] = {name: counts["pixels"].get(str(n), 0) for n, name in names.items()}
+        pixels = dict.fromkeys(names.values(), 0)
+        for label, name in names.items():  # Several classes may have one name, such as N/A.
+            pixels[name] += counts["pixels"].get(str(label), 0)
+        counts["pixels"] = pixels
         sums, squares = counts.pop("sums"), counts.pop("squares")
         count = sum(counts["pixels"].values())
         spreads = [max(0, squares[channel] * count - sums[channel] ** 2) for channel in sums]

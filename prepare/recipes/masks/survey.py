@@ -12,7 +12,7 @@ from prepare.formats.images.cityscapes import VOID
 from prepare.formats.images.mask import PALETTE
 from prepare.formats.images.photo import turned_size
 from prepare.formats.images.raster import UPRIGHT
-from prepare.messages import log
+from prepare.messages import count_text, log
 from prepare.recipes.annotated.numbering import Numbering, numbering_of
 from prepare.recipes.annotated.sets import AnnotatedSet
 from prepare.recipes.class_file import IGNORED, Classes
@@ -139,6 +139,9 @@ def _numbering(
     """Class 0 is the background, and the set's own classes follow."""
     if whole.layout != "labelme" and not any(look.has_outlines for look in looks):
         raise OtherCommand("The annotations have no outlines to paint. Use `dsprep boxes`.")
+    if orphans := whole.orphans():
+        objects = count_text(orphans, "object")
+        log.warning("Left out %s of images that the annotations do not list.", objects)
     used = {label for look in looks for label in look.labels}
     own = numbering_of(whole, used, given, with_lines=True)
     spellings = (_BACKGROUND, "background") if given else (_BACKGROUND,)
