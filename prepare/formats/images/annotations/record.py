@@ -22,6 +22,7 @@ ROTATED, IGNORED = "boxes_rotated", "boxes_marked_ignore"
 REPEATED, NO_AREA, NO_OBJECT = "rows_repeated", "polygons_without_area", "shapes_dropped"
 
 LEAST_POLYGON_NUMBERS = 6
+_PIXEL_DECIMALS = 6
 _VISIBILITIES = 0, 1, 2  # Not labelled, hidden and visible.
 
 
@@ -96,9 +97,11 @@ class Joints(NamedTuple):
 
 
 def _times(values: Sequence[float], factors: Sequence[int]) -> list[float]:
-    scaled = list(values)
-    for start, factor in enumerate(factors):
-        scaled[start :: len(factors)] = [value * factor for value in values[start :: len(factors)]]
+    """The products are rounded, so that they are short as text."""
+    import numpy as np
+
+    products = np.array(values).reshape(-1, len(factors)) * factors
+    scaled: list[float] = products.round(_PIXEL_DECIMALS).ravel().tolist()
     return scaled
 
 
@@ -107,7 +110,7 @@ def _scaled(object: Object, height: int, width: int) -> Object:
     assert object.box
     left, top, right, bottom = object.box
     polygons = [
-        Polygon([round(value, 6) for value in _times(shape.points, (width, height))])
+        Polygon(_times(shape.points, (width, height)))
         for shape in object.shapes
         if isinstance(shape, Polygon)
     ]
