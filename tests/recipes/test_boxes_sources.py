@@ -222,3 +222,40 @@ def test_renamed_labelme_files_do_not_swap_their_images(source):
 def test_a_split_can_be_chosen_beside_images_without_one(source, out):
     write(source, pascal("dog") | under("train", pascal("cat", "b")))
     assert classes_in(source, out, split="train") == {"train": {"train/JPEGImages/b.png": ["cat"]}}
+
+
+def test_a_list_of_classes_must_agree_with_another_sources_yaml_file(source, out):
+    listed = under("train", yolo(name="b")) | {"classes.txt": "cow\npig"}
+    write(source, under("p", roboflow("cat")) | under("q", listed))
+    with pytest.raises(DataError, match="have different classes"):
+        classes_in([zipped(source / name) for name in "pq"], out)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (roboflow("cat") | {"train/images/b.png": PNG}, "train/labels/old/b.txt"),
+        (pascal("cat") | pascal("cat", "b"), "JPEGImages/b.tif"),
+    ],
+)
+def test_a_skipped_image_returns_once_the_file_in_its_way_is_gone(source, out, files, cause):
+    def count(**options):
+        return prepare.boxes(source, out=out, workers=1, **options).outputs[0].samples
+
+    write(source, files | {cause: PNG})
+    assert count(exclude=cause) == 2
+    assert count(on_error="skip") == 1
+    (source / cause).unlink()
+    assert count(on_error="skip") == 2
+
+
+def test_the_first_id_of_a_list_is_no_heading_if_it_has_an_image(source):
+    files = pascal("cat") | {"JPEGImages/b.png": PNG, "ImageSets/Main/train.txt": "b\na"}
+    with pytest.raises(DataError, match="lists 'b', which has no XML file"):
+        objects_of(source, files)
+
+
+def test_cvats_images_may_be_in_an_archive_with_a_folder_around_them(source, out):
+    write(source, {"annotations.xml": task("cat")["annotations.xml"], "p/photos/a.png": PNG})
+    found = classes_in(source / "annotations.xml", out, images=zipped(source / "p"))
+    assert found == {"all": {"a.png": ["cat"]}}

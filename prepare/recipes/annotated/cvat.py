@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from prepare.errors import DataError
@@ -36,9 +37,8 @@ def _split_of(image: Image, path: str) -> str:
     return image.subset.lower() if SPLIT_NAME.fullmatch(image.subset) else image.subset
 
 
-def _places(image: Image, path: str, is_given: bool) -> Iterator[str]:
+def _places(image: Image, path: str, folder: str) -> Iterator[str]:
     """Where its file may be, the likeliest first. A video's frames are listed with no suffix."""
-    folder = "" if is_given else posixpath.dirname(path)
     name = image.name.replace("\\", "/").lstrip("/")
     for images in ("images", ""):
         for subset in (image.subset, "", posixpath.splitext(posixpath.basename(path))[0]):
@@ -62,9 +62,10 @@ def find_cvat(
             )
         whole.classes, whole.joints = classes, joints
         whole.texts.append(file)
+        folders = [posixpath.dirname(path)] if images is listing else ["", images.root]
         for image in catalog.images:
-            places = _places(image, path, images is not listing)
-            missing = posixpath.join(posixpath.dirname(path), image.name)
+            places = chain.from_iterable(_places(image, path, folder) for folder in folders)
+            missing = posixpath.join(folders[0], image.name)
             found = next(filter(None, map(images.get, places)), missing)
             if (key := (_split_of(image, path), found)) in seen:
                 raise DataError(

@@ -55,17 +55,22 @@ def _layout_of(file: Member) -> Layout | None:
 def _marked(listing: Listing) -> Iterator[tuple[Layout, str]]:
     """Only a few files are opened in a folder that has one for each image."""
     probes = defaultdict[tuple[str, str], list[Layout | None]](list)
-    has_yaml = False
+    with_yaml = set[Source]()
     for path in listing.ending_in(*_MARKS):
         seen = probes[posixpath.dirname(path), posixpath.splitext(path)[1].lower()]
         is_enough = len(seen) >= _PROBED_FILES and "cvat" not in seen
         if not (is_enough or listing.is_excluded(path)):
             seen.append(layout := _layout_of(listing.member(path)))
-            has_yaml |= layout == "yolo"
+            if layout == "yolo":
+                with_yaml.add(listing.files[path].source)
             if layout:
                 yield layout, path
-    lists = [p for p in listing.files if posixpath.basename(p).lower() in yolo.CLASS_LISTS]
-    if lists and not has_yaml and any(yolo.labels_of(image, listing) for image in listing.images):
+    lists = [
+        path
+        for path, file in listing.files.items()
+        if posixpath.basename(path).lower() in yolo.CLASS_LISTS and file.source not in with_yaml
+    ]
+    if lists and any(yolo.labels_of(image, listing) for image in listing.images):
         yield from (("yolo", path) for path in lists if not listing.is_excluded(path))
 
 

@@ -42,7 +42,7 @@ def _input(path: str, listing: Listing, pairing: Pairing) -> AnnotatedImage | No
     if beside and is_image(beside) and pairing.images is listing:
         if found and stem_of(beside) != stem_of(found[0]):  # It was renamed or copied.
             problem = f"it is named after {found[0]}, but its imagePath is {named}. Mend one"
-            facts = Fault(f"{path}: {problem}")
+            facts = Fault(f"{path}: {problem}", [listing.member(beside)])
         else:
             found = [beside]
     elif not found and content.image_data:

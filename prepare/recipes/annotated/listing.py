@@ -5,6 +5,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 
 from prepare.errors import DataError
@@ -178,7 +179,8 @@ class Listing:
         """A holdout goes by a file's name in its own source, so a further source moves nothing."""
         file = self.member(path)
         group = original_of(file.name.removeprefix(self._wrappers.get(file.source, "")))
-        return Input(path.removeprefix(self.root), split, (file, *more), facts, group)
+        causes = facts.causes if isinstance(facts, Fault) else ()
+        return Input(path.removeprefix(self.root), split, (file, *causes, *more), facts, group)
 
     def warn_of(self, paths: Iterable[str], noun: str, problem: str) -> None:
         left = [path for path in paths if not (self.is_excluded(path) or self.is_ours(path))]
@@ -201,7 +203,10 @@ class Pairing:
     def candidates(self, annotation: str, name: str) -> list[str]:
         """The images of this name that an annotation file may mean."""
         search = self.images.images_like if self._is_given else self.images.images_near
-        return search(posixpath.dirname(annotation), name)
+        found = search(posixpath.dirname(annotation), name)
+        if len(found) > 1:  # --exclude may choose among them.
+            return list(filterfalse(self.images.is_excluded, found)) or found
+        return found
 
     def narrowed(self, annotation: str, found: list[str], name: str) -> list[str]:
         """Let the name that an annotation file states choose among the images of its own name."""
@@ -217,11 +222,13 @@ class Pairing:
             problem = "its image is missing. If the images are elsewhere, pass --images"
             return listing.input(annotation, split, Fault(f"{file.name}: {problem}"))
         if len(found) > 1:
-            facts = Fault(f"{file.name}: its image could be {' or '.join(found[:2])}. Keep one")
+            problem = f"{file.name}: its image could be {found[0]} or {found[1]}. Keep one"
+            facts = Fault(problem, [self.images.member(found[1])])
         elif not listing.is_excluded(annotation):
             other = self._used.setdefault(found[0], annotation)
             if other != annotation:
-                facts = Fault(f"{other} and {annotation} both describe {found[0]}. Keep one")
+                problem = f"{other} and {annotation} both describe {found[0]}. Keep one"
+                facts = Fault(problem, [listing.member(other)])
         return self.images.input(found[0], split, facts, file)
 
     def warn_of_unpaired(self, inputs: Iterable[AnnotatedImage]) -> None:

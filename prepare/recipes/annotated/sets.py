@@ -47,10 +47,13 @@ class Facts(Protocol):
 AnnotatedImage = Input[Facts]  # Its first file is the image, unless the annotations hold that.
 
 
-class Fault(NamedTuple):
+@dataclass(frozen=True)
+class Fault:
     """The facts of an input that is known to be bad."""
 
     problem: str
+    # Other files that make it so. They count as the input's, so a rerun notices when one goes.
+    causes: Sequence[Member] = field(default=(), repr=False)
 
     def annotations(self, input: AnyInput) -> Annotated:
         raise DataError(self.problem)

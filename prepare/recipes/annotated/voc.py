@@ -76,7 +76,7 @@ def _by_lists(
         lists.pop(_BOTH, None)
     for split, path in lists.items():
         whole.texts.append(file := listing.member(path))
-        lines = TextTable.read(file).file_names(file_of)
+        lines = TextTable.read(file).file_names(lambda e: file_of(e) or listing.images_like("", e))
         found = {entry: file_of(entry) for _, entry in lines}
         splits[split] = list(dict.fromkeys(filter(None, found.values())))
         missing = [entry for entry, own in found.items() if not own]

@@ -201,6 +201,7 @@ def _lists_beside(path: str, listing: Listing, labels: Labels) -> dict[str, list
         if text not in used
         and posixpath.dirname(text) == folder
         and SPLIT_NAME.fullmatch(stem_of(text))
+        and not listing.is_excluded(text)
     }
 
 
@@ -246,10 +247,11 @@ def _faults(
             names = stem_of(image), fold(posixpath.basename(image))
             if stray := next(filter(None, map(stray_by_stem.get, names)), None):
                 problem = f"{image}: it has no label file, and {stray} has no image. Move that file"
-                faults[image] = Fault(problem)
+                faults[image] = Fault(problem, [listing.member(stray)])
         elif not listing.is_excluded(image) and owners.setdefault(own, image) != image:
             for one, other in permutations([image, owners[own]]):
-                faults[one] = Fault(f"{one}: {own} could also be for {other}. Keep one image")
+                problem = f"{one}: {own} could also be for {other}. Keep one image"
+                faults[one] = Fault(problem, [listing.member(other)])
     return faults
 
 
