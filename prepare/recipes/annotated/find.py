@@ -18,6 +18,7 @@ from prepare.recipes.annotated.coco import find_coco
 from prepare.recipes.annotated.coco_files import has_annotations, spelling_of
 from prepare.recipes.annotated.listing import Listing, Pairing
 from prepare.recipes.annotated.sets import LAYOUT_NAMES, AnnotatedSet, Layout, Request
+from prepare.recipes.annotated.yolo_paths import folder_of
 from prepare.sources.locate import home_and_name
 from prepare.sources.splits import WHOLE, is_for_training, training_first
 
@@ -141,7 +142,7 @@ def _places(request: Request, named: Sequence[Path]) -> Sequence[Path]:
         )
     if not (places or named):
         raise SettingsError("Name the dataset's folder, its archive or its annotation file.")
-    return places or [yolo.folder_of(f) if yolo.is_yaml(f.name) else f.parent for f in named]
+    return places or [folder_of(f) if yolo.is_yaml(f.name) else f.parent for f in named]
 
 
 def _find(request: Request) -> AnnotatedSet:
