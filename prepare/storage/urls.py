@@ -88,6 +88,9 @@ class Url(LocalPath):
         """It has only the size."""
         return os.stat_result((stat.S_IFREG, 0, 0, 1, 0, 0, self.require_version().size, 0, 0, 0))
 
+    def relative_to(self, other: Any, **_: Any) -> Path:  # type: ignore[override]
+        return Path(*self.parts).relative_to(Path(other))
+
     def absolute(self) -> Url:
         return self
 

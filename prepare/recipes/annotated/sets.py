@@ -47,10 +47,13 @@ class Facts(Protocol):
 AnnotatedImage = Input[Facts]  # Its first file is the image, unless the annotations hold that.
 
 
-class Fault(NamedTuple):
+@dataclass(frozen=True)
+class Fault:
     """The facts of an input that is known to be bad."""
 
     problem: str
+    # Other files that make it so. They count as the input's, so a rerun notices when one goes.
+    causes: Sequence[Member] = field(default=(), repr=False)
 
     def annotations(self, input: AnyInput) -> Annotated:
         raise DataError(self.problem)
@@ -75,6 +78,10 @@ class AnnotatedSet:
     def texts_of(self, split: str) -> list[Member]:
         """The files that a split depends on, beside its inputs' own."""
         return [*self.texts, *(input.files[-1] for input in self.other_inputs)]
+
+    def orphans(self) -> int:
+        """How many objects belong to images that the annotations do not list."""
+        return 0
 
     def complete(self, inputs: Sequence[AnnotatedImage]) -> None:
         """Give inputs those facts that are too slow to get for an up-to-date run."""
