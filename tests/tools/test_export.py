@@ -125,6 +125,7 @@ def test_yolo_takes_poses_and_counts_what_it_cannot(figures, out, caplog):
     assert "the export left out 1 crowd: 3.png" in caplog.text
     description = yaml.safe_load((out / "yolo/data.yaml").read_text())
     assert (description["kpt_shape"], description["flip_idx"]) == ([3, 3], [0, 2, 1])
+    assert description["kpt_names"] == {0: cache.manifest["details"]["joints"][0]["names"]}
     for sample, other in zip(cache, again["train"], strict=True):
         for column in "boxes", "classes", "keypoints":
             np.testing.assert_allclose(other[column], sample[column][~sample["crowd"]], atol=1e-6)
@@ -208,6 +209,9 @@ ODD_FILES = {
     "xmp.jpg": _odd_file("JPEG", xmp=b'<x tiff:Orientation="6"/>'),
     "endless.jpg": _odd_file("JPEG")[:-2],
     "old.gif": _odd_file("GIF"),
+    "deep.png": cv2.imencode(".png", np.full((32, 48), 30_000, np.uint16))[1].tobytes(),
+    "wide.tif": cv2.imencode(".tif", np.full((32, 48), 30_000, np.int32))[1].tobytes(),
+    "low.pgm": b"P5 48 32 63\n" + bytes([40] * 32 * 48),
 }
 
 
@@ -239,6 +243,7 @@ def test_every_reader_sees_what_the_cache_shows(tmp_path, out, exif):
             in_pillow(in_coco.read_bytes(), turns=False),
             in_pillow(in_coco.read_bytes(), turns=True),
             in_pillow(in_yolo.read_bytes(), turns=True),
+            cv2.imread(str(in_coco))[..., ::-1],
             cv2.imread(str(in_yolo))[..., ::-1],
             in_pillow(in_parquet["bytes"], turns=True),
         ):
@@ -312,8 +317,12 @@ def test_only_an_untouched_export_is_replaced(out, monkeypatch):
     assert {path.name for path in out.iterdir()} == {".dsprep-export", "annotations", "images"}
     prepare.export(OLD_COCO, to="yolo", out=out)
     assert (tree(out), out.stat().st_mode & 0o777) == (first, 0o700)
-    (mine := out / "labels/notes.txt").write_text("mine")
-    refused("holds labels/notes.txt, which no export wrote")
+    for name in "train", "val":
+        (out / f"labels/{name}.cache").touch()
+    refused("holds labels/train.cache, labels/val.cache, which no .* Ultralytics writes them anew")
+    (out / "labels/val.cache").unlink()
+    mine = (out / "labels/train.cache").rename(out / "labels/notes.txt")
+    refused("holds labels/notes.txt, which no export wrote. Move that away")
     refused("is a file", mine)
     mine.replace(out / "data.yaml")
     refused("holds data.yaml, which was changed")
@@ -362,6 +371,8 @@ def test_parquet_holds_every_kind_of_cache(path, out, monkeypatch):
                 image = Image.open(io.BytesIO(value["bytes"]))
                 pixels = image.convert("RGB") if sample[name].ndim == 3 else image
                 assert np.abs(np.array(pixels, int) - sample[name]).mean() < 0.1
+            elif name == "outlines":
+                assert value == sample[name].tobytes().decode()
             else:
                 assert value == np.asarray(sample[name]).tolist()
 

@@ -26,12 +26,12 @@ from prepare.tools.export.annotated import (
     has_outlines,
 )
 from prepare.tools.export.folder import Draft
-from prepare.tools.export.images import SUFFIXES, Readers
+from prepare.tools.export.images import OPENCV_FORMATS, Readers
 from prepare.tools.export.polygons import along_edges
 from prepare.tools.export.split import Change, Split
 
 # Detectron2 and MMDetection apply EXIF orientations, and torchvision does not.
-_READERS = Readers(SUFFIXES.keys(), turned_formats=())
+_READERS = Readers(OPENCV_FORMATS, turned_formats=())
 _DECIMALS = 3
 _LEAST_OVERLAP = 0.95  # The strictest IoU at which COCOeval takes two masks for the same.
 

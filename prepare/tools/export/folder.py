@@ -4,6 +4,7 @@ An export lists its files with their checksums. A later one replaces it only if 
 """
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,12 @@ from prepare.cache.manifest import checksum, stream_checksum
 from prepare.engine.disk import remove, sync_all, sync_folder
 from prepare.engine.locks import locked
 from prepare.errors import RunError
+from prepare.messages import some_of_them
 
 _LIST = ".dsprep-export"
 _REMEDY = "Move that away, or choose another folder with --out."
+_ULTRALYTICS_CACHE = re.compile(r"labels/[^/]+\.cache")
+_CACHES_REMEDY = "Delete labels/*.cache. Ultralytics writes them anew when it next trains."
 
 
 def _checksum_of(path: Path) -> str:
@@ -69,12 +73,15 @@ def _require_replaceable(out: Path) -> None:
     if listing.is_file():
         with listing.open(encoding="utf-8", errors="replace", newline="\n") as lines:
             checksums = {name: own for own, _, name in (line[:-1].partition(" ") for line in lines)}
-    for path in _files_in(out):
-        if path == listing:
-            continue
-        name = path.relative_to(out).as_posix()
-        if name not in checksums or path.is_symlink() or not path.is_file():
-            raise RunError(f"{out} holds {name}, which no export wrote. {_REMEDY}")
+    files = {path.relative_to(out).as_posix(): path for path in _files_in(out) if path != listing}
+    if foreign := sorted(
+        name
+        for name, path in files.items()
+        if name not in checksums or path.is_symlink() or not path.is_file()
+    ):
+        remedy = _CACHES_REMEDY if all(map(_ULTRALYTICS_CACHE.fullmatch, foreign)) else _REMEDY
+        raise RunError(f"{out} holds {some_of_them(foreign)}, which no export wrote. {remedy}")
+    for name, path in files.items():
         if _checksum_of(path) != checksums[name]:
             raise RunError(f"{out} holds {name}, which was changed after its export. {_REMEDY}")
 

@@ -24,6 +24,9 @@ SUFFIXES = {  # By format, with the usual one first.
     "GIF": (".gif",),
     "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
 }
+# OpenCV does not scale a PPM file by its maximum, and reads GIF only from version 4.11.
+OPENCV_FORMATS = "JPEG", "PNG", "BMP", "WebP", "TIFF"
+
 _SCAN_START = b"\xff\xda"
 
 
@@ -59,11 +62,8 @@ def _orientation_in_pillow(file: ImageFile) -> int | None:
         return None
 
 
-def _wanted_orientation(split: Split, column: str, row: int, file: ImageFile) -> int:
-    cache = split.cache.locate(row)[0]
-    if cache.forms[column].encoding != PHOTO:
-        return UPRIGHT
-    if ORIENTATION in cache.forms and file.format != "TIFF":
+def _wanted_orientation(split: Split, row: int, file: ImageFile) -> int:
+    if ORIENTATION in split.cache.locate(row)[0].forms and file.format != "TIFF":
         return int(split.cache.view(ORIENTATION, row))
     return file.orientation
 
@@ -82,13 +82,16 @@ def _encoded(split: Split, column: str, row: int, as_jpeg: bool = False) -> Expo
 
 def exported_image(split: Split, column: str, row: int, readers: Readers) -> Exported:
     """It keeps its bytes wherever it can, and else its pixels wherever it can."""
-    if not split.cache.locate(row)[0].forms[column].encoding:
+    if not (encoding := split.cache.locate(row)[0].forms[column].encoding):
         return _encoded(split, column, row)
     file = ImageFile(*split.cache.file(column, row))
     if file.format not in readers.formats:
         split.count(Change.IMAGES_AS_PNG, row)
         return _encoded(split, column, row)
-    wanted = _wanted_orientation(split, column, row, file)
+    if encoding == PHOTO and file.bits > 8:
+        split.count(Change.IMAGES_IN_8_BITS, row)
+        return _encoded(split, column, row)
+    wanted = _wanted_orientation(split, row, file) if encoding == PHOTO else UPRIGHT
     is_read_rightly = (
         (wanted == UPRIGHT or file.format in readers.turned_formats)
         and wanted == file.orientation == _orientation_in_pillow(file)

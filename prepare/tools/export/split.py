@@ -30,6 +30,7 @@ class Change(_Wording, Enum):
     IMAGES_TURNED = "image", "turned the pixels of {} upright, since some readers ignore EXIF"
     IMAGES_STRIPPED = "image", "removed the metadata of {}, which readers would turn or refuse"
     IMAGES_AS_PNG = "image", "wrote {} as PNG, whose format the target does not read"
+    IMAGES_IN_8_BITS = "image", "wrote {} of over 8 bits as PNG of 8, which Pillow would show white"
     IMAGES_TOO_SMALL = "image", "wrote {} with a side under 10 pixels, which Ultralytics refuses"
     IMAGES_RESIZED = (
         "image",

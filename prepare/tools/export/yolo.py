@@ -1,6 +1,6 @@
 """Writes `data.yaml`, `images/<split>/` and `labels/<split>/`, as Ultralytics reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import yaml
 
 from prepare.cache.table import Array
 from prepare.formats.images.annotations.painting import covered_by
-from prepare.formats.images.annotations.record import Polygon, Runs, polygon_of
+from prepare.formats.images.annotations.record import Joints, Polygon, Runs, polygon_of
 from prepare.loading.images.objects import ObjectReader, joints_of
 from prepare.messages import log, some_of_them
 from prepare.sources.splits import is_for_training
@@ -20,11 +20,11 @@ from prepare.tools.export.annotated import (
     has_outlines,
 )
 from prepare.tools.export.folder import Draft
-from prepare.tools.export.images import Readers
+from prepare.tools.export.images import OPENCV_FORMATS, Readers
 from prepare.tools.export.polygons import joined, through_centres, within_image
 from prepare.tools.export.split import Change, Split
 
-_READERS = Readers(("JPEG", "PNG", "BMP", "WebP", "TIFF"), turned_formats=("JPEG",))
+_READERS = Readers(OPENCV_FORMATS, turned_formats=("JPEG",))
 _DECIMALS = 8
 _LEAST_SIDE_PIXELS = 10
 _SLACK_PIXELS = 1.5  # A box and its outline's extent may differ by this much through rounding.
@@ -52,9 +52,8 @@ def _folders_by_key(splits: Sequence[str]) -> dict[str, str | list[str] | None]:
     return {key: own[0] if len(own) == 1 else own or None for key, own in folders.items()}
 
 
-def _flips(splits: Sequence[Split], count: int) -> list[int] | None:
+def _flips(joints: Iterable[Joints], count: int) -> list[int] | None:
     """One list serves all classes. A class with fewer joints leaves the last ones in place."""
-    joints = joints_of(*(split.cache for split in splits)).values()
     flips = [own.flips and [*own.flips, *range(len(own.flips), count)] for own in joints]
     if flips and flips[0] and all(own == flips[0] for own in flips):
         return flips[0]
@@ -97,8 +96,11 @@ class YoloWriter:
         self._joint_count = max(ObjectReader(split.cache).joint_count for split in splits)
         if self._joint_count:
             description["kpt_shape"] = [self._joint_count, 3]
-            if flips := _flips(splits, self._joint_count):
+            joints = joints_of(*(split.cache for split in splits))
+            if flips := _flips(joints.values(), self._joint_count):
                 description["flip_idx"] = flips
+            if joints:
+                description["kpt_names"] = {label: own.names for label, own in joints.items()}
         description = _folders_by_key([split.name for split in splits]) | description
         draft.write("data.yaml", yaml.safe_dump(description, sort_keys=False).encode())
 
