@@ -40,10 +40,8 @@ def images_among(folder: Source, names: Sequence[str]) -> list[str]:
     return images
 
 
-def splits_beside(
-    root: Source, classes: Collection[str], only_earlier: bool = False
-) -> Iterator[list[str]]:
-    """For a folder such as `val`: the class folders of each split beside it that shares a class."""
+def folders_beside(root: Source, only_earlier: bool = False) -> Iterator[tuple[str, Source]]:
+    """For a folder such as `val`: the name and the folder of each split beside it."""
     place = absolute(str(root))
     if root.is_archive or not SPLIT_NAME.fullmatch(place.name):
         return
@@ -51,9 +49,18 @@ def splits_beside(
         parent = Source.at(place.parent)
         splits = filter(SPLIT_NAME.fullmatch, parent.names(folders=True))
         for split in sorted(splits, key=lambda split: training_first(split.lower())):
-            if split == place.name and only_earlier:
+            if split != place.name:
+                yield split.lower(), parent.inside(split)
+            elif only_earlier:
                 break
-            other = parent.inside(split)
+
+
+def splits_beside(
+    root: Source, classes: Collection[str], only_earlier: bool = False
+) -> Iterator[list[str]]:
+    """The class folders of each split beside `root` that shares a class with it."""
+    for _, other in folders_beside(root, only_earlier):
+        with suppress(DataError):
             folders = {name: other.inside(name) for name in other.names(folders=True)}
-            if split != place.name and not folders.keys().isdisjoint(classes):
+            if not folders.keys().isdisjoint(classes):
                 yield [name for name, own in folders.items() if named_images(own, own.walk())]

@@ -100,6 +100,17 @@ def test_several_sources_and_archives(tmp_path, out):
     assert labelled(result) == {"all": {3: 1, 0: 0}}
 
 
+def test_sources_of_one_name_are_told_apart(tmp_path, out):
+    def convert(*folders):
+        write_files(tmp_path, pictures(*(f"{own}/{c}/1.png" for own in folders for c in "ab")))
+        return prepare.images([tmp_path / own for own in folders], out=out, workers=1)
+
+    names = caches(convert("x/set", "y/set"))["all"].flat("name").tolist()
+    assert names == ["x/set/a/1.png", "x/set/b/1.png", "y/set/a/1.png", "y/set/b/1.png"]
+    splits = labelled(convert("train/images", "test/images"))
+    assert splits == {"train": {0: 0, 1: 1}, "test": {2: 0, 3: 1}}
+
+
 @pytest.mark.parametrize(
     ("paths", "message"),
     [
@@ -199,6 +210,18 @@ def test_a_tables_splits(convert, tmp_path, out):
         prepare.images(tmp_path / "set/train", labels=tables, out=out)
 
 
+def test_each_table_may_have_a_folder_of_its_own(tmp_path, out):
+    files = pictures("train/images/1.png", "train/images/2.png", "test/images/1.png")
+    write_files(tmp_path, files | {"train.csv": "id,label\n1,a\n2,b", "test.csv": "id,label\n1,b"})
+    folders = [tmp_path / "train/images", tmp_path / "test/images"]
+    tables = [tmp_path / "train.csv", tmp_path / "test.csv"]
+    result = prepare.images(folders, labels=tables, out=out, workers=1)
+    assert labelled(result) == {"train": {0: 0, 1: 1}, "test": {2: 1}}
+    assert result.outputs[1].path.name == f"{tmp_path.name}_test.h5"
+    with pytest.raises(ValueError, match="in the order of their folders"):
+        prepare.images(folders[::-1], labels=tables, out=out)
+
+
 def test_a_tables_bad_rows(convert):
     files = pictures("0.png", "1.png", "2.png")
     rows = "filename,label\n0.png,a\n1.png,a\n1.png,b\n2.png,NaN\ngone.png,a\n../labels.csv,a\n"
@@ -230,6 +253,14 @@ def test_one_hot_rows_need_exactly_one_class(convert):
     assert "_classes.csv, line 3: expected one class for the image" in result.skipped[0]["reason"]
 
 
+def test_one_one_hot_split_alone_is_numbered_like_those_beside_it(convert):
+    files = pictures("train/0.png", "valid/1.png", "valid/2.png", "test/3.png")
+    files["train/_classes.csv"] = "filename, a, b, c\n0.png, 1, 0, 0"
+    files["valid/_classes.csv"] = "filename, c, a\n1.png, 1, 0\n2.png, 0, 1"
+    result = convert(files, "valid")
+    assert (class_names(result), labelled(result)) == (list("abc"), {"valid": {1: 2, 2: 0}})
+
+
 def test_parquet(convert):
     images, names = list(map(picture, range(8))), ["b", "a", "unused"]
     files = {
@@ -259,10 +290,14 @@ def test_parquet_that_needs_a_decision(convert, monkeypatch):
     plain = {"x.parquet": parquet(images, label=["owl", "jay"])}
     assert labelled(convert(plain, "x.parquet")) == {"all": {0: 1, 1: 0}}
     both = {"x.parquet": parquet(images, label=[5, 7], split=["train", "Test"])}
-    assert labelled(convert(both)) == {"train": {0: 0}, "test": {1: 1}}
-    one, other = (parquet(images, None, list(names), label=[0, 1]) for names in ("ab", "ba"))
+    assert labelled(convert(both)) == {"train": {0: 5}, "test": {1: 7}}
+    one, twice, capitals = (
+        parquet(images, None, list(names), label=[0, 1]) for names in ("ab", "aa", "aB")
+    )
     for files, message in [
-        ({"train.parquet": one, "test.parquet": other}, "same classes in the same order"),
+        ({"train.parquet": one, "test.parquet": twice}, "list their classes differently"),
+        ({"train.parquet": one, "test.parquet": capitals}, "'B' of test is spelled 'b'"),
+        (plain | {"train.parquet": parquet(images, label=["Owl", "jay"])}, "is spelled 'Owl'"),
         ({"small/train.parquet": one, "large/train.parquet": one}, "versions of one set"),
         ({"train.parquet": one[:-9]}, "train.parquet: not a whole Parquet file"),
     ]:
@@ -271,6 +306,38 @@ def test_parquet_that_needs_a_decision(convert, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(OSError, match=r"dsprep\[parquet\]"):
         convert(plain)
+
+
+def test_parquet_files_that_order_their_classes_differently_go_by_the_names(convert):
+    files = {
+        "train.parquet": parquet([picture(0), picture(1)], None, list("zyx"), label=[0, 2]),
+        "val.parquet": parquet([picture(2), picture(3)], None, list("xz"), label=[0, 1]),
+    }
+    result = convert(files)
+    assert class_names(result) == list("zyx")
+    assert labelled(result) == {"train": {0: 0, 1: 2}, "val": {2: 2, 3: 0}}
+
+
+def test_plain_numbers_in_parquet_are_kept(convert):
+    files = {
+        "train.parquet": parquet([picture(0), picture(1)], label=[0, 5]),
+        "val.parquet": parquet([picture(2), picture(3), picture(4)], label=[5.0, None, -2.0]),
+    }
+    assert labelled(convert(files, on_error="skip")) == {"train": {0: 0, 1: 5}, "val": {2: 5}}
+    assert labelled(convert(files, "val.parquet", on_error="skip")) == {"val": {2: 5}}
+
+
+def test_an_export_comes_back_with_its_labels_and_its_holdout(convert, tmp_path):
+    def again(result, **options):
+        prepare.export(result.outputs[0].path, to="parquet", out=tmp_path / "export")
+        return labelled(prepare.images(tmp_path / "export", out=tmp_path, workers=1, **options))
+
+    pytest.importorskip("pyarrow")
+    members = {"a.png": picture(0), "a.cls": b"3", "b.png": picture(1), "b.cls": b"0"}
+    assert again(convert({"train-0.tar": shard(members)})) == {"train": {0: 3, 1: 0}}
+    paths = [f"{label}/{n}{COPY}{copy}.png" for label in "ab" for n in range(5) for copy in "12"]
+    held = labelled(convert(pictures(*paths), holdout="val=0.4"))
+    assert again(convert(pictures(*paths)), holdout="val=0.4") == held
 
 
 @pytest.mark.parametrize(
@@ -321,6 +388,12 @@ def test_a_shard_that_is_cut_or_damaged_is_refused(convert, cut):
     for spoilt in (data[:cut], data[:2048] + b"x" + data[2049:]):
         with pytest.raises(DataError, match=r"train-000000\.tar: cannot be read"):
             convert({"train-000000.tar": spoilt}, on_error="skip")
+
+
+def test_a_shard_whose_labels_lie_apart_says_so(convert):
+    members = {"a.png": picture(0), "b.png": picture(1), "a.cls": b"0", "b.cls": b"1"}
+    with pytest.raises(DataError, match="members must be neighbours"):
+        convert({"train-0.tar": shard(members)}, on_error="skip")
 
 
 def test_a_tar_of_class_folders_is_no_shard(convert):

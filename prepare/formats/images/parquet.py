@@ -29,7 +29,7 @@ class _Metadata(msgspec.Struct):
 
 class ParquetRow(NamedTuple):
     place: tuple[int, int]  # Its row group, and its row in that.
-    path: str | None
+    path: str | None  # Of its image, or in dsprep's own export the sample's name.
     label: Any
     split: Any  # From a column of that name.
 
@@ -106,11 +106,16 @@ def contents(file: Member, label_column: str | None) -> Contents:
     with _opened(file) as parquet:
         schema = parquet.schema_arrow
         image, label = _image_column(file, schema), _label_column(file, schema, label_column)
+        is_export = b"dsprep" in (schema.metadata or {}) and "name" in schema.names
         plain = [label, "split" if "split" in schema.names else None]
-        columns, rows = [f"{image}.path", *filter(None, plain)], list[ParquetRow]()
+        columns = ["name" if is_export else f"{image}.path", *filter(None, plain)]
+        rows = list[ParquetRow]()
         for group in range(parquet.num_row_groups):
             table = parquet.read_row_group(group, columns, use_threads=False)
-            paths = [own and own["path"] for own in table[image].to_pylist()]
+            if is_export:
+                paths = list(map(str, table["name"].to_pylist()))
+            else:
+                paths = [own and own["path"] for own in table[image].to_pylist()]
             values = (table[name].to_pylist() if name else [None] * len(paths) for name in plain)
             cells = enumerate(zip(paths, *values, strict=True))
             rows += [ParquetRow((group, row), *own) for row, own in cells]

@@ -47,11 +47,12 @@ def _numbered(whole: LabelledSet, numbering: Numbering) -> list[LabelledImage]:
 
 
 def _home_and_name(place: Path, is_a_part: bool) -> tuple[Path, str]:
-    """A source that is one split or one pack is named after the set's folder, which holds it."""
+    """A source that is a split, or one of several, is named after the folder of the whole set."""
     place = absolute(place)
     home, name = home_and_name(place)
     if is_a_part or SPLIT_NAME.fullmatch(name):
-        name = home_and_name(place.parent)[1]
+        folders = (own for own in place.parents if not SPLIT_NAME.fullmatch(own.name))
+        name = home_and_name(next(folders, place))[1]
     return home, name or "images"
 
 

@@ -1,6 +1,8 @@
 """Tells a set's layout by its mark, has its finder list the images, and checks its splits."""
 
+import os
 from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 
 from prepare.errors import DataError, SettingsError
@@ -17,6 +19,7 @@ from prepare.sources.locate import home_and_name
 from prepare.sources.splits import WHOLE, is_for_training, training_first
 from prepare.storage.urls import absolute
 
+_TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 _NO_LABEL = {
     "folders": "it lies beside the class folders. Move it into one",
     "table": "its row has no label",
@@ -29,24 +32,35 @@ def _is_pack(place: Path) -> bool:
     return place.name.lower().endswith((".parquet", *shards.SUFFIXES)) and place.is_file()
 
 
+def _told_apart(names: dict[Path, str]) -> dict[Path, str]:
+    """`train/images` and `test/images` are called so, and not both `images`."""
+    longer = {}
+    for place, name in names.items():
+        twins = [other.parent.parts for other, own in names.items() if own == name]
+        shared = len(os.path.commonprefix(twins))  # noqa: RUF071 - These are whole steps.
+        longer[place] = "/".join([*place.parent.parts[shared:], name])
+    return longer
+
+
 def _list(places: Sequence[Path], layout: Layout | None) -> list[Listed]:
     """A tar is an archive of the set, unless it or another that was named is a labelled shard."""
-    tars = [p for p in places if _is_pack(p) and p.name.lower().endswith(shards.SUFFIXES)]
+    if table := next((own for own in places if own.suffix.lower() in _TABLE_SUFFIXES), None):
+        raise DataError(
+            f"{table.name} is a table. Name the images' folder, and a table of filename,label "
+            "with --labels."
+        )
+    files = set(filter(_is_pack, places))
+    tars = [own for own in places if own in files and own.name.lower().endswith(shards.SUFFIXES)]
     are_shards = layout == "webdataset" or (
         not layout and any(shards.has_labels(Member.at(tar)) for tar in tars)
     )
-    sources = []
-    for place in places:
-        if _is_pack(place) and (are_shards or place not in tars):
-            sources.append(Listed(place, Source.at(place.parent), place.parent.name, [place.name]))
-        elif place.suffix.lower() in (".csv", ".tsv", ".txt"):
-            raise DataError(
-                f"{place.name} is a table. Name the images' folder, and a table of filename,label "
-                "with --labels."
-            )
-        else:
-            source = Source.at(place)
-            sources.append(Listed(place, source, home_and_name(place)[1], list(source.walk())))
+    named_packs = files if are_shards else files.difference(tars)
+    roots = [place.parent if place in named_packs else place for place in places]
+    names, sources = _told_apart({root: home_and_name(root)[1] for root in roots}), []
+    for place, root in zip(places, roots, strict=True):
+        source = Source.at(root)
+        paths = [place.name] if place in named_packs else list(source.walk())
+        sources.append(Listed(place, source, names[root], paths, is_alone=len(places) == 1))
     return sources
 
 
@@ -83,7 +97,10 @@ def _find(settings: Settings, exclusion: Exclusion) -> LabelledSet:
     if settings.label_column and layout not in ("table", "parquet"):
         raise SettingsError("--label-column is for --labels and for Parquet files.")
     if layout == "table":
-        return tables.find_table(sources[0], settings.labels, settings.label_column, exclusion)
+        by_place = dict(zip(places, sources, strict=True))
+        starts = cycle(by_place[absolute(place)] for place in settings.source)
+        pairs = list(zip(settings.labels, starts, strict=False))
+        return tables.find_table(pairs, settings.label_column, exclusion)
     if layout == "one-hot":
         return tables.find_one_hot(sources)
     if layout == "parquet":
@@ -96,20 +113,21 @@ def _find(settings: Settings, exclusion: Exclusion) -> LabelledSet:
 def _check_labels(whole: LabelledSet, is_trusted: bool) -> None:
     """In a split that has labels, an image without one is a bad sample."""
     labelled = {input.split for input in whole.inputs if input.facts.label is not None}
-    for input in whole.inputs:
-        facts = input.facts
-        if facts.problem:
-            continue
-        if facts.label is None and input.split in labelled:
-            input.facts = facts._replace(problem=f"{input.name}: {_NO_LABEL[whole.layout]}")
-        elif not (labelled or is_trusted) and (
-            input.split == WHOLE or is_for_training(input.split)
-        ):
-            raise DataError(
-                "Found no labels. Give each class a folder, or name a table with --labels, or a "
-                "column with --label-column. To convert the images without labels, pass "
-                f"--layout {whole.layout}."
-            )
+    unlabelled = [own for own in whole.inputs if own.facts.label is None and not own.facts.problem]
+    needs_labels = any(own.split == WHOLE or is_for_training(own.split) for own in unlabelled)
+    if needs_labels and not (labelled or is_trusted):
+        cause = next(
+            (own.facts.problem for own in whole.inputs if own.facts.problem),
+            "Give each class a folder, or name a table with --labels, or a column with "
+            "--label-column",
+        )
+        raise DataError(
+            f"Found no labels. {cause}. To convert the images without labels, pass --layout "
+            f"{whole.layout}."
+        )
+    for input in unlabelled:
+        if input.split in labelled:
+            input.facts = input.facts._replace(problem=f"{input.name}: {_NO_LABEL[whole.layout]}")
 
 
 def find_set(settings: Settings, exclusion: Exclusion) -> LabelledSet:

@@ -15,7 +15,7 @@ from prepare.recipes.images.sets import Facts, LabelledSet, Listed, by_folder, s
 from prepare.sources.inputs import Input
 from prepare.sources.splits import SPLIT_NAME, WHOLE
 
-Folder = tuple[str, ...]  # Its steps, of which the first is its source's name.
+Folder = tuple[str, ...]  # Its steps, which begin with its source's name.
 Meanings = dict[Folder, tuple[str, str | None]]  # The split and the class of each folder's images.
 
 _OURS = (".h5", ".outdated")
@@ -102,18 +102,20 @@ def _warn_of_other_files(others: Sequence[str], depth: int) -> None:
         )
 
 
-def _add_source(whole: LabelledSet, listed: Listed, is_alone: bool, is_trusted: bool) -> set[str]:
+def _add_source(whole: LabelledSet, listed: Listed, is_trusted: bool) -> set[str]:
     """Returns the names of its classes."""
     source, images, others = listed.source, dict[Folder, list[str]](), list[str]()
     for path, paths in by_folder(listed.paths).items():
         if found := images_among(source, paths):
-            steps = listed.name, *filter(None, path.split("/"))
+            steps = *listed.name.split("/"), *filter(None, path.split("/"))
             images[steps] = found
         others += sorted(set(paths).difference(found))
     if not images:
         raise DataError(f"Found no images, Parquet files or shards in {listed.place}.")
     depth = _top_depth(list(images))
-    if is_alone and not SPLIT_NAME.fullmatch(listed.name):  # Only among others is it a class.
+    if listed.is_alone and not SPLIT_NAME.fullmatch(
+        listed.name
+    ):  # Only among others is it a class.
         depth = max(depth, 1)
     meanings = _meanings(listed, list(images), depth, is_trusted)
     for folder, paths in images.items():
@@ -124,9 +126,9 @@ def _add_source(whole: LabelledSet, listed: Listed, is_alone: bool, is_trusted: 
                 continue
             # A holdout goes by a name that no wrapper and no further source changes.
             own = "/".join([*folder[depth:], posixpath.basename(path)])
-            name = own if is_alone else f"{listed.name}/{path}"
+            name = own if listed.is_alone else listed.start + path
             whole.inputs.append(Input(name, split, (file,), Facts(label), original_of(own)))
-    _warn_of_other_files(others, depth)
+    _warn_of_other_files(others, depth - listed.name.count("/"))
     classes = {label for _, label in meanings.values() if label is not None}
     return classes.union(*splits_beside(source, classes))
 
@@ -135,7 +137,7 @@ def find_folders(sources: Sequence[Listed], is_trusted: bool) -> LabelledSet:
     """`is_trusted` says that the user named this layout."""
     whole, classes = LabelledSet("folders"), set[str]()
     for listed in sources:
-        classes |= _add_source(whole, listed, len(sources) == 1, is_trusted)
+        classes |= _add_source(whole, listed, is_trusted)
     if len(classes) == 1 and not is_trusted:
         raise DataError(
             f"All images are in one folder, {min(classes)}, so nothing tells their classes. Give "

@@ -62,11 +62,11 @@ def numbering_of(whole: LabelledSet, given: Classes | None) -> Numbering:
             names_by_split[split].add(used[label])
     if given:
         return Numbering(_given_numbers(given, used), list(given.names))
-    if whole.layout == "webdataset":
+    if not whole.classes:
         return Numbering({label: int(label) for label in used}, [])
-    if whole.layout != "parquet":  # Its files name the same classes.
+    if not whole.is_numbered:
         _require_matching(names_by_split)
-    if whole.layout == "table":
-        warn_of_spellings(used.values())
+        if whole.layout in ("table", "parquet"):
+            warn_of_spellings(used.values())
     numbers = {label: number for number, label in enumerate(whole.classes)}
     return Numbering(numbers, list(whole.classes.values()))

@@ -19,6 +19,8 @@ from prepare.recipes.annotated.listing import split_in
 from prepare.recipes.image_folder import original_of
 from prepare.recipes.images.sets import (
     Facts,
+    Label,
+    LabelledImage,
     LabelledSet,
     Listed,
     images_of,
@@ -32,6 +34,7 @@ from prepare.sources.splits import SPLIT_NAME, WHOLE
 
 SUFFIXES: dict[Layout, tuple[str, ...]] = {"parquet": (".parquet",), "webdataset": shards.SUFFIXES}
 
+_MOST_CLASSES = 2**31  # As for the numbers in a table or a shard.
 _NUMBERING = re.compile(r"(^|[-_.])\d+(-of-\d+.*)?$")
 _TOTAL = re.compile(r"-of-\d+[^/]*")  # It changes in every file's name when a file is added.
 
@@ -41,6 +44,12 @@ class _Pack(NamedTuple):
     path: str  # With its source's name before it.
     name: str  # It starts the names of its images.
     stem: str  # Without its number and its suffix.
+
+
+class _LabelledFile(NamedTuple):
+    name: str
+    names: list[str] | None  # Of its classes, if its metadata has them.
+    inputs: list[LabelledImage]
 
 
 def packs_in(listed: Listed, layout: Layout) -> list[str]:
@@ -57,7 +66,7 @@ def _packs(sources: Sequence[Listed], layout: Layout) -> Iterator[_Pack]:
             base, whole = posixpath.basename(path).lower(), f"{listed.name}/{path}"
             suffix = next(filter(base.endswith, SUFFIXES[layout]))
             stem = _NUMBERING.sub("", base.removesuffix(suffix))
-            name = path.removeprefix(wrapper) if len(sources) == 1 else whole
+            name = path.removeprefix(wrapper) if listed.is_alone else whole
             yield _Pack(listed.source.member(path), whole, name, stem)
 
 
@@ -94,19 +103,45 @@ def _group_by_own_names(whole: LabelledSet) -> None:
 
 def _parquet_facts(row: parquet.ParquetRow, names: list[str] | None, where: str) -> Facts:
     label, place = row.label, row.place
+    if isinstance(label, float) and label.is_integer():  # As pandas saves a column with gaps.
+        label = int(label)
     if label is None or label == -1 or label_of(str(label)) is None:
         return Facts(None, place=place)
-    if names is None and isinstance(label, str | int | float):
+    if names is None and isinstance(label, str | bool | float):
         return Facts(str(label), place=place)
-    if names is not None and label in range(len(names)):
+    count = _MOST_CLASSES if names is None else len(names)
+    if isinstance(label, int) and 0 <= label < count:
         return Facts(int(label), place=place)
-    expected = "one label" if names is None else f"a label from 0 to {len(names) - 1}"
+    expected = f"one label from 0 to {count - 1:,}"
     return Facts(None, f"{where}: expected {expected}, found {label!r:.80}", place)
 
 
+def _name_classes(whole: LabelledSet, files: Sequence[_LabelledFile]) -> None:
+    """Labels keep their numbers, unless they are text or the files list the classes differently."""
+    lists = {None if file.names is None else tuple(file.names): file.name for file in files}
+    has_text = any(isinstance(input.facts.label, str) for input in whole.inputs)
+    if has_text and lists.keys() == {None}:
+        whole.name_classes_by_labels()
+    elif len(lists) <= 1:
+        whole.is_numbered = True
+        if files and files[0].names:
+            whole.classes = dict(enumerate(files[0].names))
+    elif all(names and len(set(names)) == len(names) for names in lists):
+        for file in files:
+            names = dict[Label | None, str](enumerate(file.names or ()))
+            for input in file.inputs:
+                input.facts = input.facts._replace(label=names.get(input.facts.label))
+        whole.name_classes_by_lists((file.inputs[0].split, file.names or ()) for file in files)
+    else:
+        raise DataError(
+            f"{some_of_them(list(lists.values()))} list their classes differently, and not all "
+            "give each class a name of its own. Convert them one at a time, each with the same "
+            "--classes file."
+        )
+
+
 def find_parquet(sources: Sequence[Listed], label_column: str | None) -> LabelledSet:
-    whole = LabelledSet("parquet")
-    namers: dict[tuple[str, ...] | None, str] = {}  # A file that has each list of classes.
+    whole, labelled = LabelledSet("parquet"), list[_LabelledFile]()
     for split, (file, _, pack, _) in _by_split(list(_packs(sources, "parquet"))):
         rows, names = parquet.contents(file, label_column)
         inputs = []
@@ -117,22 +152,14 @@ def find_parquet(sources: Sequence[Listed], label_column: str | None) -> Labelle
             inputs.append(Input(name, own, (file,), facts, row.path or "", packed_bytes=size))
         whole.add(inputs, file)
         if any(input.facts.label is not None for input in inputs):
-            namers.setdefault(None if names is None else tuple(names), pack)
-    if len(namers) > 1:
-        raise DataError(
-            f"{some_of_them(list(namers.values()))} do not have the same classes in the same "
-            "order. Convert them one at a time, each with the same --classes file."
-        )
-    if declared := next(iter(namers), None):
-        whole.classes = dict(enumerate(declared))
-    else:
-        whole.name_classes_by_labels()
+            labelled.append(_LabelledFile(pack, names, inputs))
+    _name_classes(whole, labelled)
     _group_by_own_names(whole)
     return whole
 
 
 def find_shards(sources: Sequence[Listed]) -> LabelledSet:
-    whole, others = LabelledSet("webdataset"), list[str]()
+    whole, others = LabelledSet("webdataset", is_numbered=True), list[str]()
     for split, (file, _, pack, _) in _by_split(list(_packs(sources, "webdataset"))):
         inputs = []
         for sample in shards.samples(file):

@@ -12,7 +12,7 @@ from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.class_folders import named_images
 from prepare.recipes.images.settings import Layout
 from prepare.sources.inputs import Input
-from prepare.sources.splits import SPLIT_NAME
+from prepare.sources.splits import SPLIT_NAME, training_first
 
 Label = str | int  # A class's name, or its number where the source numbers its classes.
 
@@ -36,8 +36,14 @@ class Listed(NamedTuple):
 
     place: Path
     source: Source
-    name: str
+    name: str  # With the folders above it, if another source is called the same.
     paths: Sequence[str]
+    is_alone: bool
+
+    @property
+    def start(self) -> str:
+        """What the names of its images begin with."""
+        return "" if self.is_alone else f"{self.name}/"
 
     @property
     def wrapper(self) -> str:
@@ -52,7 +58,8 @@ class LabelledSet:
     layout: Layout
     inputs: list[LabelledImage] = field(default_factory=list)
     files: dict[str, list[Member]] = field(default_factory=dict)  # By split, its tables or packs.
-    classes: dict[Label, str] = field(default_factory=dict)  # In their order. Shards have none.
+    classes: dict[Label, str] = field(default_factory=dict)  # In their order, if they have names.
+    is_numbered: bool = False  # The source gives each class one number in all splits.
 
     def add(self, inputs: Sequence[LabelledImage], file: Member) -> None:
         """`file` is the table that lists these inputs, or the pack that holds them."""
@@ -65,12 +72,20 @@ class LabelledSet:
         labels = {str(own.facts.label) for own in self.inputs if own.facts.label is not None}
         numbers = {label: own for label in labels if (own := whole_number(label)) is not None}
         if len(numbers) < len(labels) or any(map(_THOUSANDS.search, labels)):
-            self.classes = {label: label for label in sorted(labels)}
-            return
-        self.classes = {str(number): str(number) for number in sorted(numbers.values())}
+            names = {label: label for label in sorted(labels)}
+        else:
+            names = {
+                label: str(numbers[label]) for label in sorted(labels, key=numbers.__getitem__)
+            }
+        self.classes = {name: name for name in names.values()}
         for input in self.inputs:
             if input.facts.label is not None:
-                input.facts = input.facts._replace(label=str(numbers[str(input.facts.label)]))
+                input.facts = input.facts._replace(label=names[str(input.facts.label)])
+
+    def name_classes_by_lists(self, lists: Iterable[tuple[str, Sequence[str]]]) -> None:
+        """Each list comes with its split. The longest sets the order, and among equals train's."""
+        ordered = sorted(lists, key=lambda each: (-len(each[1]), training_first(each[0])))
+        self.classes = {name: name for _, names in ordered for name in names}
 
 
 def label_of(cell: str) -> str | None:

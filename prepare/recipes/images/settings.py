@@ -28,7 +28,8 @@ class Settings(Options):
 
     source: Paths = sources(
         "a folder or an archive with class folders, Roboflow's _classes.csv, Parquet files or "
-        "WebDataset's shards; such a file or shard; or the folder that --labels starts from."
+        "WebDataset's shards; such a file or shard; or the folder that --labels starts from, "
+        "which may be one for each table."
     )
     labels: Paths = paths("A table with the header filename,label.", metavar="FILE")
     label_column: str | None = declare(
@@ -52,8 +53,10 @@ class Settings(Options):
         super().__post_init__()
         if self.layout and bool(self.labels) != (self.layout == "table"):
             raise SettingsError("--labels goes with --layout table, and with no other layout.")
-        if self.labels and len(self.source) > 1:
-            raise SettingsError("The paths of --labels start at one source, so name only that.")
+        if self.labels and len(self.source) not in (0, 1, len(self.labels)):
+            raise SettingsError(
+                "The paths of --labels start at a source. Name one for all tables, or one for each."
+            )
 
     @property
     def shrinking(self) -> Shrinking:

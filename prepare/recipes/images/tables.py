@@ -2,14 +2,16 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from prepare.errors import DataError
+from prepare.errors import DataError, SettingsError
 from prepare.formats.images.files import IMAGE_SUFFIXES
 from prepare.formats.source import Member, Source
 from prepare.formats.tables import Header, Row, TextTable, titles_of, whole_number
 from prepare.messages import some_of_them
 from prepare.recipes.annotated.listing import split_in
+from prepare.recipes.class_folders import folders_beside
 from prepare.recipes.image_folder import ImageFolder, original_of
 from prepare.recipes.images.sets import (
     Facts,
@@ -23,7 +25,7 @@ from prepare.recipes.images.sets import (
 )
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.inputs import Input
-from prepare.sources.splits import WHOLE, training_first
+from prepare.sources.splits import WHOLE
 
 ONE_HOT_NAME = "_classes.csv"
 
@@ -100,23 +102,40 @@ def _labelled(file: Member, listed: Listed, label_column: str | None) -> Iterato
             image = folder.file(wrapper + path)
         name = image.name.removeprefix(wrapper)
         split = split or (words[0] if len(words) == 1 else split_in(f"{listed.name}/{image.name}"))
-        yield Input(name, split.lower(), (image,), Facts(label_of(label)), original_of(name))
+        facts = Facts(label_of(label))
+        yield Input(listed.start + name, split.lower(), (image,), facts, original_of(name))
+
+
+def _require_paired_rightly(tables: Sequence[tuple[Path, Listed]]) -> None:
+    """Splits may number their images alike, so tables in the wrong order would find them all."""
+    for table, listed in tables:
+        words = set(split_words(table.stem)).difference(split_words(listed.name))
+        for _, other in tables:
+            if words.intersection(split_words(other.name)):
+                raise SettingsError(
+                    f"{table.name} would label {listed.place}, and is named like {other.place}. "
+                    "Give the tables in the order of their folders."
+                )
 
 
 def find_table(
-    listed: Listed, tables: Sequence[Path], label_column: str | None, exclusion: Exclusion
+    tables: Sequence[tuple[Path, Listed]], label_column: str | None, exclusion: Exclusion
 ) -> LabelledSet:
+    """Each table comes with the source that its paths start from."""
+    _require_paired_rightly(tables)
     whole = LabelledSet("table")
-    for file in map(Member.at, tables):
+    for path, listed in tables:
+        file = Member.at(path)
         inputs = list(_labelled(file, listed, label_column))
         if not any(input.files[0].stamp is not None for input in inputs):
             raise DataError(
                 f"None of the images that {file.name} lists is in {listed.place}: "
                 f"{some_of_them([input.name for input in inputs]) or 'it has no rows'}. Name the "
-                "folder that its paths start from."
+                "folder that its paths start from, or one such folder for each table."
             )
         whole.add(inputs, file)
-    _warn_of_unlisted(listed, whole.inputs)
+    for listed in {listed.place: listed for _, listed in tables}.values():
+        _warn_of_unlisted(listed, whole.inputs)
     whole.inputs = [input for input in whole.inputs if not exclusion.has_input(input)]
     whole.name_classes_by_labels()
     whole.inputs = _once_each(whole.inputs)
@@ -132,15 +151,21 @@ def _one_hot_facts(cells: Sequence[str], names: Sequence[str], where: str) -> Fa
     return Facts(names[values.index(1)])
 
 
-def _one_hot(source: Source, path: str) -> tuple[list[str], list[tuple[Member, Facts]]]:
-    """A table's classes, and its images."""
-    table = TextTable.read(source.member(path), _MAX_BYTES)
+def _one_hot_header(table: TextTable) -> tuple[Header, list[str]]:
+    """The header, and its classes as they are spelled."""
     if not (header := table.header(lambda titles: titles[0] == "filename" and any(titles[1:]))):
-        raise DataError(f"{path}: expected a header of filename and the classes.")
+        raise DataError(f"{table.name}: expected a header of filename and the classes.")
     titles = next(cells for line, cells in table.rows(header.separator) if line == header.line)
     names = titles[1 : _width(header)]
     if len(set(names)) < len(names) or not all(names):
-        raise DataError(f"{path}: each class of its header needs a name of its own.")
+        raise DataError(f"{table.name}: each class of its header needs a name of its own.")
+    return header, names
+
+
+def _one_hot(source: Source, path: str) -> tuple[list[str], list[tuple[Member, Facts]]]:
+    """A table's classes, and its images."""
+    table = TextTable.read(source.member(path), _MAX_BYTES)
+    header, names = _one_hot_header(table)
     folder, rows = ImageFolder(source), []
     for line, (name, *cells) in _rows(table, header):
         if not name:
@@ -148,6 +173,16 @@ def _one_hot(source: Source, path: str) -> tuple[list[str], list[tuple[Member, F
         image = folder.file(posixpath.join(posixpath.dirname(path), name))
         rows.append((image, _one_hot_facts(cells, names, f"{path}, line {line}")))
     return names, rows
+
+
+def _headers_beside(source: Source, classes: set[str]) -> Iterator[tuple[str, list[str]]]:
+    """For a folder such as `valid`: the classes of each split beside it that shares one."""
+    for split, folder in folders_beside(source):
+        with suppress(DataError):  # It has no such table.
+            file = ImageFolder(folder).file(ONE_HOT_NAME)
+            _, names = _one_hot_header(TextTable.read(file, _MAX_BYTES))
+            if classes.intersection(names):
+                yield split, names
 
 
 def one_hot_tables(listed: Listed) -> list[str]:
@@ -161,7 +196,6 @@ def find_one_hot(sources: Sequence[Listed]) -> LabelledSet:
         if not (tables := one_hot_tables(listed)):
             raise DataError(f"Found no {ONE_HOT_NAME} in {listed.place}.")
         wrapper = listed.wrapper
-        start = "" if len(sources) == 1 else f"{listed.name}/"
         for path in tables:
             split = split_in(f"{listed.name}/{path}")
             if split == WHOLE and len(tables) > 1:
@@ -171,10 +205,10 @@ def find_one_hot(sources: Sequence[Listed]) -> LabelledSet:
             inputs = []
             for image, facts in rows:
                 name = image.name.removeprefix(wrapper)
-                inputs.append(Input(start + name, split, (image,), facts, original_of(name)))
+                inputs.append(Input(listed.start + name, split, (image,), facts, original_of(name)))
             whole.add(inputs, listed.source.member(path))
         _warn_of_unlisted(listed, whole.inputs)
-    headers.sort(key=lambda each: (-len(each[1]), training_first(each[0])))
-    whole.classes = {name: name for _, names in headers for name in names}
+        headers += _headers_beside(listed.source, {name for _, own in headers for name in own})
+    whole.name_classes_by_lists(headers)
     whole.inputs = _once_each(whole.inputs)
     return whole
