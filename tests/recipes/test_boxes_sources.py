@@ -94,7 +94,9 @@ def test_sources_that_disagree_are_refused(source, out):
 
 def test_a_further_archive_moves_no_held_out_image(source, out):
     for name in "abcdefghij":
-        write(source, under("p/one", pascal("cat", name)) | under("q/two", pascal("cat", name)))
+        for folder in ("p/one", "q/two"):
+            own = {f"JPEGImages/{name}.png": PNG + f"{folder}{name}".encode()}
+            write(source, under(folder, pascal("cat", name) | own))
     first, second = (zipped(source / name) for name in "pq")
     alone = classes_in(first, out / "alone", holdout="val=0.5")["val"]
     both = classes_in([first, second], out / "both", holdout="val=0.5")["val"]

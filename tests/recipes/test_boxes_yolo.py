@@ -149,10 +149,11 @@ def test_polygons_include_their_edge_and_boxes_may_stand_beside_them(source):
     ("each", "joints", "visibility"), [(3, "0.2 0.5 1 1.9 0.3 0", 1), (2, "0.2 0.5 -1 -1", 2)]
 )
 def test_poses(source, each, joints, visibility):
-    yaml = f"{YAML}kpt_shape: [2, {each}]\nflip_idx: [1, 0]"
+    yaml = f"{YAML}kpt_shape: [2, {each}]\nflip_idx: [1, 0]\nkpt_names: {{1: [l, r]}}"
     cache = caches_of(source, one(f"{ROW.strip()} {joints}", yaml))["train"]
     assert np.allclose(cache[0]["keypoints"], [[[0.2, 0.5, visibility], [0, 0, 0]]])
-    assert cache.manifest["details"]["joints"][1]["flips"] == [1, 0]
+    dog, cat = cache.manifest["details"]["joints"]
+    assert (cat["flips"], cat["names"], dog["names"]) == ([1, 0], ["l", "r"], ["0", "1"])
 
 
 def test_classes_can_be_merged_and_ignored(source, tmp_path):

@@ -164,18 +164,17 @@ def _listed_classes(file: Member) -> dict[Label, str]:
 def _described(file: Member) -> Description:
     if is_yaml(file.name):
         return read_description(file)
-    return Description(_listed_classes(file), ".", {}, None, None)
+    return Description(_listed_classes(file), ".", {}, None, {})
 
 
 def find_yolo(whole: AnnotatedSet, listing: Listing, files: Sequence[tuple[str, Member]]) -> None:
     """`files` has each source's YAML file or list of classes, with its path. There may be none."""
     whole.texts += [file for _, file in files]
     described = {path: _described(file) for path, file in files}
-    described = described or {listing.root: Description({}, ".", {}, None, None)}
+    described = described or {listing.root: Description({}, ".", {}, None, {})}
     first_path, first = next(iter(described.items()))
     whole.classes = first.classes or None
-    if first.joints:
-        whole.joints = dict.fromkeys(first.classes, first.joints)
+    whole.joints = first.joints
     labels = {image: labels_of(image, listing) for image in listing.images}
     splits = defaultdict[str, list[str]](list)
     for path, own in described.items():

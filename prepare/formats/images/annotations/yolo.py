@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from prepare.errors import DataError
@@ -21,7 +22,7 @@ from prepare.formats.tables import TextTable, whole_number, words_of
 
 _SPLIT_KEYS = "train", "val", "valid", "validation", "test"
 _NOTHING = "", "~", "null", "none"
-_MOST_CLASSES = _MOST_JOINTS = 10**5
+_MOST_CLASSES, _MOST_JOINTS = 10**5, 1000
 _LEAST_FRACTION, _MOST_FRACTION = -0.5, 1.5  # Real exports overshoot by several percent.
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
 _BOX_NUMBERS = 4
@@ -39,7 +40,7 @@ class Description(NamedTuple):
     path: str
     splits: dict[str, list[str]]
     pose: Pose | None
-    joints: Joints | None
+    joints: dict[Label, Joints]  # By class.
 
 
 def _is_nothing(value: object) -> bool:
@@ -92,23 +93,36 @@ def _classes(file: Member, content: dict[str, Any]) -> dict[Label, str]:
     return dict(sorted(zip(ids, _texts(file, "names", names), strict=True)))
 
 
-def _pose(file: Member, content: dict[str, Any]) -> tuple[Pose | None, Joints | None]:
+def _joint_names(content: dict[str, Any], label: Label, count: int) -> list[str]:
+    """Those of `kpt_names` if they fit, and otherwise their numbers."""
+    by_class = content.get("kpt_names")
+    names = by_class.get(str(label)) if isinstance(by_class, dict) else None
+    if isinstance(names, list) and len(names) == count and all(type(n) is str for n in names):
+        return names
+    return [str(number) for number in range(count)]
+
+
+def _pose(
+    file: Member, content: dict[str, Any], labels: Iterable[Label]
+) -> tuple[Pose | None, dict[Label, Joints]]:
     if "kpt_shape" not in content:
-        return None, None
+        return None, {}
     shape = _wholes(file, "kpt_shape", content["kpt_shape"])
     if len(shape) != 2 or shape[1] not in (2, 3) or not 0 < shape[0] <= _MOST_JOINTS:
         raise DataError(f"{file.name}: expected a kpt_shape such as [17, 3], found {shape}.")
     flips = _wholes(file, "flip_idx", content["flip_idx"]) if "flip_idx" in content else None
     if flips and sorted(flips) != list(range(shape[0])):
         raise DataError(f"{file.name}: flip_idx must have each of the {shape[0]} joints once.")
-    return Pose(*shape), Joints([str(number) for number in range(shape[0])], flips, [])
+    joints = {label: Joints(_joint_names(content, label, shape[0]), flips, []) for label in labels}
+    return Pose(*shape), joints
 
 
 def read_description(file: Member) -> Description:
     content = _load(file)
     splits = {key: _texts(file, key, content[key]) for key in _SPLIT_KEYS if key in content}
     path = _texts(file, "path", content.get("path", "."))[0]
-    return Description(_classes(file, content), path, splits, *_pose(file, content))
+    classes = _classes(file, content)
+    return Description(classes, path, splits, *_pose(file, content, classes))
 
 
 def _numbers(entry: str) -> tuple[float, ...]:
