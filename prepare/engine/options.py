@@ -57,7 +57,6 @@ class Options(Declared):
     """Which inputs a conversion takes, how it splits them, and how it runs."""
 
     carried_details: ClassVar[tuple[str, ...]] = ()  # Those of `like` that the recipe reads.
-    carried_scales: ClassVar[tuple[str, ...]] = ()  # Its details that replace a new cache's own.
     label_sources: ClassVar[tuple[str, ...]] = ()  # Its settings that are not taken.
 
     exclude: Setting[Place | Iterable[Place] | None, tuple[str, ...]] = declare(
@@ -134,7 +133,7 @@ class Options(Declared):
     def read_like(cls, cache: Path) -> "Like":
         from prepare.engine.like import CLASS_TABLE, Like
 
-        return Like.read(cache, (CLASS_TABLE, *cls.carried_details, *cls.carried_scales))
+        return Like.read(cache, (CLASS_TABLE, *cls.carried_details))
 
     @cached_property
     def like_cache(self) -> "Like | None":

@@ -45,9 +45,6 @@ def make_manifest(target: Target, blocks: Sequence[Receipt]) -> Manifest:
         raise DataError(f"The {target.split.name} split has no good samples.{reasons}")
     totals = {group: dict(numbers) for group, numbers in counts.items()}
     details = target.recipe.details(target.split, totals)
-    if like := target.recipe.like_cache:
-        scales = details.keys() & like.details.keys() & set(target.recipe.carried_scales)
-        details |= {name: like.details[name] for name in scales}
     columns = joined_columns([block["columns"] for block in filled])
     return {
         **target.origin,  # type: ignore[typeddict-item]

@@ -202,8 +202,8 @@ class Votes:
         """Write each source file's predictions, in its own label values, order and coordinates.
 
         Args:
-            source: What the cache was made from. It is never changed.
-            out: The folder to write into.
+            source: What the cache was made from, which may be a URL. It is never changed.
+            out: The local folder to write into.
         """
         from prepare.recipes.clouds.predictions import write_predictions
 

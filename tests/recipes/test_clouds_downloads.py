@@ -45,6 +45,10 @@ def _names(caches):
     return {split: cache.flat("name").tolist() for split, cache in caches.items()}
 
 
+def _like(tmp_path, split="all"):
+    return {"like": tmp_path / f"out/set_{split}.h5"}
+
+
 def _mesh(colours, **more):
     fields = [*POINTS.T.astype("<f4"), *colours.T.astype("u1"), *more.values()]
     rows = np.rec.fromarrays(fields, names=["x", "y", "z", "red", "green", "blue", *more])
@@ -95,6 +99,8 @@ def test_what_a_user_has_moved_into_val_is_not_trained_on(run, path, data):
 
 def test_a_holdout_keeps_the_scans_of_a_room_together(run):
     files = _scannet(*(f"000{room}_0{scan}" for room in range(8) for scan in range(2)))
+    meshes = [name for name in files if name.endswith("_2.ply")]
+    files |= {name: _mesh(np.roll(COLOURS, n, axis=0)) for n, name in enumerate(meshes)}
     rooms = [{name[:9] for name in own} for own in _names(run(files, holdout="val=0.5")).values()]
     assert sorted([*rooms[0], *rooms[1]]) == [f"scene000{room}" for room in range(8)]
 
@@ -135,6 +141,32 @@ def test_shapenetpart_has_a_category_and_parts(run, predict, tmp_path, caplog):
     ]
     packed = shutil.make_archive(tmp_path / "copy", "zip", tmp_path / "set")
     assert _names(run(files, packed)) == _names(caches)
+
+
+@pytest.mark.parametrize("has_parts", [True, False])
+def test_new_shapes_are_batched_as_the_trained_ones_were(run, tmp_path, has_parts):
+    old = run(_shapenet(), label=None if has_parts else "none")["all"]
+    shape = np.c_[POINTS / 500, 0 * POINTS + (0, 1, 0)]
+    new = run({"../new/a.txt": text(shape, "x y z nx ny nz\n")}, "new", **_like(tmp_path))["all"]
+    assert new.manifest["class_names"] == []
+    kind = prepare.DenseBatches(points=100, train=False, features=["height", "normals"])
+    (trained,), (batch,) = (list(prepare.Loader(own, kind)) for own in (old, new))
+    samples = 3 if has_parts else 1
+    assert np.array_equal(batch.points, trained.points[:samples])
+    assert np.array_equal(batch.features, trained.features[:samples])
+    assert batch.labels.shape == trained.labels[:samples].shape
+
+
+def test_a_new_room_gets_scannets_ids_and_its_own_labels_are_not_taken_for_those(run, tmp_path):
+    run(_scannet("0000_00"))
+    like = _like(tmp_path, "train")
+    new = run({"../new/a.ply": _mesh(COLOURS)}, "new", **like)["all"]
+    (path,) = write_predictions(new, lambda row: np.full(300, 19), tmp_path / "new", tmp_path / "p")
+    assert set(vertices_of(path)["PredictedClassification"]) == {39}
+    with pytest.raises(DataError, match="may number theirs in another way"):
+        run({"../new/a.ply": _mesh(COLOURS, label=LABELS.astype("u1"))}, "new", **like)
+    again = run(_scannet("0000_00"), name="again", **like)["train"]
+    assert again[0]["labels"][:6].tolist() == [0, 19, -1, -1, -1, 14]
 
 
 def test_the_categories_may_come_from_a_spreadsheet(run):

@@ -10,6 +10,8 @@ import pytest
 import prepare
 from prepare import DataError, open_cache
 from prepare.recipes.clouds.predictions import write_predictions
+from prepare.storage import fetching
+from prepare.storage.urls import Url
 from tests.reruns import write_files
 from tests.scans import LABELS, POINTS, TABLE, las, ply, text, vertices_of
 
@@ -159,6 +161,34 @@ def test_the_source_is_never_written_to(convert, write, tmp_path, source, out):
     with pytest.raises(ValueError, match="would change the source"):
         write(*convert({"a.las": las()}), source, out)
     assert [path.read_bytes() for path in (tmp_path / "set").iterdir()] == [las()]
+
+
+def test_a_label_that_its_cell_outvotes_still_counts_as_a_change(convert, write, tmp_path):
+    table = np.array([[0, 0, 0, 0, 0, 0, 2]] * 3)
+    (cache,) = convert({"a.txt": text(table)}, dl=1, reproject=True)
+    table[0, -1] = 3
+    write_files(tmp_path / "set", {"a.txt": text(table)})
+    with pytest.raises(DataError, match=r"a\.txt has changed"):
+        write(cache)
+
+
+def test_joined_caches_must_agree_on_their_label_values(convert, write, tmp_path):
+    convert({"a.las": las()}, TABLE_OF_CLASSES, name="a", label="none")
+    convert({"b.las": las()}, TABLE_OF_CLASSES.replace("5", "6"), name="b", label="none")
+    with pytest.raises(DataError, match="differ in label values"):
+        write(open_cache([tmp_path / "a_all.h5", tmp_path / "b_all.h5"]))
+
+
+def test_a_source_is_read_as_in_a_run_and_a_url_is_no_place_for_predictions(convert, tmp_path):
+    def predicted(row):
+        runs.append(fetching._runs)
+        return LABELS
+
+    (cache,), runs = convert({"a.las": las()}), []
+    write_predictions(cache, predicted, tmp_path / "set", tmp_path / "p")
+    assert runs == [1]
+    with pytest.raises(ValueError, match="out must be a local path"):
+        write_predictions(cache, predicted, tmp_path / "set", Url("s3:", "bucket", "p"))
 
 
 def test_a_class_that_the_cache_lacks_is_refused(convert, tmp_path):

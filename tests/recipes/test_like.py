@@ -1,6 +1,7 @@
 """`--like` gives new data the settings, numbers and scales of the cache of a trained model."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,6 @@ import pytest
 import prepare
 from prepare.errors import DataError
 from prepare.recipes import recipe_module
-from prepare.recipes.clouds.convert import CloudsRecipe
 from tests.annotated_sets import PNG, coco, voc
 from tests.flows import Packet
 from tests.flows import write as write_capture
@@ -182,20 +182,29 @@ def test_a_las_file_that_was_never_classified_gets_no_labels(make):
     assert new.manifest["class_names"] == ["roof", "ground", "other"]
     mixed = make("clouds", "mixed", {"a.las": scan(0), "b.las": scan(2)}, like=old.file)
     assert [set(cloud["labels"].tolist()) for cloud in mixed] == [{-1}, {1}]
-    with pytest.raises(DataError, match="label 9 is no class"):
+    with pytest.raises(DataError, match=r"label 9 is no class.*only want predictions"):
         make("clouds", "bad", {"a.las": scan(9)}, like=old.file)
     with pytest.raises(DataError, match="intensity"):
         make("clouds", "bare", {"a.ply": ply()}, like=old.file)
 
 
-def test_a_scale_replaces_the_new_caches_own(make, monkeypatch):
-    details, scales = CloudsRecipe.details, iter([0.25, 0.5])
-    monkeypatch.setattr(
-        CloudsRecipe, "details", lambda *own: details(*own) | {"intensity_scale": next(scales)}
-    )
-    old = make("clouds", "old", {"a.las": scan(2)})
-    new = make("clouds", "new", {"a.las": scan(2)}, like=old.file)
-    assert new.manifest["details"]["intensity_scale"] == 0.25
+@pytest.mark.parametrize(("brightest", "own"), [(200, "255"), (4000, None), (8190, "65,535")])
+def test_intensity_keeps_the_scale_of_the_training(make, caplog, brightest, own):
+    old = make("clouds", "old", {"a.las": las(intensity=np.full(len(POINTS), 3000))})
+    new = make("clouds", "new", {"a.las": las(intensity=[brightest] * len(POINTS))}, like=old.file)
+    kind = prepare.VoxelBatches(train=False, features=["intensity"])
+    (batch,) = prepare.Loader(new, kind)
+    assert np.allclose(batch.feat, brightest / 4095)
+    assert re.findall(r"fit a scale of ([\d,]+)\. ", caplog.text) == ([own] if own else [])
+
+
+def test_new_clouds_for_a_classifier_are_sampled_whole(make):
+    old = make("clouds", "old", {"cup/a.ply": ply()}, label_by="folder")
+    new = make("clouds", "new", {"a.ply": ply()}, like=old.file)
+    kind = prepare.DenseBatches(points=16, train=False)
+    (trained,), (batch,) = (list(prepare.Loader(own, kind)) for own in (old, new))
+    assert np.array_equal(batch.points, trained.points)
+    assert batch.labels.tolist() == [-1]
 
 
 def flows(*ports):

@@ -100,8 +100,13 @@ def _has_categories(cache: CacheReader) -> bool:
     return "label" in cache.forms and A_NUMBER.is_met_by(cache.forms["label"])
 
 
+def _has_one_class_each(cache: CacheReader) -> bool:
+    """New clouds for a trained classifier do too, though no column holds it yet."""
+    return _has_categories(cache) or bool(cache.manifest["details"].get("one_class_each"))
+
+
 def _holds_shapes(cache: CacheReader) -> bool:
-    return _has_categories(cache) or bool(cache.manifest["details"].get("shapes"))
+    return _has_one_class_each(cache) or bool(cache.manifest["details"].get("shapes"))
 
 
 class _Builder:
@@ -112,7 +117,7 @@ class _Builder:
         usual = measured_features(cache)
         self._features = Features(self.scenes, settings.features, usual, self.scenes.up)
         has_parts = bool(cache.manifest["details"].get("shapes")) and "labels" in cache.forms
-        self.labels_points = has_parts or not _has_categories(cache)
+        self.labels_points = has_parts or not _has_one_class_each(cache)
 
     def batch(
         self,

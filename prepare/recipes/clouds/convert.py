@@ -55,9 +55,7 @@ class CloudSplit(Split):
     has_kitti_ids: bool  # Whether the layout, and no table of the user's, says what an id means.
 
 
-def _layout_classes(
-    clouds: list[Cloud], label: str | None, given: Classes | None
-) -> Classes | None:
+def layout_classes(clouds: list[Cloud], label: str | None, given: Classes | None) -> Classes | None:
     layout = clouds[0].facts.layout
     if layout == ARRAYS and has_scannets_labels(clouds, label):
         return Classes.of(SCANNET, enumerate(scenes.SCANNET_CLASSES))
@@ -90,8 +88,8 @@ def _class_folder(cloud: Cloud) -> str:
 
 def _by_folders(
     clouds: list[Cloud], own: Classes | None, given: Classes | None
-) -> tuple[list[Cloud], Sequence[str]]:
-    """The clouds that are not ignored, each with its class, and the classes' names."""
+) -> tuple[list[Cloud], Classes]:
+    """The clouds that are not ignored, each with its class, and the classes."""
     folders = list(map(_class_folder, clouds))
     own = own or Classes.of("the folders", ((value_of(each), each) for each in sorted({*folders})))
     classes, kept = given.over(own) if given else own, []
@@ -103,7 +101,7 @@ def _by_folders(
             kept.append(cloud)
     if not kept:
         raise DataError(f"{classes.origin} ignores every folder, so there is nothing to convert.")
-    return kept, classes.names
+    return kept, classes
 
 
 def _require_own_file_names(clouds: Sequence[Cloud]) -> None:
@@ -114,8 +112,7 @@ def _require_own_file_names(clouds: Sequence[Cloud]) -> None:
 
 
 class CloudsRecipe(Settings, Recipe[CloudSplit]):
-    carried_details = ("colour_scale",)
-    carried_scales = ("intensity_scale",)
+    carried_details = ("colour_scale", "intensity_scale", *like.OF_SHAPES)
     label_sources = ("label_by",)
 
     @classmethod
@@ -137,27 +134,30 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         tables, given = given_classes(self.classes, self.like_cache)
         not_clouds = [*folders, *(table.path for table in tables)]
         clouds, lists, categories = find_clouds(self, self.exclusion, not_clouds)
-        layout, given = clouds[0].facts.layout, like.given_for(self, given)
-        recorded = class_details(given)
-        class_names: Sequence[str] = ()
+        layout, of_clouds = clouds[0].facts.layout, None
         if self.label_by or categories:
-            clouds, class_names = _by_folders(clouds, categories, given)
+            clouds, of_clouds = _by_folders(clouds, categories, given)
+        elif like.gives_classes_of_clouds(self):
             given = None
+        of_points = None if of_clouds else given
         if folders:
             _require_own_file_names(clouds)
-        own = _layout_classes(clouds, self.label, given)
-        classes = given.over(own) if given else own
-        like.require_names(self, class_names or (classes.names if classes else ()))
+        own = layout_classes(clouds, self.label, of_points)
+        classes = of_points.over(own) if of_points else own
+        named = of_clouds or classes
+        # Without a table of the user's, `--like` matches these with a layout's own by their names.
+        is_by_name = given is None or given.is_list
+        like.require_names(self, named.names if named else ())
         settings = {"split": list(map("=".join, self.split)), "without": sorted(self.without)}
         splits = [
             CloudSplit(
                 split,
                 [*lists, *tables],
-                class_names or (classes.names if classes else ()),
+                named.names if named else (),
                 layout,
                 classes,
-                recorded,
-                has_kitti_ids=layout == KITTI and (given is None or given.is_list),
+                class_details(named and replace(named, is_list=is_by_name)),
+                has_kitti_ids=layout == KITTI and (of_points is None or of_points.is_list),
                 settings=self.recorded() | settings,
                 version=VERSION,
                 has_survey=True,
@@ -241,15 +241,12 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
             "colour_scale": scales[-1],
             "smaller_colour_scales": scales[:-1],
             "skipped_fields": list(split.decisions.skipped_fields),
-            "label_values": list(map(list, split.classes.numbers.items()))
-            if split.classes
-            else None,
         }
         if split.layout == SHAPENET:
             details |= {"shapes": True, "up": "y"}
         if intensities := counts.pop(report.FULL_INTENSITIES, None):
             details["intensity_scale"] = 1 / max(map(int, intensities))
-        return details
+        return like.details_like(details, self.like_cache) if self.like_cache else details
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         return report.summary(manifests)

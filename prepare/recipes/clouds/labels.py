@@ -43,7 +43,9 @@ class LabelMap:
             return labels
         places = self._values.searchsorted(labels)
         if len(wrong := labels[self._values.take(places, mode="clip") != labels]):
-            raise DataError(f"{file.name}: the label {self._classes.unlisted(int(wrong[0]))}")
+            problem = f"{file.name}: the label {self._classes.unlisted(int(wrong[0]))}"
+            other_way = ". If you only want predictions, pass --label none"
+            raise DataError(problem + other_way if self._classes.is_of_cache else problem)
         return self._numbers[places]
 
     def _with_nans(self, values: Array, file: Member) -> Array:

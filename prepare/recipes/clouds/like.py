@@ -15,11 +15,13 @@ from prepare.formats.points.fields import (
     plain_name,
 )
 from prepare.recipes.class_file import Classes
-from prepare.recipes.clouds.cloud import Cloud
+from prepare.recipes.clouds.cloud import Cloud, is_las
 from prepare.recipes.clouds.settings import Settings
 
 if TYPE_CHECKING:
     from prepare.recipes.clouds.survey import Decisions
+
+OF_SHAPES = ("shapes", "up", "one_class_each")  # The details that tell batches what a cloud is.
 
 _FEATURES = (COLORS, NORMALS, INTENSITY)
 
@@ -29,11 +31,10 @@ def without_others(like: Like) -> dict[str, Any]:
     return {"without": [name for name in _FEATURES if name not in like.columns] or None}
 
 
-def given_for(settings: Settings, given: Classes | None) -> Classes | None:
-    """The names of a cache that was labelled by folders say nothing of the points' labels."""
+def gives_classes_of_clouds(settings: Settings) -> bool:
+    """Those of folders, and ShapeNetPart's categories, say nothing of the points' labels."""
     like = settings.like_cache
-    is_of_folders = like and like.settings.get("label_by") and not settings.classes
-    return None if is_of_folders and not settings.label_by else given
+    return bool(like and "label" in like.columns and not settings.classes)
 
 
 def require_names(settings: Settings, names: Sequence[str]) -> None:
@@ -48,7 +49,7 @@ def is_unclassified(cloud: Cloud, settings: Settings) -> bool:
     from prepare.recipes.clouds.opening import opened
 
     file = cloud.files[0]
-    if not (settings.like and file.name.lower().endswith((".las", ".laz"))):
+    if not (settings.like and is_las(file)):
         return False
     with opened(cloud, file, settings) as scan:
         names = scan.names or ()
@@ -56,6 +57,11 @@ def is_unclassified(cloud: Cloud, settings: Settings) -> bool:
         if not fields or plain_name(names[fields[0]]) != "classification":
             return False
         return not any(values.any() for (values,) in scan.read(fields))
+
+
+def _has_a_benchmarks_ids(classes: Classes | None) -> bool:
+    """Whether the cache's layout gave them, and these files have none. A list's value k is k."""
+    return bool(classes and classes.is_list and any(v != n for v, n in classes.numbers.items()))
 
 
 def decided_like(by_split: Mapping[str, "Decisions"], settings: Settings) -> dict[str, "Decisions"]:
@@ -69,6 +75,23 @@ def decided_like(by_split: Mapping[str, "Decisions"], settings: Settings) -> dic
                 f"Not all clouds have the {lacking[0]} that {LIKE} has. If the model does not use "
                 f"that column, pass --without {lacking[0]}."
             )
+        if LABELS in own.columns and _has_a_benchmarks_ids(own.classes):
+            raise DataError(
+                f"The labels of {LIKE} were a benchmark's, and these files may number theirs in "
+                "another way. Say how with --classes, or pass --label none."
+            )
         is_whole = COLORS in own.columns and like.details.get("colour_scale") == 2**16 - 1
         decided[split] = replace(own, has_whole_colours=own.has_whole_colours or is_whole)
     return decided
+
+
+def details_like(own: Mapping[str, Any], like: Like) -> dict[str, Any]:
+    """A network must be given these clouds as it was given the cache's, though they lack labels."""
+    details = {**own, **{name: like.details[name] for name in OF_SHAPES if name in like.details}}
+    has_parts = like.details.get("shapes") and LABELS in like.columns
+    if "label" in like.columns and not has_parts:
+        details["one_class_each"] = True
+    scale, trained = own.get("intensity_scale"), like.details.get("intensity_scale")
+    if scale and trained and scale != trained:
+        details |= {"intensity_scale": trained, "own_intensity_scale": scale}
+    return details

@@ -13,19 +13,21 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from prepare.cache.manifest import Manifest
 from prepare.cache.record import Entry
 from prepare.cache.samples import Cache, CacheReader
 from prepare.cache.table import Array
 from prepare.engine import disk
 from prepare.engine.fingerprints import number_of
+from prepare.engine.like import CLASS_TABLE
 from prepare.engine.recipe import Sample
-from prepare.errors import DataError, RunError, SettingsError
+from prepare.errors import DataError, RunError, SettingsError, StorageError
 from prepare.formats.points.fields import COLORS, INTENSITY, LABELS, NORMALS, POINTS
 from prepare.formats.source import Member
 from prepare.messages import count_text, some_of_them, storable
 from prepare.recipes.class_file import IGNORED, Classes
 from prepare.recipes.clouds.cloud import Cloud
-from prepare.recipes.clouds.convert import VERSION, CloudsRecipe
+from prepare.recipes.clouds.convert import VERSION, CloudsRecipe, layout_classes
 from prepare.recipes.clouds.converting import sample_of, tile_samples
 from prepare.recipes.clouds.find import find_again
 from prepare.recipes.clouds.pieces import CloudPieces
@@ -34,7 +36,9 @@ from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.clouds.squares import tile_name
 from prepare.recipes.clouds.survey import Decisions
 from prepare.recipes.clouds.tiles import CutCloud
-from prepare.settings import Place
+from prepare.settings import Place, local_path
+from prepare.storage.fetching import fetching
+from prepare.storage.urls import Url
 
 Predicted = Callable[[int], Array]
 
@@ -53,28 +57,36 @@ class _Job(NamedTuple):
     path: Path
 
 
+def _made_with(manifest: Manifest) -> dict[str, object]:
+    """What decides how a cache's files are read, by what a message calls it."""
+    settings, details = manifest["settings"], manifest["details"]
+    options = {f"--{name}": settings[name] for name in _OF_ROWS}
+    return options | {"layout": details["layout"], "label values": details.get(CLASS_TABLE)}
+
+
 def _recipe_of(reader: CacheReader, source: Place | Iterable[Place]) -> CloudsRecipe:
-    manifest = reader.manifest
-    if manifest["recipe"] != "clouds":
-        raise DataError(f"{reader!r} was not made by `dsprep clouds`, so it has no scans to write.")
-    if manifest["recipe_version"] != VERSION:
-        raise DataError(f"{reader!r} was made by another version of dsprep. Convert it again.")
-    if lacking := [name for name in _OF_ROWS if name not in manifest["settings"]]:
-        raise DataError(f"{reader!r} differ in --{lacking[0]}. Write their predictions apart.")
-    if "label_values" not in manifest["details"]:
+    for file in reader.files:
+        if file.manifest["recipe"] != "clouds":
+            raise DataError(f"{file!r} was not made by `dsprep clouds`, so it has no scans.")
+        if file.manifest["recipe_version"] != VERSION:
+            raise DataError(f"{file!r} was made by another version of dsprep. Convert it again.")
+    first, *others = (_made_with(file.manifest) for file in reader.files)
+    if differing := [name for own in others for name in own if own[name] != first[name]]:
+        raise DataError(f"{reader!r} differ in {differing[0]}. Write their predictions apart.")
+    return CloudsRecipe(source, **{name: reader.manifest["settings"][name] for name in _OF_ROWS})
+
+
+def _classes_of(reader: CacheReader, clouds: list[Cloud], label: str | None) -> Classes | None:
+    """Those of the points. Where each cloud has a `label`, the cache's classes are about that."""
+    if "label" in reader.forms:
+        return layout_classes(clouds, label, None)
+    names, table = reader.manifest["class_names"], reader.manifest["details"].get(CLASS_TABLE)
+    if names and not table:
         raise DataError(
-            f"{reader!r} differ in their labels' values. Write their predictions apart."
+            f"{reader!r} does not know which values its classes have in the files, since --like "
+            "named a cache of an earlier release. Convert it again, and add --classes."
         )
-    return CloudsRecipe(source, **{name: manifest["settings"][name] for name in _OF_ROWS})
-
-
-def _decisions_of(reader: CacheReader, settings: Settings) -> Decisions:
-    known = (POINTS, COLORS, NORMALS, INTENSITY, *settings.keep, LABELS)
-    classes, values = None, reader.manifest["details"]["label_values"]
-    if values is not None:
-        classes = Classes("the cache", tuple(reader.manifest["class_names"]), dict(values))
-    columns = tuple(name for name in known if name in reader.forms)
-    return Decisions(columns, False, True, classes, ())
+    return Classes.of_record(table, names) if names else None
 
 
 def _jobs(reader: CacheReader, recipe: CloudsRecipe, out: Path) -> list[_Job]:
@@ -84,7 +96,7 @@ def _jobs(reader: CacheReader, recipe: CloudsRecipe, out: Path) -> list[_Job]:
         if name in rows[entry.name] or entries.setdefault(entry.name, entry).mark != entry.mark:
             raise DataError(f"{reader!r} has {name} twice. Write the predictions of each apart.")
         rows[entry.name][name] = row
-    found, files = find_again(recipe, reader.manifest["details"].get("layout", ""), rows)
+    found, files = find_again(recipe, reader.manifest["details"]["layout"], rows)
     if missing := [name for name in rows if not found[name]]:
         raise DataError(
             f"{some_of_them(list(map(str, recipe.source)))} lacks {some_of_them(missing)}. Give "
@@ -103,7 +115,9 @@ def _jobs(reader: CacheReader, recipe: CloudsRecipe, out: Path) -> list[_Job]:
 
 def _require_apart(paths: Sequence[Path], places: Sequence[Path], files: Sequence[Member]) -> None:
     """Beside the source's files, predictions would also pass for clouds in the next conversion."""
-    taken = {Path(os.path.realpath(path)) for path in (*places, *(file.path for file in files))}
+    places = [place for place in places if not isinstance(place, Url)]
+    local_files = [file.path for file in files if not isinstance(file.path, Url)]
+    taken = {Path(os.path.realpath(path)) for path in (*places, *local_files)}
     for path in paths:
         real = Path(os.path.realpath(path))
         is_source = path.exists() and any(map(path.samefile, places))
@@ -114,13 +128,22 @@ def _require_apart(paths: Sequence[Path], places: Sequence[Path], files: Sequenc
 class _Projection:
     """Carries the predictions from a cache's rows to the points of a cloud's files."""
 
-    def __init__(self, reader: CacheReader, predicted: Predicted, settings: Settings) -> None:
+    def __init__(
+        self, reader: CacheReader, predicted: Predicted, classes: Classes | None, settings: Settings
+    ) -> None:
         self._reader, self._predicted, self._settings = reader, predicted, settings
-        self.decisions = _decisions_of(reader, settings)
+        known = (POINTS, COLORS, NORMALS, INTENSITY, *settings.keep, LABELS)
+        self._decisions = Decisions(
+            columns=tuple(name for name in known if name in reader.forms),
+            has_whole_colours=False,
+            reprojects=True,
+            classes=classes,
+            skipped_fields=(),
+        )
 
     def _is_same(self, sample: Sample, row: int) -> bool:
         """Colours of only 0 and 1 take their scale from the whole set, so either will do."""
-        for name in ("origin", *self.decisions.columns):
+        for name in (self._reader.forms.keys() & sample.columns.keys()) - {"name"}:
             stored, now = self._reader.view(name, row), sample.columns[name]
             may_be_dark = name == COLORS and stored.shape == now.shape
             if not (
@@ -134,7 +157,7 @@ class _Projection:
         if not self._is_same(sample, row := job.rows[name]):
             raise DataError(f"{job.cloud.files[0].name} {_CHANGED}")
         classes, count = np.asarray(self._predicted(row)), len(sample.columns[POINTS])
-        most = len(self.decisions.classes.names) if self.decisions.classes else 2**31
+        most = len(self._decisions.classes.names) if self._decisions.classes else 2**31
         is_fit = classes.shape == (count,) and classes.dtype.kind in "iu"
         if not is_fit or classes.min() < 0 or classes.max() >= most:
             raise ValueError(
@@ -146,7 +169,7 @@ class _Projection:
         return np.asarray(table[sample.columns["nearest"]])
 
     def _of_tiles(self, job: _Job, size: float, spool: IO[bytes]) -> Array:
-        columns, table = self.decisions.columns, self.decisions.classes
+        columns, table = self._decisions.columns, self._decisions.classes
         source = CloudPieces(job.cloud, columns, table, self._settings)
         cut = CutCloud(source, self._settings, spool, keeps_places=True)
         names = {storable(tile_name(job.cloud.name, tile.square, size)) for tile in cut.tiles()}
@@ -159,7 +182,7 @@ class _Projection:
                 "CACHE, which holds nothing out."
             )
         classes: Array = np.full(cut.points_read, IGNORED, np.int8)
-        for tile, sample in tile_samples(job.cloud, cut, self.decisions, self._settings):
+        for tile, sample in tile_samples(job.cloud, cut, self._decisions, self._settings):
             own = self._of_sample(job, sample)
             classes = classes.astype(np.promote_types(classes.dtype, own.dtype), copy=False)
             classes[tile.places()] = own
@@ -168,11 +191,12 @@ class _Projection:
     def classes(self, job: _Job, scratch: Path) -> Array:
         """One for each point of the cloud's files. A dropped point has -1."""
         if not self._settings.tile:
-            return self._of_sample(job, sample_of(job.cloud, self.decisions, self._settings))
+            return self._of_sample(job, sample_of(job.cloud, self._decisions, self._settings))
         with TemporaryFile(dir=scratch) as spool:
             return self._of_tiles(job, self._settings.tile, spool)
 
 
+@fetching()
 def write_predictions(
     cache: Cache, predicted: Predicted, source: Place | Iterable[Place], out: Place
 ) -> list[Path]:
@@ -181,17 +205,18 @@ def write_predictions(
     `predicted(row)` gives the class of each of that row's points. No file takes its name until
     all are whole.
     """
-    reader, out = CacheReader(cache), Path(out)
+    reader, out = CacheReader(cache), local_path("out", out)
     recipe = _recipe_of(reader, source)
-    jobs, projection = _jobs(reader, recipe, out), _Projection(reader, predicted, recipe)
+    jobs = _jobs(reader, recipe, out)
+    classes = _classes_of(reader, [job.cloud for job in jobs], recipe.label)
+    projection = _Projection(reader, predicted, classes, recipe)
     try:
         out.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".dsprep-", dir=out) as scratch:
             drafts = [Path(scratch, str(number)) for number in range(len(jobs))]
             for job, draft in zip(jobs, drafts, strict=True):
-                classes = projection.classes(job, Path(scratch))
+                values = PredictedValues(projection.classes(job, Path(scratch)), classes)
                 with draft.open("w+b") as file:
-                    values = PredictedValues(classes, projection.decisions.classes)
                     write_file(file, job.cloud, values, recipe)
                 if any(each.has_changed() for each in job.cloud.files):
                     raise DataError(f"{job.cloud.files[0].name} {_CHANGED}")
@@ -199,6 +224,8 @@ def write_predictions(
             for job, draft in zip(jobs, drafts, strict=True):
                 job.path.parent.mkdir(parents=True, exist_ok=True)
                 disk.replace(draft, job.path)
+    except StorageError:  # This OSError comes from reading a URL.
+        raise
     except OSError as error:
         raise RunError(f"Cannot write to {out} ({error.strerror or error}).") from error
     return [job.path for job in jobs]

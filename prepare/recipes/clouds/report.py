@@ -66,4 +66,11 @@ def warnings(manifest: Manifest, path: Path) -> Iterator[str]:
     for kind, problem in _WARNINGS.items():
         if note := manifest["notes"].get(kind):
             yield f"Some clouds ({examples_text(note)}) {problem}."
+    if own := manifest["details"].get("own_intensity_scale"):
+        trained = 1 / manifest["details"]["intensity_scale"]
+        yield (
+            f"The intensities of {path.name} fit a scale of {1 / own:,.0f}. Batches divide them by "
+            f"{trained:,.0f}, as for the cache that --like names. If their scanner has another "
+            "range than that one's, rescale them first."
+        )
     yield from renumbered_beside(manifest, path, "If they belong together, pass --classes.")
