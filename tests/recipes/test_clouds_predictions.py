@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from pathlib import Path
 
 import laspy
 import numpy as np
@@ -170,6 +171,12 @@ def test_a_label_that_its_cell_outvotes_still_counts_as_a_change(convert, write,
     write_files(tmp_path / "set", {"a.txt": text(table)})
     with pytest.raises(DataError, match=r"a\.txt has changed"):
         write(cache)
+
+
+def test_values_that_an_earlier_release_did_not_record_are_asked_for(convert, write):
+    like = Path(__file__).parents[1] / "cache/released/tiny_val_dl1.h5"
+    with pytest.raises(DataError, match="add --classes"):
+        write(*convert({"a.las": las()}, like=like, label="none"))
 
 
 def test_joined_caches_must_agree_on_their_label_values(convert, write, tmp_path):

@@ -193,6 +193,20 @@ def test_a_kept_field_must_be_there_and_finite_and_is_known_to_be_rounded(run, c
     assert "float32, which rounds" in caplog.text
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("tile", [None, 1])
+def test_a_kept_value_past_float32_is_refused_as_missing(run, tile):
+    with pytest.raises(DataError, match="too large for float32"):
+        run({"a.txt": "x y z t\n0 0 0 1e300\n"}, keep="t", tile=tile)
+
+
+def test_the_labels_cannot_be_kept_as_a_feature(run):
+    with pytest.raises(DataError, match="classification holds the labels"):
+        run({"a.las": las()}, keep="Classification")
+    cache = run({"a.las": las()}, keep="classification", label="user_data")["all"]
+    assert np.array_equal(cache[0]["classification"], TABLE[:, -1])
+
+
 def test_the_splits_share_a_scale_of_intensity_whose_change_converts_nothing_again(run, tmp_path):
     def scales(**peaks):
         files = {

@@ -180,11 +180,14 @@ def test_a_las_file_that_was_never_classified_gets_no_labels(make):
     new = make("clouds", "new", {"a.las": scan(0)}, like=old.file)
     assert set(old[0]) - set(new[0]) == {"labels"}
     assert new.manifest["class_names"] == ["roof", "ground", "other"]
+    is_noise = np.arange(len(POINTS)) == 0
+    cleaned = las(classification=np.where(is_noise, 7, 0), withheld=is_noise)
+    assert "labels" not in make("clouds", "cleaned", {"a.las": cleaned}, like=old.file)[0]
     mixed = make("clouds", "mixed", {"a.las": scan(0), "b.las": scan(2)}, like=old.file)
     assert [set(cloud["labels"].tolist()) for cloud in mixed] == [{-1}, {1}]
     with pytest.raises(DataError, match=r"label 9 is no class.*only want predictions"):
         make("clouds", "bad", {"a.las": scan(9)}, like=old.file)
-    with pytest.raises(DataError, match="intensity"):
+    with pytest.raises(DataError, match="colors,normals,intensity"):
         make("clouds", "bare", {"a.ply": ply()}, like=old.file)
 
 

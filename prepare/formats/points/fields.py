@@ -64,4 +64,11 @@ def columns_of(
             f"{file}: both {names[labels[0]]} and {names[labels[1]]} could be the labels. Choose "
             f"one with --label, or pass --label {NO_LABEL}."
         )
-    return found | ({LABELS: labels} if labels and label != NO_LABEL else {})
+    if not labels or label == NO_LABEL:
+        return found
+    if any(found[name] == labels for name in kept):
+        raise Unsettled(
+            f"{file}: {names[labels[0]]} holds the labels, so --keep would give them away as a "
+            f"feature. Leave it out, or pass --label with another field or {NO_LABEL}."
+        )
+    return found | {LABELS: labels}

@@ -46,6 +46,8 @@ def require_names(settings: Settings, names: Sequence[str]) -> None:
 
 def is_unclassified(cloud: Cloud, settings: Settings) -> bool:
     """Whether it is a LAS file with only the class 0, which means never classified."""
+    import numpy as np
+
     from prepare.recipes.clouds.opening import opened
 
     file = cloud.files[0]
@@ -56,7 +58,8 @@ def is_unclassified(cloud: Cloud, settings: Settings) -> bool:
         fields = columns_of(names, settings.label, file.name).get(LABELS)
         if not fields or plain_name(names[fields[0]]) != "classification":
             return False
-        return not any(values.any() for (values,) in scan.read(fields))
+        pieces = scan.read([0, *fields])  # A withheld point's x is NaN.
+        return not any(classes[np.isfinite(x)].any() for x, classes in pieces)
 
 
 def _has_a_benchmarks_ids(classes: Classes | None) -> bool:
@@ -73,7 +76,7 @@ def decided_like(by_split: Mapping[str, "Decisions"], settings: Settings) -> dic
         if lacking := [name for name in needed if name not in (*own.columns, *settings.without)]:
             raise DataError(
                 f"Not all clouds have the {lacking[0]} that {LIKE} has. If the model does not use "
-                f"that column, pass --without {lacking[0]}."
+                f"that column, pass --without {','.join([*settings.without, lacking[0]])}."
             )
         if LABELS in own.columns and _has_a_benchmarks_ids(own.classes):
             raise DataError(

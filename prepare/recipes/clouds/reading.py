@@ -166,6 +166,7 @@ class ReadCloud:
         self.count = start + piece.size
         for name, own in piece.columns().items():
             if len(own) == 1:
-                self.arrays[name][start : self.count] = own[0]
+                with np.errstate(over="ignore"):  # It becomes infinite, and counts as missing.
+                    self.arrays[name][start : self.count] = own[0]
             elif name != POINTS:
                 fill_triples(own, _NO_ORIGIN, self.arrays[name][start : self.count])

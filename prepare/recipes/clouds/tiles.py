@@ -167,7 +167,8 @@ class CutCloud:
             self._squares[:, rows], self._filled = squares[:, given], rows.stop
             for column, own in columns.items():
                 for name, values in zip(self._fields[column], own, strict=True):
-                    self._buffer[name][rows] = values[given]
+                    with np.errstate(over="ignore"):  # It becomes infinite, and counts as missing.
+                        self._buffer[name][rows] = values[given]
 
     def _flush(self) -> None:
         if not self._filled:
