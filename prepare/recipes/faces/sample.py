@@ -14,6 +14,7 @@ DEFAULT_COUNT = 200
 _SIDE = 112
 _IMAGES_EACH = 10
 _PAIRS = 40
+_PATCHES = 7  # To a side. On a plain ground, the faces would be recoloured copies of one drawing.
 _GRAIN = 2.0  # With it an image takes about 3 kB, as in faces_emore.
 
 
@@ -24,7 +25,8 @@ def draw_face(identity: int, shot: int) -> bytes:
     skin, eyes, hair = own.integers((120, 0, 0), (255, 120, 160), (3, 3)).T.tolist()
     width, height = own.integers((30, 40), (42, 52)).tolist()
     gap = int(own.integers(13, 21))
-    picture = np.full((_SIDE, _SIDE, 3), random.integers(40, 220, 3), np.uint8)
+    ground = random.integers(90, 166, 3) + random.integers(-90, 91, (_PATCHES, _PATCHES, 1))
+    picture = cv2.resize(ground.astype(np.uint8), (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC)
     x, y = random.integers(52, 61, 2).tolist()
     cv2.ellipse(picture, (x, y - 8), (width + 4, height), 0, 0, 360, hair, -1, cv2.LINE_AA)
     cv2.ellipse(picture, (x, y + 2), (width, height - 4), 0, 0, 360, skin, -1, cv2.LINE_AA)
