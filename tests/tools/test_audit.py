@@ -184,6 +184,7 @@ def test_a_folder_keeps_its_datasets_apart(out):
     convert(out, "two", train=[b], val=[a])
     convert(out, "whole", all=[a, b])
     assert prepare.audit(out).groups == []
+    assert f"not looked for in {out / 'whole_all.h5'}. Name the cache" in prepare.audit(out).text
     assert prepare.audit([out / "one_train.h5", out / "two_val.h5"]).has_leak
     assert prepare.audit([out / "one_train.h5", out / "whole_all.h5"]).has_leak
     assert prepare.audit(out / "two_train.h5", train=out / "whole_all.h5").leaked == {"train": 1}
@@ -213,7 +214,29 @@ def test_the_list_takes_only_from_train(tmp_path, out, caplog):
     assert report.text.endswith(f"dsprep masks ... --exclude-from {listed}")
     prepare.audit(out / "set_train.h5", list=listed)
     assert listed.read_text() == ""
-    assert "had 4 lines that it no longer has" in caplog.text
+    assert "named 4 inputs that these caches have and that do not leak" in caplog.text
+
+
+def test_each_round_adds_to_the_list_and_keeps_val(tmp_path, out):
+    files = {"train/a": 0, "train/b": 1, "train/c\nd": 2, "train/e": 3, "val/a": 0}
+    listed = tmp_path / "leaks.txt"
+    listed.write_text("\ufeff# Mine\r\n")
+    rounds = [({}, "train/a\n"), ({}, "train/a\n"), ({"val/x": 2}, "train/a\nc\\nd\n")]
+    for added, lines in rounds:
+        options = {"source": masks(tmp_path / "set", files | added), "out": out, "workers": 1}
+        prepare.masks(**options, exclude_from=listed)
+        prepare.audit(out, list=listed)
+        assert listed.read_text() == f"# Mine\n{lines}"
+    outputs = prepare.masks(**options, exclude_from=listed).outputs
+    assert [own.samples for own in outputs] == [2, 2]
+    assert not prepare.audit(out).has_leak
+
+
+def test_the_sample_of_faces_has_no_copies(tmp_path, out):
+    dsprep("sample", "faces", tmp_path / "faces")
+    prepare.faces(tmp_path / "faces", out=out, workers=1)
+    report = prepare.audit(out)
+    assert (report.groups, report.leaked) == ([], {"drawn_pairs": 0})
 
 
 def test_no_output_replaces_a_cache(out):
@@ -221,6 +244,8 @@ def test_no_output_replaces_a_cache(out):
     said = dsprep("audit", "--list", out / "set_train.h5", out / "set_val.h5", code=2).stderr
     assert "--list must be a file to write" in said
     prepare.verify(out)
+    with pytest.raises(ValueError, match="html and list must be two files"):
+        prepare.audit(out, html=out / "a", list=out / "a")
 
 
 def test_the_page_has_pictures_and_names_stay_text(out):
@@ -241,9 +266,8 @@ def test_the_page_has_pictures_and_names_stay_text(out):
 
 def test_released_caches_are_audited_but_not_listed_without_a_record(out):
     report = prepare.audit(RELEASED)
-    assert [[own.split for own in group.samples] for group in report.groups] == [
-        ["train", "tiny_pairs"]
-    ] * 2
+    leaks = [[own.split for own in group.samples] for group in report.groups if group.leak]
+    assert leaks == [["train", "tiny_pairs"]] * 2
     with pytest.raises(prepare.DataError, match="does not record its inputs"):
         prepare.audit(RELEASED, list=out / "leaks.txt")
     assert not out.exists()

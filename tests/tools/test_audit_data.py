@@ -125,9 +125,79 @@ def test_a_capture_that_is_there_several_times_leaks(tmp_path, out, mode):
     assert len((out / "leaks.txt").read_text().splitlines()) == train.samples / 3
 
 
+@pytest.mark.parametrize("mode", ["packet", "session"])
+def test_fragments_that_repeat_are_a_figure_and_no_leak(tmp_path, out, mode):
+    for number in range(6):
+        capture(tmp_path / f"set/{number}.pcap", 100 * number, [5, 5, 5, 10 + number])
+    options = {"mode": mode, "holdout": "val=0.4", "holdout_by": "capture", "mask": "port"}
+    prepare.pcap(tmp_path / "set", out=out, workers=1, **options)
+    report = prepare.audit(out)
+    assert (report.repeated, report.groups) == ({"val": {"normal": 0.75}}, [])
+    assert "fragments whose bytes also occur in train: normal 75.0%" in report.text
+    assert prepare.audit(out, columns="data").leaked == {"val": 0.75}
+
+
+@pytest.mark.parametrize("mode", ["sequence", "session"])
+def test_a_masked_flood_within_one_tick_is_no_leak(tmp_path, out, mode):
+    write(tmp_path / "a.pcap", [Packet(SECOND, ("10.0.0.1", port)) for port in range(100, 140)])
+    prepare.pcap(tmp_path / "a.pcap", out=out, mode=mode, holdout="val=0.4", mask="port", workers=1)
+    report = prepare.audit(out)
+    assert (report.repeated, report.groups) == ({"val": {"normal": 1}}, [])
+
+
+def test_new_flows_without_labels_or_with_another_mask(tmp_path, out):
+    capture(tmp_path / "old/a.pcap", 100, [5, 6])
+    capture(tmp_path / "new/b.pcap", 200, [5, 7, 8, 9])
+    options = {"mode": "sequence", "out": out, "workers": 1}
+    old = prepare.pcap(tmp_path / "old", label_by="file", **options).outputs[0].path
+    new = prepare.pcap(tmp_path / "new", like=old, **options).outputs[0].path
+    assert prepare.audit(new, train=old).repeated == {"all": {"no label": 0.25}}
+    masked = prepare.pcap(tmp_path / "old", name="masked", mask="ip", **options).outputs[0].path
+    report = prepare.audit(masked, train=old)
+    assert report.leaked == {}
+    assert "Its data are not stored as train's are" in report.text
+
+
 def test_a_capture_that_feeds_both_splits_is_not_listed(tmp_path, out):
-    capture(tmp_path / "a.pcap", 100, [5] * 40)
-    options = {"mode": "packet", "holdout": "val=0.4", "holdout_by": "flow", "mask": "port"}
-    prepare.pcap(tmp_path / "a.pcap", out=out, workers=1, **options)
+    capture(tmp_path / "set/a.pcap", 100, [5] * 40)
+    capture(tmp_path / "set/b.pcap", 100, [5] * 20)
+    options = {"mode": "sequence", "holdout": "val=0.4", "holdout_by": "capture-time"}
+    prepare.pcap(tmp_path / "set", out=out, workers=1, **options)
     with pytest.raises(prepare.DataError, match=r"a\.pcap gives samples to both train and val"):
+        prepare.audit(out, list=out / "leaks.txt", html=out / "page.html")
+    assert "Leak: 2 exact copies" in (out / "page.html").read_text()
+
+
+def test_the_remedy_keeps_the_way_that_captures_were_held_out(tmp_path, out):
+    for number in range(12):
+        capture(tmp_path / f"set/web/{number}.pcap", 100, [5, 6])
+        capture(tmp_path / f"set/mail/{number}.pcap", 900 + 10 * number, [7])
+    options = {"mode": "sequence", "holdout": "val=0.4", "label_by": "folder", "workers": 1}
+    prepare.pcap(tmp_path / "set", out=out, **options)
+    assert prepare.audit(out).text.endswith("... --holdout-by capture --exclude-from leaks.txt")
+
+
+def test_a_scan_whose_tiles_are_in_both_splits_is_not_listed(tmp_path, out):
+    points = np.random.default_rng(0).random((800, 3)) * (8, 2, 1)
+    (tmp_path / "set").mkdir()
+    for name, shift in ("a", 0), ("b", 100):
+        np.savetxt(tmp_path / f"set/{name}.xyz", points + shift)
+    prepare.clouds(tmp_path / "set", out=out, tile=1, holdout="val=0.5", workers=1)
+    with pytest.raises(prepare.DataError, match="a gives samples to both train and val"):
         prepare.audit(out, list=out / "leaks.txt")
+
+
+def test_a_mesh_under_another_name_or_at_another_place(tmp_path, out):
+    corners, other = np.random.default_rng(0).random((2, 4, 3))
+    meshes = {"train/bed_1": corners, "test/bed_2": corners, "test/bed_3": 3 * corners + 7}
+    for name, own in (meshes | {"test/bed_4": other}).items():
+        (path := tmp_path / f"ModelNet40/bed/{name}.off").parent.mkdir(parents=True, exist_ok=True)
+        faces = "3 0 1 2\n3 0 1 3\n3 0 2 3"
+        np.savetxt(path, own, header="OFF\n4 3 0", footer=faces, comments="")
+    prepare.modelnet40(tmp_path / "ModelNet40", out=out, mesh_points=200, workers=1)
+    (group,) = prepare.audit(out).groups
+    assert [(own.split, own.row) for own in group.samples] == [
+        ("train", 0),
+        ("test", 0),
+        ("test", 1),
+    ]

@@ -7,9 +7,13 @@ from prepare.cache.forms import Form, forms_text
 from prepare.cache.samples import CacheReader
 from prepare.errors import SettingsError
 
-Kind = Literal["pictures", "clouds", "flows", "values"]
+Kind = Literal["pictures", "clouds", "flows", "fragments", "values"]
 
-SEQUENCE = ("lengths", "directions")  # What flows share by nature.
+# The columns in which traffic repeats by nature.
+REPEATING: dict[Kind, tuple[str, ...]] = {
+    "flows": ("lengths", "directions"),
+    "fragments": ("data",),
+}
 
 _CHANNELS = (1, 3, 4)
 _OF_CLOUDS = ("points", "origin", "colors", "normals", "intensity")
@@ -38,9 +42,8 @@ def _is_cloud(form: Form | None) -> bool:
 def _usual_columns(reader: CacheReader) -> list[str]:
     forms = reader.forms
     if reader.manifest["recipe"] == "pcap":
-        # A flow is a copy only with its times and ends, as when a capture was there twice.
-        of_flows = [name for name in forms if name not in ("label", "flow", "capture")]
-        return of_flows if "directions" in forms else ["data"]
+        # Traffic is a copy only with its times, as when a capture was there twice.
+        return [name for name in forms if name not in ("label", "flow", "capture", "packets")]
     names = [name for name in forms if name.lower() not in _NAMES | _LABELS]
     if "image" in forms and forms["image"].shape:
         return ["image"]
@@ -65,5 +68,6 @@ def data_of(reader: CacheReader, chosen: Sequence[str]) -> Data:
         return Data("pictures", names)
     if "points" in names and _is_cloud(forms["points"]):
         return Data("clouds", names)
-    is_flows = reader.manifest["recipe"] == "pcap" and "directions" in forms
-    return Data("flows" if is_flows else "values", names)
+    if reader.manifest["recipe"] == "pcap":
+        return Data("flows" if "directions" in forms else "fragments", names)
+    return Data("values", names)

@@ -1,15 +1,18 @@
 """Audits one dataset: it runs the search that suits each split, and judges the groups."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from prepare.kernels.arrays import Integers
-from prepare.tools.audit.columns import SEQUENCE
+from prepare.kernels.arrays import Flags, Integers
+from prepare.tools.audit.columns import REPEATING
 from prepare.tools.audit.copies import Copies, Items, Part, exact_copies, members_of
 from prepare.tools.audit.report import Group, Sample, SplitReport
-from prepare.tools.audit.splits import Dataset, Split
+from prepare.tools.audit.splits import Dataset, Split, share_inputs
+
+# With other values of these settings, the same file gives other data.
+_SHAPING = ("dl", "tile", "points", "mode", "layer", "mask", "skip_empty")
 
 
 def _sample(part: Part, row: int) -> Sample:
@@ -19,14 +22,35 @@ def _sample(part: Part, row: int) -> Sample:
 
 
 def _can_meet(one: Split, other: Split) -> bool:
-    """Whether a copy would be found. Plain values must be stored alike."""
+    """Whether a copy would be found. Pictures always can, and other data must be stored alike."""
 
-    def forms(split: Split) -> object:
-        return [split.reader.forms[name] for name in split.data.columns]
+    def storage(split: Split) -> object:
+        kind, columns = split.data
+        if kind == "pictures":
+            return kind
+        settings = [split.manifest["settings"].get(name) or None for name in _SHAPING]
+        forms = [] if kind == "clouds" else [split.reader.forms[name] for name in columns]
+        return kind, settings, forms
 
-    if one.data.kind != other.data.kind:
-        return False
-    return one.data.kind in ("pictures", "clouds") or forms(one) == forms(other)
+    return storage(one) == storage(other)
+
+
+def _are_of_one_capture(places: Sequence[tuple[Part, int]]) -> bool:
+    """Such samples are of different packets, even if masks and a coarse clock make them equal."""
+    (first, _), first_row = places[0]
+    return first.data.kind in REPEATING and all(
+        (split is first or share_inputs(split.manifest, first.manifest))
+        and split.name_at(row) == first.name_at(first_row)
+        for (split, _), row in places
+    )
+
+
+def _shares_by_class(split: Split, flags: Flags) -> dict[str, float]:
+    if split.labels is None:
+        return {"no label": float(flags.mean())}
+    labels, classes = np.unique(split.labels, return_inverse=True)
+    shares = (np.bincount(classes, flags) / np.bincount(classes)).tolist()
+    return dict(zip((str(split.class_name(label)) for label in labels), shares, strict=True))
 
 
 class Findings:
@@ -37,7 +61,8 @@ class Findings:
         self._repeated = dict[Split, dict[str, float]]()
         for items, search in self._searches():
             self._judge(items, search(items))
-        self._count_repeated_flows()
+        for kind, columns in REPEATING.items():
+            self._count_repeats(self._of_kind(kind), columns)
 
     def _of_kind(self, *kinds: str) -> list[Split]:
         return [split for split in self.splits if split.data.kind in kinds and len(split)]
@@ -58,7 +83,7 @@ class Findings:
             from prepare.tools.audit.clouds import copies_of_clouds
 
             yield whole(clouds), copies_of_clouds
-        if others := self._of_kind("flows", "values"):
+        if others := self._of_kind("flows", "fragments", "values"):
             yield whole(others), exact_copies
 
     def _judge(self, items: Items, copies: Copies) -> None:
@@ -73,6 +98,8 @@ class Findings:
         splits, first = {part.split for part, _ in places}, places[0][0]
         if len(splits) == 1 and first.columns != first.split.data.columns:
             return  # A set of pairs uses each picture many times.
+        if _are_of_one_capture(places):
+            return
         is_leak = len({split.is_training for split in splits}) > 1
         for part, row in places if is_leak else ():
             self.leaking[part.split].add(row)
@@ -80,26 +107,22 @@ class Findings:
         is_conflict = len({sample.label for sample in samples} - {None}) > 1
         self.groups.append(Group("exact" if is_exact else "near", is_leak, is_conflict, samples))
 
-    def _count_repeated_flows(self) -> None:
-        flows = self._of_kind("flows")
-        if not any(map(self.training_for, flows)):
+    def _count_repeats(self, splits: Sequence[Split], columns: tuple[str, ...]) -> None:
+        if not any(map(self.training_for, splits)):
             return
-        items = Items([Part(split, SEQUENCE) for split in flows], self._threads)
+        items = Items([Part(split, columns) for split in splits], self._threads)
         originals = items.originals()
         is_repeated = np.isin(originals, originals[items.is_training()])
-        ends = np.cumsum(list(map(len, flows)))
-        for split, flags in zip(flows, np.split(is_repeated, ends[:-1]), strict=True):
+        ends = np.cumsum(list(map(len, splits)))
+        for split, flags in zip(splits, np.split(is_repeated, ends[:-1]), strict=True):
             if self.training_for(split):
-                labels, classes = np.unique(split.cache.flat("label"), return_inverse=True)
-                shares = (np.bincount(classes, flags) / np.bincount(classes)).tolist()
-                names = (str(split.class_name(label)) for label in labels)
-                self._repeated[split] = dict(zip(names, shares, strict=True))
+                self._repeated[split] = _shares_by_class(split, flags)
 
     def training_for(self, split: Split) -> list[Split]:
         """The training splits in which copies of a split's samples were looked for."""
-        if split.is_training:
-            return []
-        return [each for each in self.splits if each.is_training and _can_meet(each, split)]
+        training = [] if split.is_training else [own for own in self.splits if own.is_training]
+        alike = [own for own in training if _can_meet(own, split)]
+        return training if self.leaking[split] and not alike else alike
 
     @cached_property
     def reports(self) -> list[SplitReport]:

@@ -10,9 +10,10 @@ from prepare.cache.samples import Cache
 from prepare.errors import DataError
 from prepare.formats.source import fold
 from prepare.layouts.opening import open_cache
-from prepare.messages import one_line
+from prepare.messages import one_line, storable
+from prepare.recipes.pcap.summary import HELD_OUT_BY
 from prepare.tools.audit.findings import Findings
-from prepare.tools.audit.splits import Split
+from prepare.tools.audit.splits import Split, share_inputs
 
 _BY_ROWS = "use `cache.subset` to train without the rows that --json gives"
 
@@ -22,6 +23,7 @@ class Mending(NamedTuple):
     samples: int  # How many the inputs gave, with those that are no copies.
     copies: int
     recipe: str
+    options: list[str]  # What else the next conversion needs, so that no other split changes.
     emptied: list[str]  # The splits of which nothing would be left.
 
 
@@ -29,45 +31,66 @@ def _inputs(cache: Cache) -> Iterator[str]:
     return map(cache.source, range(len(cache)))
 
 
-def _names_elsewhere(findings: Findings, split: Split) -> set[str]:
-    """A bare name would take its namesake from any split, so those that were not audited count."""
-    paths = {other.path for other in findings.splits if other is not split}
+def _inputs_if_known(cache: Cache) -> set[str]:
+    with suppress(DataError):
+        return set(_inputs(cache))
+    return set()
+
+
+def _other_splits(findings: Findings, split: Split) -> list[Cache]:
+    """A line of the list can take from any split, so those that were not audited count too."""
+    caches = {other.path: other.cache for other in findings.splits if other is not split}
     for name, manifest in caches_beside(split.path):
         is_alike = all(manifest[key] == split.manifest[key] for key in ("recipe", "format"))
-        if is_alike and manifest["split"] != split.name:
-            paths.add(split.path.with_name(name))
-    names = set[str]()
-    for path in paths:
-        with suppress(DataError):  # It does not know its inputs.
-            names.update(map(fold, _inputs(open_cache(path))))
-    return names
+        path = split.path.with_name(name)
+        if is_alike and manifest["split"] != split.name and path not in caches:
+            with suppress(DataError):
+                caches[path] = open_cache(path)
+    return list(caches.values())
 
 
-def _require_removable(findings: Findings, split: Split, names: Collection[str]) -> None:
-    """Packs and captures can be left out only whole."""
+def _require_removable(split: Split, names: Collection[str], others: Sequence[Cache]) -> None:
+    """Packs, captures and scans can be left out only whole."""
     if pack := split.manifest["details"].get("pack"):
         raise DataError(f"The faces of {pack} cannot be left out one by one, so {_BY_ROWS}.")
-    for other in findings.splits:
-        if split.manifest["recipe"] == other.manifest["recipe"] == "pcap" and not other.is_training:
-            shared = next((name for name in _inputs(other.cache) if name in names), None)
-            if shared:
-                raise DataError(
-                    f"{shared} gives samples to both {split.name} and {other.name}. Convert with "
-                    f"--holdout-by capture, or {_BY_ROWS}."
-                )
+    whole = "--holdout-by capture" if split.manifest["recipe"] == "pcap" else "--split val=FILE"
+    for other in others:
+        if share_inputs(split.manifest, other.manifest) and (
+            shared := next((name for name in _inputs(other) if name in names), None)
+        ):
+            raise DataError(
+                f"{shared} gives samples to both {split.name} and {other.manifest['split']}. "
+                f"Hold out whole files with {whole}, or {_BY_ROWS}."
+            )
+
+
+def _spelled(name: str) -> str:
+    """A name that would not fit on a line is written as messages show it."""
+    return storable(name) if name.splitlines() == [name] else one_line(name)
 
 
 def _line(name: str, split: Split, elsewhere: set[str]) -> str:
-    if name.splitlines() != [name]:
-        raise DataError(f"The name {one_line(name)} does not fit on a line, so {_BY_ROWS}.")
     is_plain = name == name.strip() and not name.startswith(("#", "\ufeff"))
-    return name if is_plain and fold(name) not in elsewhere else f"{split.name}/{name}"
+    is_enough = is_plain and fold(name) not in elsewhere
+    return _spelled(name) if is_enough else f"{split.name}/{_spelled(name)}"
+
+
+def lines_of_inputs(datasets: Sequence[Findings]) -> set[str]:
+    """Every line that would name an input which these caches have."""
+    return {
+        prefix + _spelled(name)
+        for findings in datasets
+        for split in findings.splits
+        for name in _inputs_if_known(split.cache)
+        for prefix in ("", f"{split.name}/")
+    }
 
 
 def mending_of(datasets: Sequence[Findings]) -> Mending:
     """Raises DataError, with another remedy, where no list can mend the leaks."""
     lines, sources = dict[str, None](), set[str]()
-    samples, copies, recipe, emptied = 0, 0, "", list[str]()
+    samples, copies, recipe = 0, 0, ""
+    options, emptied = list[str](), list[str]()
     for findings in datasets:
         leaking = {own: rows for own, rows in findings.leaking.items() if own.is_training and rows}
         if not leaking:
@@ -80,13 +103,18 @@ def mending_of(datasets: Sequence[Findings]) -> Mending:
         given = 0
         for split, rows in leaking.items():
             names = dict.fromkeys(map(split.cache.source, sorted(rows)))
-            _require_removable(findings, split, names)
-            elsewhere = _names_elsewhere(findings, split)
+            others = _other_splits(findings, split)
+            _require_removable(split, names, others)
+            elsewhere = {fold(name) for other in others for name in _inputs_if_known(other)}
             lines |= dict.fromkeys(_line(name, split, elsewhere) for name in names)
             lost = sum(1 for name in _inputs(split.cache) if name in names)
             given += lost
             if lost == len(split):
                 emptied.append(split.name)
             recipe = split.manifest["recipe"]
+            # With fewer captures, the conversion might choose another way to hold them out.
+            options = [
+                f"--holdout-by {way}" for way in split.manifest["counts"].get(HELD_OUT_BY, ())
+            ]
         samples, copies = max((samples, copies), (given, sum(map(len, leaking.values()))))
-    return Mending(list(lines), samples, copies, recipe, emptied)
+    return Mending(list(lines), samples, copies, recipe, options, emptied)

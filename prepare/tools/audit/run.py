@@ -1,6 +1,7 @@
 """`prepare.audit`, which `dsprep audit` calls too."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,12 +11,14 @@ from prepare.checks import as_whole
 from prepare.engine.disk import write_whole
 from prepare.engine.workers import usable_cpus
 from prepare.errors import BadCache, DataError, SettingsError
-from prepare.messages import count_text, log, storable
+from prepare.formats.source import Member
+from prepare.formats.tables import TextTable
+from prepare.messages import count_text, log, one_line
 from prepare.progress import showing_progress
 from prepare.settings import Place, local_path
 from prepare.storage.urls import as_path
 from prepare.tools.audit.findings import Findings
-from prepare.tools.audit.mending import mending_of
+from prepare.tools.audit.mending import lines_of_inputs, mending_of
 from prepare.tools.audit.report import Audit, highest
 from prepare.tools.audit.splits import open_datasets
 from prepare.tools.audit.text import finding_lines, remedy_lines
@@ -47,16 +50,18 @@ def _write(path: Path, data: bytes) -> None:
     write_whole(path, data)
 
 
-def _write_list(path: Path, lines: Sequence[str]) -> None:
-    old = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
-    if dropped := set(filter(None, old)) - set(lines):
+def _write_list(path: Path, lines: Sequence[str], datasets: Sequence[Findings]) -> None:
+    """It keeps the old lines whose inputs are gone, since dropping those would bring them back."""
+    old = re.findall(r"[^\r\n]+", TextTable.read(Member.at(path)).text) if path.is_file() else []
+    present = lines_of_inputs(datasets) if old else set()
+    if dropped := present.intersection(old).difference(lines):
         log.warning(
-            "%s had %s that it no longer has. If these caches were converted without those "
-            "inputs, the next conversion with this list brings them back.",
+            "%s named %s that these caches have and that do not leak. It no longer does.",
             path,
-            count_text(len(dropped), "line"),
+            count_text(len(dropped), "input"),
         )
-    _write(path, "".join(f"{storable(line)}\n" for line in lines).encode())
+    kept = [line for line in old if line not in present]
+    _write(path, "".join(f"{line}\n" for line in [*kept, *lines]).encode())
 
 
 def _combined(datasets: Sequence[Findings]) -> Audit:
@@ -89,6 +94,7 @@ def audit(
         caches: A folder of caches, or files that are all to be compared with each other.
         html: A page to write, with the pictures of each group.
         list: A file to write, with the training inputs to leave out. It is for `exclude_from`.
+            What an existing one has already kept out of these caches stays in it.
         train: The caches to train on, where the names of the splits do not tell.
         columns: The columns that hold a sample's data, in place of the usual ones.
         workers: How many CPUs work at once. By default, all that are available do.
@@ -105,6 +111,8 @@ def audit(
     threads = usable_cpus() if workers is None else as_whole("workers", workers, 1)
     if not places:
         raise SettingsError("caches must name at least one cache or folder.")
+    if page and page == listed:
+        raise SettingsError(f"html and list must be two files, and both are {page}.")
     with showing_progress(UNIT):
         datasets = [Findings(each, threads) for each in open_datasets(places, training, names)]
     report = _combined(datasets)
@@ -113,16 +121,17 @@ def audit(
     try:
         mending = mending_of(datasets)
     except DataError as error:
+        report.text += f"\nA list for --exclude-from cannot mend it. {one_line(str(error))}"
         if listed:
             raise DataError(f"There are leaks, but {listed} cannot be written. {error}") from None
-        report.text += f"\nA list for --exclude-from cannot mend it. {error}"
     else:
         if listed:
-            _write_list(listed, mending.lines)
+            _write_list(listed, mending.lines, datasets)
         if mending.lines:
             report.text = "\n".join([report.text, *remedy_lines(mending, arguments, listed)])
-    if page:
-        from prepare.tools.audit.page import page_of
+    finally:
+        if page:
+            from prepare.tools.audit.page import page_of
 
-        _write(page, page_of(report, datasets))
+            _write(page, page_of(report, datasets))
     return report

@@ -27,6 +27,15 @@ def _shards_of(path: Path, manifest: Manifest | None) -> list[Path]:
     return [path.with_name(name) for name, own in companions.of(manifest).items() if own["samples"]]
 
 
+def share_inputs(one: Manifest, other: Manifest) -> bool:
+    """Whether they are splits of one holdout that deals out pieces of files: flows or tiles."""
+    return (
+        (one["recipe"] == "pcap" or one["settings"].get("holdout_by") == "square")
+        and all(one[key] == other[key] for key in ("recipe", "source", "settings"))
+        and one["split"] != other["split"]
+    )
+
+
 class Split:
     """One cache, with its further shards."""
 

@@ -10,6 +10,8 @@ from prepare.tools.audit.mending import Mending
 from prepare.tools.audit.report import Group, Sample, SplitReport
 
 _GROUPS_SHOWN = 3
+_NAME_TRAIN = "Name the cache to train on with --train."
+_STORE_ALIKE = "Its data are not stored as train's are. Convert it with --like."
 
 
 def share_text(count: int, total: int) -> str:
@@ -26,7 +28,7 @@ def titles_of(datasets: Sequence[Findings]) -> dict[str, str]:
     return {path: path for path in splits}
 
 
-def _split_lines(report: SplitReport, titles: dict[str, str]) -> Iterator[str]:
+def _split_lines(report: SplitReport, is_flows: bool, titles: dict[str, str]) -> Iterator[str]:
     title, samples = titles[report.cache], count_text(report.samples, "sample")
     training = " or ".join(titles[cache] for cache in report.compared_with)
     if report.leaked:
@@ -36,11 +38,10 @@ def _split_lines(report: SplitReport, titles: dict[str, str]) -> Iterator[str]:
         yield f"{title}: {report.leaked:,} of {samples} ({share}) {verb} a copy in {training}"
     elif training:
         yield f"{title}: none of {samples} has a copy in {training}"
-    elif report.samples and not report.is_training:
-        yield f"{title}: {samples}, and no training split of its kind"
     if report.repeated:
         shares = shares_of_each(report.repeated)
-        yield f"{title}: flows whose lengths and directions also occur in {training}: {shares}"
+        what = "flows whose lengths and directions" if is_flows else "fragments whose bytes"
+        yield f"{title}: {what} also occur in {training}: {shares}"
 
 
 def _group_lines(what: str, groups: Sequence[Group], titles: dict[str, str]) -> Iterator[str]:
@@ -50,7 +51,7 @@ def _group_lines(what: str, groups: Sequence[Group], titles: dict[str, str]) -> 
 
     if groups:
         samples = len({(own.cache, own.row) for group in groups for own in group.samples})
-        yield f"{what}: {count_text(len(groups), 'group')} of {count_text(samples, 'sample')}"
+        yield f"{what}: {count_text(len(groups), 'group')} ({count_text(samples, 'sample')})"
     for group in groups[:_GROUPS_SHOWN]:
         names = [named(sample, group.conflict) for sample in varied_first(group)[:4]]
         yield f"  {group.kind}: {some_of_them(names, len(group.samples))}"
@@ -71,13 +72,30 @@ def _method_lines(datasets: Sequence[Findings]) -> Iterator[str]:
                 "for exact copies only" if split.data.kind == "values" else f"as {split.data.kind}"
             )
             yield f"Compared {', '.join(split.data.columns)} {how}. --columns chooses others."
-        if split.manifest["recipe"] == "clouds" and split.manifest["settings"].get("dl"):
-            yield "Under --dl, a shifted cloud has other points. To find those, convert without it."
-    if not any(report.compared_with for each in datasets for report in each.reports):
-        if len(splits) > 1:
-            yield "Leaks were not looked for. Name the cache to train on with --train."
-        else:
-            yield "Leaks were not looked for, since there is only one split."
+        elif split.data.kind == "clouds":
+            settings = split.manifest["settings"]
+            for name in filter(settings.get, ("dl", "tile")):
+                yield f"Under --{name}, a shifted copy has other points, and is mostly missed."
+            if "mesh_points" in settings and "mesh_seed" not in settings:
+                yield "Copies of a mesh have other points here. To find them, convert it again."
+        elif split.data.kind == "fragments" and "time_ns" not in split.reader.forms:
+            yield "Without times, bytes that repeat count as copies. --format hdf5 has the times."
+
+
+def _uncompared_lines(datasets: Sequence[Findings]) -> Iterator[str]:
+    """Where leaks could not be found, and what to do about it."""
+    reports = [report for each in datasets for report in each.reports if report.samples]
+    if len(reports) < 2:
+        yield "Leaks were not looked for, since there is only one split."
+        return
+    if all(report.is_training for report in reports):
+        yield f"Leaks were not looked for. {_NAME_TRAIN}"
+    covered = {report.cache for report in reports if report.is_training or report.compared_with}
+    for findings in datasets:
+        remedy = _STORE_ALIKE if any(own.is_training for own in findings.splits) else _NAME_TRAIN
+        for report in findings.reports:
+            if report.samples and report.cache not in covered:
+                yield f"Leaks were not looked for in {report.cache}. {remedy}"
 
 
 def finding_lines(
@@ -85,11 +103,14 @@ def finding_lines(
 ) -> Iterator[str]:
     titles = titles_of(datasets)
     reports = [report for each in datasets for report in each.reports]
+    flows = {str(own.path) for each in datasets for own in each.splits if own.data.kind == "flows"}
     for report in sorted(reports, key=lambda report: not report.leaked):
-        yield from map(one_line, _split_lines(report, titles))
+        yield from map(one_line, _split_lines(report, report.cache in flows, titles))
+    yield from map(one_line, dict.fromkeys(_uncompared_lines(datasets)))
+    conflicts = [group for group in groups if group.conflict]
     kinds = {
         "Leaks": [group for group in groups if group.leak],
-        "Copies with different labels": [group for group in groups if group.conflict],
+        "Copies with different labels": sorted(conflicts, key=lambda group: group.leak),
         "Other copies": [group for group in groups if not (group.leak or group.conflict)],
     }
     for what, own in kinds.items():
@@ -117,4 +138,5 @@ def remedy_lines(mending: Mending, arguments: Sequence[str], listed: Path | None
     if mending.recipe == "convert":
         yield one_line(f"  prepare.convert(..., exclude_from={file!r})")
     else:
-        yield one_line(f"  dsprep {mending.recipe} ... --exclude-from {shlex.quote(file)}")
+        options = " ".join([*mending.options, "--exclude-from", shlex.quote(file)])
+        yield one_line(f"  dsprep {mending.recipe} ... {options}")
