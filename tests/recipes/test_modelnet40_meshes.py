@@ -40,7 +40,7 @@ def test_a_cloud_is_even_upright_and_in_the_unit_sphere(meshes):
     np.testing.assert_allclose(points.mean(axis=0), 0, atol=1e-6)
     assert np.linalg.norm(points, axis=1).max() == pytest.approx(1)
     assert prepare.farthest_point_sample(points, 50).tolist() == list(range(50))
-    assert np.array_equal(points, xbox["points"])  # It is the same mesh under another name.
+    assert not np.array_equal(points, xbox["points"])
 
 
 def test_a_shape_gives_the_same_cloud_wherever_it_is(meshes, tmp_path, monkeypatch):

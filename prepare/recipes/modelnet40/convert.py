@@ -26,7 +26,7 @@ from prepare.recipes.modelnet40 import report
 from prepare.recipes.modelnet40.find import Cloud, Dataset, Listing
 from prepare.recipes.modelnet40.meshes import list_meshes
 from prepare.recipes.modelnet40.root import find_root
-from prepare.recipes.modelnet40.settings import MESH_SEED, Settings
+from prepare.recipes.modelnet40.settings import Settings
 
 if TYPE_CHECKING:
     from prepare.engine.like import Like
@@ -91,8 +91,6 @@ class ModelNet40(Settings, Recipe[ShapeSplit]):
         listing = self._numbered_like(listing)
         unused = [] if self.points else ["points", "sampling"]
         settings = self.recorded(*unused, *([] if is_meshes else ["mesh_points"]))
-        if is_meshes:
-            settings["mesh_seed"] = MESH_SEED
         splits = [
             ShapeSplit(name, files, listing.class_names, is_meshes, settings=settings)
             for name, files in listing.lists.items()

@@ -11,7 +11,6 @@ from prepare.settings import OptionalPath, Several, choice, number, path, severa
 
 _DL_RANGE = (1e-30, 1e30)  # Both dl and 1 / dl must be ordinary float32 numbers.
 _KPCONV_REFUSES_UP_TO_DL = 0.01
-MESH_SEED = 0  # All meshes share it, so that copies of one give the same cloud.
 _MAX_MESH_POINTS = 1_000_000
 
 

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from prepare.errors import DataError
 from prepare.formats.points import off
 from prepare.kernels.points.farthest import farthest_point_sample
 from prepare.recipes.modelnet40.find import Cloud
-from prepare.recipes.modelnet40.settings import MESH_SEED
 
 _CANDIDATES = 4  # For each point that is kept. More spread the points little more evenly.
 _LEAST_AREA = 1e-14  # Of a mesh within the unit cube. Less is the rounding of a line.
@@ -36,14 +36,15 @@ def draw_points(
 
 
 def cloud_of(mesh: Cloud, count: int) -> NDArray[np.float32]:
-    """(2, count, 3) in farthest-point order."""
+    """(2, count, 3) in farthest-point order. The seed is the shape's name."""
     (file,) = mesh.files
     vertices, triangles = off.parse_mesh(file.read(off.MAX_BYTES), file.name)
     corners, drawn = vertices[triangles] / 2, None  # Halved, so that no difference overflows.
     if len(corners):
         corners -= corners[0, 0].copy()  # Units and origin are arbitrary, and float32 is narrow.
         corners /= np.abs(corners).max() or 1
-        drawn = draw_points(corners, _CANDIDATES * count, np.random.default_rng(MESH_SEED))
+        seed = xxhash.xxh3_64_intdigest(mesh.name.encode(errors="replace"))
+        drawn = draw_points(corners, _CANDIDATES * count, np.random.default_rng(seed))
     if drawn is None:
         raise DataError(f"{file.name}: the mesh has no area, so there is no surface to sample")
     cloud = drawn[:, farthest_point_sample(drawn[0], count)]
