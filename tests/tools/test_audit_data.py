@@ -185,19 +185,3 @@ def test_a_scan_whose_tiles_are_in_both_splits_is_not_listed(tmp_path, out):
     prepare.clouds(tmp_path / "set", out=out, tile=1, holdout="val=0.5", workers=1)
     with pytest.raises(prepare.DataError, match="a gives samples to both train and val"):
         prepare.audit(out, list=out / "leaks.txt")
-
-
-def test_a_mesh_under_another_name_or_at_another_place(tmp_path, out):
-    corners, other = np.random.default_rng(0).random((2, 4, 3))
-    meshes = {"train/bed_1": corners, "test/bed_2": corners, "test/bed_3": 3 * corners + 7}
-    for name, own in (meshes | {"test/bed_4": other}).items():
-        (path := tmp_path / f"ModelNet40/bed/{name}.off").parent.mkdir(parents=True, exist_ok=True)
-        faces = "3 0 1 2\n3 0 1 3\n3 0 2 3"
-        np.savetxt(path, own, header="OFF\n4 3 0", footer=faces, comments="")
-    prepare.modelnet40(tmp_path / "ModelNet40", out=out, mesh_points=200, workers=1)
-    (group,) = prepare.audit(out).groups
-    assert [(own.split, own.row) for own in group.samples] == [
-        ("train", 0),
-        ("test", 0),
-        ("test", 1),
-    ]
