@@ -6,13 +6,13 @@ all of its files, whichever they get.
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from prepare.engine.recipe import AnyRecipe, Found, Split
 from prepare.errors import DataError
 from prepare.messages import count_text, some_of_them
-from prepare.sources.copies import find_copies
+from prepare.sources.copies import find_copies, find_packed_copies
 from prepare.sources.holdout import hold_out
 from prepare.sources.inputs import AnyInput
 from prepare.sources.splits import is_for_training, training_first
@@ -20,8 +20,21 @@ from prepare.sources.splits import is_for_training, training_first
 _THREADS = 4  # They wait for the disk side by side.
 
 
-def _threads(recipe: AnyRecipe) -> int:
-    return 0 if recipe.workers == 1 else _THREADS
+def _copies(
+    recipe: AnyRecipe, inputs: Sequence[AnyInput], sides: Sequence[int] | None = None
+) -> list[list[AnyInput]]:
+    """A set's inputs are all rows of packs, or all files."""
+    if inputs[0].packed_bytes is not None:
+        return find_packed_copies(inputs, recipe.packed_data)
+    return find_copies(inputs, recipe.data_files, 0 if recipe.workers == 1 else _THREADS, sides)
+
+
+def _places(recipe: AnyRecipe, inputs: Sequence[AnyInput]) -> set[object]:
+    """Where their data lie. Several inputs may take theirs from the very same files."""
+    return {
+        tuple(recipe.data_files(input)) if input.packed_bytes is None else input.name
+        for input in inputs
+    }
 
 
 def keep_copies_together(recipe: AnyRecipe, found: Found[Split]) -> list[str]:
@@ -29,11 +42,7 @@ def keep_copies_together(recipe: AnyRecipe, found: Found[Split]) -> list[str]:
     if not found.drawn_from:
         return []
     inputs, homes = found.drawn_from
-    copies = [
-        own
-        for own in find_copies(inputs, recipe.data_files, _threads(recipe))
-        if any(recipe.data_files(input) != recipe.data_files(own[0]) for input in own)
-    ]
+    copies = [own for own in _copies(recipe, inputs) if len(_places(recipe, own)) > 1]
     if not copies:
         return []
     by_name = [input.split for input in inputs]
@@ -68,12 +77,13 @@ def shared_files(recipe: AnyRecipe, found: Found[Split], folder: Path) -> Iterat
     order = sorted(pools, key=lambda name: (not is_for_training(name), training_first(name)))
     sides = [pools[input.split] for input in found.inputs]
     shared = defaultdict[tuple[str, str], list[str]](list)
-    for own in find_copies(found.inputs, recipe.data_files, _threads(recipe), sides):
+    for own in _copies(recipe, found.inputs, sides):
         first = min({input.split for input in own}, key=order.index)
-        files = {tuple(recipe.data_files(input)) for input in own if input.split == first}
-        parts = {_part_of(input, recipe) for input in own if input.split == first}
+        originals = [input for input in own if input.split == first]
+        places = _places(recipe, originals)
+        parts = {_part_of(input, recipe) for input in originals}
         for input in own:
-            is_same_file = files == {tuple(recipe.data_files(input))}
+            is_same_file = places == _places(recipe, [input])
             if input.split != first and (not is_same_file or _part_of(input, recipe) in parts):
                 shared[input.split, first].append(input.name)
     for split in found.splits:

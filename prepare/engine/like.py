@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prepare.cache.reader import read_manifest
+from prepare.cache.reader import read_manifest, with_manifest
 from prepare.errors import DataError
 from prepare.formats.source import Spellings
 from prepare.messages import some_of_them
 
-LIKE = "the cache that --like names"  # Its path would make the bytes depend on where it lies.
+LIKE = "the cache of --like"  # Its path would make the bytes depend on where it lies.
 CLASS_TABLE = "class_table"  # The detail that keeps a --classes file.
 
 
@@ -30,7 +30,7 @@ class Like:
     def read(cls, path: Path, details: Collection[str]) -> "Like":
         if path.is_dir():
             raise DataError(f"{path} is a folder. Give --like one of the caches in it.")
-        manifest = read_manifest(path)
+        manifest = read_manifest(with_manifest(path))
         if not manifest:
             raise DataError(f"{path}: dsprep did not write it, so --like can take nothing from it.")
         return cls(
@@ -48,11 +48,11 @@ class Like:
         """What decides a new cache beside its own settings."""
         return [self.class_names, self.details, sorted(self.columns.items())]
 
-    def lacks(self, names: Sequence[str]) -> DataError:
+    def lacks(self, names: Sequence[str], advice: str = "") -> DataError:
         own = some_of_them(self.class_names) or "numbers without names"
         return DataError(
             f"The source has classes that {LIKE} lacks: {some_of_them(names)}. Its own are {own}. "
-            "Rename those, leave them out with --exclude, or convert without --like."
+            f"Rename those, leave them out with --exclude, or convert without --like.{advice}"
         )
 
     def numbers_of(self, names: Iterable[str]) -> dict[str, int]:

@@ -224,6 +224,10 @@ class Recipe(Options, ABC, Generic[S]):
         """Its files without those of its labels. Inputs in which these are identical are copies."""
         return input.files[:1]
 
+    def packed_data(self, input: AnyInput) -> bytes:
+        """For an input that is a row of its file, the bytes that take the place of `data_files`."""
+        raise NotImplementedError
+
     def complete(self, split: S) -> None:
         """Give a split's inputs those facts that are too slow to get for an up-to-date run."""
 

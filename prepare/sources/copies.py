@@ -1,12 +1,13 @@
 """Finds the inputs whose files have the same bytes, and reads as little as it can.
 
 Sizes rule out most. Of the rest, a zip's checksum or a small piece of each file rules out nearly
-all. Only what is still alike is read whole.
+all. Only what is still alike is read whole. The rows of packs are all read, in their order, since
+a pack may neither tell their sizes nor let a reader skip.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 import numpy as np
@@ -125,3 +126,17 @@ def find_copies(
     for content, own in zip(contents, users.values(), strict=True):
         alike[content] += own
     return [own for content, own in alike.items() if content and len(own) > 1]
+
+
+def find_packed_copies(
+    rows: Sequence[AnyInput], data_of: Callable[[AnyInput], bytes]
+) -> list[list[AnyInput]]:
+    """The sets of inputs that are alike, of those that are rows of packs."""
+    alike = defaultdict[int, list[AnyInput]](list)
+    done, total = 0, sum(row.size for row in rows)
+    for row in rows:
+        with suppress(DataError):  # Converting it will say what is wrong.
+            alike[xxhash.xxh3_128_intdigest(data_of(row))].append(row)
+        done += row.size
+        progress("Looking for copies", done, total)
+    return [own for own in alike.values() if len(own) > 1]

@@ -11,6 +11,7 @@ import prepare
 from prepare.errors import DataError
 from prepare.formats.source import Member
 from prepare.sources.draws import split_by_name
+from tests.class_sets import labelled, parquet, picture, shard
 from tests.engine.letters import Letters
 from tests.mask_sets import LABELS, encoded, photo, write
 from tests.reruns import check_reruns, write_files
@@ -130,6 +131,34 @@ def test_clouds_stay_together_in_a_layout_without_a_record(tmp_path):
     again = prepare.clouds(tmp_path / "set", **options).outputs
     assert [output.reused for output in again] == [output.samples for output in built]
     assert all(output.samples % 2 == 0 for output in built)
+
+
+def packed(suffix, shades):
+    """A pack whose images have the keys 0, 1 and so on."""
+    images = list(map(picture, shades))
+    if suffix == "parquet":
+        return parquet(images, list(map(str, range(len(images)))), ["a"], label=[0] * len(images))
+    samples = ({f"{n}.png": image, f"{n}.cls": b"0"} for n, image in enumerate(images))
+    return shard([item for own in samples for item in own.items()], "gz" * (suffix == "tgz"))
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "tar", "tgz"])
+def test_images_within_packs_stay_together_and_are_counted(tmp_path, suffix):
+    def convert(files, **options):
+        source = write(tmp_path / "set", {f"{n}.{suffix}": packed(suffix, files[n]) for n in files})
+        return prepare.images(source, holdout="val=0.4", out=tmp_path / "out", workers=1, **options)
+
+    before = labelled(convert({"train-0": [*range(30), *range(10)], "test-0": [99, 99]}))
+    assert not before["train"].keys() & before["val"].keys()
+    files = {"train-1": [*range(20, 50)], "test-1": [min(before["train"])]}
+    result = convert(files)
+    after = labelled(result)
+    assert not after["train"].keys() & after["val"].keys()
+    assert after["train"].keys() >= before["train"].keys()
+    assert "test: 1 of 3 inputs has an identical file in train" in "".join(result.summary)
+    built = [output.path.read_bytes() for output in result.outputs]
+    assert [output.path.read_bytes() for output in convert({}, force=True).outputs] == built
+    assert {output.status for output in convert({}).outputs} == {"up-to-date"}
 
 
 def _size(item):

@@ -10,9 +10,8 @@ from typing import Any, ClassVar
 from prepare.cache.manifest import PHOTO, Counts, Manifest
 from prepare.engine.recipe import Estimate, Found, Reading, Recipe, Sample, Sizing, Split
 from prepare.errors import DataError
-from prepare.formats.source import Member
 from prepare.messages import count_text, log, some_of_them
-from prepare.recipes.class_file import IGNORED, read_classes
+from prepare.recipes.class_file import IGNORED, class_details, given_classes
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import photo_warnings
@@ -59,10 +58,9 @@ class Images(Settings, Recipe[ClassSplit]):
     files_tell_inputs: ClassVar[bool] = False  # --exclude can name a row of a pack.
 
     def find(self) -> Found[ClassSplit]:
-        tables = [Member.at(self.classes)] if self.classes else []
-        given = read_classes(*tables) if tables else None
+        tables, given = given_classes(self.classes, self.like_cache)
         whole = find_set(self, self.exclusion)
-        numbering = numbering_of(whole, given)
+        numbering = numbering_of(whole, given, self.like_cache)
         inputs = _numbered(whole, numbering)
         labelled = {input.split for input in inputs if input.item is not None}
         trains_on_labels = any(map(is_for_training, labelled))
@@ -84,8 +82,11 @@ class Images(Settings, Recipe[ClassSplit]):
         home, name = _home_and_name(self.source[0], is_a_part=len(self.source) > 1)
         return Found(home, lambda split: f"{self.name or name}_{split}", splits, inputs)
 
-    def data_files(self, input: LabelledImage) -> Sequence[Member]:
-        return input.files if input.packed_bytes is None else ()
+    def packed_data(self, input: LabelledImage) -> bytes:
+        place = input.facts.place
+        if not (place and (data := self._open_pack.image(input.files[0], place))):
+            raise DataError(f"{input.name}: the file has no bytes for this image")
+        return data
 
     def decide(self, splits: Sequence[ClassSplit]) -> Sequence[ClassSplit]:
         is_in_doubt = splits[0].layout == "folders" and not self.layout
@@ -106,10 +107,8 @@ class Images(Settings, Recipe[ClassSplit]):
             raise DataError(problem)
         if place is None:
             file = ImageFile.read(input.files[0])
-        elif data := self._open_pack.image(input.files[0], place):
-            file = ImageFile(data, input.name)
         else:
-            raise DataError(f"{input.name}: the file has no bytes for this image")
+            file = ImageFile(self.packed_data(input), input.name)
         stored = stored_photo(file, self.bits, shrunk_size=self.shrinking.size_of)
         counts = {} if label is None else {"classes": {str(label): 1}}
         if stored.is_shrunk:
@@ -141,7 +140,7 @@ class Images(Settings, Recipe[ClassSplit]):
             by_name[names[numbers[label]] if names else label] += count
         if by_name:
             counts["classes"] = dict(by_name)
-        return {"layout": LAYOUT_NAMES[split.layout]}
+        return {"layout": LAYOUT_NAMES[split.layout], **class_details(split.numbering.table)}
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterator[str]:
         yield f"Layout: {manifests[0]['details']['layout']}."

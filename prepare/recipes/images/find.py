@@ -80,7 +80,7 @@ def _find(settings: Settings, exclusion: Exclusion) -> LabelledSet:
     layout = "table" if settings.labels else settings.layout
     sources = _list(places, layout)
     layout = layout or _marked_layout(sources)
-    if settings.label_column and layout not in ("table", "parquet"):
+    if settings.asks_for_label_column and layout not in ("table", "parquet"):
         raise SettingsError("--label-column is for --labels and for Parquet files.")
     if layout == "table":
         return tables.find_table(sources[0], settings.labels, settings.label_column, exclusion)
@@ -90,7 +90,7 @@ def _find(settings: Settings, exclusion: Exclusion) -> LabelledSet:
         return packs.find_parquet(sources, settings.label_column)
     if layout == "webdataset":
         return packs.find_shards(sources)
-    return find_folders(sources, is_trusted=bool(settings.layout))
+    return find_folders(sources, bool(settings.layout), settings.like_cache)
 
 
 def _check_labels(whole: LabelledSet, is_trusted: bool) -> None:
@@ -120,5 +120,5 @@ def find_set(settings: Settings, exclusion: Exclusion) -> LabelledSet:
         whole.inputs = [input for input in whole.inputs if not exclusion.has_input(input)]
     whole.inputs.sort(key=lambda input: training_first(input.split))
     require_sound_splits(whole.inputs)
-    _check_labels(whole, is_trusted=bool(settings.layout))
+    _check_labels(whole, is_trusted=settings.may_lack_labels)
     return whole

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from prepare.engine.like import Like
 from prepare.errors import DataError
 from prepare.formats.archives import is_packed
 from prepare.formats.images.files import is_image
@@ -131,12 +132,16 @@ def _add_source(whole: LabelledSet, listed: Listed, is_alone: bool, is_trusted: 
     return classes.union(*splits_beside(source, classes))
 
 
-def find_folders(sources: Sequence[Listed], is_trusted: bool) -> LabelledSet:
+def find_folders(sources: Sequence[Listed], is_trusted: bool, like: Like | None) -> LabelledSet:
     """`is_trusted` says that the user named this layout."""
     whole, classes = LabelledSet("folders"), set[str]()
     for listed in sources:
         classes |= _add_source(whole, listed, len(sources) == 1, is_trusted)
-    if len(classes) == 1 and not is_trusted:
+    if like and {f"{name}/" for name in classes} == {listed.wrapper for listed in sources}:
+        for input in whole.inputs:  # An archive of a folder is as that folder, which is no class.
+            input.facts = Facts(None)
+        return whole
+    if len(classes) == 1 and not (is_trusted or like):
         raise DataError(
             f"All images are in one folder, {min(classes)}, so nothing tells their classes. Give "
             "each class a folder, or name a table with --labels. To convert them as one class, "

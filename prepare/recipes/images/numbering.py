@@ -1,10 +1,13 @@
 """Gives each label its class number, once for all splits."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
+from prepare.engine.like import Like
 from prepare.errors import DataError
 from prepare.formats.source import fold
+from prepare.formats.tables import whole_number
 from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.class_file import Classes, value_of
 from prepare.recipes.classes import warn_of_spellings
@@ -12,11 +15,13 @@ from prepare.recipes.images.sets import Label, LabelledSet
 from prepare.sources.splits import is_for_training
 
 _MERGE = "list the classes in a --classes file, which can also merge them"
+_NO_CLASS = " If a folder is no class and its images have no labels, name it as the source."
 
 
 class Numbering(NamedTuple):
     numbers: dict[Label, int]  # Of the labels that occur. Some may be IGNORED.
     names: list[str]  # Empty if the source has only numbers.
+    table: Classes | None = None  # What gave the labels their classes, unless their names did.
 
 
 def _require_matching(names_by_split: dict[str, set[str]]) -> None:
@@ -41,32 +46,60 @@ def _require_matching(names_by_split: dict[str, set[str]]) -> None:
             log.warning("%s has %s that training lacks: %s.", split, found, some_of_them(unseen))
 
 
-def _given_numbers(given: Classes, names: dict[Label, str]) -> dict[Label, int]:
+def _given_numbering(given: Classes, names: dict[Label, str], like: Like | None) -> Numbering:
     """A list either has the labels among its names, or names them by its lines. Never both."""
-    by_name = {value_of(name): number for number, name in enumerate(given.names)}
-    has_labels = given.is_list and any(value_of(name) in by_name for name in names.values())
-    numbers = {}
+    by_value = {value_of(name): number for number, name in enumerate(given.names)}
+    by_name = {name: number for number, name in enumerate(given.names)}  # Case may tell.
+    has_labels = given.is_list and any(value_of(name) in by_value for name in names.values())
+    numbers, lacking = {}, []
     for label, name in names.items():
-        number = by_name.get(value_of(name)) if has_labels else given.number_of([name])
+        if has_labels:
+            number = by_name.get(name, by_value.get(value_of(name)))
+        else:
+            number = given.number_of([name])
         if number is None:
-            raise DataError(f"{given.unlisted(name)}. The name ignore leaves its images out.")
-        numbers[label] = number
-    return numbers
+            lacking.append(name)
+        elif given.names.count(name) > 1:
+            raise DataError(
+                f"Several classes of {given.origin} are called {name!r}, so the name tells no "
+                "number. Give the source all of those classes in that order, or pass --classes."
+            )
+        else:
+            numbers[label] = number
+    if lacking and like and given.is_of_cache:
+        raise like.lacks(lacking, _NO_CLASS)
+    if lacking:
+        raise DataError(f"{given.unlisted(lacking[0])}. The name ignore leaves its images out.")
+    table = None if has_labels else replace(given, is_list=False)
+    return Numbering(numbers, list(given.names), table)
 
 
-def numbering_of(whole: LabelledSet, given: Classes | None) -> Numbering:
+def _kept_numbers(names: dict[Label, str], like: Like) -> Numbering:
+    """For a cache whose classes have only numbers."""
+    found = {label: whole_number(name) for label, name in names.items()}
+    numbers = {label: own for label, own in found.items() if own is not None and own >= 0}
+    if lacking := [name for label, name in names.items() if label not in numbers]:
+        raise like.lacks(lacking, _NO_CLASS)
+    return Numbering(numbers, [])
+
+
+def numbering_of(whole: LabelledSet, given: Classes | None, like: Like | None) -> Numbering:
     used, names_by_split = dict[Label, str](), defaultdict[str, set[str]](set)
     for split, label in dict.fromkeys((own.split, own.facts.label) for own in whole.inputs):
         if label is not None:
             used[label] = whole.classes.get(label, str(label))
             names_by_split[split].add(used[label])
+    numbers = {label: number for number, label in enumerate(whole.classes)}
+    if given and given.is_list and given.names == tuple(whole.classes.values()):
+        return Numbering(numbers, list(given.names))  # Two of its classes may share a name.
     if given:
-        return Numbering(_given_numbers(given, used), list(given.names))
+        return _given_numbering(given, used, like)
+    if like:
+        return _kept_numbers(used, like)
     if whole.layout == "webdataset":
         return Numbering({label: int(label) for label in used}, [])
     if whole.layout != "parquet":  # Its files name the same classes.
         _require_matching(names_by_split)
     if whole.layout == "table":
         warn_of_spellings(used.values())
-    numbers = {label: number for number, label in enumerate(whole.classes)}
     return Numbering(numbers, list(whole.classes.values()))

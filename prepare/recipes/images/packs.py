@@ -84,11 +84,14 @@ def _by_split(packs: Sequence[_Pack]) -> Iterator[tuple[str, _Pack]]:
 
 
 def _group_by_own_names(whole: LabelledSet) -> None:
-    """A holdout draws an image by its own name if that tells it apart, so repacking moves none."""
-    uses = Counter(input.group for input in whole.inputs)
+    """A holdout draws an image by its own name if that tells it from the others of its pack.
+
+    So repacking moves none, and neither does a new pack that uses the same names again.
+    """
+    uses = Counter((input.files[0], input.group) for input in whole.inputs)
     for input in whole.inputs:
         original = original_of(input.group)
-        is_told = original and (uses[input.group] == 1 or original != input.group)
+        is_told = original and (uses[input.files[0], input.group] == 1 or original != input.group)
         input.group = original if is_told else _TOTAL.sub("", input.name)
 
 

@@ -56,5 +56,15 @@ class Settings(Options):
             raise SettingsError("The paths of --labels start at one source, so name only that.")
 
     @property
+    def asks_for_label_column(self) -> bool:
+        """That of --like is read only where the new source has it."""
+        carried = self.like_cache.settings.get("label_column") if self.like_cache else None
+        return self.label_column not in (None, carried)
+
+    @property
+    def may_lack_labels(self) -> bool:
+        return bool(self.layout or (self.like and not self.asks_for_label_column))
+
+    @property
     def shrinking(self) -> Shrinking:
         return Shrinking(self.scale, self.max_side)
