@@ -23,7 +23,7 @@ def _require_alike(first: Cache, other: Cache) -> None:
     if first.manifest["class_names"] != other.manifest["class_names"]:
         raise DataError(
             f"{first!r} and {other!r} have different class names, so a label would mean two "
-            "things. Convert them with the same classes, as --like does."
+            "things. Convert them with the same --classes, or one with --like the other."
         )
 
 

@@ -9,7 +9,15 @@ from prepare.cache import trailer
 from prepare.cache.manifest import Manifest, decode
 from prepare.errors import BadCache, DataError, StorageError
 
+MANIFEST_SUFFIX = ".json"  # After a CSV file's name, for the manifest beside it.
+
 _HDF5_SIGNATURE, _PICKLE_SIGNATURE, _BARE_MANIFEST = b"\x89HDF\r\n\x1a\n", b"\x80", b'{"format'
+
+
+def with_manifest(path: Path) -> Path:
+    """The file that holds an output's manifest."""
+    beside = Path(f"{path}{MANIFEST_SUFFIX}")
+    return beside if path.suffix == ".csv" and beside.exists() else path
 
 
 @contextmanager

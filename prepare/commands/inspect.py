@@ -88,8 +88,8 @@ def _describe(manifest: Manifest, by_class: dict[str, dict[str, int]]) -> Iterat
 @json_option
 def inspect(cache: Path, as_json: bool) -> None:
     """Show a cache's settings, sizes and counts per class."""
-    from prepare.cache.reader import read_manifest
-    from prepare.layouts.opening import read, with_manifest
+    from prepare.cache.reader import read_manifest, with_manifest
+    from prepare.layouts.opening import read
 
     with fetching():
         manifest = read_manifest(with_manifest(cache)) or read(cache)[0]

@@ -53,6 +53,7 @@ def option_of(setting: Field[object]) -> click.Option:
     help = declared.help + (" Repeatable." if declared.is_repeatable else "")
     if declared.usual:
         help += f"  [default: {declared.usual}]"
+    option = f"--{setting.name.replace('_', '-')}"
     kind: Any = declared.kind
     more: dict[str, Any] = {}
     if declared.choices and declared.is_repeatable:
@@ -66,11 +67,13 @@ def option_of(setting: Field[object]) -> click.Option:
     elif declared.kind is bool:
         more["is_flag"] = True
         kind = None  # click 8.2.0 never sets a flag that has a type.
+        if declared.is_recorded:  # --like may set it, so there must be a way to turn it off.
+            option += f"/--no{option[1:]}"
     return click.Option(
-        [setting.name, f"--{setting.name.replace('_', '-')}", *declared.spellings],
+        [setting.name, option, *declared.spellings],
         type=kind,
         default=setting.default,
-        show_default=True,
+        show_default=declared.kind is not bool,
         multiple=declared.is_repeatable,
         metavar=declared.metavar,
         help=help,

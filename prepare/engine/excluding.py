@@ -47,12 +47,14 @@ def _named(recipe: AnyRecipe, found: Found[Split], listing: ExclusionList) -> Na
     names = [split.name for split in found.splits]
     training = training_splits(names, ()) if recipe.holdout else {}
     held_out = [name for name, _ in recipe.holdout]
+    streams = found.splits[0].named_streams
 
     def splits_of(input: AnyInput) -> set[str]:
         own = input.split
+        if streams:  # A capture may give samples to every split.
+            return {own, *names}
         return {own, training[own], *held_out} if own in training else {own}
 
-    streams = found.splits[0].named_streams
     named = listing.named(streams or found.inputs, splits_of)
     if streams:  # Only the recipe can leave those out.
         return Named([], [*named.globs, *(str(stream.files[0].path) for stream in named.inputs)])

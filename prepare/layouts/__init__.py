@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 KPCONV, PCAPAE, POINTNET2, POINTNET_H5 = "kpconv", "pcapae", "pointnet2", "pointnet-h5"
 CSV, PLY, POINTCEPT = "csv", "ply", "pointcept"
-MANIFEST_SUFFIX = ".json"  # After a CSV file's name, for the manifest beside it.
 
 _HOMES = {  # Each is imported only when it is asked for.
     CSV: ("flow_csv", "FlowCsv"),

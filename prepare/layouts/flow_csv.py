@@ -18,6 +18,7 @@ import numpy as np
 
 from prepare.cache import companions
 from prepare.cache.manifest import Manifest, checksum, seal, stream_checksum
+from prepare.cache.reader import MANIFEST_SUFFIX
 from prepare.cache.table import Array, Table
 from prepare.engine.layout import Layout, Writer, Written
 from prepare.engine.parts import Arrival
@@ -27,7 +28,7 @@ from prepare.formats.packets.label_rules import NORMAL_NAME
 from prepare.formats.packets.protocols import MAPPED_IPV4
 from prepare.formats.packets.statistics import STATISTICS, is_whole
 from prepare.formats.spreadsheets import as_text
-from prepare.layouts import CSV, MANIFEST_SUFFIX
+from prepare.layouts import CSV
 
 _TITLES = ["host_a", "port_a", "host_b", "port_b", "protocol", "start", "end", "label", *STATISTICS]
 _HEADER = f"{','.join(_TITLES)}\n".encode()

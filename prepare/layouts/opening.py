@@ -9,12 +9,12 @@ from typing import IO, TYPE_CHECKING, cast
 from prepare.cache import verify as checksums
 from prepare.cache.joined import Joined
 from prepare.cache.manifest import HDF5, Manifest
-from prepare.cache.reader import opened, read_manifest
+from prepare.cache.reader import MANIFEST_SUFFIX, opened, read_manifest, with_manifest
 from prepare.cache.record import Record
 from prepare.cache.samples import Cache, CacheFile
 from prepare.cache.table import Table
 from prepare.errors import DataError
-from prepare.layouts import MANIFEST_SUFFIX, kpconv, layout_named
+from prepare.layouts import kpconv, layout_named
 from prepare.progress import showing_progress
 from prepare.settings import Place
 from prepare.storage.fetching import fetching, local_file
@@ -25,12 +25,6 @@ if TYPE_CHECKING:
 
 _CACHE_NAMES = ("*.h5", "*.hdf5", "*/*.hdf5", "*_record.pkl", "modelnet*.dat", "*.csv.json")
 _FOLDER_LAYOUTS = ("_ply", "_pointcept")
-
-
-def with_manifest(path: Path) -> Path:
-    """The file that holds an output's manifest."""
-    beside = Path(f"{path}{MANIFEST_SUFFIX}")
-    return beside if path.suffix == ".csv" and beside.exists() else path
 
 
 def read(path: Path) -> tuple[Manifest, Table, Record | None]:

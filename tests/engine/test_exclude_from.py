@@ -92,6 +92,14 @@ def test_a_capture_is_left_out_by_its_name(listing, tmp_path):
     ]
 
 
+def test_a_capture_may_be_named_with_a_split_of_the_holdout(listing, tmp_path):
+    for name in ("a.pcap", "b.pcap"):
+        write_capture(tmp_path / "set" / name, [Packet(n, ("10.0.0.1", n)) for n in range(1, 9)])
+    options = {"holdout": "val=0.5", "exclude_from": listing("val/a.pcap")}
+    for output in prepare.pcap(tmp_path / "set", mode="sequence", **options).outputs:
+        assert prepare.open_cache(output.path).manifest["details"]["captures"] == ["b.pcap"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [("a\né".encode("cp1252"), "line 2: this is not UTF-8"), ("a\nb", "leaves nothing")],

@@ -1,6 +1,7 @@
 """`--like` gives new data the settings, numbers and scales of the cache of a trained model."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from prepare.errors import DataError
 from prepare.recipes import recipe_module
 from prepare.recipes.clouds.convert import CloudsRecipe
 from tests.annotated_sets import PNG, coco, voc
+from tests.class_sets import parquet, picture, shard
 from tests.flows import Packet
 from tests.flows import write as write_capture
 from tests.mask_sets import LABELS, photo, tiff, write
@@ -82,6 +84,76 @@ def test_masks_go_by_names_or_else_by_the_layouts_values(make):
         make("masks", "bare3", pair(LABELS), like=RELEASED / "tiny_masks_train.h5")
 
 
+def test_255_keeps_its_meaning_between_two_classes(make):
+    both = pair(np.where(LABELS == 2, 255, LABELS))
+    only = pair(np.where(LABELS == 2, 255, 0))
+    void = make("masks", "void", both, classes="soil\ncrop\n")
+    assert np.unique(make("masks", "new", only, like=void.file)[0]["label"]).tolist() == [0, 255]
+    white = make("masks", "white", only)
+    assert np.unique(make("masks", "new2", only, like=white.file)[0]["label"]).tolist() == [0, 1]
+    with pytest.raises(DataError, match="no class of the cache"):
+        make("masks", "bad", both, like=white.file)
+
+
+def pictures(*folders):
+    return {f"{folder}/{n}.png": picture(n) for n, folder in enumerate(folders)}
+
+
+def labels(cache):
+    return cache.flat("label").tolist()
+
+
+def test_images_keep_their_numbers_in_any_layout(make):
+    old = make("images", "old", pictures("Ant", "ant", "bee", "fly"), max_side=3)
+    new = make("images", "new", pictures("Ant", "FLY"), like=old.file)
+    assert labels(prepare.open_cache([old, new])) == [0, 1, 2, 3, 0, 3]
+    assert new[0]["image"].shape == (2, 3, 3)
+    assert labels(make("images", "one", pictures("bee"), like=old.file)) == [2]
+    pack = {"a.parquet": parquet([picture(1)], names=["fly", "bee"], label=[0])}
+    assert labels(make("images", "pack", pack, like=old.file)) == [3]
+    with pytest.raises(DataError, match="lacks: wasp"):
+        make("images", "bad", pictures("bee", "wasp"), like=old.file)
+
+
+def test_images_without_classes_get_no_labels(make, tmp_path):
+    old = make("images", "old", pictures("ant", "bee"))
+    new = make("images", "new", {"a.png": picture(1)}, like=old.file)
+    archive = shutil.make_archive(tmp_path / "new", "zip", tmp_path, "new")
+    zipped = prepare.open_cache(prepare.images(archive, like=old.file).outputs[0].path)
+    assert set(new[0]) == set(zipped[0]) == {"name", "image"}
+    assert labels(make("images", "later", pictures("bee"), like=new.file)) == [1]
+
+
+def test_images_keep_a_table_and_plain_numbers(make):
+    table = "value,name\nwasp,bee\nbee,bee\nfly,ignore\nant,ant\n"
+    old = make("images", "old", pictures("ant", "bee"), classes=table)
+    assert labels(make("images", "new", pictures("ant", "fly", "wasp"), like=old.file)) == [1, 0]
+    files = {"a.tar": shard({"a.png": picture(1), "a.cls": b"1"})}
+    named = make("images", "named", files, classes="ant\nbee\n")
+    assert labels(make("images", "more", files, like=named.file)) == [1]
+    plain = make("images", "plain", files)
+    assert labels(make("images", "digits", pictures("10", "7"), like=plain.file)) == [10, 7]
+    with pytest.raises(DataError, match="lacks: ant"):
+        make("images", "bad", pictures("ant"), like=plain.file)
+
+
+def test_a_name_of_two_classes_is_never_guessed(make):
+    pack = parquet([picture(1)] * 2, names=["crane", "crane", "owl"], label=[0, 1])
+    old = make("images", "old", {"a.parquet": pack})
+    assert labels(make("images", "new", {"a.parquet": pack}, like=old.file)) == [0, 1]
+    with pytest.raises(DataError, match="Several classes"):
+        make("images", "bad", pictures("crane"), like=old.file)
+
+
+def test_the_column_of_labels_is_taken_where_there_is_one(make):
+    files = {"a.parquet": parquet([picture(1), picture(2)], label=[0, 1], fine=[1, 0])}
+    old = make("images", "old", files, label_column="fine")
+    assert labels(make("images", "new", files, like=old.file)) == [1, 0]
+    assert labels(make("images", "folders", pictures("1"), like=old.file)) == [1]
+    with pytest.raises(DataError, match="Found no labels"):
+        make("images", "bad", files, like=old.file, label_column="fien")
+
+
 def annotated(*names):
     return {"a.png": PNG, "a.xml": voc(*((name, (2, 2, 9, 9)) for name in names))}
 
@@ -116,6 +188,11 @@ def test_coco_keeps_its_numbers_and_its_columns(make):
         make("boxes", "other", annotated("cat"), like=old.file)
 
 
+def test_new_boxes_are_checked_though_the_old_ones_were_trusted(make):
+    old = make("coco", "old", coco({}), trust_boxes=True)
+    assert not make("coco", "new", coco({}), like=old.file).manifest["settings"]["trust_boxes"]
+
+
 def people(*names):
     return {f"{name}/1.png": photo(seed=n) for n, name in enumerate(names)}
 
@@ -126,6 +203,9 @@ def test_faces_keep_their_numbers(make):
     assert (new.flat("label").tolist(), new.manifest["details"]["classes"]) == ([1, 2], 4)
     with pytest.raises(DataError, match="lacks: ed"):
         make("faces", "bad", people("bo", "ed"), like=old.file)
+    listed = people("bo", "cy") | {"train.txt": "bo/1.png 0\ncy/1.png 1\n"}
+    with pytest.raises(DataError, match=r"lacks: the numbers of train\.txt"):
+        make("faces", "listed", listed, like=old.file)
 
 
 def shapes(*kinds):
@@ -258,7 +338,58 @@ def test_folders_of_captures_keep_their_numbers_and_no_holdout_is_taken(make):
         label_by="folder",
         like=old.file,
     )
+    assert "holdout_by" not in new.manifest["settings"]
     assert (new.manifest["split"], new.flat("label").tolist()) == ("all", [1, 2])
+
+
+def test_a_cache_without_labels_hands_on_that_normal_is_minus_one(make):
+    files = {"a.pcap": flows(22, 80, 443)}
+    old = make("pcap", "old", files, rules=RULES, mode="sequence")
+    bare = make("pcap", "bare", files, like=old.file)
+    assert labels(make("pcap", "new", files, rules=RULES, like=bare.file)) == [1, 2, -1]
+
+
+def test_a_model_of_normal_traffic_is_scored_on_named_attacks(make):
+    old = make("pcap", "old", {"a.pcap": flows(443)}, mode="sequence")
+    new = make("pcap", "new", {"a.pcap": flows(80, 443)}, rules=RULES, like=old.file)
+    assert labels(new) == [2, -1]
+
+
+def test_unmatched_flows_get_the_caches_number_for_normal(make, tmp_path):
+    def table(rows):
+        lines = [f"10.0.0.1,999,10.0.0.2,{port},6,0,1,{label}\n" for port, label in rows.items()]
+        header = "host_a,port_a,host_b,port_b,protocol,start,end,label\n"
+        return write(tmp_path, {"rows.csv": header + "".join(lines)}) / "rows.csv"
+
+    files = {"a.pcap": flows(22, 80)}
+    old = make("pcap", "old", files, mode="sequence", flow_labels=table({22: 0, 80: 1}))
+    options = {"like": old.file, "unmatched": "normal"}
+    assert labels(make("pcap", "new", files, flow_labels=table({80: 1}), **options)) == [0, 1]
+    mixed = table({22: "BENIGN", 80: 1})
+    assert labels(make("pcap", "mixed", files, flow_labels=mixed, **options)) == [0, 1]
+
+
+@pytest.mark.parametrize("mode", ["packet", "session", "sequence"])
+def test_filters_are_taken_with_the_rule_that_forms_their_flows(make, mode):
+    pings = [Packet(time * 10**9, protocol=1, payload=bytes(8)) for time in (1, 2, 9)]
+    files = {"a.pcap": flows(22, 22) + pings}
+    filters = {"protocol": "icmp", "min_packets": 2, "flow_rule": "connection", "flow_timeout": 3}
+    old = make("pcap", "old", files, mode=mode, **filters)
+    for name, options in {"same": {}, "other": {"mode": "packet"}}.items():
+        new = make("pcap", name, files, like=old.file, **options)
+        assert new.manifest["counts"]["flows"] == old.manifest["counts"]["flows"]
+    assert new.flat("time_ns").tolist() == [10**9, 2 * 10**9]
+
+
+def test_the_command_turns_off_what_a_table_of_flows_has(make, tmp_path):
+    packets = [Packet(1), *flows(22, 22)]
+    options = {"mode": "sequence", "packets": 2, "skip_empty": True, "protocol": "tcp"}
+    old = make("pcap", "old", {"a.pcap": packets}, format=["hdf5", "csv"], **options)
+    like = "--like", old.file.with_suffix(".csv")
+    dsprep("pcap", tmp_path / "old", *like, "--no-skip-empty", "--protocol", "", "-j1")
+    new = prepare.open_cache(tmp_path / "old/old_sequence2.h5")
+    assert (old[0]["lengths"].tolist(), new[0]["lengths"].tolist()) == ([0, 0], [40, 0])
+    assert "protocol" not in new.manifest["settings"]
 
 
 def _times(item, factor):

@@ -64,6 +64,7 @@ def _coco_details(
 
 class BoxesRecipe(BoxOptions, Recipe[ImageSplit]):
     carried_details = ("joints",)
+    label_sources = ("trust_boxes",)
 
     def find_as(self, layout: Layout | None, name: str | None) -> Found[ImageSplit]:
         tables, given = given_classes(self.classes, self.like_cache)

@@ -48,12 +48,7 @@ class Faces(Settings, Recipe[FaceSplit]):
     def find(self) -> Found[FaceSplit]:
         home, sets = find_sets(self.source, self.images, self.exclusion)
         self._check_options(sets)
-        if sets[0].identities and (like := self.like_cache) and "label" in like.columns:
-            numbers = like.numbers_of(dict.fromkeys(face.group for face in sets[0].inputs))
-            for face in sets[0].inputs:
-                face.item = numbers[face.group]
-            sets[0] = replace(sets[0], identities=like.class_names)
-        sets[0] = first = replace(sets[0], stem=self.name or sets[0].stem)
+        sets[0] = first = replace(self._numbered_like(sets[0]), stem=self.name or sets[0].stem)
         for found in sets:
             for input in found.inputs:
                 input.split = found.split
@@ -67,6 +62,19 @@ class Faces(Settings, Recipe[FaceSplit]):
         start = first.stem if first.is_training else first.split
         inputs = [input for found in sets for input in found.inputs]
         return Found(home, lambda n: n if n in pairs else f"{start}_{n}", splits, inputs)
+
+    def _numbered_like(self, found: FaceSet) -> FaceSet:
+        like = self.like_cache
+        if not (like and "label" in like.columns and found.is_training):
+            return found
+        if not found.identities:
+            if like.class_names:
+                raise like.lacks([f"the numbers of {found.first_file.name}"])
+            return found
+        numbers = like.numbers_of(dict.fromkeys(face.group for face in found.inputs))
+        for face in found.inputs:
+            face.item = numbers[face.group]
+        return replace(found, identities=like.class_names)
 
     def _check_options(self, sets: Sequence[FaceSet]) -> None:
         if not sets[0].is_training and self.holdout:

@@ -57,11 +57,7 @@ def describe(
         return {}
     identities, classes = np.unique(labels), int(labels.max()) + 1
     like = settings.like_cache
-    if (
-        like
-        and (known := len(like.class_names) or like.details.get("classes"))
-        and "label" in like.columns
-    ):
+    if like and (known := like.details.get("classes")):
         if classes > known:
             raise like.lacks(list(map(str, identities[identities >= known].tolist())))
         classes = known

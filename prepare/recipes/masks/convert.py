@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from prepare.cache.manifest import NUMBERS, PHOTO, PICTURE, Counts, Manifest, examples_text
 from prepare.engine.recipe import Found, Reading, Split
 from prepare.formats.images.annotations.record import NO_AREA, NO_OBJECT
+from prepare.formats.images.cityscapes import VOID
 from prepare.messages import count_text, shares_text, some_of_them
-from prepare.recipes.class_file import class_details
+from prepare.recipes.class_file import IGNORED, Classes, class_details
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
 from prepare.recipes.image_folder import photo_warnings
@@ -21,6 +22,7 @@ from prepare.sources.splits import training_first
 
 if TYPE_CHECKING:
     from prepare.recipes.masks.survey import Decisions, Look
+    from prepare.recipes.masks.values import Meaning
 
 _REMARKS = {
     BOXES_FILLED: "boxes without an outline, which were filled",
@@ -34,8 +36,15 @@ class PairSplit(Split):
     whole: MaskSet
 
 
+def _record_of(meaning: "Meaning") -> dict[str, Any]:
+    """What each value became, so that `--like` does not decide that anew from a few masks."""
+    classes = {number: number for number in range(len(meaning.names))} | {VOID: IGNORED}
+    numbers = {value: classes[own] for value, own in meaning.labels.items() if own in classes}
+    return Classes(meaning.rule, meaning.names, numbers).record
+
+
 class Masks(Settings, LayersRecipe[PairSplit]):
-    carried_details = ("layout_classes", "factor_for_16_bits", "follows_exif", "turned_by_exif")
+    carried_details = ("mask_values", "factor_for_16_bits", "follows_exif", "turned_by_exif")
 
     def find(self) -> Found[PairSplit]:
         whole = find_set(self, self.exclusion)
@@ -109,17 +118,9 @@ class Masks(Settings, LayersRecipe[PairSplit]):
             "store": split.decisions.store,
             "follows_exif": split.decisions.turns,
             "factor_for_16_bits": 255 / brightest if brightest else None,
-            **self._class_details(split.whole),
+            **class_details(split.whole.given),
+            **({"mask_values": _record_of(meaning)} if meaning.labels else {}),
         }
-
-    def _class_details(self, whole: MaskSet) -> dict[str, Any]:
-        """With the layout's own table, since new masks may come without it."""
-        details, given, own = class_details(whole.given), whole.given, whole.classes
-        if own and (not given or given.is_list):
-            details["layout_classes"] = (given.over(own) if given else own).record
-        elif (like := self.like_cache) and "layout_classes" in like.details and not self.classes:
-            details["layout_classes"] = like.details["layout_classes"]
-        return details
 
     def summary(self, manifests: Sequence[Manifest]) -> Iterable[str]:
         details = manifests[0]["details"]

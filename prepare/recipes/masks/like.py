@@ -12,8 +12,8 @@ from prepare.recipes.masks.values import TWO_NAMES
 def classes_of_values(like: Like, given: Classes) -> Classes:
     """For masks that come without a table. `given` has at least the cache's names."""
     numbered: dict[Value, int] = {number: number for number in range(len(given.names))}
-    if recorded := like.details.get("layout_classes"):
-        return replace(Classes.of_record(recorded, given.names), is_list=False)
+    if recorded := like.details.get("mask_values"):
+        return Classes.of_record(recorded, given.names)
     if given.numbers:  # They are those of a --classes file.
         return given
     if given.names == TWO_NAMES:

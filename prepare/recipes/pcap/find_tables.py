@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from prepare.cache.reader import MANIFEST_SUFFIX
 from prepare.errors import DataError
 from prepare.formats import archives
 from prepare.formats.source import Member, Source
-from prepare.layouts import MANIFEST_SUFFIX
 from prepare.messages import some_of_them
 from prepare.recipes.pcap.find import natural_order
 

@@ -38,7 +38,7 @@ from prepare.messages import count_text, log, some_of_them
 from prepare.progress import progress
 from prepare.recipes.class_file import IGNORED
 from prepare.recipes.pcap.inputs import Inputs, number_labels
-from prepare.recipes.pcap.like import renumbered
+from prepare.recipes.pcap.like import normal_of, renumbered
 from prepare.recipes.pcap.settings import NORMAL, UNMATCHED, Settings
 from prepare.recipes.pcap.summary import UNLABELLED
 
@@ -70,6 +70,7 @@ class FlowTables:
     skipped: int
     offset_minutes: int | None  # That which most local times were given. None if none is local.
     kinds: list[str]
+    normal: int  # The label of normal flows.
     unmatched: int  # The label of the flows that no row labels.
 
 
@@ -155,14 +156,14 @@ def read_tables(settings: Settings, inputs: Inputs) -> tuple[FlowTables, Inputs]
     """The rows, and the inputs with the labels' names."""
     salt = np.uint64(secrets.randbits(64))  # So that no traffic can aim at another's digest.
     rows, reader = _read(_tables_of_flows(inputs), salt)
-    names = list(reader.names)
+    names, usual_normal = list(reader.names), normal_of(settings)
     attacks = [name for name in names if not (is_normal(name) or is_unlabelled(name))]
     if attacks and all(whole_number(name) is not None for name in attacks):
-        names = [str(NORMAL) if is_normal(name) else name for name in names]
+        names = [str(usual_normal) if is_normal(name) else name for name in names]
     origins = [some_of_them(list(reader.kinds))] * len(names)
     numbers, label_names = renumbered(*number_labels(names, origins, inputs.classes), settings)
     inputs = replace(inputs, label_names=label_names)
-    normal = 0 if 0 in numbers and NORMAL not in numbers else NORMAL  # As the tables write it.
+    normal = next((own for own in (NORMAL, 0) if own in numbers), usual_normal)  # As they write it.
     unmatched = normal if settings.unmatched == "normal" else UNMATCHED
     inputs.require_listed([*numbers, unmatched])
     if reader.skipped:
@@ -175,7 +176,9 @@ def read_tables(settings: Settings, inputs: Inputs) -> tuple[FlowTables, Inputs]
     ranks = np.array([_rank(inputs, label) for label in labels.tolist()])
     kinds = list(dict.fromkeys(reader.kinds.values()))
     ends = rows.ends[index.lines]
-    tables = FlowTables(index, ends, labels, ranks, salt, reader.skipped, offset, kinds, unmatched)
+    tables = FlowTables(
+        index, ends, labels, ranks, salt, reader.skipped, offset, kinds, normal, unmatched
+    )
     return tables, inputs
 
 

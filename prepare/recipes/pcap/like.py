@@ -11,25 +11,42 @@ from prepare.cache.manifest import UNUSED_CLASS
 from prepare.engine.like import Like
 from prepare.engine.recipe import Blocks
 from prepare.formats.packets.label_rules import is_normal, plain_word
-from prepare.recipes.pcap.settings import NORMAL, UNMATCHED, Settings
+from prepare.recipes.pcap.settings import NORMAL, SEQUENCE, UNMATCHED, Settings
+
+NORMAL_LABEL = "normal_label"  # The detail of a cache whose tables have 0 for normal.
 
 _BY_LABEL = ("classes", "kept_by_class", "groups_of_scarce_classes")  # And all *_by_label.
 
 
+def _has_flows(settings: Mapping[str, Any]) -> bool:
+    """Whether flows decide what the samples are, and serve more than labels or a holdout."""
+    is_filtered = settings.get("min_packets", 1) != 1 or bool(settings.get("protocol"))
+    return is_filtered or settings["mode"] not in ("byte", "packet")
+
+
 def fitting_settings(carried: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The manifest has the settings in force, of which some follow from the mode or the labels."""
-    mode = given.get("mode", carried["mode"])
-    if mode != carried["mode"]:
-        has_layer = "flow" not in (mode, carried["mode"])
-        return {n: own for n, own in carried.items() if n == "mask" or (n == "layer" and has_layer)}
-    if mode in ("byte", "packet"):  # Here, flows only served its labels or its holdout.
-        return {n: own for n, own in carried.items() if n not in ("flow_rule", "flow_timeout")}
-    return {"flow_rule": "tuple", **carried}
+    if _has_flows(carried):
+        carried = {"flow_rule": "tuple", **carried}  # A manifest names only the other rule.
+    asked = {**carried, **given}
+    unfit = ["chunk"] if asked["mode"] == SEQUENCE else ["packets", "bytes", "skip_empty"]
+    if "flow" in (asked["mode"], carried["mode"]):
+        unfit.append("layer")
+    if not (_has_flows(asked) or asked.get("flow_labels")):
+        unfit += ["flow_rule", "flow_timeout"]
+    return {name: own for name, own in carried.items() if name not in unfit}
 
 
 def numbers_attacks(like: Like | None) -> bool:
     """Whether the cache has -1 for normal and names for its attacks, or else has plain numbers."""
-    return bool(like and "label" in like.columns and like.class_names[:1] in ([], [UNUSED_CLASS]))
+    return bool(like and like.class_names[:1] in ([], [UNUSED_CLASS]))
+
+
+def normal_of(settings: Settings) -> int:
+    """The label of normal flows, where the new tables have no number for them."""
+    like = settings.like_cache
+    is_of_numbers = like and not (like.class_names or settings.classes)
+    return int(like.details.get(NORMAL_LABEL, NORMAL)) if like and is_of_numbers else NORMAL
 
 
 def renumbered(
@@ -39,7 +56,9 @@ def renumbered(
     like = settings.like_cache
     if not like or settings.classes or not numbers_attacks(like):
         return list(numbers), names
-    if not (names or like.class_names):
+    # A model that saw only normal traffic has no number for any attack.
+    is_first_attack = like.settings["labels"] == "normal" and names[:1] == [UNUSED_CLASS]
+    if not like.class_names and (is_first_attack or not names):
         return list(numbers), names
     known = {plain_word(name): number for number, name in enumerate(like.class_names[1:-1], 1)}
     found = {UNMATCHED: UNMATCHED}

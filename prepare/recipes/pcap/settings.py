@@ -86,7 +86,7 @@ class Settings(Options):
         metavar="M",
         is_recorded=False,
     )
-    skip_empty: bool = flag("Leave packets without payload out of a sequence.", is_recorded=False)
+    skip_empty: bool = flag("Leave packets without payload out of a sequence.")
     min_packets: int = whole(1, "Leave out flows with fewer packets.", is_recorded=False)
     protocol: Several = _any_of(
         ("tcp", "udp", "icmp"), "Keep only the flows of these protocols.", is_recorded=False
@@ -292,6 +292,6 @@ class Settings(Options):
             "unmatched": self.unmatched if self.flow_labels or self.rules else None,
             "holdout_by": self.together if self.holdout else None,
         }
-        recorded = self.recorded("chunk") if is_sequence else self.recorded()
+        recorded = self.recorded("skip_empty", *(["chunk"] if is_sequence else []))
         used = {name: value for name, value in if_used.items() if value}
         return recorded | in_force | self.holdout_settings | used
