@@ -198,3 +198,20 @@ def test_the_shares_are_right_within_chance(tmp_path):
     source = write(tmp_path / "a.pcap", [Packet(n, ("10.0.0.1", n)) for n in range(5000)])
     _, val, test = converted(source, holdout="val=0.1,test=0.3")
     assert (len(val), len(test)) == (pytest.approx(500, abs=70), pytest.approx(1500, abs=100))
+
+
+@MODES
+@pytest.mark.parametrize("by", [None, "capture"])
+def test_identical_captures_stay_together(source, mode, by):
+    for file in list(source.glob("*/*.pcap")):
+        file.with_stem(f"{file.stem} (1)").write_bytes(file.read_bytes())
+    train, val = split(source, mode=mode, holdout="val=0.4", holdout_by=by)
+    assert not set(seconds(train)) & set(seconds(val))
+
+
+def test_captures_without_packets_join_no_groups(source):
+    options = {"mode": "sequence", "group_by": r"(\d)"}
+    before = list(map(seconds, split(source, **options)))
+    for file in list(source.glob("*/*.pcap")):
+        write(file.with_stem(f"{file.stem}_idle"), [])
+    assert list(map(seconds, split(source, **options))) == before

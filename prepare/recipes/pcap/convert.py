@@ -21,7 +21,14 @@ from prepare.recipes.pcap import summary
 from prepare.recipes.pcap.find import default_source, default_stem
 from prepare.recipes.pcap.inputs import Inputs, find_inputs
 from prepare.recipes.pcap.like import NORMAL_LABEL, fitting_settings, without_labels
-from prepare.recipes.pcap.settings import CONNECTION, NO_LABELS, NORMAL, SEQUENCE, Settings
+from prepare.recipes.pcap.settings import (
+    CAPTURE_IF_FAIR,
+    CONNECTION,
+    NO_LABELS,
+    NORMAL,
+    SEQUENCE,
+    Settings,
+)
 from prepare.sources.inputs import Input
 from prepare.sources.splits import WHOLE
 from prepare.storage.urls import absolute
@@ -92,13 +99,17 @@ class Pcap(Settings, Recipe[CaptureSplit]):
         return Found(home, stem_of, [replace(split, name=name) for name in self.splits])
 
     def decide(self, splits: Sequence[CaptureSplit]) -> Sequence[CaptureSplit]:
-        if strays := splits[0].found.strays:
-            log.warning("Passed over %s: no capture.", some_of_them(strays))
-        if not self.flow_labels:
-            return splits
-        from prepare.recipes.pcap.flow_labels import read_tables
+        inputs, tables = splits[0].found, None
+        if inputs.strays:
+            log.warning("Passed over %s: no capture.", some_of_them(inputs.strays))
+        if self.holdout and self.together in ("capture", CAPTURE_IF_FAIR):
+            from prepare.recipes.pcap.copies import with_copies_joined
 
-        tables, inputs = read_tables(self, splits[0].found)
+            inputs = replace(inputs, captures=with_copies_joined(inputs.captures, self))
+        if self.flow_labels:
+            from prepare.recipes.pcap.flow_labels import read_tables
+
+            tables, inputs = read_tables(self, inputs)
         return [
             replace(split, class_names=inputs.class_names, found=inputs, tables=tables)
             for split in splits
