@@ -25,6 +25,7 @@ class Like:
     details: Mapping[str, Any]
     columns: Mapping[str, list[int]]  # Each one's shape, without its first axis.
     encoded: Mapping[str, str]
+    digests: Mapping[str, str]  # Those of its `Split`.
 
     @classmethod
     def read(cls, path: Path, details: Collection[str]) -> "Like":
@@ -41,6 +42,7 @@ class Like:
             {name: own for name, own in manifest["details"].items() if name in details},
             {name: column["shape"][1:] for name, column in manifest["columns"].items()},
             manifest["encoded"],
+            manifest["source"].get("others", {}),
         )
 
     @property

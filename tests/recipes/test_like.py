@@ -404,3 +404,24 @@ def test_convert_takes_the_functions_settings(tmp_path):
     )
     cache = prepare.open_cache([own.outputs[0].path for own in (old, new)])
     assert cache[-1]["rows"].tolist() == [0, 3, 6]
+
+
+def _looked_up(item, table):
+    return {"found": repr(table)}
+
+
+@pytest.mark.parametrize(
+    ("table", "is_kept"),
+    [((3, 4), True), ({"b": [1.5], "a": None}, True), ({0: 1}, False), (np.float32(0.1), False)],
+)
+def test_settings_are_taken_exactly_or_asked_for(tmp_path, table, is_kept):
+    def convert(name, **options):
+        return prepare.convert([0], _looked_up, out=tmp_path, name=name, workers=1, **options)
+
+    old = convert("old", settings={"table": table}).outputs[0].path
+    if is_kept:
+        new = prepare.open_cache(convert("new", like=old).outputs[0].path)
+        assert new[0]["found"] == repr(table)
+    else:
+        with pytest.raises(ValueError, match="Pass all of `settings`"):
+            convert("new", like=old)

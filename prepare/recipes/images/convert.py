@@ -83,7 +83,9 @@ class Images(Settings, Recipe[ClassSplit]):
         return Found(home, lambda split: f"{self.name or name}_{split}", splits, inputs)
 
     def packed_data(self, input: LabelledImage) -> bytes:
-        place = input.facts.place
+        _, problem, place = input.facts
+        if problem:
+            raise DataError(problem)
         if not (place and (data := self._open_pack.image(input.files[0], place))):
             raise DataError(f"{input.name}: the file has no bytes for this image")
         return data

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import json
 import os
-import re
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -47,8 +46,6 @@ if TYPE_CHECKING:
 # What an item costs is not known, so a split is cut into at most this many parts, if it can be.
 _PARTS, _MOST_PART_ITEMS = 128, 2**12
 
-_STAND_IN = re.compile(r'"<\w+>"|\.\.\./')  # As `_shown` writes them.
-
 _starting = threading.Lock()
 
 
@@ -65,6 +62,26 @@ def _shown(settings: object) -> dict[str, Any]:
     return dict(json.loads(without_places(json.dumps(plain, default=stand_in, skipkeys=True))))
 
 
+def _with_tuples(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _with_tuples(own) for name, own in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def _settings_of(like: Like) -> object:
+    """A manifest shows them as JSON, which may change them. Their digest tells whether it did."""
+    of_holdout = ("holdout", "seed", "group_by") if like.settings.get("holdout") else ()
+    shown = {name: own for name, own in like.settings.items() if name not in of_holdout}
+    for settings in (shown, {name: _with_tuples(own) for name, own in shown.items()}):
+        found = StableHasher(id).digest(sorted(settings.items()))
+        if like.digests.get("settings", "").startswith(found):  # That of a partial may follow.
+            return settings
+    raise SettingsError(
+        "The cache of --like does not keep the function's settings exactly, as happens with paths, "
+        f"objects and keys that are no text. Pass all of `settings`. It shows them as {shown}."
+    )
+
+
 class Convert(Settings, Recipe[Split]):
     runs_users_code = True
 
@@ -76,17 +93,9 @@ class Convert(Settings, Recipe[Split]):
 
     @classmethod
     def settings_like(cls, like: Like, given: Mapping[str, Any]) -> dict[str, Any]:
-        """A manifest has the function's `settings` only as far as they are plain values."""
-        of_holdout = ("holdout", "seed", "group_by") if like.settings.get("holdout") else ()
-        settings = {name: own for name, own in like.settings.items() if name not in of_holdout}
-        if "settings" not in given and _STAND_IN.search(json.dumps(settings)):
-            raise SettingsError(
-                "The cache of --like does not keep paths or objects, so pass all of `settings`. "
-                f"It has {settings}."
-            )
         ragged = [n for n in like.columns if n + OFFSETS in like.columns and n not in like.encoded]
         own = {"class_names": like.class_names, "images": list(like.encoded), "ragged": ragged}
-        return own | {"settings": settings}
+        return own if "settings" in given else own | {"settings": _settings_of(like)}
 
     def __getstate__(self) -> dict[str, object]:
         kept_here = ("_reach", "_inputs", "_caller", "_generators")
