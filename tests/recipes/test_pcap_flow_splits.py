@@ -201,11 +201,24 @@ def test_the_shares_are_right_within_chance(tmp_path):
 
 
 @MODES
-@pytest.mark.parametrize("by", [None, "capture"])
+@pytest.mark.parametrize("by", [None, "capture", "capture-time"])
 def test_identical_captures_stay_together(source, mode, by):
+    for number in range(3):  # These are too short to be cut each by itself.
+        write(source / f"rare/{number}.pcap", [Packet((10**6 + 1000 * number) * SECOND)])
     for file in list(source.glob("*/*.pcap")):
         file.with_stem(f"{file.stem} (1)").write_bytes(file.read_bytes())
     train, val = split(source, mode=mode, holdout="val=0.4", holdout_by=by)
+    assert not set(seconds(train)) & set(seconds(val))
+
+
+@pytest.mark.parametrize("by", ["capture", "capture-time", "time"])
+def test_identical_captures_stay_together_in_byte_mode(tmp_path, by):
+    for number in range(6):
+        packet = Packet((number // 2 + 1) * SECOND, payload=bytes(10))
+        write(tmp_path / f"set/{number}.pcap", [packet])
+    train, val = converted(
+        tmp_path / "set", mode="byte", chunk=64, holdout="val=0.5", holdout_by=by
+    )
     assert not set(seconds(train)) & set(seconds(val))
 
 

@@ -81,7 +81,8 @@ class JoinedBytes(Mode):
 
     def _ends_by_time(self, counts: Integers) -> Integers:
         order = self._first_times.argsort(kind="stable")
-        return cut_as_one(self.settings.holdout, counts[order])[order.argsort()]
+        draws = self.splits.capture_marks["draw"]
+        return cut_as_one(self.settings.holdout, counts[order], draws[order])[order.argsort()]
 
     def _ends_in_each(self, counts: Integers) -> Integers:
         draws, classes = self.splits.capture_marks["draw"], self.splits.capture_classes

@@ -21,14 +21,7 @@ from prepare.recipes.pcap import summary
 from prepare.recipes.pcap.find import default_source, default_stem
 from prepare.recipes.pcap.inputs import Inputs, find_inputs
 from prepare.recipes.pcap.like import NORMAL_LABEL, fitting_settings, without_labels
-from prepare.recipes.pcap.settings import (
-    CAPTURE_IF_FAIR,
-    CONNECTION,
-    NO_LABELS,
-    NORMAL,
-    SEQUENCE,
-    Settings,
-)
+from prepare.recipes.pcap.settings import CONNECTION, NO_LABELS, NORMAL, SEQUENCE, Settings
 from prepare.sources.inputs import Input
 from prepare.sources.splits import WHOLE
 from prepare.storage.urls import absolute
@@ -102,7 +95,7 @@ class Pcap(Settings, Recipe[CaptureSplit]):
         inputs, tables = splits[0].found, None
         if inputs.strays:
             log.warning("Passed over %s: no capture.", some_of_them(inputs.strays))
-        if self.holdout and self.together in ("capture", CAPTURE_IF_FAIR):
+        if self.holdout:
             from prepare.recipes.pcap.copies import with_copies_joined
 
             inputs = replace(inputs, captures=with_copies_joined(inputs.captures, self))

@@ -153,10 +153,18 @@ def shares_of(holdout: Holdout) -> list[float]:
     return [1 - sum(share for _, share in holdout), *(share for _, share in holdout)]
 
 
-def cut_as_one(holdout: Holdout, counts: Integers) -> Integers:
-    """Where each split ends in each capture, as (captures, splits), if they are cut end to end."""
-    earlier = counts.cumsum() - counts
-    ends = np.cumsum(split_sizes(holdout, int(counts.sum())))
+def cut_as_one(holdout: Holdout, counts: Integers, draws: Integers) -> Integers:
+    """Where each split ends in each capture, as (captures, splits), if they are cut end to end.
+
+    Identical captures have one draw and one count. They take one place, and get the same cuts.
+    """
+    keys = list(zip(draws.tolist(), counts.tolist(), strict=True))
+    starts, total = dict[tuple[int, int], int](), 0
+    for draw, count in dict.fromkeys(keys):
+        starts[draw, count] = total
+        total += count
+    earlier = np.array([starts[key] for key in keys])
+    ends = np.cumsum(split_sizes(holdout, total))
     own: Integers = np.clip(ends - earlier[:, None], 0, counts[:, None])
     return own
 
@@ -178,8 +186,11 @@ def cut_each(holdout: Holdout, counts: Integers, draws: Integers, classes: Integ
         ends[capture] = np.cumsum(split_sizes(holdout, int(counts[capture])))
     for label in np.unique(classes):
         if not _fill_every_split(ends[is_own := classes == label]):
-            ends[is_own] = cut_as_one(holdout, counts[is_own])
-    return ends if _fill_every_split(ends) else cut_as_one(holdout, counts)
+            ends[is_own] = cut_as_one(holdout, counts[is_own], draws[is_own])
+    keys = np.column_stack([draws, counts])  # A copy in another class follows the first.
+    _, firsts, places = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    ends = ends[firsts[places.ravel()]]
+    return ends if _fill_every_split(ends) else cut_as_one(holdout, counts, draws)
 
 
 class CaptureTimeDealer:
