@@ -198,3 +198,33 @@ def test_the_shares_are_right_within_chance(tmp_path):
     source = write(tmp_path / "a.pcap", [Packet(n, ("10.0.0.1", n)) for n in range(5000)])
     _, val, test = converted(source, holdout="val=0.1,test=0.3")
     assert (len(val), len(test)) == (pytest.approx(500, abs=70), pytest.approx(1500, abs=100))
+
+
+@MODES
+@pytest.mark.parametrize("by", [None, "capture", "capture-time"])
+def test_identical_captures_stay_together(source, mode, by):
+    for number in range(3):  # These are too short to be cut each by itself.
+        write(source / f"rare/{number}.pcap", [Packet((10**6 + 1000 * number) * SECOND)])
+    for file in list(source.glob("*/*.pcap")):
+        file.with_stem(f"{file.stem} (1)").write_bytes(file.read_bytes())
+    train, val = split(source, mode=mode, holdout="val=0.4", holdout_by=by)
+    assert not set(seconds(train)) & set(seconds(val))
+
+
+@pytest.mark.parametrize("by", ["capture", "capture-time", "time"])
+def test_identical_captures_stay_together_in_byte_mode(tmp_path, by):
+    for number in range(6):
+        packet = Packet((number // 2 + 1) * SECOND, payload=bytes(10))
+        write(tmp_path / f"set/{number}.pcap", [packet])
+    train, val = converted(
+        tmp_path / "set", mode="byte", chunk=64, holdout="val=0.5", holdout_by=by
+    )
+    assert not set(seconds(train)) & set(seconds(val))
+
+
+def test_captures_without_packets_join_no_groups(source):
+    options = {"mode": "sequence", "group_by": r"(\d)"}
+    before = list(map(seconds, split(source, **options)))
+    for file in list(source.glob("*/*.pcap")):
+        write(file.with_stem(f"{file.stem}_idle"), [])
+    assert list(map(seconds, split(source, **options))) == before

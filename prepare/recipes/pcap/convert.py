@@ -20,8 +20,8 @@ from prepare.recipes.function import public_function
 from prepare.recipes.pcap import summary
 from prepare.recipes.pcap.find import default_source, default_stem
 from prepare.recipes.pcap.inputs import Inputs, find_inputs
-from prepare.recipes.pcap.like import fitting_settings, without_labels
-from prepare.recipes.pcap.settings import CONNECTION, NO_LABELS, SEQUENCE, Settings
+from prepare.recipes.pcap.like import NORMAL_LABEL, fitting_settings, without_labels
+from prepare.recipes.pcap.settings import CONNECTION, NO_LABELS, NORMAL, SEQUENCE, Settings
 from prepare.sources.inputs import Input
 from prepare.sources.splits import WHOLE
 from prepare.storage.urls import absolute
@@ -49,6 +49,7 @@ class Captures(Part):
 
 
 class Pcap(Settings, Recipe[CaptureSplit]):
+    carried_details = (NORMAL_LABEL,)
     label_sources = ("time_zone", "unmatched")
 
     @classmethod
@@ -91,13 +92,17 @@ class Pcap(Settings, Recipe[CaptureSplit]):
         return Found(home, stem_of, [replace(split, name=name) for name in self.splits])
 
     def decide(self, splits: Sequence[CaptureSplit]) -> Sequence[CaptureSplit]:
-        if strays := splits[0].found.strays:
-            log.warning("Passed over %s: no capture.", some_of_them(strays))
-        if not self.flow_labels:
-            return splits
-        from prepare.recipes.pcap.flow_labels import read_tables
+        inputs, tables = splits[0].found, None
+        if inputs.strays:
+            log.warning("Passed over %s: no capture.", some_of_them(inputs.strays))
+        if self.holdout:
+            from prepare.recipes.pcap.copies import with_copies_joined
 
-        tables, inputs = read_tables(self, splits[0].found)
+            inputs = replace(inputs, captures=with_copies_joined(inputs.captures, self))
+        if self.flow_labels:
+            from prepare.recipes.pcap.flow_labels import read_tables
+
+            tables, inputs = read_tables(self, inputs)
         return [
             replace(split, class_names=inputs.class_names, found=inputs, tables=tables)
             for split in splits
@@ -152,6 +157,8 @@ class Pcap(Settings, Recipe[CaptureSplit]):
 
     def details(self, split: CaptureSplit, counts: Counts) -> dict[str, Any]:
         details: dict[str, Any] = {"tables": split.tables.kinds} if split.tables else {}
+        if split.tables and split.tables.normal != NORMAL:
+            details[NORMAL_LABEL] = split.tables.normal
         if self.mode == SEQUENCE:
             details["stats"] = STATISTICS
             details["captures"] = [capture.name for capture in split.found.captures]
