@@ -33,3 +33,8 @@ def source(tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Packed bytes may hold the time, and each worker must give a test the same name."""
+    return argname if isinstance(val, bytes) else None
