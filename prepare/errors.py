@@ -1,13 +1,13 @@
 """The failures that a user can mend. The command shows each as a message, with no traceback."""
 
-from prepare.messages import printable
+from prepare.messages import printable, without_queries
 
 
 class _Printable(Exception):
     """Messages hold the names of files, which must not be able to command a terminal."""
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return printable(without_queries(super().__str__()))
 
 
 class DataError(_Printable):

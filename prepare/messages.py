@@ -9,6 +9,13 @@ _PLURALS = {"box": "boxes", "class": "classes", "identity": "identities"}
 # Control codes but for the tab and the line end, marks that turn text around, and the surrogates
 # that stand for the bytes of a file's name where it is not UTF-8.
 _UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PASSWORD = re.compile(r"(?<=://)[^\s/?#]*@")
+_QUERY = re.compile(r"(https?:/[^\s?]*\?)\S*[^\s'\"),.:]", re.IGNORECASE)
+
+
+def without_queries(text: str) -> str:
+    """The links in the text lose their passwords, and their queries, which may be signed."""
+    return _QUERY.sub(r"\1...", _PASSWORD.sub("", text))
 
 
 def printable(text: str) -> str:

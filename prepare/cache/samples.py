@@ -250,11 +250,11 @@ class CacheFile(Cache):
         return f"<dsprep cache {str(self._path)!r}, {len(self):,} samples>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._path, self._read, self._manifest["blocks"])
+        return _reopen, (self._path, self._read, self._manifest["blocks"], self._pin)
 
 
-def _reopen(path: Path, read: Read, blocks: object) -> Cache:
-    cache = CacheFile(path, read)
+def _reopen(path: Path, read: Read, blocks: object, pin: object = None) -> Cache:
+    cache = CacheFile(path, read, pin)
     if cache.manifest["blocks"] != blocks:
         raise DataError(f"{path}: the cache was rebuilt with other data after it was opened.")
     return cache

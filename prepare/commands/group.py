@@ -8,7 +8,7 @@ import click
 from prepare import __version__
 from prepare.commands.console import say
 from prepare.errors import DataError, RunError, SettingsError
-from prepare.messages import printable
+from prepare.messages import printable, without_queries
 from prepare.recipes import RECIPES
 from prepare.spelling import for_command
 
@@ -81,7 +81,7 @@ class _Dsprep(click.Group):
         except (DataError, RunError) as error:
             raise click.ClickException(str(error)) from None
         except click.ClickException as error:
-            vars(error)["message"] = printable(error.message)
+            vars(error)["message"] = printable(without_queries(error.message))
             raise
         except RecursionError:
             raise click.ClickException("The input is nested too deeply.") from None

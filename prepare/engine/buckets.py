@@ -1,14 +1,16 @@
 """What a run does otherwise when its source or its output folder is a URL."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
+from typing import cast
 
 from prepare.cache import companions
 from prepare.engine.recipe import AnyRecipe, Split
 from prepare.engine.targets import State, Target
-from prepare.errors import SettingsError
-from prepare.storage.fetching import local_file
+from prepare.errors import RunError, SettingsError
+from prepare.storage.fetching import local_file, run_files
 from prepare.storage.urls import Url
 
 
@@ -40,6 +42,27 @@ def abort_unfinished(folder: Url, targets: Sequence[Target], states: Sequence[St
     names = {target.path.relative_to(folder).as_posix() for target in targets}
     names |= {name for state in states for name in companions.of(state.manifest)}
     uploads.abort_unfinished(folder.address, names.__contains__)
+
+
+def require_publishable(folder: Url, target: Target) -> None:
+    """Make the requests that only a run which will write has a use for."""
+    from prepare.storage import objects, uploads
+    from prepare.storage.faults import Denied
+
+    with suppress(Denied):
+        if folder.address.key and (found := objects.version_of(folder.address)) and found.size:
+            raise RunError(f"{folder} is an object, and --out must name a folder.")
+    uploads.require_right_to_write(cast(Url, target.path).address)
+
+
+def require_room(targets: Sequence[Target]) -> None:
+    """For a run that has no earlier output, and so fetches all its objects."""
+    if targets[0].recipe.scheduler and not targets[0].split.has_survey:
+        return
+    lists = {id(target.split.files): target.split.files for target in targets}.values()
+    if remote := {file for files in lists for file in files if file.is_remote and file.size}:
+        size = sum(file.size for file in remote)
+        run_files().require_room(size, (file.object for file in remote))
 
 
 def workplace_for(folder: Url) -> Path:

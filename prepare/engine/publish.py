@@ -88,7 +88,7 @@ def _rename(move: _Move, put: Callable[[Path, Path], None]) -> None:
 
 def _upload(moves: Sequence[_Move], force: bool, retire: Callable[[], None]) -> None:
     """All data is sent before any object appears, so that the outputs change nearly at once."""
-    from prepare.storage.uploads import Upload
+    from prepare.storage.uploads import Upload, abort_unfinished
 
     places = {move.path: move.ready for move in moves}
     places |= {m.path.with_name(n): companions.staged(m.ready, n) for m in moves for n in m.new}
@@ -101,6 +101,8 @@ def _upload(moves: Sequence[_Move], force: bool, retire: Callable[[], None]) -> 
 
     try:
         ours |= _make_way([move for move in moves if move.new], force)
+        for move in (move for move in moves if move.new):  # No manifest names a killed first run's.
+            abort_unfinished(cast(Url, move.path).address.parent, move.new.__contains__)
         for upload in uploads.values():
             upload.start()
         retire()

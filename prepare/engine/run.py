@@ -47,8 +47,6 @@ def _run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
     if isinstance(folder, Url):
         buckets.look_into(folder, targets)
     states, _ = states_of(targets, _FORCED if recipe.force else None)
-    if isinstance(folder, Url) and not recipe.check:
-        buckets.abort_unfinished(folder, targets, states)
     built: dict[Path, _Built] = {}
     if recipe.check:
         states = list(map(_explained, targets, states))
@@ -56,6 +54,8 @@ def _run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
         with showing_progress("" if recipe.runs_users_code else "B"):
             built = _bring_up_to_date(folder, found, targets)
         states = [State(read_manifest(target.path)) for target in targets]
+    elif isinstance(folder, Url):
+        buckets.abort_unfinished(folder, targets, states)
 
     outputs, manifests = [], {}
     for target, state in zip(targets, states, strict=True):
@@ -167,6 +167,8 @@ def _attempt(
         if isinstance(folder, Url):
             folder.listings.list_again(folder.address)
         states, afresh = states_of(targets, _FORCED if recipe.force else inline_because)
+        if isinstance(folder, Url):
+            buckets.abort_unfinished(folder, targets, states)
         if not (outdated := _outdated(targets, list(map(_explained, targets, states)))):
             return {}
         for target, state in outdated:
@@ -175,6 +177,10 @@ def _attempt(
         building, dropped = [target for target, _ in outdated], find_dropped(targets, found, folder)
         earlier = [t.path for t in targets if t.layout.keeps_record]
         earlier += [old.path for old in dropped if "inputs" in old.manifest]
+        if isinstance(folder, Url):
+            buckets.require_publishable(folder, building[0])
+        if afresh or not (dropped or any(state.manifest for state in states)):
+            buckets.require_room(building)
         if afresh:
             workspace.keep_only(())
         elif isinstance(folder, Url):

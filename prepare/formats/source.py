@@ -16,8 +16,8 @@ from typing import IO, NamedTuple, cast
 from prepare.errors import DataError, StorageError, Unreadable
 from prepare.formats.archives import MAX_DEPTH, READ_ERRORS, Archive, open_archive, reason_of
 from prepare.messages import log, some_of_them
-from prepare.storage.address import Version
-from prepare.storage.fetching import local_file, run_files
+from prepare.storage.address import Address, Version
+from prepare.storage.fetching import listings_of, local_file, run_files
 from prepare.storage.urls import Url, absolute
 
 _READ_BYTES = 2**20
@@ -162,6 +162,9 @@ class Source:
         elif isinstance(self.path, Url):
             listed = self.path.listings.entries(self.path.address)
             entries = {name: is_dir for name, is_dir in listed.items() if self._shows(name)}
+            for name in (name for name, is_dir in entries.items() if is_dir):
+                if self.member(name).size:
+                    raise DataError(f"{self}/{name} is both an object and a folder. Rename one.")
         else:
             try:
                 with os.scandir(self.path) as scan:
@@ -174,12 +177,16 @@ class Source:
         """The folders, or else the files, directly in here, sorted and without hidden ones."""
         return sorted(name for name, is_dir in self._entries().items() if is_dir == folders)
 
+    def address_of(self, name: str) -> Address:
+        return cast(Url, self.path).address_of(name)
+
     def member(self, name: str) -> Member:
         """Describe a file without opening it. It may be missing, as all outside of here are."""
         if _leads_out(name):
             return Member(self, name, 0, None)
         if isinstance(self.path, Url) and not self.is_archive:
-            version = (self.path / name).version(has_siblings=True)
+            address = self.address_of(name)
+            version = listings_of(address).version(address, has_siblings=True)
             return Member(self, name, *version) if version else Member(self, name, 0, None)
         try:
             if self.is_archive:
@@ -221,17 +228,22 @@ class Member(NamedTuple):
         """Whether it is an object of its own, at a URL."""
         return isinstance(self.source.path, Url) and not self.source.is_archive
 
+    @property
+    def object(self) -> tuple[Address, Version]:
+        """Of a file that is remote, and not missing."""
+        return self.source.address_of(self.name), Version(self.size, cast(int, self.stamp))
+
     def local_path(self) -> str:
         """Of a file that is in no archive. An object is fetched first."""
         if self.is_remote and self.stamp is not None:
-            return str(local_file(cast(Url, self.path).address, Version(self.size, self.stamp)))
+            return str(local_file(*self.object))
         return f"{self.source.path}/{self.name}"
 
     def expect(self) -> None:
         """Have the system start to read it. Only an ordinary file is opened, since a pipe waits."""
         if self.is_remote:
             if self.stamp is not None:
-                run_files().expect(cast(Url, self.path).address, Version(self.size, self.stamp))
+                run_files().expect(*self.object)
         elif self.size and not self.source.is_archive and hasattr(os, "posix_fadvise"):
             with suppress(OSError):  # A file object would take longer.
                 descriptor = os.open(self.local_path(), os.O_RDONLY)

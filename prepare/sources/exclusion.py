@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from prepare.formats.source import Member, Source, fold
 from prepare.sources.inputs import AnyInput
+from prepare.storage.urls import absolute, is_url
 
 
 def _pattern(glob: str) -> re.Pattern[str]:
@@ -21,9 +22,9 @@ class Exclusion:
         self._patterns = {glob: _pattern(glob) for glob in globs}
         # The shell completes a path from the current folder, and not from the source's.
         self._places = {
-            os.path.join(os.path.abspath(glob), ""): glob
+            os.path.join(absolute(glob), ""): glob
             for glob in globs
-            if os.path.dirname(glob) and os.path.lexists(glob)
+            if is_url(glob) or (os.path.dirname(glob) and os.path.lexists(glob))
         }
         self.unmatched = dict.fromkeys(globs)  # The globs that have fitted nothing so far.
 

@@ -1,11 +1,13 @@
 """Makes the clients: obstore's to list and read, and boto3's for S3's credentials and uploads."""
 
 import os
+import re
 import threading
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache, partial
 from importlib.util import find_spec
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from prepare.errors import StorageError
 from prepare.storage.address import WEB, Address
@@ -18,8 +20,10 @@ _TIMEOUTS = {"connect_timeout": "5s", "read_timeout": "20s", "timeout": "24h"}
 # botocore renews credentials while they have 10 minutes left.
 _CREDENTIALS_LAST = timedelta(minutes=10)
 _VARIABLES = "AWS_", "GOOGLE_", "GCE_", "AZURE_", "SERVICE_ACCOUNT", "IDENTITY_", "SSL_"
+_PLAIN_LINK = re.compile(r"[\w./:-]+", re.ASCII)  # No client would encode any of it.
 
 _making = threading.RLock()
+_variables = dict[str, str]()  # Those under which the clients were made.
 _first_user: int | None = None  # The process that first made a request through obstore.
 
 
@@ -33,17 +37,40 @@ def is_forked() -> bool:
     return _first_user not in (None, os.getpid())
 
 
-def _environment() -> tuple[tuple[str, str], ...]:
-    """A client is made anew if this changes."""
-    return tuple(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+def notice_settings() -> None:
+    """Have the clients made anew if their variables have changed. Reads skip this slow check."""
+    global _variables
+    variables = {name: os.environ[name] for name in os.environ if name.startswith(_VARIABLES)}
+    if is_forked():  # A thread of the parent may have held the lock.
+        return
+    with _making:
+        if variables != _variables:
+            _variables = variables
+            _aws.cache_clear()
+            _store.cache_clear()
 
 
 def _is_set(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("true", "1")
 
 
+class _Aws(NamedTuple):
+    credentials: Any  # None if requests are not signed.
+    client: Any
+    issuers: str | None  # A file of certificates to trust.
+
+
+def _credentials_of(session: Any, bucket: Address) -> Any:
+    if not (credentials := session.get_credentials()):
+        raise no_credentials(bucket)
+    text = "".join(filter(None, credentials.get_frozen_credentials()))
+    if not text.isprintable():
+        raise no_credentials(bucket, "one of them holds a line end or another control code")
+    return credentials
+
+
 @lru_cache(16)
-def _session_and_client(bucket: Address, _environment: object) -> tuple[Any, Any]:
+def _aws(bucket: Address) -> _Aws:
     import boto3
     import botocore.config
     import botocore.exceptions
@@ -61,12 +88,10 @@ def _session_and_client(bucket: Address, _environment: object) -> tuple[Any, Any
         if service := os.environ.get("AWS_METADATA_ENDPOINT"):  # That is obstore's name for it.
             core.set_config_variable("ec2_metadata_service_endpoint", service)
         session = boto3.Session(botocore_session=core, region_name=os.environ.get("AWS_REGION"))
-        credentials = None
-        if not _is_set("AWS_SKIP_SIGNATURE"):
-            if not (credentials := session.get_credentials()):
-                raise no_credentials(bucket)
-            credentials.get_frozen_credentials()
-        return credentials, session.client("s3", config=config)
+        credentials = None if _is_set("AWS_SKIP_SIGNATURE") else _credentials_of(session, bucket)
+        # boto3 and obstore each read only one of these.
+        issuers = core.get_config_variable("ca_bundle") or os.environ.get("SSL_CERT_FILE") or None
+        return _Aws(credentials, session.client("s3", config=config, verify=issuers), issuers)
     except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
         problem = f"AWS's settings give none ({type(error).__name__})"
     except ValueError:
@@ -76,7 +101,7 @@ def _session_and_client(bucket: Address, _environment: object) -> tuple[Any, Any
 
 def s3_client(address: Address) -> Any:
     with _making:
-        return _session_and_client(Address("s3", address.bucket, ""), _environment())[1]
+        return _aws(Address("s3", address.bucket, "")).client
 
 
 def _current(credentials: Any) -> dict[str, Any]:
@@ -101,11 +126,23 @@ def _region(client: Any, bucket: str) -> str:
     return str(headers.get("x-amz-bucket-region", client.meta.region_name))
 
 
-def _s3_store(bucket: Address, environment: object) -> Any:
+def _issuers_of(bucket: Address) -> dict[str, bytes]:
+    aws = _aws(bucket)
+    if not aws.issuers or not aws.client.meta.endpoint_url.startswith("https:"):
+        return {}
+    try:
+        return {"root_certificate": Path(aws.issuers).expanduser().read_bytes()}
+    except OSError as error:
+        raise StorageError(
+            f"Cannot read the certificates in {aws.issuers} ({error.strerror})."
+        ) from None
+
+
+def _s3_store(bucket: Address) -> Any:
     """It always gets credentials, or none on purpose. It would ask the metadata service itself."""
     from obstore.store import S3Store
 
-    credentials, client = _session_and_client(bucket, environment)
+    credentials, client, _ = _aws(bucket)
     endpoint, config = client.meta.endpoint_url, dict[str, Any]()
     if endpoint.endswith(".amazonaws.com") and ".vpce." not in endpoint:
         config["region"] = _region(client, bucket.bucket)
@@ -123,18 +160,20 @@ def _s3_store(bucket: Address, environment: object) -> Any:
 
 
 @lru_cache(16)
-def _store(bucket: Address, environment: object) -> Any:
+def _store(bucket: Address) -> Any:
     from obstore.exceptions import BaseError
     from obstore.store import AzureStore, GCSStore, HTTPStore
 
+    # Only an endpoint or a link that the user gave can say http.
+    options: dict[str, Any] = {**_TIMEOUTS, "allow_http": bucket.scheme != "https"}
     if bucket.scheme == "s3":
-        make = _s3_store(bucket, environment)
+        make = _s3_store(bucket)
+        options |= _issuers_of(bucket)
     elif bucket.scheme in WEB:
         make = partial(HTTPStore, bucket.link)
     else:
         make = partial({"gs": GCSStore, "az": AzureStore}[bucket.scheme], bucket.bucket)
-    try:  # Only an endpoint or a link that the user gave can say http.
-        options = {**_TIMEOUTS, "allow_http": bucket.scheme != "https"}
+    try:
         return make(client_options=options, retry_config=_NO_RETRIES)
     except (BaseError, ValueError):
         pass
@@ -152,6 +191,9 @@ def store_and_key(address: Address) -> tuple[Any, str]:
         )
     with _making:
         _first_user = os.getpid()
+        if _PLAIN_LINK.fullmatch(address.link) and address.link == str(address):
+            server = Address(address.scheme, address.bucket, "")  # Its files share connections.
+            return _store(server._replace(link=str(server))), address.key
         if address.scheme in WEB:
-            return _store(address, None), ""
-        return _store(address._replace(key=""), _environment()), address.key
+            return _store(address), ""
+        return _store(Address(address.scheme, address.bucket, "")), address.key

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from prepare.errors import SettingsError, StorageError
 from prepare.messages import log, size_text
 from prepare.storage.address import Address, Version
-from prepare.storage.downloads import beside, download, is_whole
+from prepare.storage.downloads import LOCK, beside, download, is_whole
 
 # A copy is named by its address and its version. The files that go with it add suffixes.
 _OURS = re.compile(r"(dsprep-[0-9a-f]{32})-[0-9a-f]+-\d+(?=\.|$)")
@@ -53,6 +53,10 @@ class Pin:
         with guard(path.parent):
             lock.acquire()
         self.release = weakref.finalize(self, _release, lock, os.getpid())
+
+    def __reduce__(self) -> tuple[type["Pin"], tuple[Path]]:
+        """A process that is sent an open cache may outlast the sender's use of it."""
+        return Pin, (self.path,)
 
 
 def _release(lock: FileLock, owner: int) -> None:
@@ -92,6 +96,20 @@ def _last_use(files: list[Path]) -> int:
     return max((file.stat().st_mtime_ns for file in files if file.suffix == _USED), default=0)
 
 
+def _delete(files: list[Path]) -> None:
+    for file in files:
+        file.unlink(missing_ok=True)
+
+
+def _size_in(name: str) -> int:
+    return int(name.rpartition("-")[2])
+
+
+def _is_taken_up(files: list[Path]) -> bool:
+    """A download that never began leaves only its marks, which must not crowd copies out."""
+    return any(file.suffix not in (_USED, _PIN, LOCK) for file in files) or has_pin(files)
+
+
 def tidy() -> None:
     """Delete older versions, and then what was used longest ago, until the rest fits the limit."""
     groups, limit = defaultdict[str, list[Path]](list), _limit()
@@ -99,14 +117,15 @@ def tidy() -> None:
         for file in copies.iterdir():
             if found := _OURS.match(file.name):
                 groups[found[0]].append(file)
+        for name in [name for name, files in groups.items() if not _is_taken_up(files)]:
+            _delete(groups.pop(name))
         names = sorted(groups, key=lambda name: _last_use(groups[name]))
         current = set({name.rsplit("-", 2)[0]: name for name in names}.values())
-        total = sum(int(name.rpartition("-")[2]) for name in names)
+        total = sum(map(_size_in, names))
         for name in sorted(names, key=current.__contains__):
             if (total > limit or name not in current) and not has_pin(groups[name]):
-                total -= int(name.rpartition("-")[2])
-                for file in groups[name]:
-                    file.unlink(missing_ok=True)
+                total -= _size_in(name)
+                _delete(groups[name])
     if total > limit:
         log.warning(
             "The copies in use take %s, which is over DSPREP_CACHE_LIMIT.", size_text(total)
@@ -124,14 +143,15 @@ def unpinned(address: Address, version: Version) -> Path:
 def pinned(address: Address, version: Version, check: Callable[[Path], None] | None = None) -> Pin:
     """A copy, which is fetched if need be. A checked one has a name of its own."""
     path = folder("copies") / name_of(address, version)
-    pin = Pin(path := beside(path, ".checked") if check else path)
+    path = beside(path, ".checked") if check else path
+    if not is_whole(path, version) and version.size > (limit := _limit()):
+        raise StorageError(
+            f"{address} takes {size_text(version.size)}, and DSPREP_CACHE_LIMIT allows "
+            f"{size_text(limit)}. Raise it."
+        )
+    pin = Pin(path)
     beside(path, _USED).touch()
     if not is_whole(path, version):
-        if version.size > (limit := _limit()):
-            raise StorageError(
-                f"{address} takes {size_text(version.size)}, and DSPREP_CACHE_LIMIT allows "
-                f"{size_text(limit)}. Raise it."
-            )
         tidy()
         download(address, version, path, check)
     return pin

@@ -1,11 +1,9 @@
 """Brings one version of an object into a local file, which has its name only once it is whole."""
 
-import io
 import os
 import shutil
-import uuid
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -24,6 +22,8 @@ from prepare.storage.threads import Threads
 RANGE_BYTES = 2**23
 DRAFT, JOURNAL, LOCK = ".partial", ".journal", ".lock"
 _MOST_SECONDS = 2**31
+_BUFFER_BYTES = 2**12  # With a size given, Python does not ask whether a file is a terminal.
+_OWN_MARK = os.urandom(8).hex()  # Machines that share the folder have the same process ids.
 
 _ranges = Threads(12)
 
@@ -45,16 +45,16 @@ def _explaining_the_disk(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _finish(draft: Path, path: Path, version: Version) -> None:
+def _finish(draft: Path | str, path: Path, version: Version) -> None:
     """A tar's members go by its time, which must therefore be the same on every machine."""
     os.utime(draft, (seconds := version.stamp % _MOST_SECONDS, seconds))
     os.replace(draft, path)
 
 
-def require_room(address: Address, size: int, folder: Path) -> None:
+def require_room(what: object, size: int, folder: Path) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         raise StorageError(
-            f"{address} needs {size_text(size)} in {folder}, which has {size_text(free)} free. "
+            f"{what} needs {size_text(size)} in {folder}, which has {size_text(free)} free. "
             "Free some space, or name another folder in DSPREP_CACHE."
         )
 
@@ -74,13 +74,13 @@ def _fetch_range(
     address: Address, version: Version, draft: Path, journal: Path, start: int
 ) -> None:
     span = range(start, min(start + RANGE_BYTES, version.size))
-    objects.copy(address, version, data := io.BytesIO(), span)
-    with draft.open("r+b", buffering=0) as file:
+    data = objects.read(address, version, span)
+    with draft.open("r+b") as file:
         file.seek(start)
-        if file.write(data.getbuffer()) < len(span):
-            raise OSError(0, "the disk is full")
+        file.write(data)
+        file.flush()
         with journal.open("a") as lines:
-            lines.write(f"{start} {xxhash.xxh3_64_hexdigest(data.getbuffer())}\n")
+            lines.write(f"{start} {xxhash.xxh3_64_hexdigest(data)}\n")
         os.fsync(file.fileno())
 
 
@@ -89,18 +89,22 @@ def _in_ranges(address: Address, version: Version, draft: Path, journal: Path) -
     starts = [start for start in range(0, version.size, RANGE_BYTES) if start not in done]
     require_room(address, min(version.size, len(starts) * RANGE_BYTES), draft.parent)
     draft.touch()
-    fetch = partial(_fetch_range, address, version, draft, journal)
-    futures = [_ranges.submit(partial(fetch, start)) for start in starts]
+    jobs = [partial(_fetch_range, address, version, draft, journal, start) for start in starts]
+    # After Ctrl-C some may still be writing, against which the checksums guard.
+    for count, _ in enumerate(_ranges.results(jobs), len(done) + 1):
+        progress(f"Fetching {address.name}", min(count * RANGE_BYTES, version.size), version.size)
+
+
+def _small(address: Address, version: Version, path: Path) -> None:
+    """A set has very many, so this makes few calls to the system, and builds no Path."""
+    data = objects.read(address, version)
+    draft = f"{path}.{_OWN_MARK}-{os.getpid()}-{threading.get_ident()}{DRAFT}"
     try:
-        for count, future in enumerate(futures, len(done) + 1):
-            future.result()
-            progress(
-                f"Fetching {address.name}", min(count * RANGE_BYTES, version.size), version.size
-            )
-    except BaseException as error:
-        running = [future for future in futures if not future.cancel()]
-        if isinstance(error, Exception):  # After Ctrl-C, the checksums guard against late writes.
-            wait(running)
+        with open(draft, "wb", buffering=_BUFFER_BYTES) as file:
+            file.write(data)
+        _finish(draft, path, version)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
         raise
 
 
@@ -109,8 +113,9 @@ def _large(address: Address, version: Version, path: Path, check: Callable[[Path
     try:
         _in_ranges(address, version, draft, journal)
     except NoRanges:
+        require_room(address, version.size, draft.parent)
         with draft.open("wb") as file:
-            objects.copy(address, version, file)
+            objects.stream(address, version, file)
             file.flush()
             os.fsync(file.fileno())
     try:
@@ -130,14 +135,7 @@ def download(
     """
     with _explaining_the_disk(path):
         if version.size <= RANGE_BYTES and not check:
-            draft = beside(path, f".{uuid.uuid4().hex}{DRAFT}")
-            try:
-                with draft.open("wb") as file:
-                    objects.copy(address, version, file)
-                _finish(draft, path, version)
-            except BaseException:
-                draft.unlink(missing_ok=True)
-                raise
+            _small(address, version, path)
             return
         lock = FileLock(beside(path, LOCK))
         try:

@@ -3,6 +3,7 @@
 A client's own message can hold a signed link or an access key, so none of its text is passed on.
 """
 
+import math
 import random
 import re
 import time
@@ -18,7 +19,9 @@ T = TypeVar("T")
 
 RETRY_SECONDS = 60.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
+_SECONDS_BETWEEN_NOTES = 15.0
 _STATUS = re.compile(r"status code: (\d{3})")
+_LINK = re.compile(r"https?://\S+")
 _CODE = re.compile(r"<Code>(\w{1,60})</Code>")
 _OF_CREDENTIALS = re.compile(r"token request|^(\w*Credential\w*|\w*Token\w*)Error:")
 _STATUS_BY_CLASS = {
@@ -43,7 +46,11 @@ _LASTING = {  # By obstore's words, the faults that have no status and will not 
     "certificate": "the server's certificate is not trusted. SSL_CERT_FILE can name its issuer's.",
     "Content-Length": "the server does not state its size. Download it yourself.",
     "builder error": "its address or its endpoint is not valid.",
+    "ParamValidationError": "its address is not valid.",
+    "PanicException": "its address, its endpoint or a credential holds a forbidden character.",
 }
+
+_told_at = -math.inf  # When the user last heard of a request that is tried again.
 
 
 class Missing(StorageError):
@@ -70,7 +77,7 @@ class _Fault(NamedTuple):
         return " ".join(str(part) for part in self if part) or "no answer, or a part of one"
 
 
-def _fault_of(error: Exception) -> _Fault:
+def _fault_of(error: BaseException) -> _Fault:
     if isinstance(response := getattr(error, "response", None), dict):  # From boto3.
         code = str(response.get("Error", {}).get("Code", ""))
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
@@ -85,8 +92,15 @@ def no_credentials(address: Address, why: str = "none were found") -> StorageErr
     return StorageError(f"{address} needs credentials, and {why}. {_CREDENTIALS[address.scheme]}")
 
 
-def _lasting(error: Exception, address: Address) -> StorageError | None:
-    fault, text = _fault_of(error), f"{type(error).__name__}: {error}"
+def _words_of(error: BaseException, address: Address) -> str:
+    """A key is left out, since it may hold any of the words that tell a fault."""
+    text = _LINK.sub("", str(error))
+    text = re.sub(rf"(?<=[\"'=]){re.escape(address.key)}", "", text)
+    return f"{type(error).__name__}: {text}"
+
+
+def _lasting(error: BaseException, address: Address) -> StorageError | None:
+    fault, text = _fault_of(error), _words_of(error, address)
     if address.scheme not in WEB and _OF_CREDENTIALS.search(text):
         return no_credentials(address, "none could be got")
     if fault.code in _NO_BUCKET:
@@ -98,16 +112,16 @@ def _lasting(error: Exception, address: Address) -> StorageError | None:
     if fault.status in (401, 403):
         remedy = "the link" if address.scheme in WEB else "the credentials and their rights"
         return Denied(f"{address}: access is denied ({fault}). Check {remedy}.")
+    if fault.status == 416 or "NotSupported" in text or "non-partial" in text:  # It may be empty.
+        return NoRanges(f"{address}: the server does not give ranges of a file.")
     if fault.status not in _MAY_PASS:
         return StorageError(f"{address}: the server refuses the request ({fault}).")
-    if "NotSupported" in text or "non-partial" in text:
-        return NoRanges(f"{address}: the server does not give ranges of a file.")
     problems = (problem for words, problem in _LASTING.items() if words in text)
     problem = None if fault.status else next(problems, None)
     return StorageError(f"{address}: {problem}") if problem else None
 
 
-def _is_of_a_client(error: Exception) -> bool:
+def _is_of_a_client(error: BaseException) -> bool:
     """obstore also raises these built-in errors. Any other is ours, or the local disk's."""
     is_builtin = isinstance(error, FileNotFoundError | ValueError)
     if is_builtin and getattr(error, "errno", None) is None:
@@ -115,25 +129,33 @@ def _is_of_a_client(error: Exception) -> bool:
     return type(error).__module__.startswith(("obstore", "pyo3", "botocore", "boto3", "urllib3"))
 
 
+def _tell_of(fault: _Fault, address: Address) -> None:
+    """A hundred requests may fail at once, and one note does for all."""
+    global _told_at
+    if (now := time.monotonic()) > _told_at + _SECONDS_BETWEEN_NOTES:
+        _told_at = now
+        log.info("Still trying %s (%s).", address, fault)
+
+
 def _until_it_works(address: Address, request: Callable[[], T]) -> T:
-    deadline, pause, has_told = time.monotonic() + RETRY_SECONDS, _FIRST_PAUSE_SECONDS, False
+    deadline, pause = math.inf, _FIRST_PAUSE_SECONDS
     while True:
         try:
             return request()
-        except Exception as error:
+        except BaseException as error:  # A panic in obstore is no Exception.
             if not _is_of_a_client(error):
                 raise
             lasting, fault = _lasting(error, address), _fault_of(error)
         if lasting:  # Out here, the client's error is not even its context.
             raise lasting
+        deadline = min(deadline, time.monotonic() + RETRY_SECONDS)  # A download may fail late.
         if time.monotonic() > deadline:
             raise StorageError(
                 f"{address}: the server has failed for {RETRY_SECONDS:.0f} seconds ({fault}). "
                 "Run the command again to resume."
             )
-        if pause == _LONGEST_PAUSE_SECONDS and not has_told:
-            log.info("Still trying %s (%s).", address, fault)
-            has_told = True
+        if pause == _LONGEST_PAUSE_SECONDS:
+            _tell_of(fault, address)
         time.sleep(pause * random.SystemRandom().uniform(0.5, 1))
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 

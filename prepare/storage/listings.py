@@ -1,12 +1,15 @@
 """What is known of a bucket's objects and folders. Nothing is asked for twice in one run."""
 
+import posixpath
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 from prepare.storage import objects
 from prepare.storage.address import WEB, Address, Version
 from prepare.storage.faults import Denied
+from prepare.storage.threads import requests
 
 
 def _ancestors(key: str) -> Iterator[str]:
@@ -16,7 +19,11 @@ def _ancestors(key: str) -> Iterator[str]:
 
 
 class Listings:
-    """Of one bucket."""
+    """Those of one bucket.
+
+    A console makes a folder as an empty object that ends in a slash. obstore lists that without its
+    slash, so an empty object counts as a file only if no folder has its name.
+    """
 
     def __init__(self) -> None:
         self._versions = dict[str, Version]()
@@ -33,44 +40,68 @@ class Listings:
         if is_folder:
             self._folders.setdefault(key, {})
 
+    def _add_object(self, key: str, version: Version) -> None:
+        self._add(key, is_folder=False)
+        self._versions.setdefault(key, version)
+
     def _is_listed(self, folder: str, is_deep: bool = False) -> bool:
         is_own = folder in self._deep or (folder in self._shallow and not is_deep)
         return is_own or not self._deep.isdisjoint(_ancestors(folder))
 
+    def _empty_folders(self, bucket: Address, versions: dict[str, Version]) -> Iterator[str]:
+        """Only a shallow listing tells them from empty files.
+
+        Names with a suffix are not doubted, since a set may have a great many empty label files.
+        """
+        parents = {
+            bucket._replace(key=key).parent
+            for key, version in versions.items()
+            if not (version.size or key in self._folders or posixpath.splitext(key)[1])
+        }
+        jobs = [partial(objects.listing, parent, is_deep=False) for parent in parents]
+        for _, folders in requests.results(jobs):
+            yield from folders
+
     def _list(self, folder: Address, is_deep: bool) -> None:
+        if folder.scheme in WEB:
+            return
         versions, folders = objects.listing(folder, is_deep)
-        for key in folders:
-            self._add(key, is_folder=True)
+        if versions.pop(folder.key, None) and folder.key:
+            folders.append(folder.key)
         for key, version in versions.items():
-            # A console makes a folder as an empty object, which is listed without its slash.
-            self._add(key, is_folder=key == folder.key)
-            self._versions.setdefault(key, version)
-        if folder.scheme not in WEB:
-            (self._deep if is_deep else self._shallow).add(folder.key)
+            self._add_object(key, version)
+        for key in [*folders, *(self._empty_folders(folder, versions) if is_deep else ())]:
+            self._add(key, is_folder=True)
+        (self._deep if is_deep else self._shallow).add(folder.key)
 
     def _look_up(self, address: Address) -> None:
         """A key that is no object may be a folder. One listing then gives all that is in it."""
         self._asked.add(address.key)
         denial = None
         try:
-            version = objects.version_of(address) if address.key else None
+            version = objects.version_of(address)
         except Denied as error:  # The right to list may be all that is missing.
             version, denial = None, error
-        if version and (version.size or address.scheme in WEB):
-            self._versions[address.key] = version
-            self._add(address.key, is_folder=False)
-            return
         try:
-            self._list(address, is_deep=True)
+            if not (version and version.size):
+                self._list(address, is_deep=True)
         except Denied:
             if not version:
                 raise
-        if address.key not in self._folders:
-            if denial:
-                raise denial
-            if version:
-                self._versions[address.key] = version
-                self._add(address.key, is_folder=False)
+        if version:
+            self._add_object(address.key, version)
+        elif denial and address.key not in self._folders:
+            raise denial
+
+    def look_up_objects(self, addresses: Iterable[Address]) -> None:
+        """Ask for many at once, where they cannot be listed."""
+        unknown = [each for each in dict.fromkeys(addresses) if each.key not in self._versions]
+        versions = requests.results([partial(objects.version_of, each) for each in unknown])
+        with self._lock:
+            for address, version in zip(unknown, versions, strict=True):
+                self._asked.add(address.key)
+                if version:
+                    self._add_object(address.key, version)
 
     def is_folder(self, address: Address) -> bool:
         if not address.key:
@@ -82,10 +113,13 @@ class Listings:
             return address.key in self._folders
 
     def version(self, address: Address, has_siblings: bool = False) -> Version | None:
-        """None for a folder too. `has_siblings` says that others beside it will be asked for."""
-        if address.key not in self._versions and has_siblings and address.scheme not in WEB:
-            self.entries(address.parent)
-        return None if self.is_folder(address) else self._versions.get(address.key)
+        """`has_siblings` says that others beside it will be asked for."""
+        if address.key not in self._versions:
+            if has_siblings and address.key not in self._asked:
+                self.entries(address.parent)
+            self.is_folder(address)
+        version = self._versions.get(address.key)
+        return None if version and not version.size and address.key in self._folders else version
 
     def list_again(self, folder: Address) -> None:
         """Its own objects may have changed."""

@@ -1,13 +1,15 @@
 """The requests that read: an object's version, a listing, and an object's bytes."""
 
 import uuid
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Callable
+from typing import IO, Any, TypeVar
 
 from prepare.errors import StorageError
 from prepare.storage.address import WEB, Address, Version, stamp_of
-from prepare.storage.clients import store_and_key
+from prepare.storage.clients import notice_settings, store_and_key
 from prepare.storage.faults import Denied, Missing, NoRanges, retried
+
+T = TypeVar("T")
 
 _CHUNK_BYTES = 2**20
 
@@ -38,6 +40,7 @@ def describe(address: Address) -> dict[str, Any] | None:
         store, key = store_and_key(address)
         return dict(store.get(key, options=options).meta)
 
+    notice_settings()
     try:
         if address.scheme not in WEB:
             return retried(address, lambda: ask(head=True))
@@ -67,35 +70,40 @@ def listing(folder: Address, is_deep: bool) -> tuple[dict[str, Version], list[st
         found = store.list_with_delimiter(key or None)
         return {a["path"]: _version(a) for a in found["objects"]}, found["common_prefixes"]
 
+    notice_settings()
     try:
-        return ({}, []) if folder.scheme in WEB else retried(folder, ask)
+        return retried(folder, ask)
     except Denied as error:
         raise Denied(f"{error} Listing needs a right of its own.") from None
 
 
-def _chunks(address: Address, version: Version, span: range | None) -> Iterator[Any]:
-    store, key = store_and_key(address)
-    answer = store.get(key, options={"range": (span.start, span.stop)} if span else None)
-    if answer.meta["size"] != version.size or (
-        _tag(answer.meta) and _version(answer.meta) != version
-    ):
-        raise Changed.at(address)
-    if len(span or range(version.size)) <= _CHUNK_BYTES:
-        yield answer.bytes()
-    else:
-        yield from answer.stream(_CHUNK_BYTES)
-
-
-def copy(address: Address, version: Version, file: IO[bytes], span: range | None = None) -> None:
-    """Write this version, or a stretch of it, from the file's present position on."""
-    start = file.tell()
-
-    def ask() -> None:
-        file.seek(start)
-        for chunk in _chunks(address, version, span):
-            file.write(chunk)
+def _get(address: Address, version: Version, span: range | None, take: Callable[[Any], T]) -> T:
+    def ask() -> T:
+        store, key = store_and_key(address)
+        answer = store.get(key, options={"range": (span.start, span.stop)} if span else None)
+        about = answer.meta
+        if about["size"] != version.size or (_tag(about) and _version(about) != version):
+            raise Changed.at(address)
+        return take(answer)
 
     try:
-        retried(address, ask)
+        return retried(address, ask)
     except Missing:
         raise Changed.at(address) from None
+
+
+def read(address: Address, version: Version, span: range | None = None) -> memoryview:
+    """This version, or a stretch of it."""
+    if not version.size:
+        return memoryview(b"")
+    return _get(address, version, span, lambda answer: memoryview(answer.bytes()))
+
+
+def stream(address: Address, version: Version, file: IO[bytes]) -> None:
+    """Write this version to the file. After a fault it starts over, as it uses no ranges."""
+
+    def write(answer: Any) -> None:
+        file.seek(0)
+        file.writelines(answer.stream(_CHUNK_BYTES))
+
+    _get(address, version, None, write)

@@ -5,13 +5,14 @@ need not fetch it. The rest is deleted when the machine's last run ends.
 """
 
 import shutil
+from collections.abc import Iterable
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
 from prepare.storage import copies
 from prepare.storage.address import Address, Version
-from prepare.storage.downloads import RANGE_BYTES, download, is_whole
+from prepare.storage.downloads import RANGE_BYTES, download, is_whole, require_room
 from prepare.storage.threads import requests
 
 
@@ -29,6 +30,13 @@ class RunFiles:
         places = self.scratch / name, self._copies / name
         return next((path for path in places if is_whole(path, version)), None)
 
+    def require_room(self, size: int, objects: Iterable[tuple[Address, Version]]) -> None:
+        """`size` is that of all the objects, some of which an earlier run may have fetched."""
+        if size > shutil.disk_usage(self.scratch).free:
+            names = {copies.name_of(address, version): version for address, version in objects}
+            sizes = (own.size for name, own in names.items() if not self._present(name, own))
+            require_room("The source", sum(sizes), self.scratch.parent)
+
     def expect(self, address: Address, version: Version) -> None:
         """Start to fetch a small object. A large one comes in many ranges at once anyway."""
         name = copies.name_of(address, version)
@@ -44,6 +52,7 @@ class RunFiles:
         if future := self._coming.get(name):
             try:
                 future.result()
+                return self.scratch / name
             finally:
                 self._coming.pop(name, None)
         if not (path := self._present(name, version)):

@@ -7,8 +7,8 @@ threads of its own pools as it exits.
 import os
 import queue
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -41,6 +41,18 @@ class Threads:
         if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
             threading.Thread(target=self._work, name="dsprep-storage", daemon=True).start()
         return future
+
+    def results(self, jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+        """They come in order. After a failure, no further job starts."""
+        futures = list(map(self.submit, jobs))
+        try:
+            for future in futures:
+                yield future.result()
+        except BaseException as error:
+            running = [future for future in futures if not future.cancel()]
+            if isinstance(error, Exception):  # Ctrl-C must not wait.
+                wait(running)
+            raise
 
     def run(self, job: Callable[[], T]) -> T:
         is_ours = threading.current_thread().name == "dsprep-storage"

@@ -12,7 +12,7 @@ from prepare.progress import progress
 from prepare.storage import objects
 from prepare.storage.address import WEB, Address
 from prepare.storage.clients import s3_client, store_and_key
-from prepare.storage.faults import Conflict, Denied, retried
+from prepare.storage.faults import Conflict, Denied, Missing, retried
 from prepare.storage.fetching import forget_listings
 from prepare.storage.threads import Threads
 
@@ -49,8 +49,20 @@ def abort_unfinished(folder: Address, is_ours: Callable[[str], bool]) -> None:
             markers = {name: page[f"Next{name}"] for name in ("KeyMarker", "UploadIdMarker")}
 
 
+def _begin(address: Address) -> str:
+    return str(_s3(address, "create_multipart_upload", Key=address.key)["UploadId"])
+
+
+def require_right_to_write(address: Address) -> None:
+    """S3 can be asked without writing anything."""
+    if address.scheme == "s3":
+        id = _begin(address)
+        with suppress(Denied):
+            _abort(address, id)
+
+
 def _abort(address: Address, id: str) -> None:
-    with suppress(Conflict):
+    with suppress(Conflict, Missing):
         _s3(address, "abort_multipart_upload", Key=address.key, UploadId=id)
 
 
@@ -73,21 +85,14 @@ class Upload:
         }
 
     def _send(self) -> None:
-        id = self._id = _s3(self._address, "create_multipart_upload", Key=self._address.key)[
-            "UploadId"
-        ]
+        self._id = _begin(self._address)
         starts = enumerate(range(0, max(1, self._size), self._part_bytes), 1)
-        futures = [_parts.submit(partial(self._send_part, id, *each)) for each in starts]
-        try:
-            sent = []
-            for future in futures:
-                sent.append(future.result())
-                done = min(len(sent) * self._part_bytes, self._size)
-                progress(f"Uploading {self._address.name}", done, self._size)
-            self._sent = sent
-        finally:
-            for future in futures:
-                future.cancel()
+        sent = []
+        for part in _parts.results(partial(self._send_part, self._id, *each) for each in starts):
+            sent.append(part)
+            done = min(len(sent) * self._part_bytes, self._size)
+            progress(f"Uploading {self._address.name}", done, self._size)
+        self._sent = sent
 
     def start(self) -> None:
         if self._address.scheme == "s3":

@@ -11,13 +11,11 @@ from collections.abc import Generator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
-
-import xxhash
 
 from prepare.errors import SettingsError, StorageError
 from prepare.storage.address import WEB, Address, Version
 from prepare.storage.fetching import listings_of
+from prepare.storage.links import parts_of
 
 if TYPE_CHECKING:
     from prepare.storage.listings import Listings
@@ -28,7 +26,7 @@ else:
 
 _ANY_URL = re.compile(r"([a-zA-Z][\w+.-]+):[/\\]{1,2}(.*)", re.DOTALL)  # A Path keeps one slash.
 _SCHEMES = "s3", "gs", "az", *WEB
-_SIGNATURE = re.compile(r"(^|&)[\w-]*(sig|signature)=", re.IGNORECASE)
+_BUCKET = re.compile(r"\w[\w.:-]*", re.ASCII)
 
 _links = dict[str, str]()  # By a web address as it is shown, the one that was given.
 
@@ -53,16 +51,25 @@ class Url(LocalPath):
 
     @property
     def address(self) -> Address:
+        return self.address_of("")
+
+    def address_of(self, name: str) -> Address:
+        """That of `self / name`. Making a path for each object would take longer."""
         scheme, bucket, *steps = self.parts
-        link = _links.get(str(self), "") if scheme[:-1] in WEB else ""
-        return Address(scheme[:-1], bucket, "/".join(steps), link)
+        steps += (step for step in name.split("/") if step not in ("", "."))
+        address = Address(scheme[:-1], bucket, "/".join(steps))
+        return (
+            address._replace(link=_links.get(str(address), ""))
+            if address.scheme in WEB
+            else address
+        )
 
     @property
     def listings(self) -> Listings:
         return listings_of(self.address)
 
-    def version(self, has_siblings: bool = False) -> Version | None:
-        return self.listings.version(self.address, has_siblings)
+    def version(self) -> Version | None:
+        return self.listings.version(self.address)
 
     def require_version(self) -> Version:
         if not (version := self.version()):
@@ -93,6 +100,11 @@ class Url(LocalPath):
 
     def resolve(self, strict: bool = False) -> Url:
         return self
+
+    def walk_objects(self) -> Generator[Url, None, None]:
+        """Those at any depth, hidden ones too."""
+        for name, is_folder in sorted(self.listings.entries(self.address, is_deep=True).items()):
+            yield from (self / name).walk_objects() if is_folder else [self / name]
 
     def iterdir(self) -> Generator[Url, None, None]:
         yield from (self / name for name in sorted(self.listings.entries(self.address)))
@@ -137,13 +149,7 @@ def is_url(text: str, has_both_slashes: bool = True) -> bool:
 
 
 def _web_url(scheme: str, rest: str) -> Url:
-    """What it shows has no password and no query. A digest stands for a query that is unsigned."""
-    link = urlsplit(given := f"{scheme}://{rest}")
-    steps = [step for step in unquote(link.path).split("/") if step not in ("", ".", "..")]
-    if link.query and not _SIGNATURE.search(link.query):
-        steps.insert(0, f"~{xxhash.xxh3_64_hexdigest(link.query.encode())}")
-        steps += ["download"] if len(steps) == 1 else []
-    url = Url(f"{scheme}:", link.netloc.rpartition("@")[2], *steps)
+    url = Url(f"{scheme}:", *parts_of(given := f"{scheme}://{rest}"))
     if given != str(url) or given not in _links:
         _links[str(url)] = given
     return url
@@ -159,9 +165,11 @@ def as_path(place: str | os.PathLike[str]) -> Path:
     if scheme not in _SCHEMES:
         raise SettingsError(f"A URL must start with s3, gs, az or https, and not with {scheme}.")
     steps = rest.rstrip("/").split("/")
-    if not steps[0] or (scheme not in WEB and ("@" in steps[0] or {"", ".", ".."} & {*steps})):
+    is_in_a_bucket = _BUCKET.fullmatch(steps[0]) and {"", ".", ".."}.isdisjoint(steps)
+    if not (steps[0] if scheme in WEB else is_in_a_bucket):
         raise SettingsError(
-            f"A URL must be like {scheme}://bucket/folder, with no credentials, `..` or `//`."
+            f"A URL must be like {scheme}://bucket/folder, with a bucket's plain name, and no "
+            "credentials, `..` or `//`."
         )
     url = _web_url(scheme, rest) if scheme in WEB else Url(f"{scheme}:", *steps)
     from prepare.storage.clients import require_extra

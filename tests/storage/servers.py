@@ -38,7 +38,8 @@ def client_of(endpoint):
     import botocore.config
 
     keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET, "region_name": "us-east-1"}
-    config = botocore.config.Config(max_pool_connections=16, retries={"total_max_attempts": 1})
+    # On a busy machine, a server that has just started may fail a write.
+    config = botocore.config.Config(max_pool_connections=16, retries={"total_max_attempts": 5})
     return boto3.Session(**keys).client("s3", endpoint_url=endpoint, config=config)
 
 

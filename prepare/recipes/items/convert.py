@@ -34,9 +34,10 @@ from prepare.recipes.items.inputs import FileHasher, list_inputs, named_files, s
 from prepare.recipes.items.paths import Places, with_paths, without_places
 from prepare.recipes.items.reach import Reach, variables_of_call
 from prepare.recipes.items.settings import Settings
-from prepare.recipes.items.urls import with_urls
+from prepare.recipes.items.urls import with_urls, without_secrets
 from prepare.recipes.items.used_files import FileStates
 from prepare.sources.inputs import AnyInput
+from prepare.storage.urls import absolute
 
 if TYPE_CHECKING:
     from prepare.recipes.items.calling import Caller
@@ -57,6 +58,7 @@ def _shown(settings: object) -> dict[str, Any]:
     plain = with_paths(
         settings, lambda _: "<path>", lambda t: os.path.isabs(t) or os.path.isfile(t)
     )
+    plain = without_secrets(plain)
     return dict(json.loads(without_places(json.dumps(plain, default=stand_in, skipkeys=True))))
 
 
@@ -99,7 +101,7 @@ class Convert(Settings, Recipe[Split]):
     def find(self) -> Found[Split]:
         if empty := [name for name, items in self.items.items() if not len(items)]:
             raise DataError(f"The {empty[0]} split has no items.")
-        reach, places, out = Reach(StableHasher), Places(), os.path.abspath(self.out or ".")
+        reach, places, out = Reach(StableHasher), Places(), str(absolute(self.out or "."))
         digests = self._digests(reach, places)
         inputs, root = list_inputs(
             self.items, reach.number_of, out, bool(self.holdout and not self.group_by)

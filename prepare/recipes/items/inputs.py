@@ -12,7 +12,7 @@ from prepare.errors import DataError, SettingsError
 from prepare.formats.source import Member, Source
 from prepare.recipes.items.hashing import Hasher, NumberOf, StableHasher
 from prepare.recipes.items.paths import Places, members, with_paths, without_places
-from prepare.recipes.items.urls import RemoteFiles, urls_in, with_urls
+from prepare.recipes.items.urls import RemoteFiles, urls_in, with_urls, without_secrets
 from prepare.sources.inputs import AnyInput, Input
 from prepare.storage.urls import Url
 
@@ -67,7 +67,8 @@ def item_text(item: object, root: str) -> str:
     """Short, and without the place where the data lies."""
     if type(item) in _SCALARS:
         return repr(item)
-    item = with_urls(item, str) if urls_in(item) else item  # A link may be signed.
+    item = with_urls(item, str) if urls_in(item) else item
+    item = without_secrets(item)
     shown = with_paths(item, lambda place: os.fspath(place).removeprefix(root), os.path.isabs)
     if isinstance(shown, str) and 0 < len(shown) <= _MOST_NAME_LETTERS:
         return str(shown)
@@ -144,7 +145,7 @@ def list_inputs(
             input.name = input.files[0].name
         elif not input.name:
             input.name = item_text(input.item, root)
-    objects = RemoteFiles([url for _, urls in remote for url in urls])
+    objects = RemoteFiles([url for _, urls in remote for url in urls], out)
     for input, urls in remote:
         input.files = (*(file for url in urls for file in objects.members(url)), *input.files)
         input.name = objects.name_of(urls[0])

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from prepare.cache.reader import read_manifest
 from prepare.errors import DataError
 from prepare.formats.source import Member, Source, fold
+from prepare.storage.urls import absolute
 
 _FOLDERS = re.compile(r"""(?<![\w./:])/(?:[^\s'"/]+/)+?(?=[^\s'"/]*/?[^\s'"/]*(?:[\s'"]|$))""")
 
@@ -50,7 +50,7 @@ def is_our_output(path: str, out: str) -> bool:
         return (
             folder == out
             and name.endswith((".h5", ".outdated"))
-            and bool(read_manifest(Path(path)))
+            and bool(read_manifest(absolute(path)))
         )
     return False
 

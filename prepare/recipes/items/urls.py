@@ -9,10 +9,12 @@ from typing import Any, cast
 from prepare.engine.fingerprints import digest
 from prepare.errors import DataError, SettingsError
 from prepare.formats.source import Member, Source
+from prepare.recipes.items.paths import is_our_output, with_paths
 from prepare.recipes.items.used_files import Recorder
 from prepare.sources.inputs import AnyInput
 from prepare.storage.address import WEB
 from prepare.storage.fetching import run_files
+from prepare.storage.links import has_secret, without_secret
 from prepare.storage.urls import Url, as_path, common_folder, is_url
 
 _FEW_FOLDERS = 20  # So many are listed each by itself. For more, all below their root is.
@@ -35,6 +37,15 @@ def with_urls(value: Any, change: Callable[[Url], object], is_in_record: bool = 
     return value
 
 
+def without_secrets(value: Any) -> Any:
+    """A copy that a cache may hold. The links that stay text lose their signatures."""
+
+    def change(own: object) -> object:
+        return without_secret(own) if isinstance(own, str) else own
+
+    return with_paths(value, change, has_secret)
+
+
 def _is_plain(value: object) -> bool:
     return type(value) in (int, float) or (type(value) is str and ":/" not in value[:8])
 
@@ -47,33 +58,48 @@ def urls_in(item: Any) -> list[Url]:
     return found
 
 
+def _look_up(urls: Sequence[Url], root: Url) -> None:
+    """Listings are quickest, but a web server has none, and a bucket may not allow them."""
+    from prepare.storage.faults import Denied
+
+    listings, folders = root.listings, {url.parent for url in urls}
+    if root.address.scheme not in WEB:
+        with suppress(Denied):
+            if len(folders) > _FEW_FOLDERS:
+                listings.entries(root.address, is_deep=True)
+            for folder in folders:
+                listings.entries(folder.address)
+            return
+    listings.look_up_objects(url.address for url in urls)
+
+
 class RemoteFiles:
     """Names count from the folder that all URLs of one bucket share."""
 
-    def __init__(self, urls: Sequence[Url]) -> None:
-        by_bucket = dict[tuple[str, ...], set[Url]]()
+    def __init__(self, urls: Sequence[Url], out: str) -> None:
+        by_bucket = dict[tuple[str, ...], list[Url]]()
         for url in urls:
-            by_bucket.setdefault(url.parts[:2], set()).add(url.parent)
-        self._sources = {}
-        for bucket, folders in by_bucket.items():
-            root = cast(Url, common_folder(list(folders)))
-            if len(folders) > _FEW_FOLDERS:
-                root.listings.entries(root.address, is_deep=True)
+            by_bucket.setdefault(url.parts[:2], []).append(url)
+        self._sources, self._out = {}, out
+        for bucket, own in by_bucket.items():
+            root = cast(Url, common_folder(list({url.parent for url in own})))
+            _look_up(own, root)
             self._sources[bucket] = Source(root, is_archive=False)
         self._names_buckets = len(by_bucket) > 1
 
+    def _member(self, url: Url) -> Member:
+        source = self._sources[url.parts[:2]]
+        return source.member("/".join(url.parts[len(source.path.parts) :]))
+
     def name_of(self, url: Url) -> str:
-        if self._names_buckets:
-            return "/".join(url.parts[1:])
-        return "/".join(url.parts[len(self._sources[url.parts[:2]].path.parts) :])
+        return "/".join(url.parts[1:]) if self._names_buckets else self._member(url).name
 
     def members(self, url: Url) -> list[Member]:
-        """A folder stands for all the files in it."""
-        source = self._sources[url.parts[:2]]
-        name = "/".join(url.parts[len(source.path.parts) :])
-        if (file := source.member(name)).stamp is not None or not url.is_dir():
+        """A folder stands for all the files in it, hidden ones too."""
+        if (file := self._member(url)).stamp is not None or not url.is_dir():
             return [file]
-        return [file, *(source.member(f"{name}/{own}") for own in source.inside(name).walk())]
+        inside = (own for own in url.walk_objects() if not is_our_output(str(own), self._out))
+        return [file, *map(self._member, inside)]
 
 
 def with_local_files(input: AnyInput) -> tuple[Any, Path]:

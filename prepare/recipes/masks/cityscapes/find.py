@@ -23,7 +23,7 @@ from prepare.recipes.masks.cityscapes.settings import Settings
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.inputs import Input
 from prepare.sources.locate import levels, places_text, usual_places
-from prepare.storage.urls import common_folder
+from prepare.storage.urls import as_path, common_folder
 
 _USUAL_NAMES = ("cityscapes", "Cityscapes")
 _TYPES = {name.lower(): name for name in (FRAMES, FINE, COARSE)}
@@ -77,7 +77,7 @@ def _branches(source: Source) -> list[Branch]:
 
 def default_places() -> list[Path]:
     places = usual_places(_USUAL_NAMES)
-    named = [Path(place) for place in [os.environ.get("CITYSCAPES_DATASET")] if place]
+    named = [as_path(place) for place in [os.environ.get("CITYSCAPES_DATASET")] if place]
     return [*named, *places, *dict.fromkeys(place.parent for place in places)]
 
 
