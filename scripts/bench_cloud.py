@@ -66,6 +66,7 @@ print(time.perf_counter() - started)
 """
 LITDATA_EPOCH = """
 import sys, time, litdata, simplejpeg
+litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # It has no setting.
 class Photos(litdata.StreamingDataset):
     def __getitem__(self, index):
         sample = super().__getitem__(index)
@@ -107,6 +108,7 @@ def bench_source(client: Any, proxy: servers.Proxy) -> None:
     convert = partial(from_nothing, DSPREP, "masks", "-o", arguments().folder / "out", "-q")
     url, proxy.replays = uploaded(client, source), {}
     convert(url)  # The server shares our CPUs, so its answers are recorded first.
+    print(f"{len(proxy.requests):,} requests")
     runs = in_turns({"bucket": partial(convert, url), "disk": partial(convert, source)}, source)
     report("cloud: small images", runs["bucket"].seconds, "a local disk", runs["disk"].seconds)
     proxy.replays = None
@@ -140,7 +142,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=arguments().folder) as data, servers.seaweed(data) as port:
         proxy, client = servers.Proxy(port), servers.client_of(f"http://127.0.0.1:{port}")
         proxy.delay = DELAY_SECONDS
-        os.environ.update(servers.variables(proxy.url), AWS_ALLOW_HTTP="true")
+        os.environ.update(servers.variables(proxy.url), LITDATA_DISABLE_VERSION_CHECK="1")
         os.environ["DSPREP_CACHE"] = str(copies := arguments().folder / "copies")
         sections = {"source": bench_source, "open": bench_open, "epoch": bench_epoch}
         run_sections({name: partial(own, client, proxy) for name, own in sections.items()})

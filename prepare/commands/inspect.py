@@ -39,7 +39,9 @@ def _class_counts(cache: Path, manifest: Manifest) -> tuple[str, dict[str, int]]
     group = next((group for group in _BY_CLASS if group in manifest["counts"]), "classes")
     counts = manifest["counts"].get(group, {})
     has_labels = column and len(column["shape"]) == 1 and manifest["recipe"] == "faces"
-    if not counts and has_labels and not isinstance(cache, Url):
+    if not counts and has_labels:
+        if isinstance(cache, Url):  # Its manifest does not count them.
+            return group, {}
         found = count_values(open_cache(cache).flat("label"))
         counts = {names[label] if names else str(label): count for label, count in found.items()}
     return group, dict.fromkeys((name for name in names if name != UNUSED_CLASS), 0) | counts
@@ -89,10 +91,10 @@ def _describe(manifest: Manifest, by_class: dict[str, dict[str, int]]) -> Iterat
 def inspect(cache: Path, as_json: bool) -> None:
     """Show a cache's settings, sizes and counts per class."""
     from prepare.cache.reader import read_manifest
-    from prepare.layouts.opening import read, with_manifest
+    from prepare.layouts.opening import open_cache, with_manifest
 
     with fetching():
-        manifest = read_manifest(with_manifest(cache)) or read(cache)[0]
+        manifest = read_manifest(with_manifest(cache)) or open_cache(cache).manifest
         format, size = manifest["format"], cache.stat().st_size
     if as_json:
         say(json.dumps({"path": str(cache), "bytes": size, **manifest}))

@@ -13,6 +13,7 @@ import click
 from prepare.commands.console import Console, say
 from prepare.commands.options import PATH, given, json_option, one_of
 from prepare.errors import SettingsError
+from prepare.storage.urls import Url
 
 _HISTOGRAM_ROWS = 30
 _CLASSES_SHOWN = 100
@@ -78,7 +79,7 @@ def calibrate(cache: Path, as_json: bool, **settings: Any) -> None:
     if opened.manifest["split"] == "test":
         say("Warning: KPConv will train with these limits of the test split too.", err=True)
     with Console(quiet=False):
-        written = found.merge_into(cache.parent)
+        written = found.merge_into(Path() if isinstance(cache, Url) else cache.parent)
     if as_json:
         result = {
             "point_limit": found.point_limit,

@@ -29,17 +29,18 @@ _FOLDER_LAYOUTS = ("_ply", "_pointcept")
 
 def with_manifest(path: Path) -> Path:
     """The file that holds an output's manifest."""
-    beside = Path(f"{path}{MANIFEST_SUFFIX}")
+    beside = path.parent / f"{path.name}{MANIFEST_SUFFIX}"
     return beside if path.suffix == ".csv" and beside.exists() else path
 
 
-def read(path: Path) -> tuple[Manifest, Table, Record | None]:
+def read(path: Path, name: str = "") -> tuple[Manifest, Table, Record | None]:
+    """`name` is that of the object of which the file is a copy."""
     with opened(with_manifest(path)) as (file, manifest):
         if manifest:
             table = layout_named(manifest["format"]).read(file, manifest)
             return manifest, table, Record.read(file, manifest)
         table = kpconv.KPConv().read(file, None)
-        return kpconv.foreign_manifest(path.name, table), table, None
+        return kpconv.foreign_manifest(name or path.name, table), table, None
 
 
 def _require_intact(url: Url, copy: Path) -> None:
@@ -78,7 +79,7 @@ def open_cache(path: Place | Iterable[Place | Cache], preload: bool = False) -> 
         return Joined(caches) if len(caches) > 1 else caches[0]
     if isinstance(place := as_path(path), Url):
         pin = _copy_of(place)
-        cache = CacheFile(pin.path, read, pin)
+        cache = CacheFile(pin.path, partial(read, name=place.name), pin)
     else:
         cache = CacheFile(place, read)
     if preload and cache.manifest["format"] == HDF5:

@@ -37,7 +37,8 @@ class _Writer(PickleWriter):
     def end(self, noted: list[str], manifest: Manifest) -> tuple[Pieces, Manifest]:
         """PointNet++ takes the number of clouds from the split's list, and opens the names' too."""
         classes, lists = manifest["settings"]["classes"], {}
-        if not has_clouds(Source.at(self.final.parent)):  # A folder of clouds keeps its own.
+        folder = self.final.parent  # In a bucket, it exists only once it holds an object.
+        if not (folder.exists() and has_clouds(Source.at(folder))):  # Clouds keep their own lists.
             lists[list_name(classes, manifest["split"])] = noted
             lists[list_name(classes, "shape_names")] = manifest["class_names"]
         return [END_AS_LIST], companions.record(manifest, companions.write_lists(self.draft, lists))

@@ -74,13 +74,10 @@ def _fetch_range(
     address: Address, version: Version, draft: Path, journal: Path, start: int
 ) -> None:
     span = range(start, min(start + RANGE_BYTES, version.size))
-    data = objects.read(address, version, span)
     with draft.open("r+b") as file:
-        file.seek(start)
-        file.write(data)
-        file.flush()
+        checksum = objects.copy(address, version, file, span)
         with journal.open("a") as lines:
-            lines.write(f"{start} {xxhash.xxh3_64_hexdigest(data)}\n")
+            lines.write(f"{start} {checksum}\n")
         os.fsync(file.fileno())
 
 
@@ -90,7 +87,6 @@ def _in_ranges(address: Address, version: Version, draft: Path, journal: Path) -
     require_room(address, min(version.size, len(starts) * RANGE_BYTES), draft.parent)
     draft.touch()
     jobs = [partial(_fetch_range, address, version, draft, journal, start) for start in starts]
-    # After Ctrl-C some may still be writing, against which the checksums guard.
     for count, _ in enumerate(_ranges.results(jobs), len(done) + 1):
         progress(f"Fetching {address.name}", min(count * RANGE_BYTES, version.size), version.size)
 
@@ -115,8 +111,7 @@ def _large(address: Address, version: Version, path: Path, check: Callable[[Path
     except NoRanges:
         require_room(address, version.size, draft.parent)
         with draft.open("wb") as file:
-            objects.stream(address, version, file)
-            file.flush()
+            objects.copy(address, version, file)
             os.fsync(file.fileno())
     try:
         check(draft)

@@ -116,7 +116,7 @@ def _lasting(error: BaseException, address: Address) -> StorageError | None:
         return NoRanges(f"{address}: the server does not give ranges of a file.")
     if fault.status not in _MAY_PASS:
         return StorageError(f"{address}: the server refuses the request ({fault}).")
-    problems = (problem for words, problem in _LASTING.items() if words in text)
+    problems = (problem for words, problem in _LASTING.items() if words.lower() in text.lower())
     problem = None if fault.status else next(problems, None)
     return StorageError(f"{address}: {problem}") if problem else None
 

@@ -4,12 +4,15 @@ import posixpath
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from prepare.storage import objects
 from prepare.storage.address import WEB, Address, Version
 from prepare.storage.faults import Denied
 from prepare.storage.threads import requests
+
+_FEW_FOLDERS = 32  # So many are listed one by one. All that is below their root then comes at once.
 
 
 def _ancestors(key: str) -> Iterator[str]:
@@ -29,6 +32,7 @@ class Listings:
         self._versions = dict[str, Version]()
         self._folders = defaultdict[str, dict[str, bool]](dict)  # Each name, and if it is a folder.
         self._deep, self._shallow = set[str](), set[str]()  # The folders that were listed.
+        self._recent = list[str]()  # Those that were last listed one by one.
         self._asked = set[str]()  # The keys that were looked up by themselves.
         self._lock = threading.RLock()
 
@@ -129,9 +133,19 @@ class Listings:
                 self._versions.pop(f"{folder.key}/{name}".lstrip("/"), None)
             self._list(folder, is_deep=False)
 
+    def _list_ahead(self, folder: Address) -> None:
+        """A list of files may lead through thousands of folders, and each would cost a wait."""
+        self._recent.append(folder.key)
+        if len(self._recent) > _FEW_FOLDERS:
+            root, self._recent = posixpath.commonpath(self._recent), []
+            with suppress(Denied):
+                self._list(folder._replace(key=root), is_deep=True)
+
     def entries(self, folder: Address, is_deep: bool = False) -> dict[str, bool]:
         """By name, whether each is a folder. `is_deep` says that those will be listed too."""
         with self._lock:
+            if not (self._is_listed(folder.key, is_deep) or folder.scheme in WEB):
+                self._list_ahead(folder)
             if not self._is_listed(folder.key, is_deep):
                 self._list(folder, is_deep)
             return self._folders.get(folder.key, {})

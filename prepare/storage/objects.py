@@ -4,6 +4,8 @@ import uuid
 from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
+import xxhash
+
 from prepare.errors import StorageError
 from prepare.storage.address import WEB, Address, Version, stamp_of
 from prepare.storage.clients import notice_settings, store_and_key
@@ -11,7 +13,7 @@ from prepare.storage.faults import Denied, Missing, NoRanges, retried
 
 T = TypeVar("T")
 
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**18  # It stays in the CPU's cache until it is written.
 
 
 class Changed(StorageError):
@@ -99,11 +101,19 @@ def read(address: Address, version: Version, span: range | None = None) -> memor
     return _get(address, version, span, lambda answer: memoryview(answer.bytes()))
 
 
-def stream(address: Address, version: Version, file: IO[bytes]) -> None:
-    """Write this version to the file. After a fault it starts over, as it uses no ranges."""
+def copy(address: Address, version: Version, file: IO[bytes], span: range | None = None) -> str:
+    """Write this version, or a stretch of it, to the same place in the file.
 
-    def write(answer: Any) -> None:
-        file.seek(0)
-        file.writelines(answer.stream(_CHUNK_BYTES))
+    Returns the checksum of what was written.
+    """
 
-    _get(address, version, None, write)
+    def write(answer: Any) -> str:
+        digest = xxhash.xxh3_64()
+        file.seek(span.start if span else 0)
+        for chunk in answer.stream(_CHUNK_BYTES):
+            file.write(chunk)
+            digest.update(chunk)
+        file.flush()
+        return digest.hexdigest()
+
+    return _get(address, version, span, write)

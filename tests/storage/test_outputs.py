@@ -1,6 +1,8 @@
+import gc
 import json
 import multiprocessing
 import os
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,7 +29,9 @@ def is_completion(request):
     return request.method == "POST" and "uploadId" in request.target
 
 
-@pytest.mark.parametrize(("recipe", "formats"), [("coco", []), ("modelnet40", ["pointnet-h5"])])
+@pytest.mark.parametrize(
+    ("recipe", "formats"), [("coco", []), ("modelnet40", ["pointnet-h5", "pointnet2"])]
+)
 def test_the_objects_are_the_files_of_a_local_run(bucket, tmp_path, out, recipe, formats):
     source, options = sample(tmp_path / "set", recipe), {"format": ["hdf5", *formats]}
     options |= {"points": 8} if formats else {}
@@ -81,6 +85,25 @@ def test_a_strangers_object_is_replaced_only_by_force(bucket, proxy, coco):
     prepare.verify(bucket / TRAIN)
 
 
+def test_what_cannot_be_published_is_refused_before_any_work(bucket, proxy, coco):
+    url = bucket.upload(coco)
+    bucket.put("a.h5", b"mine")
+    with pytest.raises(RunError, match="must name a folder"):
+        prepare.coco(url, out=bucket / "a.h5")
+    proxy.interfere = lambda request: answer(403) if request.method == "POST" else None
+    with pytest.raises(StorageError, match="denied"):
+        prepare.coco(url, out=bucket / "out")
+    assert not [key for key in proxy.reads() if key.endswith(".jpg")]
+
+
+def test_the_upload_of_a_killed_first_runs_list_is_aborted(bucket, tmp_path):
+    key = f"{bucket.key}/out/modelnet40_shape_names.txt"
+    bucket.client.create_multipart_upload(Bucket="data", Key=key)
+    source = sample(tmp_path / "set", "modelnet40")
+    prepare.modelnet40(source, out=bucket / "out", format="pointnet2", points=8)
+    assert not bucket.unfinished()
+
+
 def test_a_job_survives_another_on_another_machine(bucket, proxy, coco, tmp_path, monkeypatch):
     others = [["coco", coco, "-o", bucket / "out", "--max-side", 99]]
     direct = {
@@ -130,6 +153,13 @@ def test_a_cache_is_fetched_once_and_a_new_one_is_noticed(bucket, proxy, out, tm
     assert len(list(tmp_path.glob("copies/copies/*.checked"))) == 1
 
 
+def test_a_foreign_pickle_is_known_by_its_objects_name(bucket):
+    cloud = np.zeros((3, 3), np.float32)
+    bucket.put(name := "test_0.020_record.pkl", pickle.dumps(([cloud], [cloud], np.array([1]))))
+    assert pickle.loads(pickle.dumps(prepare.open_cache(bucket / name))).manifest["split"] == "test"
+    assert "modelnet40 test: 1 sample" in dsprep("inspect", bucket / name).stdout
+
+
 def test_a_damaged_cache_is_refused(bucket, out):
     data = bytearray(cache_of(1, out))
     data[50_000] = 0
@@ -154,7 +184,7 @@ def test_the_limit_spares_what_is_in_use_or_not_ours(bucket, proxy, out, tmp_pat
     monkeypatch.setenv("DSPREP_CACHE_LIMIT", "350k")
     for number, name in enumerate("abcd"):
         bucket.put(f"{name}.h5", cache_of(number, out))
-    held = prepare.open_cache(bucket / "a.h5")
+    held = pickle.loads(pickle.dumps(prepare.open_cache(bucket / "a.h5")))
     (notes := tmp_path / "copies/copies/notes.txt").write_bytes(bytes(10**6))
     for name in "bcbd":
         first_value(bucket / f"{name}.h5")
@@ -165,3 +195,17 @@ def test_the_limit_spares_what_is_in_use_or_not_ours(bucket, proxy, out, tmp_pat
     bucket.put("e.h5", cache_of(5, out))
     with pytest.raises(StorageError, match="DSPREP_CACHE_LIMIT allows"):
         prepare.open_cache(bucket / "e.h5")
+
+
+def test_a_cache_that_was_refused_crowds_no_copy_out(bucket, proxy, out, monkeypatch):
+    monkeypatch.setenv("DSPREP_CACHE_LIMIT", "350k")
+    bucket.put("a.h5", cache_of(1, out)), bucket.put("b.h5", cache_of(2, out))
+    bucket.put("large.h5", bytes(400_000)), bucket.put("bad.h5", bytes(200_000))
+    first_value(bucket / "a.h5")
+    for name in ("large.h5", "bad.h5"):
+        with pytest.raises((StorageError, DataError)):
+            prepare.open_cache(bucket / name)
+    gc.collect()
+    first_value(bucket / "b.h5")
+    proxy.requests.clear()
+    assert (first_value(bucket / "a.h5"), proxy.reads()) == (1, [])

@@ -9,6 +9,8 @@ from prepare import DataError
 from prepare.errors import StorageError
 from prepare.recipes import RECIPES, recipe_module
 from prepare.storage import faults
+from prepare.storage.fetching import fetching
+from prepare.storage.urls import as_path
 from tests.commands.test_one_product import SMALL
 from tests.running import dsprep
 from tests.storage.servers import SECRET, Proxy, answer
@@ -69,6 +71,20 @@ def test_files_and_archives(bucket, tmp_path):
         prepare.coco(f"{url}s")
 
 
+def test_folders_that_a_console_made(bucket, tmp_path, out):
+    url = bucket.upload(source := sample(tmp_path / "set", "faces"))
+    first = min(path.name for path in source.iterdir() if path.is_dir())
+    for name in ("", f"{first}/", "nobody/"):
+        bucket.put(f"set/{name}", b"")
+    bucket.put("set/_SUCCESS", b""), (source / "_SUCCESS").touch(), (source / "nobody").mkdir()
+    with fetching():
+        assert as_path(url).is_dir()
+        found = {path.name: path.is_dir() for path in as_path(url).iterdir()}
+    assert found == {path.name: path.is_dir() for path in source.iterdir()}
+    remote = prepare.faces(url, out=out, exclude=f"{url}/{first}")
+    assert columns(remote) == columns(prepare.faces(source, exclude=str(source / first)))
+
+
 def test_a_signed_link_is_shown_nowhere(bucket, proxy, tmp_path, out):
     packed = shutil.make_archive(tmp_path / "set", "zip", sample(tmp_path / "set"))
     bucket.put("set.zip", (tmp_path / "set.zip").read_bytes())
@@ -104,6 +120,41 @@ def test_items(bucket, proxy, out, workers):
     bucket.put("1/3.txt", b"y")
     (output,) = prepare.convert(items, length_and_folder, out=out, workers=workers).outputs
     assert (output.converted, prepare.open_cache(output.path)[3]["size"]) == (1, 1)
+
+
+def names_in(folder):
+    return {"names": " ".join(sorted(path.name for path in folder.iterdir()))}
+
+
+def test_a_folder_as_an_item_has_its_hidden_files_and_not_the_output(bucket):
+    bucket.put("a/.zarray", b"1"), bucket.put("a/0", b"")
+    for status in ("written", "up-to-date"):
+        (output,) = prepare.convert([bucket / "a"], names_in, out=bucket / "a", workers=1).outputs
+        assert (output.status, prepare.open_cache(output.path)[0]["names"]) == (status, ".zarray 0")
+
+
+def test_items_need_no_right_to_list(bucket, proxy, out):
+    bucket.put("a/1.txt", b"abc")
+    proxy.interfere = lambda request: answer(403) if "list-type" in request.target else None
+    result = prepare.convert([(bucket / "a/1.txt", 0)], length_and_folder, out=out, workers=1)
+    assert prepare.open_cache(result.outputs[0].path)[0]["size"] == 3
+
+
+def test_many_folders_are_not_listed_one_by_one(bucket, proxy, out, monkeypatch):
+    monkeypatch.setattr("prepare.storage.listings._FEW_FOLDERS", 2)
+    for number in range(8):
+        bucket.put(f"{number}/a.txt", b"x")
+    items = [(bucket / f"{number}/a.txt", number) for number in range(8)]
+    assert prepare.convert(items, length_and_folder, out=out, workers=1).outputs[0].samples == 8
+    assert sum("list-type" in request.target for request in proxy.requests) == 3
+
+
+def test_a_source_that_does_not_fit_is_not_fetched(bucket, proxy, tmp_path, out, monkeypatch):
+    url, usage = bucket.upload(sample(tmp_path / "set")), shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    with pytest.raises(StorageError, match="The source needs"):
+        prepare.masks(url, out=out)
+    assert not [key for key in proxy.reads() if key.endswith(".png")]
 
 
 def test_a_function_never_takes_an_unfetched_file_for_missing(bucket, out):

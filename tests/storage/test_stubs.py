@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 import prepare
-from prepare.errors import StorageError
-from prepare.storage import clients, downloads
+from prepare.errors import DataError, StorageError
+from prepare.storage import clients, downloads, faults
+from prepare.storage.links import parts_of
 from prepare.storage.urls import absolute, as_path
 from tests.running import dsprep
 from tests.storage.servers import answer
@@ -22,7 +23,9 @@ def test_a_url_works_as_a_path(stub):
     assert str(url.parent.parent.parent) == "s3://bucket"
 
 
-@pytest.mark.parametrize("url", ["ftp://host/a", "s3://", "s3://b/../a", "s3://me:secret@b/a"])
+@pytest.mark.parametrize(
+    "url", ["ftp://host/a", "s3://", "s3://b/../a", "s3://me:secret@b/a", "s3://a b/c"]
+)
 def test_bad_urls(stub, url):
     said = dsprep("masks", url, code=2).stderr
     assert "A URL must" in said
@@ -54,16 +57,75 @@ def test_missing_credentials_of_other_clouds(stub, monkeypatch, tmp_path, scheme
         prepare.masks(f"{scheme}://bucket/set")
 
 
-def test_a_key_that_climbs_is_refused(stub, out):
-    entry = (
-        "<Key>set/../../x.png</Key><Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified>"
-    )
-    listing = answer(
-        200, f"<ListBucketResult><Contents>{entry}</Contents></ListBucketResult>".encode()
-    )
+def holding(stub, *keys):
+    entry = "<Key>{}</Key><Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified>"
+    entries = "".join(f"<Contents>{entry.format(key)}</Contents>" for key in keys)
+    listing = answer(200, f"<ListBucketResult>{entries}</ListBucketResult>".encode())
     stub.interfere = lambda request: listing if request.method == "GET" else answer(404)
+
+
+def test_a_key_that_climbs_is_refused(stub, out):
+    holding(stub, "set/../../x.png")
     with pytest.raises(StorageError, match="cannot be listed"):
         prepare.masks("s3://bucket/set", out=out)
+
+
+def test_an_object_is_not_hidden_by_a_folder_of_its_name(stub, out):
+    holding(stub, "set/a.ply", "set/a.ply/b.ply")
+    with pytest.raises(DataError, match="both an object and a folder"):
+        prepare.clouds("s3://bucket/set", out=out)
+
+
+@pytest.mark.parametrize("name", ["AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN"])
+def test_a_credential_with_a_line_end(stub, monkeypatch, name):
+    monkeypatch.setenv(name, "dummy\r")
+    with pytest.raises(StorageError, match="holds a line end"):
+        prepare.masks("s3://bucket/set")
+
+
+def test_a_keys_words_are_not_taken_for_a_faults(stub, monkeypatch):
+    monkeypatch.setattr(faults, "RETRY_SECONDS", 0.05)
+    stub.interfere = lambda request: b"no HTTP\r\n\r\n"
+    with pytest.raises(StorageError, match="has failed for"):
+        prepare.open_cache("s3://bucket/certificates/NotSupported.h5")
+
+
+def test_links_are_the_same_only_if_just_their_signatures_differ():
+    ends = (
+        "a/b",
+        "a%2Fb",
+        "a//b",
+        "a/../b",
+        "a/b/",
+        "a/b?id=1&sig=x",
+        "a/b?id=2&sig=x",
+        "%E8",
+        "%E9",
+    )
+    found = {tuple(parts_of(f"https://host/{end}")) for end in (*ends, "a%00/" + "b" * 300)}
+    assert len(found) == len(ends) + 1
+    assert all(re.fullmatch(r"[~\w\ufffd]{1,20}", part) for parts in found for part in parts)
+    for query in ("X-Amz-Date=1&X-Amz-Signature=x", "sv=1&se=2&sp=r&sr=b&spr=https&sig=x"):
+        assert parts_of(f"https://me:secret@host/a%20b?{query}") == ["host", "a b"]
+
+
+def test_a_link_that_stays_text_keeps_its_secret(stub, out):
+    link = f"{stub.url}/a?sig=secret"
+    result = prepare.convert(
+        [{"url": link}], lambda item, link: {"a": 1}, settings={"link": link}, out=out, workers=1
+    )
+    cache = prepare.open_cache(result.outputs[0].path)
+    assert "secret" not in f"{cache.source(0)} {cache.manifest}"
+    assert "secret" not in dsprep("inspect", link, link, code=2).stderr
+
+
+def test_a_server_without_ranges_and_an_empty_file(stub, out):
+    stub.interfere = lambda request: answer(416) if request.range else answer(200, ETag='"1"')
+    links = [f"{stub.url}/empty"]
+    result = prepare.convert(links, lambda path: {"size": path.stat().st_size}, out=out, workers=1)
+    web_server(stub, result.outputs[0].path.read_bytes(), has_ranges=False)
+    assert prepare.open_cache(f"{stub.url}/a.h5")[0]["size"] == 0
+    assert "1 sample" in dsprep("inspect", f"{stub.url}/b.h5").stdout
 
 
 def size_of(path):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from prepare.engine.fingerprints import digest
 from prepare.errors import DataError, SettingsError
@@ -16,8 +16,6 @@ from prepare.storage.address import WEB
 from prepare.storage.fetching import run_files
 from prepare.storage.links import has_secret, without_secret
 from prepare.storage.urls import Url, as_path, common_folder, is_url
-
-_FEW_FOLDERS = 20  # So many are listed each by itself. For more, all below their root is.
 
 
 def with_urls(value: Any, change: Callable[[Url], object], is_in_record: bool = False) -> Any:
@@ -58,16 +56,14 @@ def urls_in(item: Any) -> list[Url]:
     return found
 
 
-def _look_up(urls: Sequence[Url], root: Url) -> None:
+def _look_up(urls: Sequence[Url]) -> None:
     """Listings are quickest, but a web server has none, and a bucket may not allow them."""
     from prepare.storage.faults import Denied
 
-    listings, folders = root.listings, {url.parent for url in urls}
-    if root.address.scheme not in WEB:
+    listings = urls[0].listings
+    if urls[0].address.scheme not in WEB:
         with suppress(Denied):
-            if len(folders) > _FEW_FOLDERS:
-                listings.entries(root.address, is_deep=True)
-            for folder in folders:
+            for folder in sorted({url.parent for url in urls}):
                 listings.entries(folder.address)
             return
     listings.look_up_objects(url.address for url in urls)
@@ -82,8 +78,8 @@ class RemoteFiles:
             by_bucket.setdefault(url.parts[:2], []).append(url)
         self._sources, self._out = {}, out
         for bucket, own in by_bucket.items():
-            root = cast(Url, common_folder(list({url.parent for url in own})))
-            _look_up(own, root)
+            root = common_folder(list({url.parent for url in own}))
+            _look_up(own)
             self._sources[bucket] = Source(root, is_archive=False)
         self._names_buckets = len(by_bucket) > 1
 
