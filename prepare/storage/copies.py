@@ -107,7 +107,7 @@ def _size_in(name: str) -> int:
 
 def _is_taken_up(files: list[Path]) -> bool:
     """A download that never began leaves only its marks, which must not crowd copies out."""
-    return any(file.suffix not in (_USED, _PIN, LOCK) for file in files) or has_pin(files)
+    return has_pin(files) or any(file.suffix not in (_USED, _PIN, LOCK) for file in files)
 
 
 def tidy() -> None:

@@ -72,17 +72,17 @@ def test_files_and_archives(bucket, tmp_path):
 
 
 def test_folders_that_a_console_made(bucket, tmp_path, out):
-    url = bucket.upload(source := sample(tmp_path / "set", "faces"))
-    first = min(path.name for path in source.iterdir() if path.is_dir())
-    for name in ("", f"{first}/", "nobody/"):
+    url, first = bucket.upload(source := sample(tmp_path / "set", "boxes")), "images/val"
+    for name in ("", "images/", "nobody/"):
         bucket.put(f"set/{name}", b"")
     bucket.put("set/_SUCCESS", b""), (source / "_SUCCESS").touch(), (source / "nobody").mkdir()
     with fetching():
         assert as_path(url).is_dir()
         found = {path.name: path.is_dir() for path in as_path(url).iterdir()}
     assert found == {path.name: path.is_dir() for path in source.iterdir()}
-    remote = prepare.faces(url, out=out, exclude=f"{url}/{first}")
-    assert columns(remote) == columns(prepare.faces(source, exclude=str(source / first)))
+    remote = prepare.boxes(url, out=out, exclude=f"{url}/{first}")
+    assert [output.split for output in remote.outputs] == ["train"]
+    assert columns(remote) == columns(prepare.boxes(source, exclude=str(source / first)))
 
 
 def test_a_signed_link_is_shown_nowhere(bucket, proxy, tmp_path, out):

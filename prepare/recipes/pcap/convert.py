@@ -58,7 +58,8 @@ class Pcap(Settings, Recipe[CaptureSplit]):
         def stem_of(split: str) -> str:
             return stem if split == WHOLE else f"{stem}_{split}"
 
-        outputs = {((self.out or home) / f"{stem_of(name)}.csv").resolve() for name in self.splits}
+        out = absolute(self.out or home)
+        outputs = {(out / f"{stem_of(name)}.csv").resolve() for name in self.splits}
         if CSV in self.format and outputs & {table.path.resolve() for table in inputs.tables}:
             raise SettingsError(
                 "The output would replace its own --flow-labels. Pass another --name."
