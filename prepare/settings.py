@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from prepare.checks import as_flag, as_whole, require_choice, require_stem, some_of
-from prepare.storage.urls import as_path
 
 Given = TypeVar("Given")
 Kept = TypeVar("Kept")
@@ -121,15 +120,20 @@ def several(default: object, choices: tuple[str, ...], help: str, **more: Any) -
     return declare(default, help, parse, **more)
 
 
+def _path(name: str, place: Place) -> Path:
+    from prepare.storage.urls import as_path
+
+    return as_path(place)
+
+
 def path(help: str, **more: Any) -> Any:
-    return declare(
-        None, help, lambda _, place: as_path(place), kind=Path, is_recorded=False, **more
-    )
+    return declare(None, help, _path, kind=Path, is_recorded=False, **more)
 
 
 def paths(help: str, **more: Any) -> Any:
     def parse(name: str, places: Place | Iterable[Place]) -> tuple[Path, ...]:
-        return tuple(map(as_path, [places] if isinstance(places, str | os.PathLike) else places))
+        several = [places] if isinstance(places, str | os.PathLike) else places
+        return tuple(_path(name, place) for place in several)
 
     more = {"kind": Path, "is_repeatable": True, "is_recorded": False, **more}
     return declare(None, help, parse, **more)

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 from prepare.errors import SettingsError, StorageError
 from prepare.storage.address import WEB, Address, Version
 from prepare.storage.fetching import listings_of
-from prepare.storage.links import parts_of
 
 if TYPE_CHECKING:
     from prepare.storage.listings import Listings
@@ -149,6 +148,8 @@ def is_url(text: str, has_both_slashes: bool = True) -> bool:
 
 
 def _web_url(scheme: str, rest: str) -> Url:
+    from prepare.storage.links import parts_of
+
     url = Url(f"{scheme}:", *parts_of(given := f"{scheme}://{rest}"))
     if given != str(url) or given not in _links:
         _links[str(url)] = given
