@@ -47,8 +47,6 @@ def _run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
     if isinstance(folder, Url):
         buckets.look_into(folder, targets)
     states, _ = states_of(targets, _FORCED if recipe.force else None)
-    if isinstance(folder, Url) and not recipe.check:
-        buckets.abort_unfinished(folder, targets, states)
     built: dict[Path, _Built] = {}
     copies = list[str]()
     if recipe.check:
@@ -67,6 +65,8 @@ def _run(name: str, recipe: AnyRecipe, layouts: Sequence[Layout]) -> Result:
         with showing_progress("B"):
             copies += shared_files(recipe, found, folder)
         states = [State(read_manifest(target.path)) for target in targets]
+    elif isinstance(folder, Url):
+        buckets.abort_unfinished(folder, targets, states)
 
     outputs, manifests = [], {}
     for target, state in zip(targets, states, strict=True):
@@ -181,6 +181,8 @@ def _attempt(
         if isinstance(folder, Url):
             folder.listings.list_again(folder.address)
         states, afresh = states_of(targets, _FORCED if recipe.force else inline_because)
+        if isinstance(folder, Url):
+            buckets.abort_unfinished(folder, targets, states)
         if not (outdated := _outdated(targets, list(map(_explained, targets, states)))):
             return {}
         for target, state in outdated:
@@ -189,6 +191,10 @@ def _attempt(
         building, dropped = [target for target, _ in outdated], find_dropped(targets, found, folder)
         earlier = [t.path for t in targets if t.layout.keeps_record]
         earlier += [old.path for old in dropped if "inputs" in old.manifest]
+        if isinstance(folder, Url):
+            buckets.require_publishable(folder, building[0])
+        if afresh or not (dropped or any(state.manifest for state in states)):
+            buckets.require_room(building)
         current = [state.manifest for state in states if state.manifest and not state.outdated]
         if afresh:
             workspace.keep_only(())

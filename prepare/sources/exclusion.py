@@ -11,6 +11,7 @@ from typing import Literal
 
 from prepare.formats.source import Member, Source, fold
 from prepare.sources.inputs import AnyInput
+from prepare.storage.urls import absolute, is_url
 
 _WILD = re.compile(r"\[.*\]|[*?]", re.DOTALL)
 _FEW_PIECES = 200  # Up to so many, trying each is quicker than looking up all that a path has.
@@ -64,8 +65,9 @@ class Exclusion:
         for glob in globs:
             self._globs[_plain(glob)].append(glob)
             # The shell completes a path from the current folder, and not from the source's.
-            if os.path.isabs(glob) or (os.path.dirname(glob) and os.path.lexists(glob)):
-                self._places[os.path.abspath(glob)] = glob
+            is_whole = os.path.isabs(glob) or is_url(glob)
+            if is_whole or (os.path.dirname(glob) and os.path.lexists(glob)):
+                self._places[str(absolute(glob))] = glob
         self._wildcards = _Wildcards(filter(_WILD.search, self._globs))
         self._own_files = {file.name: os.path.realpath(file) for file in own_files}
         self._first_fits = dict[tuple[str, str], str]()  # By glob, for names and for entries.
