@@ -1,10 +1,12 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from prepare.recipes.modelnet40.sample import write_sample
+from tests.storage.servers import variables
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -13,6 +15,16 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _no_data_folder(monkeypatch):
     monkeypatch.delenv("DSPREP_DATA", raising=False)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_real_cloud():
+    """A test that uses a URL by mistake finds only dummy credentials and a closed local port."""
+    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
+        closed.bind(("127.0.0.1", 0))
+        for name, value in variables(f"http://127.0.0.1:{closed.getsockname()[1]}").items():
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture

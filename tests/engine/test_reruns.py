@@ -5,7 +5,6 @@ from itertools import product
 import pytest
 
 import prepare
-from prepare.errors import SettingsError
 from tests.engine.letters import Letters
 from tests.reruns import check_only_changes_are_converted, check_reruns, stopped, write_files
 
@@ -109,8 +108,3 @@ def test_an_excluded_file_is_as_if_absent(run):
         run(FILES | {"train/x.txt": "1"}, exclude=["X.*", "0?.txt"]).outputs[0].path
     )
     assert {sample["name"] for sample in cache} == {f"{n}.txt" for n in range(10, 30)}
-
-
-def test_an_output_url_is_refused(run):
-    with pytest.raises(SettingsError, match="no URL"):
-        run(FILES, out="s3://bucket/cache")

@@ -103,6 +103,13 @@ def capture(path, port, sizes):
     write(path, [Packet(n * SECOND, ("10.0.0.1", n), payload=bytes(size)) for n, size in flows])
 
 
+def save_otherwise(path, number):
+    """Change the header's unused field, since a holdout keeps identical files together."""
+    data = bytearray(path.read_bytes())
+    data[12] = number
+    path.write_bytes(data)
+
+
 def test_flows_that_repeat_are_a_figure_and_no_leak(tmp_path, out):
     for number in range(6):
         capture(tmp_path / f"set/web/{number}.pcap", 100 * number, [5, 5, 5, 10 + number])
@@ -117,7 +124,8 @@ def test_flows_that_repeat_are_a_figure_and_no_leak(tmp_path, out):
 @pytest.mark.parametrize("mode", ["sequence", "packet", "session"])
 def test_a_capture_that_is_there_several_times_leaks(tmp_path, out, mode):
     for number in range(6):
-        capture(tmp_path / f"set/{number}.pcap", 100, [5, 6, 7])
+        capture(path := tmp_path / f"set/{number}.pcap", 100, [5, 6, 7])
+        save_otherwise(path, number)
     options = {"mode": mode, "holdout": "val=0.4", "holdout_by": "capture", "workers": 1}
     train = prepare.pcap(tmp_path / "set", out=out, **options).outputs[0]
     report = prepare.audit(out, list=out / "leaks.txt", html=out / "page.html")
@@ -170,7 +178,8 @@ def test_a_capture_that_feeds_both_splits_is_not_listed(tmp_path, out):
 
 def test_the_remedy_keeps_the_way_that_captures_were_held_out(tmp_path, out):
     for number in range(12):
-        capture(tmp_path / f"set/web/{number}.pcap", 100, [5, 6])
+        capture(path := tmp_path / f"set/web/{number}.pcap", 100, [5, 6])
+        save_otherwise(path, number)
         capture(tmp_path / f"set/mail/{number}.pcap", 900 + 10 * number, [7])
     options = {"mode": "sequence", "holdout": "val=0.4", "label_by": "folder", "workers": 1}
     prepare.pcap(tmp_path / "set", out=out, **options)
