@@ -8,7 +8,7 @@ from typing import NamedTuple
 START, END = b"\xff\xd8", b"\xff\xd9"
 
 _MARKER = re.compile(rb"\xff[^\x00\xff]")
-_END, _SCAN, _APP1, _LOSSLESS = 0xD9, 0xDA, 0xE1, 0xC3
+_END, SCAN, _APP1, _LOSSLESS = 0xD9, 0xDA, 0xE1, 0xC3
 _RESTARTS = range(0xD0, 0xD8)
 _WITHOUT_BODY = (0x01, *_RESTARTS, 0xD8, _END)
 _FRAMES = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
@@ -19,21 +19,21 @@ _COEFFICIENTS = 64  # Of a block.
 _FILLER = bytes(range(1, 65))  # Any bytes that hold no marker.
 
 
-class _Segment(NamedTuple):
+class Segment(NamedTuple):
     marker: int
     start: int
     stop: int
     body: bytes
 
 
-def _segments(data: bytes) -> Iterator[_Segment]:
+def segments(data: bytes) -> Iterator[Segment]:
     """Up to the first picture's end. Between them lie the coded data, and any stray bytes."""
     at = len(START)
     while found := _MARKER.search(data, at):
         marker, at = data[found.start() + 1], found.end()
         if marker not in _WITHOUT_BODY:
             at += max(2, int.from_bytes(data[at : at + 2], "big"))
-        yield _Segment(marker, found.start(), at, data[found.end() + 2 : at])
+        yield Segment(marker, found.start(), at, data[found.end() + 2 : at])
         if marker == _END:
             return
 
@@ -41,27 +41,27 @@ def _segments(data: bytes) -> Iterator[_Segment]:
 def exif(data: bytes) -> bytes | None:
     if len(data) < _SMALL_BYTES and _EXIF not in data:
         return None
-    for segment in _segments(data):
+    for segment in segments(data):
         if segment.marker == _APP1 and segment.body.startswith(_EXIF):
             return segment.body
-        if segment.marker == _SCAN:
+        if segment.marker == SCAN:
             break
     return None
 
 
 def precision(data: bytes) -> int:
     """The bits of each value."""
-    frames = (body for marker, _, _, body in _segments(data) if marker in (*_FRAMES, _LOSSLESS))
+    frames = (body for marker, _, _, body in segments(data) if marker in (*_FRAMES, _LOSSLESS))
     return (next(frames, b"") or b"\x08")[0]
 
 
 def has_every_scan(data: bytes) -> bool:
     """Whether its scans give the last bit of each coefficient of each colour."""
     colours, finished = 0, Counter[int]()
-    for marker, _, _, body in _segments(data):
+    for marker, _, _, body in segments(data):
         if marker in _FRAMES and len(body) > 5:
             colours = body[5]
-        elif marker == _SCAN and len(body) > 5:
+        elif marker == SCAN and len(body) > 5:
             first, last, bits = body[-3:]
             if bits & 0xF == 0:
                 finished.update(dict.fromkeys(body[1:-3:2], last - first + 1))
@@ -76,11 +76,11 @@ def bare(data: bytes, with_filler: bool = False) -> bytes:
     """
     pieces, at, is_coded = [], 0, False
     filler = _FILLER if with_filler else b""
-    for marker, start, stop, _ in _segments(data):
+    for marker, start, stop, _ in segments(data):
         pieces.append(data[at:start] + filler if is_coded else data[at:start])
         if marker == _END:
             return b"".join([*pieces, END])
         if marker not in _METADATA:
             pieces.append(data[start:stop])
-        at, is_coded = stop, marker == _SCAN or marker in _RESTARTS
+        at, is_coded = stop, marker == SCAN or marker in _RESTARTS
     return b"".join([*pieces, data[at:], filler, END])

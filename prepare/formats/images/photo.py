@@ -1,7 +1,8 @@
 """Image files that a cache holds as they are, and decodes to 8-bit RGB when it is read."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -12,8 +13,13 @@ from prepare.formats.images import Size, png
 from prepare.formats.images.image_file import ImageFile
 from prepare.formats.images.raster import UPRIGHT, turned
 
+if TYPE_CHECKING:
+    from prepare.formats.images.jpeg_walk import Walker
+
 _DARK = 2**14  # Values of 16 bits that stay below this have under a quarter of the brightness.
 _JPEG_QUALITY = 95
+# Checking so many JPEG files, with so many bytes, takes about as long as loading a kernel.
+_MANY_FILES, _MANY_BYTES = 200, 2**25
 _PASS_BITS = "Pass --bits 12, or however many the set's images use. --bits 16 keeps it that dark"
 
 Picture = NDArray[np.uint8]  # RGB, (height, width, 3)
@@ -29,6 +35,33 @@ class Stored(NamedTuple):
     notes: list[str]
     needs_turning: bool = False  # By the cache's reader, if it has an orientation.
     is_shrunk: bool = False
+
+
+class _QuickCheck:
+    """It begins to walk JPEG files once this process has met many.
+
+    So neither a small job nor a rerun with few new files loads a kernel, or waits for a compiler.
+    """
+
+    def __init__(self) -> None:
+        self._files = self._bytes = 0
+
+    @cached_property
+    def _walker(self) -> "Walker":
+        from prepare.formats.images.jpeg_walk import Walker
+
+        return Walker()
+
+    def passes(self, file: ImageFile) -> bool:
+        if file.format != "JPEG":
+            return False
+        self._files += 1
+        self._bytes += len(file.data)
+        are_many = self._files > _MANY_FILES and self._bytes > _MANY_BYTES
+        return are_many and self._walker.vouches_for(file.data)
+
+
+_quick_check = _QuickCheck()
 
 
 def turned_size(size: Size, orientation: int) -> Size:
@@ -70,7 +103,7 @@ def stored_photo(
 
     `orientation` is the one to apply, if that may differ from the file's.
     """
-    notes, rescaled = _check_photo(file, bits)
+    notes, rescaled = _Checked([]) if _quick_check.passes(file) else _check_photo(file, bits)
     size = shrunk_size(file.size) if shrunk_size else file.size
     is_tiff = file.format == "TIFF"  # In a cache it turns itself, so it cannot stay unturned.
     is_misturned = is_tiff and orientation not in (None, file.orientation)
