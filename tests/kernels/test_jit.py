@@ -19,6 +19,8 @@ def test_kernels_stay_in_bounds_and_suit_other_cpus(tmp_path):
         "kernels/packets",
         "formats/points",
         "formats/packets",
+        "formats/images/test_jpeg_walk.py::test_vouches_for_no_damage_that_libjpeg_notices",
+        "formats/images/test_jpeg_walk.py::test_no_table_leads_the_kernels_astray",
         "recipes/test_pcap_modes.py",
         "recipes/test_pcap_labels.py",
         "loading/images/test_crops.py",
