@@ -8,6 +8,8 @@ A table is given as the file states it: how many codes have each of 16 lengths, 
 No table and no data can make these kernels leave their arrays, or loop for longer than the data.
 """
 
+from typing import Any
+
 import numpy as np
 
 from prepare.kernels.arrays import Bytes, Integers32
@@ -17,7 +19,7 @@ LONGEST_CODE = 16  # In bits.
 _MOST_SYMBOLS = 256
 TABLE_BYTES = LONGEST_CODE + _MOST_SYMBOLS
 _COEFFICIENTS = 64
-_RUN_BITS = 11  # What one look-up sees. More would not stay in the CPU's first cache.
+_RUN_BITS = 11  # What one look-up sees. Ten are slower, and twelve no faster.
 RUNS = 2**_RUN_BITS
 # A run's bytes, from the lowest: its bits, the coefficients that it passes, and those that it
 # passes before its last symbol, which tell whether the block ends within it.
@@ -26,6 +28,7 @@ _NO_RUN = _COEFFICIENTS << _BEFORE_LAST  # It fits into no block.
 _SIXTEEN_ZEROS, _END_MARKER = 0xF0, 0xD9
 _SLACK_BYTES = 512  # A block has under 256, so only its start needs to be checked.
 
+i64: Any = np.int64  # Unlike `int`, it widens a byte and gives a word its sign.
 u64 = np.uint64
 
 
@@ -74,9 +77,9 @@ def _one_symbol(word: np.uint64, table: Bytes, is_ac: bool) -> tuple[int, int]:
     """The bits of the symbol at the word's top, or 0 if there is none, and what it passes."""
     first_code = shorter = 0
     for length in range(1, LONGEST_CODE + 1):
-        count, number = np.int64(table[length - 1]), np.int64(word >> u64(64 - length)) - first_code
+        count, number = i64(table[length - 1]), i64(word >> u64(64 - length)) - first_code
         if number < count:
-            symbol = np.int64(table[LONGEST_CODE + (shorter + number) % _MOST_SYMBOLS])
+            symbol = i64(table[LONGEST_CODE + (shorter + number) % _MOST_SYMBOLS])
             return length + (symbol & 15), _passed_by(symbol, is_ac)
         first_code, shorter = 2 * (first_code + count), shorter + count
     return 0, 0
@@ -91,7 +94,7 @@ def _fill_runs(table: Bytes, is_ac: bool, width: int, runs: Integers32) -> None:
         for _ in range(table[length - 1]):
             if place == TABLE_BYTES or at + span > 2 << width:
                 return
-            symbol = np.int64(table[place])
+            symbol = i64(table[place])
             bits, passed = length + (symbol & 15), _passed_by(symbol, is_ac)
             alone = bits | passed << _PASSED
             goes_on = is_ac and passed < _COEFFICIENTS and bits < width
@@ -128,7 +131,7 @@ def _position_after(
                 return -1
             table, done = u64(dc_table), 0
             while done < _COEFFICIENTS:
-                run = np.int64(runs[table, word >> u64(64 - _RUN_BITS)])
+                run = i64(runs[table, word >> u64(64 - _RUN_BITS)])
                 word |= _word(data, at) >> u64(held)  # This refills it without a branch.
                 at, held = at + ((63 - held) >> 3), held | 56
                 bits, passed = run & 63, run >> _PASSED & 255
