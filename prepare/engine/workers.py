@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import accumulate
 from multiprocessing import current_process
@@ -78,15 +78,26 @@ def _workers_for(tasks: Sequence[Task], asked: int | None) -> int:
     return workers if workers > 1 else 0
 
 
+def _warm_up_here(warm_ups: Sequence[Callable[[], None]], asked: int | None) -> None:
+    with _explaining_the_pause(), ExitStack() as stack:
+        if len(warm_ups) > 1 and asked != 1:
+            from prepare.engine.compiling import compiling_beside
+
+            *warm_ups, last = warm_ups
+            stack.enter_context(compiling_beside(last))
+        for warm_up in warm_ups:
+            warm_up()
+
+
 def run_tasks(
-    workers: int | None, tasks: Sequence[Task], advance: Advance
+    asked: int | None, tasks: Sequence[Task], advance: Advance
 ) -> Generator[Arrivals, None, None]:
     """Each task's blocks. Inline, they come as they are made, and `advance` hears of each.
 
     Closing the generator stops all work.
     """
     warm_ups = next((task.part.warm_ups for task in tasks if task.part.warm_ups), ())
-    if workers := _workers_for(tasks, workers):
+    if workers := _workers_for(tasks, asked):
         from prepare.engine.pool import open_pool
         from prepare.engine.shipping import shipping
         from prepare.engine.trays import Trays
@@ -98,9 +109,7 @@ def run_tasks(
                     warming.result()
             yield from trays.convert(pool, shipment, tasks)
     else:
-        with _explaining_the_pause():
-            for warm_up in warm_ups:
-                warm_up()
+        _warm_up_here(warm_ups, asked)
         for task in tasks:
             with closing(convert_here(task, advance)) as blocks:
                 yield blocks

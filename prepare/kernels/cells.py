@@ -1,9 +1,9 @@
 """Finds chosen cells in the lines of a large CSV file. A line break always ends a row."""
 
 import numpy as np
-from numba import uint64 as u64
 
 from prepare.kernels.arrays import Bytes, Integers, Integers32
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import bare_step, kernel
 
 NOT_WANTED = -1

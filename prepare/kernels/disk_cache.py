@@ -1,78 +1,101 @@
-"""Keeps compiled kernels on disk, safely. This is all that uses numba's private cache classes."""
+"""Keeps machine code on disk: a file for each form of a kernel, named by all that it depends on.
 
+No name depends on where dsprep is installed, so equal installs share their kernels. numba's own
+cache needs numba to read it, can name the code of another source or CPU, and runs damaged code.
+"""
+
+import os
 import pickle
-import sys
-from collections.abc import Callable
+import shutil
+import sysconfig
+import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-import numba
+import llvmlite
 import numpy as np
 import xxhash
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
-from numba.core.serialize import dumps
+from llvmlite.binding import get_process_triple
+from platformdirs import user_cache_path
 
-# Read now, so that an upgrade during a run cannot file this code under the new sources.
-_SOURCES = xxhash.xxh3_64_hexdigest(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    + f"{numba.__version__} {np.__version__} {sys.version}".encode()
-)
+from prepare.kernels.machine_code import MachineCode, Target, numba_folder
+
+_KERNELS = Path(__file__).parent
+IN_THE_WHEEL = _KERNELS / "compiled"
 _CHECKSUM_BYTES = 8
+_UNUSED_SECONDS = 30 * 24 * 3600  # After this long, an edition's install is taken to be gone.
 
 
-class _KernelFiles:
-    """One file for each compiled form of a kernel, named by all that it depends on.
+def _edition() -> str:
+    """A digest of the kernels' sources, and of the versions that their machine code fits."""
+    files = *sorted(_KERNELS.rglob("*.py")), numba_folder() / "_version.py"
+    python = sysconfig.get_config_var("EXT_SUFFIX")
+    versions = python, get_process_triple(), llvmlite.__version__, np.__version__.split(".")[:2]
+    return xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, files)) + str(versions).encode())
 
-    numba's own index can name the code of another source or CPU, after a full disk or when two
-    machines compile at once, and it runs damaged code unchecked.
-    """
 
-    def __init__(self, folder: str, function: Callable[..., Any]) -> None:
-        self._folder = Path(folder)
-        self._name = f"{Path(function.__code__.co_filename).stem}.{function.__name__}"
-        self._name += f".{sys.implementation.cache_tag}"
+try:
+    _EDITION = _edition()
+except OSError:  # As in a frozen program. Nothing is then kept.
+    _EDITION = ""
 
-    def _path(self, key: Any) -> Path:
-        signature, *machine_and_code = key
-        form = f"{list(map(str, signature))} {machine_and_code} {numba.config.BOUNDSCHECK}"
-        digest = xxhash.xxh3_64_hexdigest(form.encode())
-        return self._folder / f"{self._name}.{_SOURCES}.{digest}.kernel"
 
-    @staticmethod
-    def _checksum(path: Path, code: bytes) -> bytes:
-        return xxhash.xxh3_64_digest(path.name.encode() + code)
+def _is_writable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)  # This marks it as in use.
+        return os.access(folder, os.W_OK)
+    return False
 
-    def load(self, key: Any) -> Any:
-        path = self._path(key)
+
+@cache
+def _folders() -> tuple[list[Path], Path | None]:
+    """Those to read, and the one to write, which is the first that allows it."""
+    places = [_KERNELS / "__pycache__"]
+    with suppress(RuntimeError, KeyError):  # The user has no home.
+        if (own := user_cache_path()).is_absolute():
+            places.insert(0, own)
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        places.insert(0, Path(chosen).absolute())
+    folders = [IN_THE_WHEEL / _EDITION]
+    for place in places:
+        folders.append(place / "dsprep-kernels" / _EDITION)
+        if _is_writable(folders[-1]):
+            return folders, folders[-1]
+    return folders, None
+
+
+def can_save() -> bool:
+    return bool(_EDITION and _folders()[1])
+
+
+def _file_name(name: str, form: str, target: Target) -> str:
+    return f"{name}.{xxhash.xxh3_128_hexdigest(f'{_EDITION} {form} {target}'.encode())}.kernel"
+
+
+def _checksum(path: Path, data: bytes) -> bytes:
+    return xxhash.xxh3_64_digest(path.name.encode() + data)
+
+
+def load(name: str, form: str, target: Target) -> MachineCode | None:
+    for folder in _folders()[0] if _EDITION else ():
+        path = folder / _file_name(name, form, target)
         with suppress(OSError):
             data = path.read_bytes()
-            if data[:_CHECKSUM_BYTES] == self._checksum(path, data[_CHECKSUM_BYTES:]):
-                return pickle.loads(data[_CHECKSUM_BYTES:])
-        return None
-
-    def save(self, key: Any, compiled: Any) -> None:
-        """A reader that meets half a file just compiles the kernel, so this needs no rename."""
-        path, code = self._path(key), dumps(compiled)
-        path.write_bytes(self._checksum(path, code) + code)
-        for other in self._folder.glob(f"{self._name}.*.kernel"):
-            if _SOURCES not in other.name:
-                other.unlink()
+            if data[:_CHECKSUM_BYTES] == _checksum(path, data[_CHECKSUM_BYTES:]):
+                return MachineCode(*pickle.loads(data[_CHECKSUM_BYTES:]))
+    return None
 
 
-class DiskCache(FunctionCache):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file = _KernelFiles(self.cache_path, function)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """numba would first import all of its compiler, which finished code has no use for."""
-        with suppress(Exception):  # Whatever a new numba has changed, compiling still works.
-            rtsys.initialize(context)
-            return self._load_overload(signature, context)
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):  # numba would fail the call, as for a full disk.
-            super().save_overload(signature, compiled)
+def save(name: str, form: str, target: Target, code: MachineCode) -> None:
+    """A reader that meets half a file just compiles the kernel, so this needs no rename."""
+    # After an upgrade during this run, there is no telling which edition the code is of.
+    if _edition() != _EDITION or not (folder := _folders()[1]):
+        return
+    path, data = folder / _file_name(name, form, target), pickle.dumps(tuple(code))
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(_checksum(path, data) + data)
+    for edition in folder.parent.glob("[0-9a-f]" * len(_EDITION)):
+        if edition != folder and time.time() - edition.stat().st_mtime > _UNUSED_SECONDS:
+            shutil.rmtree(edition, ignore_errors=True)

@@ -1,35 +1,183 @@
-"""The one way kernels are compiled.
+"""The one way kernels are compiled. numba is imported only when no kept machine code fits.
 
 `fastmath` stays off: it reorders arithmetic, and results must be exact.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
+import gc
+import inspect
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, cached_property, update_wrapper
+from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
+import xxhash
 from numpy.typing import NDArray
 
-F = TypeVar("F", bound=Callable[..., Any])
+from prepare.kernels import disk_cache, machine_code
+from prepare.kernels.deferred import deferred, resolve
+from prepare.kernels.forms import UnknownForm, form_text, quick_form
+
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 
 # NumPy's error model drops the test for division by zero, which stops loops from vectorising.
 # No kernel is called through a C pointer, and the wrapper for that would take long to compile.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
+_new_steps: list[tuple[Function, dict[str, Any]]] = []  # numba has yet to hear of these.
+_namespaces: dict[int, dict[str, Any]] = {}  # The globals of all that numba may compile, by id.
+_may_compile = ContextVar("may_compile", default=True)
+_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # The thread that holds the lock is not forked.
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+class _NotCompiled(BaseException):
+    """It passes the handlers of errors on its way to `needs_compiling`."""
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The compiler makes millions of objects, which Python would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@cache
+def _file_digest(path: str) -> str | None:
+    with suppress(OSError):
+        return xxhash.xxh3_64_hexdigest(Path(path).read_bytes())
+    return None
+
+
+def _introduce_to_numba() -> None:
+    """Do what the decorators have put off."""
+    from numba import extending, typeof
+
+    extending.typeof_impl.register(Kernel, lambda called, _: typeof(called.dispatcher))
+    for namespace in list(_namespaces.values()):
+        resolve(namespace)
+    while _new_steps:
+        function, options = _new_steps[0]
+        extending.register_jitable(forceinline=True, **options, **_OPTIONS)(function)
+        del _new_steps[0]
+
+
+class Kernel:
+    """A function with machine code for each form of its arguments."""
+
+    def __init__(self, function: Function) -> None:
+        update_wrapper(self, function)
+        self.entries: dict[Hashable, Function] = {}
+        self._function, self._count = function, function.__code__.co_argcount
+        file = function.__code__.co_filename
+        self._name = f"{Path(file).stem}.{function.__name__}"
+        # Code is kept only if its source says all about it.
+        self._source = None if function.__closure__ else _file_digest(file)
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
+
+    @cached_property
+    def dispatcher(self) -> Any:
+        """numba's own object for the function."""
+        return import_module("numba").njit(**_OPTIONS)(self._function)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if named or len(arguments) != self._count:
+            bound = inspect.signature(self._function).bind(*arguments, **named)
+            bound.apply_defaults()
+            arguments = bound.args
+        try:
+            form = quick_form(arguments)
+        except UnknownForm:
+            with _lock:
+                _introduce_to_numba()
+            return self.dispatcher(*arguments)
+        if not (entry := self.entries.get(form)):
+            with _lock:
+                entry = self.entries[form] = self.entries.get(form) or self._entry_for(arguments)
+        return entry(*arguments)
+
+    def _entry_for(self, arguments: tuple[Any, ...]) -> Function:
+        """Whatever fails in keeping code, such as a full disk or a new numba, compiling works."""
+        line = self._function.__code__.co_firstlineno
+        form = f"{self._source} {line} {form_text(arguments)}"
+        with suppress(Exception):
+            for target in machine_code.usual_targets():
+                if entry := self._load(form, target):
+                    return entry
+        with _without_collecting():
+            with suppress(Exception):
+                if entry := self._load(form, machine_code.target_of(self.dispatcher)):
+                    return entry
+            return self._compile(form, arguments)
+
+    def _load(self, form: str, target: machine_code.Target) -> Function | None:
+        code = disk_cache.load(self._name, form, target)
+        return machine_code.link(code, self._name) if code else None
+
+    def _compile(self, form: str, arguments: tuple[Any, ...]) -> Function:
+        import numba
+
+        _introduce_to_numba()
+        if self.dispatcher is self._function:  # NUMBA_DISABLE_JIT is set.
+            return self._function
+        signature = tuple(map(numba.typeof, arguments))
+        if signature not in self.dispatcher.signatures and not _may_compile.get():
+            raise _NotCompiled
+        entry: Function = self.dispatcher.compile(signature)
+        if self._source:
+            with suppress(Exception):
+                code = machine_code.extract(self.dispatcher, signature)
+                disk_cache.save(self._name, form, machine_code.target_of(self.dispatcher), code)
+        return entry
+
+
+def needs_compiling(call: Callable[[], object]) -> bool:
+    """Make the call, but give it up at the first kernel that would have to be compiled."""
+    token = _may_compile.set(False)
+    try:
+        call()
+    except _NotCompiled:
+        return True
+    finally:
+        _may_compile.reset(token)
+    return False
+
+
+def _note_namespace(function: Function) -> None:
+    _namespaces[id(function.__globals__)] = function.__globals__
+
 
 def kernel(function: F) -> F:
     """Compile on first call, and keep the result on disk where there is a place for it."""
-    compiled = numba.njit(**_OPTIONS)(function)
-    with suppress(Exception):  # No cache folder is writable, or numba's private classes changed.
-        from prepare.kernels.disk_cache import DiskCache
-
-        compiled._cache = DiskCache(function)
-    return cast(F, compiled)
+    _note_namespace(function)
+    return cast(F, Kernel(function))
 
 
 def step(function: F) -> F:
     """A piece of a kernel: called only from compiled code, and inlined there."""
-    return cast(F, numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function))
+    _note_namespace(function)
+    _new_steps.append((function, {}))
+    return function
 
 
 def bare_step(function: F) -> F:
@@ -37,8 +185,15 @@ def bare_step(function: F) -> F:
 
     Counting is atomic, and in a step with many branches it costs more than the work.
     """
-    options = {"forceinline": True, "_nrt": False, **_OPTIONS}
-    return cast(F, numba.extending.register_jitable(**options)(function))
+    _note_namespace(function)
+    _new_steps.append((function, {"_nrt": False}))
+    return function
+
+
+def intrinsic(definition: Function) -> Any:
+    """A step that is written in LLVM's instructions, as for `numba.extending.intrinsic`."""
+    _note_namespace(definition)
+    return deferred(lambda: import_module("numba.extending").intrinsic(definition))
 
 
 def flat_view(values: NDArray[Any]) -> NDArray[Any]:

@@ -8,15 +8,9 @@ from typing import Any
 
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
-from numba import float32 as f32
-from numba import int64 as i64
-from numba import uint64 as u64
-from numba import void
-from numba.core import cgutils
-from numba.core.base import BaseContext
-from numba.core.typing import Signature
-from numba.extending import intrinsic
-from numba.types import Type
+
+from prepare.kernels.deferred import BaseContext, Signature, Type, cgutils, f32, i64, u64, void
+from prepare.kernels.jit import intrinsic
 
 LANES = 32
 BLOCK = 8  # For work that comes in short runs.

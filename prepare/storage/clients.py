@@ -24,7 +24,7 @@ _first_user: int | None = None  # The process that first made a request through 
 
 
 def require_extra(address: Address) -> None:
-    if not all(map(find_spec, ("obstore", "boto3", "platformdirs"))):
+    if not all(map(find_spec, ("obstore", "boto3"))):
         raise StorageError(f"{address} is a URL, which needs: pip install 'dsprep[cloud]'.")
 
 

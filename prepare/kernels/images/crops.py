@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import uint64 as u64
 
 from prepare.kernels.arrays import Bytes, Floats, Unsigned32
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.vectors import blend_pixels, prefetch
 

@@ -1,9 +1,9 @@
 """Turns a face's pixels into a network's input."""
 
 import numpy as np
-from numba import uint64 as u64
 from numpy.typing import NDArray
 
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import kernel
 
 _HALF, _ONE = np.float32(127.5), np.float32(1)

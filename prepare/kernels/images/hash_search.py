@@ -5,9 +5,9 @@ A query meets only the hashes whose key is its own, or one bit away.
 """
 
 import numpy as np
-from numba import uint64 as u64
 
 from prepare.kernels.arrays import Flags, Integers, Unsigned32, Unsigned64
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.vectors import bit_count
 

@@ -12,11 +12,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64 as i64
-from numba import uint64 as u64
 from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Bytes, Integers, Integers32, Record, Records
+from prepare.kernels.deferred import i64, u64
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets import headers as h
 from prepare.kernels.packets.departed_flows import DepartedFlows

@@ -7,10 +7,9 @@ mapped into IPv6.
 from typing import Any
 
 import numpy as np
-from numba import int64 as i64
-from numba import uint64 as u64
 
 from prepare.kernels.arrays import Integers, Record, Records, Unsigned64
+from prepare.kernels.deferred import i64, u64
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets.headers import IPV4
 

@@ -7,10 +7,9 @@ captures is, has the same statistics to the last bit as one that is read in one 
 from typing import Any
 
 import numpy as np
-from numba import int64 as i64
-from numba import uint64 as u64
 
 from prepare.kernels.arrays import Doubles, Record, Records
+from prepare.kernels.deferred import i64, u64
 from prepare.kernels.jit import bare_step, kernel
 
 _BY_SIDE = (2,)

@@ -4,10 +4,10 @@ import secrets
 from typing import Any
 
 import numpy as np
-from numba import uint64 as u64
 from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Integers, Record, Records, Unsigned32
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets.headers import IPV6, SEGMENT, TCP
 from prepare.kernels.packets.records import NO_TIME

@@ -6,10 +6,10 @@ whole number of fragments, small enough to keep in memory. A piece is a span's p
 """
 
 import numpy as np
-from numba import uint64 as u64
 from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Bytes, Integers
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import kernel
 
 PIECE = np.dtype(

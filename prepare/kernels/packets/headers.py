@@ -4,11 +4,10 @@ Offsets are into the whole batch's bytes. Nothing is read at or past a packet's 
 """
 
 import numpy as np
-from numba import int64 as i64
-from numba import uint64 as u64
 from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Bytes, Record
+from prepare.kernels.deferred import i64, u64
 from prepare.kernels.jit import bare_step, kernel
 
 HEADERS = np.dtype(

@@ -8,9 +8,9 @@ flow costs little more among a million rows of its key than beside one.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64 as u64
 
 from prepare.kernels.arrays import Flags, Integers, Integers32, Unsigned64
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import bare_step, kernel
 
 NO_ROW = -1

@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Collection
 
 import numpy as np
-from numba import int64 as i64
 from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Bytes, Record, Records
+from prepare.kernels.deferred import i64
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets import headers as h
 from prepare.kernels.packets.tunnels import (

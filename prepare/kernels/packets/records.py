@@ -7,10 +7,9 @@ checked against `data` before anything is read by it.
 from typing import Any
 
 import numpy as np
-from numba import int64 as i64
-from numba import uint64 as u64
 
 from prepare.kernels.arrays import Bytes, Record, Records
+from prepare.kernels.deferred import i64, u64
 from prepare.kernels.jit import bare_step, kernel
 
 # `length` is what was captured, and `wire` what was sent.

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64 as u64
 from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Record
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets.headers import BROKEN_IP, IPV6, SEGMENT
 from prepare.kernels.vectors import lowest_bit

@@ -6,9 +6,9 @@ ERSPAN, VXLAN or TZSP.
 """
 
 import numpy as np
-from numba import int64 as i64
 
 from prepare.kernels.arrays import Bytes, Integers, Record, Records
+from prepare.kernels.deferred import i64
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.packets import headers as h
 from prepare.kernels.packets.headers import number_at

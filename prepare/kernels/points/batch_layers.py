@@ -4,10 +4,10 @@ The products are written out, since BLAS would start threads, and round by the C
 """
 
 import numpy as np
-from numba import boolean, int64
 from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Floats
+from prepare.kernels.deferred import boolean, i64
 from prepare.kernels.jit import kernel
 from prepare.kernels.points.cells import number_cells
 from prepare.kernels.points.grid import cell_keys, cell_means
@@ -38,7 +38,7 @@ def _coarsen(xyz: Floats, lengths: Lengths, turns: Floats, dl: np.float32, out: 
         _multiply(xyz[start : start + len(turned)], turns[0, cloud], turned)
         # With these types, the kernels are those that `grid_subsample` has compiled.
         cells, counts = number_cells(cell_keys(read_only(turned), dl))
-        means = cell_means(read_only(turned), int64(3), cells, counts, boolean(True))
+        means = cell_means(read_only(turned), i64(3), cells, counts, boolean(True))
         _multiply(means, turns[1, cloud], out[end:])
         kept[cloud], start, end = len(counts), start + len(turned), end + 3 * len(counts)
     return kept

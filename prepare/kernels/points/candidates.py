@@ -7,9 +7,9 @@ for a vector to overshoot.
 from typing import Any
 
 import numpy as np
-from numba import uint64 as u64
 
 from prepare.kernels.arrays import Floats
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import bare_step, kernel, step
 from prepare.kernels.points.bounds import Box, X, Y, Z, bounds
 from prepare.kernels.vectors import BLOCK, copy_block

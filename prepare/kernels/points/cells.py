@@ -8,11 +8,9 @@ match does, and the unpredictable choice between a new and a known cell needs no
 from collections.abc import Iterable
 
 import numpy as np
-from numba import int64 as i64
-from numba import uint32 as u32
-from numba import uint64 as u64
 
 from prepare.kernels.arrays import Integers, Integers32, Unsigned32
+from prepare.kernels.deferred import i64, u32, u64
 from prepare.kernels.jit import kernel, step
 from prepare.kernels.vectors import lowest_bit, prefetch
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import uint32 as u32
 
 from prepare.kernels.arrays import Floats, Integers
+from prepare.kernels.deferred import u32
 from prepare.kernels.jit import bare_step, kernel, step
 from prepare.kernels.points.bounds import X, Y, Z
 from prepare.kernels.sorting import INDEX_MASK

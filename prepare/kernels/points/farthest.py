@@ -10,10 +10,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
 from prepare.kernels.arrays import Floats, Integers
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import bare_step, flat_view, kernel, step
 from prepare.kernels.points.curve import along_the_curve
 from prepare.kernels.points.precision import as_float32

@@ -16,17 +16,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
-from numba import uint8 as u8
-from numba import uint32 as u32
-from numba import uint64 as u64
-from numba.core.base import BaseContext
-from numba.core.typing import Signature
-from numba.extending import intrinsic
-from numba.types import Type
 from numpy.typing import NDArray
 
 from prepare.kernels.arrays import Bytes
-from prepare.kernels.jit import kernel, step
+from prepare.kernels.deferred import BaseContext, Signature, Type, u8, u32, u64
+from prepare.kernels.jit import intrinsic, kernel, step
 from prepare.kernels.vectors import bit_count, lowest_bit, place, spread
 
 _NUMBER_BYTES = 9  # At least: the word and what follows it.

@@ -8,10 +8,10 @@ Its point is `sum * float32(1.0 / count)` and its feature is `sum / float32(coun
 from typing import Any, overload
 
 import numpy as np
-from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
 from prepare.kernels.arrays import Floats, Integers, Integers32, Unsigned32
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import flat_view, kernel, step
 from prepare.kernels.points.bounds import bounds
 from prepare.kernels.points.cells import number_cells_in_pieces

@@ -12,17 +12,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
-from numba import float32, int64
-from numba import uint64 as u64
-from numba.core import cgutils
-from numba.core.base import BaseContext
-from numba.core.typing import Signature
-from numba.extending import intrinsic
-from numba.types import Type
 from numpy.typing import ArrayLike, NDArray
 
 from prepare.kernels.arrays import Floats, Integers
-from prepare.kernels.jit import flat_view, kernel
+from prepare.kernels.deferred import BaseContext, Signature, Type, cgutils, f32, i64, u64
+from prepare.kernels.jit import flat_view, intrinsic, kernel
 from prepare.kernels.points.candidates import SPARE_BLOCKS, by_cell, gather, make_grid, point_at
 from prepare.kernels.points.precision import as_float32
 from prepare.kernels.points.tree import search_tree
@@ -70,7 +64,7 @@ def _closest(typing_context: object, planes: Type, count: Type, x: Type, y: Type
             cgutils.get_or_insert_function(builder.module, shape, name), [builder.load(best)]
         )
 
-    return u64(planes, int64, float32, float32, float32), build
+    return u64(planes, i64, f32, f32, f32), build
 
 
 closest = intrinsic(_closest)

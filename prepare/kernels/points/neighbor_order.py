@@ -15,18 +15,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
-from numba import int64 as i64
-from numba import uint8 as u8
-from numba import uint32 as u32
-from numba import uint64 as u64
-from numba import void
-from numba.core import cgutils
-from numba.core.base import BaseContext
-from numba.core.typing import Signature
-from numba.extending import intrinsic
-from numba.types import Type
 
-from prepare.kernels.jit import bare_step
+from prepare.kernels.deferred import BaseContext, Signature, Type, cgutils, i64, u8, u32, u64, void
+from prepare.kernels.jit import bare_step, intrinsic
 from prepare.kernels.vectors import BLOCK, Operands, bit_count, spread, square_sum
 
 GROUP = 2 * BLOCK

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import uint64 as u64
 from numpy.typing import ArrayLike, NDArray
 
 from prepare.kernels.arrays import Floats, Integers, Unsigned32
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import bare_step, flat_view, kernel
 from prepare.kernels.points.candidates import SPARE_BLOCKS, by_cell, gather, make_grid, point_at
 from prepare.kernels.points.neighbor_order import GROUP, make_ruler, measure, pack, sort, write_rows

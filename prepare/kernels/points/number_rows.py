@@ -9,11 +9,9 @@ counts as sure only if everything that close rounds to one float32, which is the
 """
 
 import numpy as np
-from numba import int64 as i64
-from numba import uint8 as u8
-from numba import uint64 as u64
 
 from prepare.kernels.arrays import Bytes, Doubles, Flags, Floats
+from prepare.kernels.deferred import i64, u8, u64
 from prepare.kernels.jit import bare_step, kernel
 from prepare.kernels.points.decimals import POWERS, decimal, estimate
 from prepare.kernels.points.fixed_text import WINDOW_BYTES, matches, word_at

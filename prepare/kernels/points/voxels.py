@@ -8,10 +8,10 @@ from functools import cache
 from statistics import NormalDist
 
 import numpy as np
-from numba import uint64 as u64
 
 from prepare.errors import DataError
 from prepare.kernels.arrays import Floats, Integers, Integers32, Unsigned32
+from prepare.kernels.deferred import u64
 from prepare.kernels.jit import bare_step, flat_view, kernel
 from prepare.kernels.points.bounds import bounds
 from prepare.kernels.points.cells import number_cells_in_pieces

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepare.cache.samples import CacheReader, Rows
+from prepare.engine.compiling import compiling_beside
 from prepare.formats.points.modelnet import USUAL_DL
 from prepare.loading.kind import (
     A_NUMBER,
@@ -19,6 +20,7 @@ from prepare.loading.kind import (
 from prepare.loading.plan import Plan
 from prepare.loading.points.batch import PointBatch
 from prepare.loading.points.calibration import Calibration
+from prepare.loading.points.pyramid import warm_up_layers, warm_up_search
 from prepare.loading.points.sampler import Sampler, pack
 from prepare.loading.points.settings import PointSettings
 from prepare.loading.points.shapes import Shapes
@@ -45,6 +47,8 @@ class PointFeed(Feed[PointBatch]):
     def __init__(self, settings: PointSettings, cache: CacheReader) -> None:
         self._settings, self._shapes = settings, Shapes(settings, cache)
         labels, calibration = self._shapes.labels, Calibration(settings, cache)
+        with compiling_beside(warm_up_search):
+            warm_up_layers()
         given = settings.neighbor_limits
         limits = calibration.neighbor_limits if given is None else given
         classes = max(len(cache.manifest["class_names"]), int(labels.max()) + 1)

@@ -41,6 +41,19 @@ def stacked(clouds: Sequence[Floats], matrices: Floats) -> Layer:
     return Layer(transformed(np.concatenate(clouds), lengths, matrices), lengths)
 
 
+def _one_point() -> Layer:
+    return Layer(np.zeros((1, 3), np.float32), np.ones(1, np.int32))
+
+
+def warm_up_layers() -> None:
+    coarser(*_one_point(), np.eye(3, dtype=np.float32)[None], 1.0)
+
+
+def warm_up_search() -> None:
+    points, lengths = _one_point()
+    search(points, points, lengths, lengths, 1.0, 0)
+
+
 def finite_rows(cache: CacheReader, column: str, row: int, count: int) -> Floats:
     values = np.asarray(cache.view(column, row), np.float32)
     if values.shape != (count, 3) or not np.isfinite(values).all():

@@ -11,6 +11,7 @@ import numpy as np
 from prepare.cache.samples import CacheReader
 from prepare.cache.table import Array
 from prepare.checks import require_choice, require_count
+from prepare.engine.compiling import compiling_beside
 from prepare.errors import SettingsError
 from prepare.kernels.arrays import Floats, Integers
 from prepare.kernels.points.grid import mean_rows
@@ -21,7 +22,14 @@ from prepare.loading.plan import Plan
 from prepare.loading.points.batch import SphereBatch
 from prepare.loading.points.calibration import limits_of, lowest_point_limit
 from prepare.loading.points.features import Features, Samples, require_names
-from prepare.loading.points.pyramid import Layer, Pyramids, Turns, stacked
+from prepare.loading.points.pyramid import (
+    Layer,
+    Pyramids,
+    Turns,
+    stacked,
+    warm_up_layers,
+    warm_up_search,
+)
 from prepare.loading.points.sampler import pack
 from prepare.loading.points.scenes import KeptPatches, Scenes, covering, pieces_of, shares_of
 from prepare.loading.points.settings import PyramidSettings, require_share
@@ -132,14 +140,16 @@ class _Spheres(Feed[SphereBatch]):
         self._kept_coarse = KeptPatches(_MOST_COARSE_POINTS)
         self._cover: Plan | None = None
         self._areas = self._scenes.sizes
-        if self._areas.sum() <= 4 * _MOST_COARSE_POINTS:
-            self._areas = np.array([len(self._coarse(row).order) for row in range(len(cache))])
-        point_limit, limits = settings.point_limit, settings.neighbor_limits
-        if not point_limit or limits is None:
-            spheres, sizes = self._draw(
-                _CALIBRATED_BATCHES * self.batch_size, None, generator(0), 1
-            )
-            point_limit = point_limit or lowest_point_limit(sizes, self.batch_size)
+        with compiling_beside(warm_up_search):
+            if self._areas.sum() <= 4 * _MOST_COARSE_POINTS:
+                self._areas = np.array([len(self._coarse(row).order) for row in range(len(cache))])
+            point_limit, limits = settings.point_limit, settings.neighbor_limits
+            if not point_limit or limits is None:
+                spheres, sizes = self._draw(
+                    _CALIBRATED_BATCHES * self.batch_size, None, generator(0), 1
+                )
+                point_limit = point_limit or lowest_point_limit(sizes, self.batch_size)
+            warm_up_layers()
         if limits is None:
             batches = np.array_split(
                 spheres[: _COUNTED_BATCHES * self.batch_size], _COUNTED_BATCHES

@@ -228,9 +228,14 @@ class CloudsRecipe(Settings, Recipe[CloudSplit]):
         return Estimate(output_bytes=0 if self.dl else size // 8, memory_bytes=memory)
 
     def warm_ups(self, input: Cloud, decisions: "Decisions") -> Sequence[Callable[[], None]]:
-        from prepare.recipes.clouds.converting import warm_up_reading, warm_up_subsampling
+        from prepare.recipes.clouds.converting import (
+            warm_up_reading,
+            warm_up_reprojecting,
+            warm_up_subsampling,
+        )
 
-        return partial(warm_up_reading, input, self), partial(warm_up_subsampling, self)
+        usual = partial(warm_up_reading, input, self), partial(warm_up_subsampling, self)
+        return (*usual, warm_up_reprojecting) if self.dl and self.reproject else usual
 
     def details(self, split: CloudSplit, counts: Counts) -> dict[str, Any]:
         counts.setdefault("classes", {})

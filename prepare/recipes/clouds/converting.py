@@ -192,5 +192,8 @@ def warm_up_subsampling(settings: Settings) -> None:
     points = np.zeros((1, 3), np.float32)
     if settings.dl:
         grid_subsample(points, labels=np.zeros(1, np.int32), dl=settings.dl)
-        if settings.reproject:
-            fill_nearest(points, points, np.empty(1, np.int32))
+
+
+def warm_up_reprojecting() -> None:
+    points = np.zeros((1, 3), np.float32)
+    fill_nearest(points, points, np.empty(1, np.int32))

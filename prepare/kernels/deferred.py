@@ -1,0 +1,43 @@
+"""numba's names, for the kernels' modules to import without importing numba.
+
+Each is a placeholder. Before a kernel is compiled, `resolve` puts the real object in its place.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias
+
+# These only annotate intrinsics.
+BaseContext: TypeAlias = Any
+Signature: TypeAlias = Any
+Type: TypeAlias = Any
+
+
+class _Placeholder:
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.real = cache(make)
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Python may call a step too, and so reach a cast that nothing has resolved."""
+        return self.real()(*arguments)
+
+
+def resolve(namespace: dict[str, Any]) -> None:
+    for name, value in list(namespace.items()):
+        if isinstance(value, _Placeholder):
+            namespace[name] = value.real()
+
+
+def deferred(make: Callable[[], Any]) -> Any:
+    return _Placeholder(make)
+
+
+def _type(name: str) -> Any:
+    return deferred(lambda: getattr(import_module("numba"), name))
+
+
+u8, u16, u32, u64 = map(_type, ("uint8", "uint16", "uint32", "uint64"))
+i8, i16, i32, i64 = map(_type, ("int8", "int16", "int32", "int64"))
+f32, boolean, void = map(_type, ("float32", "boolean", "void"))
+cgutils = deferred(lambda: import_module("numba.core.cgutils"))
