@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 DEMO := build/demo
 DATASETS := modelnet40 pcap cityscapes coco boxes faces clouds masks images
 
-.PHONY: demo test test-oldest lint docs bench soak scale clean $(DATASETS)
+.PHONY: demo test test-oldest lint docs wheel bench soak scale clean $(DATASETS)
 
 demo: $(VENV)/.run
 	test -f $(DEMO)/modelnet40_train.txt || $(BIN)/dsprep sample modelnet40 $(DEMO)
@@ -29,6 +29,10 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.run
 	$(BIN)/python scripts/reference.py
+
+# A wheel that holds the kernels' machine code, for this Python and this numba.
+wheel: $(VENV)/.dev
+	PYTHONPATH=. $(BIN)/python scripts/build_wheel.py
 
 bench: $(VENV)/.bench
 	$(BIN)/python scripts/bench.py $(BENCH) $(ARGS)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import current_process
 
 from prepare.errors import RunError
-from prepare.kernels.disk_cache import can_save
+from prepare.kernels.disk_cache import writable_folder
 from prepare.kernels.jit import needs_compiling
 
 
@@ -18,7 +18,7 @@ def compiling_beside(warm_up: Callable[[], object]) -> Iterator[None]:
     """
     with ExitStack() as stack:
         warming = None
-        if needs_compiling(warm_up) and can_save() and not current_process().daemon:
+        if needs_compiling(warm_up) and writable_folder() and not current_process().daemon:
             import loky
 
             from prepare.engine.pool import open_pool

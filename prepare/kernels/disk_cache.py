@@ -7,10 +7,10 @@ cache needs numba to read it, can name the code of another source or CPU, and ru
 import os
 import pickle
 import shutil
-import sysconfig
 import time
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import llvmlite
@@ -30,7 +30,7 @@ _UNUSED_SECONDS = 30 * 24 * 3600  # After this long, an edition's install is tak
 def _edition() -> str:
     """A digest of the kernels' sources, and of the versions that their machine code fits."""
     files = *sorted(_KERNELS.rglob("*.py")), numba_folder() / "_version.py"
-    python = sysconfig.get_config_var("EXT_SUFFIX")
+    python = EXTENSION_SUFFIXES[0]  # It names the version and the kind of build.
     versions = python, get_process_triple(), llvmlite.__version__, np.__version__.split(".")[:2]
     return xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, files)) + str(versions).encode())
 
@@ -66,8 +66,8 @@ def _folders() -> tuple[list[Path], Path | None]:
     return folders, None
 
 
-def can_save() -> bool:
-    return bool(_EDITION and _folders()[1])
+def writable_folder() -> Path | None:
+    return _folders()[1] if _EDITION else None
 
 
 def _file_name(name: str, form: str, target: Target) -> str:
@@ -91,7 +91,7 @@ def load(name: str, form: str, target: Target) -> MachineCode | None:
 def save(name: str, form: str, target: Target, code: MachineCode) -> None:
     """A reader that meets half a file just compiles the kernel, so this needs no rename."""
     # After an upgrade during this run, there is no telling which edition the code is of.
-    if _edition() != _EDITION or not (folder := _folders()[1]):
+    if _edition() != _EDITION or not (folder := writable_folder()):
         return
     path, data = folder / _file_name(name, form, target), pickle.dumps(tuple(code))
     folder.mkdir(parents=True, exist_ok=True)

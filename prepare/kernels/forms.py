@@ -19,7 +19,7 @@ class UnknownForm(Exception):
 
 def quick_form(values: Iterable[Any]) -> Hashable:
     """A key for use within one process. Every call pays for it, and `form_text` is far slower."""
-    form: list[Hashable] = []
+    form: list[object] = []
     for value in values:
         kind = type(value)
         if kind in _ARRAYS:

@@ -138,7 +138,7 @@ class Kernel:
         import numba
 
         _introduce_to_numba()
-        if self.dispatcher is self._function:  # NUMBA_DISABLE_JIT is set.
+        if numba.config.DISABLE_JIT:
             return self._function
         signature = tuple(map(numba.typeof, arguments))
         if signature not in self.dispatcher.signatures and not _may_compile.get():

@@ -20,12 +20,6 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
 
-# The level x86-64-v3, which Intel's CPUs have had since Haswell, and AMD's since Excavator.
-WHEEL_CPU = "x86-64-v3"
-WHEEL_FEATURES = (
-    "+avx,+avx2,+bmi,+bmi2,+cmov,+cx16,+cx8,+f16c,+fma,+fxsr,+lzcnt,+mmx,+movbe,+popcnt,+sahf,"
-    "+sse,+sse2,+sse3,+sse4.1,+sse4.2,+ssse3,+xsave"
-)
 _SETTINGS = ("BOUNDSCHECK", "CPU_NAME", "CPU_FEATURES", "DISABLE_JIT", "ENABLE_AVX", "OPT")
 
 # Machine code holds its errors and the classes of its results pickled, and numba's reader of those
@@ -57,6 +51,14 @@ class Target(NamedTuple):
     uses_svml: bool = False
 
 
+# This level suits nearly every x86-64 CPU that has AVX2.
+WHEEL_TARGET = Target(
+    "x86-64-v3",
+    "+avx,+avx2,+bmi,+bmi2,+cmov,+cx16,+cx8,+f16c,+fma,+fxsr,+lzcnt,+mmx,+movbe,+popcnt,+sahf,"
+    "+sse,+sse2,+sse3,+sse4.1,+sse4.2,+ssse3,+xsave",
+)
+
+
 class MachineCode(NamedTuple):
     object_file: bytes
     entry: str  # The symbol of the function that Python calls.
@@ -79,8 +81,8 @@ def usual_targets() -> list[Target]:
     if os.path.exists(".numba_config.yaml"):
         return []
     features = llvm.get_host_cpu_features().flatten()
-    if set(WHEEL_FEATURES.split(",")) <= set(features.split(",")):
-        return [Target("", features), Target(WHEEL_CPU, WHEEL_FEATURES)]
+    if set(WHEEL_TARGET.features.split(",")) <= set(features.split(",")):
+        return [Target("", features), WHEEL_TARGET]
     return [Target("", features)]
 
 

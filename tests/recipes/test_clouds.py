@@ -201,5 +201,5 @@ def test_the_command(tmp_path, out):
 def test_workers_are_held_back_by_memory(convert, monkeypatch):
     monkeypatch.setattr("prepare.recipes.clouds.convert._SIZING", Sizing(part_inputs=1))
     monkeypatch.setattr("prepare.memory.free_memory", lambda: 5 * len(scans.ply()))
-    monkeypatch.setattr("prepare.engine.pool.open_pool", None)
+    monkeypatch.setattr("prepare.engine.trays.Trays", None)
     assert len(convert({f"{n}.ply": scans.ply() for n in range(6)}, workers=3)["all"]) == 6

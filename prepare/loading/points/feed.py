@@ -47,8 +47,8 @@ class PointFeed(Feed[PointBatch]):
     def __init__(self, settings: PointSettings, cache: CacheReader) -> None:
         self._settings, self._shapes = settings, Shapes(settings, cache)
         labels, calibration = self._shapes.labels, Calibration(settings, cache)
-        with compiling_beside(warm_up_search):
-            warm_up_layers()
+        with compiling_beside(warm_up_layers):
+            warm_up_search()
         given = settings.neighbor_limits
         limits = calibration.neighbor_limits if given is None else given
         classes = max(len(cache.manifest["class_names"]), int(labels.max()) + 1)
