@@ -248,5 +248,16 @@ def test_values_that_numba_types_differently_have_different_forms():
             quick_form([unknown])
 
 
+def test_no_kernels_module_imports_numba():
+    code = (
+        "import importlib, pkgutil, sys, prepare.kernels\n"
+        "for module in pkgutil.walk_packages(prepare.kernels.__path__, 'prepare.kernels.'):\n"
+        "    importlib.import_module(module.name)\n"
+        "    assert 'numba' not in sys.modules, module.name"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_kernel_is_pickled_by_name():
     assert pickle.loads(pickle.dumps(bounds)) is bounds
