@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,21 @@ from bench_first_use import uses
 from measure import run
 
 from prepare.kernels import disk_cache, machine_code
+from prepare.kernels.points.triples import fill_triples
 from tests.kernels.test_jit import covering_tests
 from tests.running import ROOT
 
 KEPT = ROOT / "build/wheel"  # A second build compiles only what this lacks.
 DIST = ROOT / "dist"
+
+
+def compile_for_every_field() -> None:
+    """Scans hold their coordinates and colours in any type, in columns or in rows."""
+    types = "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"
+    for dtype, stride, is_writable in product(types, (1, 2), (False, True)):
+        field = np.zeros(2 * stride, dtype)[::stride]
+        field.flags.writeable = is_writable
+        fill_triples([field] * 3, np.zeros(3), np.empty((2, 3), np.float32))
 
 
 def compile_kernels(scratch: Path) -> Path:
@@ -30,6 +41,7 @@ def compile_kernels(scratch: Path) -> Path:
     os.environ["NUMBA_CPU_NAME"] = machine_code.WHEEL_TARGET.cpu
     os.environ["NUMBA_CPU_FEATURES"] = machine_code.WHEEL_TARGET.features
     os.environ["NUMBA_DISABLE_INTEL_SVML"] = "1"
+    compile_for_every_field()
     for title, command in uses(scratch):
         print(title, flush=True)
         run(*command)
