@@ -37,6 +37,7 @@ def covering_tests():
         "loading/test_any_cache.py::test_a_class_share_and_jitter",
         "loading/test_any_cache.py::test_bytes_are_the_same_pixels_before_normalising",
         "loading/test_draws.py",
+        "tools/test_audit.py::test_the_search_agrees_with_comparing_all",
         "kernels/aarch64.py",
     ]
 
