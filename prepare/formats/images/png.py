@@ -1,13 +1,16 @@
 """Reads PNG files as pictures or as maps of numbers, and refuses one given for the other.
 
 imagecodecs decodes, since it is the fastest library that notices all damage. It would turn a
-palette into colours, so it is given such a file with the header of a grey one.
+palette into colours, so it is given such a file with the header of a grey one. In a large job, a kernel
+decodes the files that are in no way odd.
 """
 
 import io
 import logging
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from itertools import pairwise, takewhile
 from typing import Any
@@ -38,9 +41,26 @@ _END = b"\0\0\0\0IEND\xaeB`\x82"
 _HEADER = slice(12, 33)  # Its kind, its data and its checksum.
 _PHOTOGRAPH_BYTES = 2**18  # In a smaller file, inflating is not what takes the time.
 _CHUNK_FRAME_BYTES = 12  # Its length, its kind and its checksum.
+# A header's length, and its last fields: deflate, the usual filters and no interlacing.
+_PLAIN_HEADER = (13).to_bytes(4, "big"), bytes(3)
+_FULL_WINDOW = b"\x78"  # A stream that starts otherwise promises to look back less than 32 kB.
+_MOST_SIDE_PIXELS = 10**6  # libpng refuses more.
+_MOST_PIXEL_BYTES = 4  # That the kernel has lanes for.
+
+_is_kernel_used = ContextVar("is_kernel_used", default=False)
 
 # libpng remarks on harmless things, such as colour profiles, for every file.
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
+
+
+@contextmanager
+def using_kernel(is_used: bool) -> Iterator[None]:
+    """It gives the same pixels as libpng, sooner. Only a large job earns back its compiling."""
+    token = _is_kernel_used.set(is_used)
+    try:
+        yield
+    finally:
+        _is_kernel_used.reset(token)
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, slice]]:
@@ -91,8 +111,28 @@ def _as_grey(data: bytes) -> bytes:
     return b"".join([header, *kept])
 
 
-def _inflated(data: bytes, most_bytes: int) -> tuple[bytes, slice] | None:
-    """Its filtered rows, by libdeflate, which is faster than libpng, and the place they came from.
+def _inflate_as_libpng(packed: bytes, out: int) -> bytes:
+    """zlib-ng refuses what libpng's zlib does, and is far faster on a map's long runs."""
+    if not (packed.startswith(_FULL_WINDOW) and imagecodecs.ZLIBNG.available):
+        return b""
+    try:
+        return bytes(imagecodecs.zlibng_decode(packed, out=out))
+    except imagecodecs.ZlibngError:
+        return b""
+
+
+def _inflate(packed: bytes, out: int) -> bytes:
+    """libdeflate is the fastest on photographs."""
+    try:
+        return bytes(imagecodecs.deflate_decode(packed, out=out))
+    except imagecodecs.DeflateError:
+        return b""
+
+
+def _inflated(
+    data: bytes, length: int, inflate: Callable[[bytes, int], bytes] = _inflate
+) -> tuple[bytes, slice] | None:
+    """Its filtered rows, which take `length` bytes, and the place they came from.
 
     A file that is in any way odd gives None, and is left for libpng to judge.
     """
@@ -102,12 +142,8 @@ def _inflated(data: bytes, most_bytes: int) -> tuple[bytes, slice] | None:
         return None
     if any(_checksum(view[place][4:-4]) != view[place][-4:] for place in places):
         return None
-    packed = b"".join(view[place][8:-4] for place in places)
-    try:
-        rows = imagecodecs.deflate_decode(packed, out=most_bytes)
-    except imagecodecs.DeflateError:
-        return None
-    return bytes(rows), slice(places[0].start, places[-1].stop)
+    rows = inflate(b"".join(view[place][8:-4] for place in places), length)
+    return (rows, slice(places[0].start, places[-1].stop)) if len(rows) == length else None
 
 
 def _uncompressed(data: bytes, size: Size) -> bytes:
@@ -126,7 +162,7 @@ def _unfiltered_bytes(data: bytes, size: Size) -> NDArray[np.uint8] | None:
     if data[_INTERLACING_AT] or not (inflated := _inflated(data, length)):
         return None
     values, place = np.frombuffer(inflated[0], np.uint8), inflated[1]
-    if len(values) != length or data[place.stop :] != _END or values[:: 1 + size[1]].any():
+    if data[place.stop :] != _END or values[:: 1 + size[1]].any():
         return None
     return values.reshape(size[0], -1)[:, 1:].copy()
 
@@ -184,12 +220,39 @@ class Png:
     def __str__(self) -> str:
         return sides_text(self.size)
 
+    @property
+    def _is_photograph(self) -> bool:
+        return self.mode == "RGB" and self.bits == 8 and len(self._bare) >= _PHOTOGRAPH_BYTES
+
+    def _by_kernel(self) -> NDArray[Any] | None:
+        """What libpng would give, if the file has only a plain header, sound pixels and an end."""
+        data, (height, width) = self._bare, self.size
+        pixel_bytes = len(self.mode) * self.bits // 8  # A mode has a letter for each channel.
+        if self.mode == "P" or self.bits < 8 or pixel_bytes > _MOST_PIXEL_BYTES:
+            return None
+        header = data[len(SIGNATURE) : _HEADER.start], data[_HEADER][-7:-4]
+        if header != _PLAIN_HEADER or max(self.size) > _MOST_SIDE_PIXELS:
+            return None
+        inflate = _inflate if self._is_photograph else _inflate_as_libpng
+        if not (inflated := _inflated(data, height * (1 + width * pixel_bytes), inflate)):
+            return None
+        rows, place = inflated
+        if place.start != _HEADER.stop or data[place.stop :] != _END:
+            return None
+        from prepare.kernels.images.png_filters import unfiltered
+
+        values = unfiltered(np.frombuffer(rows, np.uint8).reshape(height, -1), pixel_bytes)
+        if values is None:
+            return None
+        channels = values.view(">u2").astype(np.uint16) if self.bits == 16 else values
+        return channels[..., 0] if self.mode == "L" else channels
+
     def channels(self) -> NDArray[Any]:
         """As stored, with 8 or 16 bits, and with a palette's colours."""
-        data = self._bare
-        is_photograph = self.mode == "RGB" and self.bits == 8 and len(data) >= _PHOTOGRAPH_BYTES
+        if _is_kernel_used.get() and (channels := self._by_kernel()) is not None:
+            return channels
         with decoding(self.name, "PNG"):
-            data = _uncompressed(data, self.size) if is_photograph else data
+            data = _uncompressed(self._bare, self.size) if self._is_photograph else self._bare
             return np.asarray(imagecodecs.png_decode(data))
 
     def picture(self) -> NDArray[np.uint8]:
@@ -222,6 +285,13 @@ class Png:
             )
         values = self.channels()
         return values if values.ndim == 2 else np.ascontiguousarray(values[..., 0])
+
+
+def warm_up() -> None:
+    """Compile the kernel, or load it."""
+    from prepare.kernels.images.png_filters import unfiltered
+
+    unfiltered(np.zeros((1, 2), np.uint8), 1)
 
 
 def encode(pixels: NDArray[Any]) -> bytes:

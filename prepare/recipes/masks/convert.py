@@ -92,13 +92,15 @@ class Masks(Settings, LayersRecipe[PairSplit]):
         return splits
 
     def read(self, input: Pair, decisions: "Decisions") -> Reading:
+        from prepare.formats.images.png import using_kernel
         from prepare.recipes.masks.pairs import read_pair
 
-        if decisions.numbering:
-            from prepare.recipes.masks.polygons import read_shapes
+        with using_kernel(decisions.has_many_pngs):
+            if decisions.numbering:
+                from prepare.recipes.masks.polygons import read_shapes
 
-            return [read_shapes(input, decisions, self)]
-        return [read_pair(input, decisions, self)]
+                return [read_shapes(input, decisions, self)]
+            return [read_pair(input, decisions, self)]
 
     def details(self, split: PairSplit, counts: Counts) -> dict[str, Any]:
         meaning, brightest = split.decisions.meaning, split.decisions.brightest

@@ -1,7 +1,7 @@
 """What every layout of images and label maps shares: its parts, its size and its statistics."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,12 @@ SHAPES, BOXES_FILLED = "shapes", "boxes_filled"  # A group of counts, and one of
 _PART_PIXELS = 2**23  # Four frames of Cityscapes: 0.3 s of work.
 _PART_INPUTS = 64
 _BLOCK_BYTES = 2**21  # A larger sample has a block of its own, and is never copied.
+# From so many PNG images on, with so many pixels in all, the decoding kernel repays its compiling.
+_MANY_PNGS, _MANY_PNG_PIXELS = 100, 2**27
+
+
+def are_many_pngs(count: int, usual_pixels: int) -> bool:
+    return count >= _MANY_PNGS and count * usual_pixels >= _MANY_PNG_PIXELS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +36,7 @@ class Storing:
     usual_kept: int = field(repr=False)  # Those that shrinking leaves.
     pixel_bytes: int = field(default=4, repr=False)  # In all layers together.
     has_void: bool = field(default=True, repr=False)
+    has_many_pngs: bool = field(repr=False)
 
 
 class LayersRecipe(Recipe[S]):
@@ -42,6 +49,11 @@ class LayersRecipe(Recipe[S]):
             return Estimate(len(inputs) * decisions.usual_kept * decisions.pixel_bytes)
         source = sum(input.size for input in inputs)
         return Estimate(source * decisions.usual_kept // decisions.usual_pixels)
+
+    def warm_ups(self, input: AnyInput, decisions: Storing) -> Sequence[Callable[[], None]]:
+        from prepare.formats.images import png
+
+        return [png.warm_up] if decisions.has_many_pngs else []
 
     def announce_size(self, split: S, noun: str) -> None:
         inputs = split.own_inputs

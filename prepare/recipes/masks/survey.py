@@ -20,7 +20,7 @@ from prepare.recipes.masks import values
 from prepare.recipes.masks.find import MaskSet
 from prepare.recipes.masks.like import brightest_of, classes_of_values, turns_of
 from prepare.recipes.masks.settings import Exif, Settings
-from prepare.recipes.masks.storing import ENCODED, RAW, Storing
+from prepare.recipes.masks.storing import ENCODED, RAW, Storing, are_many_pngs
 from prepare.recipes.masks.values import Census, MaskLook, Meaning
 from prepare.recipes.sheet import colour_of
 from prepare.recipes.shrinking import Shrinking
@@ -190,6 +190,7 @@ def decide(whole: MaskSet, settings: Settings) -> Decisions:
         meaning = values.decide(census, given, whole.classes, whole.is_camvid)
     turns = images.turns(settings.exif, turns_of(like))
     store = images.store(settings.store, turns, ENCODED if like and like.encoded else RAW)
+    pngs = len([pair for pair in whole.pairs if pair.files[0].name.lower().endswith(".png")])
     return Decisions(
         meaning,
         images.has_jpegs and store == ENCODED,
@@ -200,4 +201,5 @@ def decide(whole: MaskSet, settings: Settings) -> Decisions:
         palette=_palette(meaning, census),
         usual_pixels=images.pixels // images.count,
         usual_kept=images.kept // images.count,
+        has_many_pngs=are_many_pngs(pngs, images.pixels // images.count),
     )

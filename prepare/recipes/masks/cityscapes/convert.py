@@ -105,9 +105,11 @@ class Cityscapes(Settings, LayersRecipe[FrameSplit]):
         return splits
 
     def read(self, input: Frame, decisions: "Decisions") -> Reading:
+        from prepare.formats.images.png import using_kernel
         from prepare.recipes.masks.cityscapes.frames import read_frame
 
-        yield read_frame(input, decisions, self)
+        with using_kernel(decisions.has_many_pngs):
+            return [read_frame(input, decisions, self)]
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterable[str]:
         split, pixels = manifest["split"], manifest["counts"]["pixels"]

@@ -29,7 +29,7 @@ from prepare.kernels.counting import count_values
 from prepare.recipes.masks.cityscapes.find import Frame
 from prepare.recipes.masks.cityscapes.settings import Settings
 from prepare.recipes.masks.layers import Layer, Pixels, relabelled, sample_of
-from prepare.recipes.masks.storing import Storing
+from prepare.recipes.masks.storing import Storing, are_many_pngs
 
 T = TypeVar("T")
 
@@ -83,6 +83,7 @@ def decide(frames: Sequence[Frame], labels: Sequence[Member], settings: Settings
         usual_kept=math.prod(settings.shrinking.size_of(size)),
         pixel_bytes=6 if settings.instances else 4,
         has_void=settings.labels == "train",
+        has_many_pngs=are_many_pngs(len(frames), math.prod(size)),
     )
 
 
