@@ -19,6 +19,7 @@ def test_kernels_stay_in_bounds_and_suit_other_cpus(tmp_path):
         "kernels/packets",
         "formats/points",
         "formats/packets",
+        "formats/images/test_png_kernel.py",
         "recipes/test_pcap_modes.py",
         "recipes/test_pcap_labels.py",
         "loading/images/test_crops.py",

@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import shutil
+from unittest.mock import Mock
 
 import cv2
 import h5py
@@ -11,7 +12,9 @@ from PIL import Image
 
 import prepare
 from prepare import DataError
+from prepare.kernels.images import png_filters
 from prepare.layouts.opening import verified as verify
+from prepare.recipes.masks import storing
 from prepare.recipes.masks.cityscapes.sample import write_sample
 from prepare.recipes.masks.layers import channel_sums
 from tests.running import contents, dsprep
@@ -311,3 +314,34 @@ def test_a_label_of_another_name_is_told_by_its_values(root, listed):
 def test_bad_lists(listed, text, message):
     with pytest.raises(DataError, match=message):
         listed(text)
+
+
+@pytest.mark.parametrize("recipe", ["cityscapes", "masks"])
+def test_only_a_large_job_uses_the_kernel_and_its_bytes_are_the_same(recipe, tmp_path, monkeypatch):
+    write_sample(root := tmp_path / "set", 5, size=(200, 200))
+
+    def converted(out):
+        if recipe == "cityscapes":
+            prepare.cityscapes(root, split="train", out=out, workers=1)
+        else:
+            prepare.masks(images=root / "pictures", masks=root / "maps", out=out, workers=1)
+        return contents(out)
+
+    for folder in ("pictures", "maps"):
+        (root / folder).mkdir()
+    for name in NAMES:
+        shutil.copy(file(root, None, name), root / "pictures" / f"{name}.png")
+        Image.fromarray(pixels(root, "labelIds", name) % 2).save(root / "maps" / f"{name}.png")
+    monkeypatch.setattr(png_filters, "unfiltered", kernel := Mock(wraps=png_filters.unfiltered))
+    small = converted(root.with_name("small"))
+    assert not kernel.called
+    monkeypatch.setattr(storing, "_MANY_PNGS", len(NAMES))
+    monkeypatch.setattr(storing, "_MANY_PNG_PIXELS", 200 * 200)
+    assert converted(root.with_name("large")) == small
+    assert kernel.call_count > 2 * len(NAMES)
+
+
+def test_a_small_job_imports_no_compiler(root):
+    log = dsprep("cityscapes", root, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    modules = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert modules & {"cv2", "numba", "llvmlite"} == {"cv2"}

@@ -1,8 +1,9 @@
 """Reads PNG files as pictures or as maps of numbers, and refuses one given for the other.
 
 imagecodecs decodes, since it is the fastest library that notices all damage. It would turn a
-palette into colours, so it is given such a file with the header of a grey one. In a large job, a kernel
-decodes the files that are in no way odd.
+palette into colours, so it is given such a file with the header of a grey one.
+
+In a large job, a kernel decodes the files that are in no way odd.
 """
 
 import io

@@ -1,7 +1,7 @@
-"""Undoes PNG's filters, in a band of eight rows at a time.
+"""Undoes PNG's filters, in a band of 16 rows at a time.
 
 A byte is predicted from the pixels to its left, above it and in the corner between those, so one
-row cannot be vectorised. But if each row lags a pixel behind the row above, the eight pixels of
+row cannot be vectorised. But if each row lags a pixel behind the row above, the 16 pixels of
 that diagonal need only the two diagonals before it. One vector holds them, with four lanes each.
 Lanes never mix, so those that a narrower pixel leaves idle do no harm.
 
@@ -27,7 +27,7 @@ from prepare.kernels.arrays import Bytes
 from prepare.kernels.jit import bare_step, flat_view, kernel
 from prepare.kernels.vectors import place
 
-_ROWS, _WORD_BYTES = 8, 4
+_ROWS, _WORD_BYTES = 16, 4
 _LANES = _ROWS * _WORD_BYTES
 _MARGIN_BYTES = _LANES  # On both sides of a row, for the diagonal to enter and leave through.
 _SUB, _UP, _AVERAGE, _PAETH = 1, 2, 3, 4  # Filter 0 predicts nothing.
@@ -86,7 +86,7 @@ def _sweep(
 ) -> Any:
     """Undo `steps` diagonals. A diagonal's pixels lie `skew` bytes apart.
 
-    Both bands start with the row above the eight, which only `plain` has filled.
+    Both bands start with the row above them, which only `plain` has filled.
     """
 
     def build(
