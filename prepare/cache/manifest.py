@@ -133,8 +133,12 @@ def with_only(manifest: Manifest, columns: Sequence[str]) -> Manifest:
     }
 
 
-def checksum(data: bytes | memoryview) -> str:
-    return xxhash.xxh3_64_hexdigest(data)
+def checksum(*pieces: bytes | memoryview) -> str:
+    """Of the pieces end to end, however they are cut."""
+    digest = xxhash.xxh3_64()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def stream_checksum(stream: IO[bytes], length: int = sys.maxsize) -> str:

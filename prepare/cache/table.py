@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -25,20 +25,22 @@ Arrays = dict[str, Array]
 ALIGNMENT_BYTES = 64  # Where a column may start: a cache line, and enough for any dtype.
 
 
+def offsets_of(samples: Sequence[Array | bytes]) -> Array:
+    return np.cumsum([0, *map(len, samples)], dtype=np.int64)
+
+
 def ragged(name: str, samples: Sequence[Array]) -> Arrays:
     """The two arrays of a ragged column, from each sample's rows. Empty ones may have any type."""
-    offsets = np.cumsum([0, *map(len, samples)], dtype=np.int64)
     filled = [rows for rows in samples if len(rows)] or samples[:1]
     return {
         name: filled[0] if len(filled) == 1 else np.concatenate(filled),
-        name + OFFSETS: offsets,
+        name + OFFSETS: offsets_of(samples),
     }
 
 
 def files(name: str, contents: Sequence[bytes]) -> Arrays:
     """The two arrays of a ragged column of files' bytes."""
-    offsets = np.cumsum([0, *map(len, contents)], dtype=np.int64)
-    return {name: np.frombuffer(b"".join(contents), np.uint8), name + OFFSETS: offsets}
+    return {name: np.frombuffer(b"".join(contents), np.uint8), name + OFFSETS: offsets_of(contents)}
 
 
 def text(values: Sequence[str]) -> NDArray[np.bytes_]:
@@ -81,9 +83,33 @@ def joined_columns(tables: Sequence[dict[str, Column]]) -> dict[str, Column]:
     return columns
 
 
+class Unjoined(Mapping[str, Array]):
+    """Arrays of which some still lie in pieces, and are joined only if they are asked for whole.
+
+    A ragged column may have a piece for each sample, all of one type. Any other has one piece.
+    """
+
+    def __init__(self, pieces: dict[str, list[Array]]) -> None:
+        self.pieces = pieces
+
+    def __getitem__(self, name: str) -> Array:
+        if len(self.pieces[name]) > 1:
+            self.pieces[name] = [np.concatenate(self.pieces[name])]
+        return self.pieces[name][0]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.pieces
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.pieces)
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+
 @dataclass(frozen=True)
 class Table:
-    arrays: Arrays
+    arrays: Mapping[str, Array]
 
     def __len__(self) -> int:
         if not self.arrays:
@@ -100,8 +126,20 @@ class Table:
     def is_ragged(self, name: str) -> bool:
         return name + OFFSETS in self.arrays
 
+    def pieces(self, name: str) -> list[Array]:
+        """The arrays that make a column end to end. Using these spares a copy."""
+        if isinstance(self.arrays, Unjoined):
+            return self.arrays.pieces[name]
+        return [self.arrays[name]]
+
+    def buffers(self, name: str) -> Iterator[memoryview]:
+        """A column's bytes, in order."""
+        return (np.ascontiguousarray(piece).data for piece in self.pieces(name))
+
     def rows(self, name: str) -> list[Array]:
         """A ragged column as one view a sample."""
+        if len(pieces := self.pieces(name)) > 1:
+            return pieces
         offsets = self.arrays[name + OFFSETS].tolist()
         return [self.arrays[name][start:stop] for start, stop in pairwise(offsets)]
 
@@ -151,18 +189,17 @@ class Table:
             owner.madvise(mmap.MADV_DONTNEED)
 
     def columns(self) -> dict[str, Column]:
-        return {
-            name: {"dtype": array.dtype.str, "shape": list(array.shape)}
-            for name, array in self.arrays.items()
-        }
+        columns: dict[str, Column] = {}
+        for name in self.arrays:
+            first, rows = self.pieces(name)[0], sum(map(len, self.pieces(name)))
+            columns[name] = {"dtype": first.dtype.str, "shape": [rows, *first.shape[1:]]}
+        return columns
 
     def checksums(self) -> dict[str, str]:
         """Text is summed without its padding, which depends on the longest value in the file."""
         return {
-            name: checksum(
-                b"\0".join(array.tolist())
-                if array.dtype.kind == "S"
-                else np.ascontiguousarray(array).data
-            )
-            for name, array in self.arrays.items()
+            name: checksum(b"\0".join(self.arrays[name].tolist()))
+            if self.pieces(name)[0].dtype.kind == "S"
+            else checksum(*self.buffers(name))
+            for name in self.arrays
         }

@@ -12,6 +12,8 @@ from pathlib import Path
 from prepare.errors import RunError
 from prepare.prefetch import in_order
 
+WRITE_BYTES = 2**20  # Large enough to write cheaply, small enough to stay in the CPU's cache.
+
 _SHARED_BITS = stat.S_IRWXG | stat.S_IRWXO
 _SYNCS_AT_ONCE = 16
 

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from prepare.cache.manifest import Counts
+from prepare.cache.manifest import OFFSETS, Counts
 from prepare.cache.record import Entry
-from prepare.cache.table import Arrays, Table, files, ragged, text
+from prepare.cache.table import Array, Arrays, Table, Unjoined, files, offsets_of, ragged, text
 from prepare.engine.bad_samples import disagreement
 from prepare.engine.recipe import Bad, Block
 from prepare.messages import storable
@@ -16,6 +16,7 @@ from prepare.messages import storable
 Columns = dict[str, Any]
 
 _VALUE_BYTES = 200  # What Python takes to hold one.
+_LEAST_PIECE_BYTES = 2**15  # Smaller values are joined sooner than they are written one by one.
 _ALL_COLUMNS = "the set of columns"
 
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -38,6 +39,10 @@ def add_counts(totals: Counts, counts: Any) -> None:
             own[name] = own.get(name, 0) + number
 
 
+def _as_array(value: Array | bytes) -> Array:
+    return np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value
+
+
 def _column(name: str, values: list[Any], is_ragged: bool) -> Arrays:
     """A value without rows says nothing of a ragged column's type or shape."""
     if type(values[0]) is str:
@@ -48,7 +53,17 @@ def _column(name: str, values: list[Any], is_ragged: bool) -> Arrays:
         return {name: np.array(values)}
     if len(values) > 1 and all(type(value) is bytes for value in values):
         return files(name, values)
-    return ragged(name, [np.frombuffer(v, np.uint8) if type(v) is bytes else v for v in values])
+    return ragged(name, list(map(_as_array, values)))
+
+
+def _pieces(name: str, values: list[Any], is_ragged: bool) -> dict[str, list[Array]]:
+    """Large samples of a ragged column are summed and written from where they lie."""
+    first = values[0]
+    if is_ragged and type(first) is not str and _as_array(first).nbytes >= _LEAST_PIECE_BYTES:
+        rows = [np.ascontiguousarray(_as_array(value)) for value in values]
+        if len({(own.dtype, own.shape[1:]) for own in rows}) == 1 and rows[0].dtype.isnative:
+            return {name: rows, name + OFFSETS: [offsets_of(rows)]}
+    return {own: [array] for own, array in _column(name, values, is_ragged).items()}
 
 
 def _form_text(value: Any, is_ragged: bool) -> str:
@@ -127,11 +142,11 @@ class Gatherer:
             self._inputs["converted"] += 1
 
     def _table(self) -> Table:
-        arrays: Arrays = {}
+        pieces: dict[str, list[Array]] = {}
         for name in self._samples[0]:
             values = [sample[name] for sample in self._samples]
-            arrays |= _column(name, values, name in self._ragged or type(values[0]) is bytes)
-        return Table(arrays)
+            pieces |= _pieces(name, values, name in self._ragged or type(values[0]) is bytes)
+        return Table(Unjoined(pieces))
 
     def take_block(self) -> Block:
         counts: Counts = {}

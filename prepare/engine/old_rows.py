@@ -56,8 +56,8 @@ class OldRows:
         with suppress(OSError, ValueError, TypeError), output.path.open("rb") as file:
             status = os.fstat(file.fileno())
             self._identity = status.st_ino, status.st_size, status.st_mtime_ns
-            arrays = hdf5.mapped(file, output.columns, output.positions).arrays
-            self._record, self._table = arrays.pop(RECORD), Table(arrays)
+            columns = dict(hdf5.mapped(file, output.columns, output.positions).arrays)
+            self._record, self._table = columns.pop(RECORD), Table(columns)
         arrays = self._table.arrays
         self._columns = [(n, arrays[n], arrays.get(n + OFFSETS)) for n in self._table.names]
         self.ragged = list(filter(self._table.is_ragged, self._table.names))

@@ -20,6 +20,7 @@ import numpy as np
 
 from prepare.cache.manifest import Column, Skipped, seal, unseal
 from prepare.cache.table import Array, Arrays, Table, aligned_bytes, column_bytes
+from prepare.engine.disk import WRITE_BYTES
 from prepare.engine.failures import Failure
 from prepare.engine.reading import InputPart, blocks_of
 from prepare.engine.recipe import AnyRecipe, Bad, Block, Blocks, KeptBlock, Part, Receipt
@@ -59,7 +60,8 @@ class Arrival(NamedTuple):
             with suppress(OSError):  # The filesystem has no hard links.
                 os.link(self.files[column], path)
                 return
-        path.write_bytes(np.ascontiguousarray(self.table.arrays[column]).data)
+        with path.open("wb", buffering=WRITE_BYTES) as file:
+            file.writelines(self.table.buffers(column))
 
 
 Arrivals = Generator[Arrival, None, None]
@@ -155,7 +157,7 @@ def save_blocks(task: Task, blocks: Arrivals, tray: memoryview = _NO_TRAY) -> Sa
             if end < len(tray):
                 places.append(place)
                 for name, array in _on_tray(tray, place, block.receipt).items():
-                    array[...] = block.table.arrays[name]
+                    np.concatenate(block.table.pieces(name), out=array)
             else:
                 for name, path in _files(task, attempt, len(receipts), block.receipt).items():
                     block.keep(name, path)

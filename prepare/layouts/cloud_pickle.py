@@ -19,6 +19,7 @@ import xxhash
 
 from prepare.cache import trailer
 from prepare.cache.manifest import OFFSETS, Manifest, damaged, with_only
+from prepare.engine.disk import WRITE_BYTES
 from prepare.engine.layout import Layout, Writer, Written
 from prepare.errors import DataError
 from prepare.formats.array_pickle import load
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 Pieces = Iterable[bytes | memoryview]
 
 _COLUMNS = ("label", "points", "points" + OFFSETS, "normals", "normals" + OFFSETS)
-_CHUNK_BYTES = 2**20  # Large enough to write cheaply, small enough to stay in the CPU's cache.
 _FIRST, _SECOND, _NDARRAY, _BYTEARRAY = b"\0", b"\1", b"\2", b"\3"  # Slots of the memo.
 
 _START = b"".join((
@@ -93,7 +93,7 @@ class PickleWriter(Writer):
         self._digest = xxhash.xxh3_64()
         with suppress(FileNotFoundError), self.draft.open("rb") as file:
             for length in lengths:
-                while chunk := file.read(min(_CHUNK_BYTES, length - file.tell())):
+                while chunk := file.read(min(WRITE_BYTES, length - file.tell())):
                     self._digest.update(chunk)
                 yield self._digest.hexdigest()
 
@@ -111,7 +111,7 @@ class PickleWriter(Writer):
         self._append([] if written else [_START])
 
     def _append(self, pieces: Pieces) -> int:
-        with self.draft.open("ab", buffering=_CHUNK_BYTES) as file:
+        with self.draft.open("ab", buffering=WRITE_BYTES) as file:
             for piece in pieces:
                 self._digest.update(piece)
                 file.write(piece)

@@ -23,6 +23,7 @@ from prepare.cache.reader import opened
 from prepare.cache.record import Record, column_of
 from prepare.cache.skeleton import bulk_position, lay_out
 from prepare.cache.table import Array, Table, column_bytes
+from prepare.engine.disk import WRITE_BYTES
 from prepare.engine.layout import Layout, Writer, Written
 from prepare.engine.parts import Arrival, is_intact, map_column
 from prepare.engine.recipe import Receipt, Split
@@ -106,9 +107,10 @@ class Hdf5Writer(Writer):
         if not self._receipts:
             self._choose(block.receipt)
         if self._bulk:
-            with self.draft.open("r+b") as file:
+            with self.draft.open("r+b", buffering=WRITE_BYTES) as file:
                 file.seek(self._end)
-                self._end += file.write(np.ascontiguousarray(block.table.arrays[self._bulk]).data)
+                file.writelines(block.table.buffers(self._bulk))
+                self._end = file.tell()
         for name, path in self._waiting(len(self._receipts), block.receipt).items():
             block.keep(name, path)
         self._receipts.append(block.receipt)

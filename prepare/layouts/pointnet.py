@@ -130,7 +130,7 @@ class PointNet(Layout):
 
     def read(self, file: IO[bytes], manifest: Manifest) -> Table:
         datasets = _datasets(manifest["samples"], manifest["settings"]["points"])
-        return _as_table(hdf5.read(file, datasets).arrays)
+        return _as_table(dict(hdf5.read(file, datasets).arrays))
 
     def warnings(self, manifest: Manifest, path: Path) -> Iterator[str]:
         found = {file.name for file in path.parent.glob(_shard_name(manifest["split"], "*"))}
