@@ -6,6 +6,7 @@ palette into colours, so it is given such a file with the header of a grey one.
 In a large job, a kernel decodes the files that are in no way odd.
 """
 
+import ctypes
 import io
 import logging
 import struct
@@ -110,6 +111,15 @@ def _as_grey(data: bytes) -> bytes:
     header[-4:] = _checksum(bytes(header[first.start + 4 : -4]))
     kept = (memoryview(data)[place] for kind, place in chunks if kind not in (b"PLTE", b"tRNS"))
     return b"".join([header, *kept])
+
+
+def _by_libpng(data: bytes) -> NDArray[Any]:
+    try:
+        return np.asarray(imagecodecs.png_decode(data))
+    except Exception:
+        # imagecodecs has released None once too often. Some thousand times would abort Python 3.11.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(None))
+        raise
 
 
 def _inflate_as_libpng(packed: bytes, out: int) -> bytes:
@@ -254,7 +264,7 @@ class Png:
             return channels
         with decoding(self.name, "PNG"):
             data = _uncompressed(self._bare, self.size) if self._is_photograph else self._bare
-            return np.asarray(imagecodecs.png_decode(data))
+            return _by_libpng(data)
 
     def picture(self) -> NDArray[np.uint8]:
         """RGB, (height, width, 3). Transparency is dropped."""
@@ -276,7 +286,7 @@ class Png:
             if self.bits == 8 and (plain := _unfiltered_bytes(self.as_grey, self.size)) is not None:
                 return plain
             with decoding(self.name, "PNG"):
-                greys = np.asarray(imagecodecs.png_decode(self.as_grey))
+                greys = _by_libpng(self.as_grey)
             return greys if self.bits == 8 else greys // (255 // (2**self.bits - 1))
         if self.mode.startswith("RGB") or self.mode == "LA" or self.bits < 8:
             found = "a colour picture" if self.mode.startswith("RGB") else f"mode {self.mode}"

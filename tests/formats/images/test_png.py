@@ -1,4 +1,5 @@
 import io
+import sys
 
 import imagecodecs
 import numpy as np
@@ -69,6 +70,14 @@ def test_no_cut_or_flip_changes_the_pixels_unnoticed(image):
         except DataError:
             refused += 1
     assert refused >= len(damaged) - 9 * 12  # Only the last chunk, which is empty, may go unread.
+
+
+def test_many_damaged_files_do_not_use_up_the_references_to_none():
+    file, before = Png(saved(Image.fromarray(RGB))[:-20], "x"), sys.getrefcount(None)
+    for _ in range(1000):
+        with pytest.raises(DataError):
+            file.picture()
+    assert sys.getrefcount(None) > before - 500
 
 
 def test_a_huge_picture_is_refused_by_its_header():
