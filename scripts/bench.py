@@ -24,6 +24,7 @@ NAMES = (
     "masks",
     "convert",
     "rerun",
+    "release",
     "copies",
     "audit",
     "loader",
