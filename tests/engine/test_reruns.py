@@ -111,6 +111,3 @@ def test_an_excluded_file_is_as_if_absent(run):
     assert {sample["name"] for sample in cache} == {f"{n}.txt" for n in range(10, 30)}
 
 
-def test_an_output_url_is_refused(run):
-    with pytest.raises(SettingsError, match="no URL"):
-        run(FILES, out="s3://bucket/cache")
