@@ -26,6 +26,7 @@ def covering_tests():
         "formats/packets",
         "formats/images/test_jpeg_walk.py::test_vouches_for_no_damage_that_libjpeg_notices",
         "formats/images/test_jpeg_walk.py::test_no_table_leads_the_kernels_astray",
+        "formats/images/test_png_kernel.py",
         "recipes/test_pcap_modes.py",
         "recipes/test_pcap_labels.py",
         "loading/images/test_crops.py",
