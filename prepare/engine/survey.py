@@ -22,6 +22,7 @@ from prepare.sources.inputs import AnyInput
 _JOB_INPUTS, _JOB_BYTES = 32, 2**24
 _MOST_THREADS = 8
 _MANY_INPUTS = 3000  # With so many, processes repay their start. Threads only speed up large files.
+_MANY_OBJECTS = 1000  # Fewer do in a bucket, where threads would wait for those that fetch.
 _JOBS_AFTER_A_FAILURE = 8
 _JOBS_FETCHED_AHEAD = 16
 
@@ -58,8 +59,9 @@ def _fetched(jobs: Sequence[Sequence[AnyInput]]) -> Iterator[Sequence[AnyInput]]
 def _results(recipe: AnyRecipe, jobs: Sequence[Sequence[AnyInput]]) -> Generator[Looks, None, None]:
     calls = (partial(_look_at, recipe, inputs) for inputs in _fetched(jobs))
     workers = useful_workers(recipe.workers, len(jobs))
-    is_packed = jobs[0][0].files[0].source.is_unpacked_to_read
-    if workers > 1 and sum(map(len, jobs)) >= _MANY_INPUTS and not is_packed:
+    first = jobs[0][0].files[0]
+    many = _MANY_OBJECTS if first.is_remote else _MANY_INPUTS
+    if workers > 1 and sum(map(len, jobs)) >= many and not first.source.is_unpacked_to_read:
         return results_of_workers(calls, workers)
     threads = min(_MOST_THREADS, workers) if workers > 1 else 0
     return in_order(calls, threads, 2 * threads)

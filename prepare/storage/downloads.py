@@ -104,6 +104,26 @@ def _small(address: Address, version: Version, path: Path) -> None:
         raise
 
 
+def download_in_place(address: Address, version: Version, path: Path) -> None:
+    """Fetch a small object with the fewest calls to the system, as each hands the GIL around.
+
+    It needs no draft, since a file that is written from its start has its size only once it is
+    whole. Where another process has begun the file, the usual way is taken.
+    """
+    with _explaining_the_disk(path):
+        data = objects.read(address, version)
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        except FileExistsError:
+            _small(address, version, path)
+            return
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
+
+
 def _large(address: Address, version: Version, path: Path, check: Callable[[Path], None]) -> None:
     draft, journal = beside(path, DRAFT), beside(path, JOURNAL)
     try:

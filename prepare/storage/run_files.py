@@ -12,7 +12,13 @@ from pathlib import Path
 
 from prepare.storage import copies
 from prepare.storage.address import Address, Version
-from prepare.storage.downloads import RANGE_BYTES, download, is_whole, require_room
+from prepare.storage.downloads import (
+    RANGE_BYTES,
+    download,
+    download_in_place,
+    is_whole,
+    require_room,
+)
 from prepare.storage.threads import requests
 
 
@@ -42,7 +48,7 @@ class RunFiles:
         name = copies.name_of(address, version)
         is_on_its_way = name in self._coming or self._present(name, version)
         if version.size <= RANGE_BYTES and not is_on_its_way:
-            job = partial(download, address, version, self.scratch / name)
+            job = partial(download_in_place, address, version, self.scratch / name)
             self._coming[name] = requests.submit(job)
 
     def file(self, address: Address, version: Version) -> Path:
