@@ -54,16 +54,16 @@ def bench(recipe: str, count: int, options: list[str]) -> None:
         return build(again)
 
     from_nothing(full)
-    cache = prepare.open_cache(sorted(full.glob("*.h5")))
-    rows = random.Random(0).sample(range(len(cache)), max(1, round(NEW_SHARE * len(cache))))
-    from_nothing(earlier, *(f"--exclude={cache.source(row)}" for row in rows))
-    del cache
+    caches = map(prepare.open_cache, sorted(full.glob("*.h5")))
+    names = [cache.source(row) for cache in caches for row in range(len(cache))]
+    new = random.Random(0).sample(names, max(1, round(NEW_SHARE * len(names))))
+    from_nothing(earlier, *(f"--exclude={name}" for name in new))
     contenders = {"Rerun": rerun, "Full build": lambda: from_nothing(full)}
     if release := os.environ.get("DSPREP_RELEASE"):
         contenders["Release"] = lambda: from_nothing(full.with_name("release"), command=release)
     runs = in_turns(contenders, source)
     converted = sum(each["converted"] for each in json.loads(runs["Rerun"].stdout)["outputs"])
-    assert converted == len(rows), f"the rerun converted {converted} inputs, for {len(rows)} new"
+    assert converted == len(new), f"the rerun converted {converted} inputs, for {len(new)} new"
     assert all(filecmp.cmp(path, again / path.name, shallow=False) for path in full.iterdir())
     cpu = {name: own.cpu_seconds for name, own in runs.items()}
     report(f"{recipe}, rerun (CPU)", cpu["Rerun"], "a full build", cpu["Full build"])

@@ -68,7 +68,7 @@ def summary(manifests: Sequence[Manifest]) -> Iterator[str]:
         if outlined := boxes.get("with_outline"):
             rest = boxes["kept"] - outlined
             others = f"; the mask of the other {rest:,} is their box" if rest else ""
-            yield f"  with an outline: {outlined:,}{others}"
+            yield f"  with an outline, as polygons or a mask: {outlined:,}{others}"
         if jointed := boxes.get("with_keypoints"):
             yield f"  with keypoints: {jointed:,}"
 

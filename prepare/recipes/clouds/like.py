@@ -11,11 +11,8 @@ from prepare.formats.points.fields import (
     INTENSITY,
     LABELS,
     NORMALS,
-    columns_of,
-    plain_name,
 )
 from prepare.recipes.class_file import Classes
-from prepare.recipes.clouds.cloud import Cloud, is_las
 from prepare.recipes.clouds.settings import Settings
 
 if TYPE_CHECKING:
@@ -42,24 +39,6 @@ def require_names(settings: Settings, names: Sequence[str]) -> None:
     like = settings.like_cache
     if like and names and not (settings.classes or like.class_names) and LABELS in like.columns:
         raise like.lacks(names)
-
-
-def is_unclassified(cloud: Cloud, settings: Settings) -> bool:
-    """Whether it is a LAS file with only the class 0, which means never classified."""
-    import numpy as np
-
-    from prepare.recipes.clouds.opening import opened
-
-    file = cloud.files[0]
-    if not (settings.like and is_las(file)):
-        return False
-    with opened(cloud, file, settings) as scan:
-        names = scan.names or ()
-        fields = columns_of(names, settings.label, file.name).get(LABELS)
-        if not fields or plain_name(names[fields[0]]) != "classification":
-            return False
-        pieces = scan.read([0, *fields])  # A withheld point's x is NaN.
-        return not any(classes[np.isfinite(x)].any() for x, classes in pieces)
 
 
 def _has_a_benchmarks_ids(classes: Classes | None) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from prepare.errors import DataError
 from prepare.formats.points import scenes
 from prepare.formats.points.fields import (
@@ -15,12 +17,12 @@ from prepare.formats.points.fields import (
     POINTS,
     SKIP,
     columns_of,
+    plain_name,
 )
 from prepare.formats.points.scan import Scan
 from prepare.messages import log, some_of_them
 from prepare.recipes.class_file import Classes
-from prepare.recipes.clouds.cloud import S3DIS, Cloud, Look
-from prepare.recipes.clouds.like import is_unclassified
+from prepare.recipes.clouds.cloud import S3DIS, Cloud, Look, is_las
 from prepare.recipes.clouds.opening import opened
 from prepare.recipes.clouds.settings import Settings
 from prepare.recipes.clouds.squares import Share
@@ -53,6 +55,20 @@ def _are_whole(scan: Scan, colours: Sequence[int]) -> bool:
     return False
 
 
+def _is_unclassified(cloud: Cloud, settings: Settings) -> bool:
+    """Whether it is a LAS file with only the class 0, which means never classified."""
+    file = cloud.files[0]
+    if not (settings.like and is_las(file)):
+        return False
+    with opened(cloud, file, settings) as scan:
+        names = scan.names or ()
+        fields = columns_of(names, settings.label, file.name).get(LABELS)
+        if not fields or plain_name(names[fields[0]]) != "classification":
+            return False
+        pieces = scan.read([0, *fields])  # A withheld point's x is NaN.
+        return not any(classes[np.isfinite(x)].any() for x, classes in pieces)
+
+
 def look_at(cloud: Cloud, settings: Settings) -> Look:
     layout, file = cloud.facts.layout, cloud.files[0]
     has_own_labels = cloud.facts.has_label_file or (layout == S3DIS and settings.label is None)
@@ -61,7 +77,7 @@ def look_at(cloud: Cloud, settings: Settings) -> Look:
         label = NO_LABEL if has_own_labels else settings.label
         found = columns_of(names, label, file.name, settings.keep)
         found = {column: own for column, own in found.items() if column not in settings.without}
-        if not has_own_labels and is_unclassified(cloud, settings):
+        if not has_own_labels and _is_unclassified(cloud, settings):
             del found[LABELS]
         used = {index for indices in found.values() for index in indices}
         return Look(
