@@ -24,7 +24,7 @@ JOBS = (  # A recipe, its samples, and its options.
     ("coco", 1000, ()),
     ("boxes", 1000, ()),
     ("images", 1000, ()),
-    ("clouds", 12, ("--tile", "2", "--holdout", "val=0.2")),
+    ("clouds", 12, ("--tile", "2", "--holdout", "test=0.2")),
     ("faces", 20_000, ("--holdout", "val=0.2")),
     ("clouds", 12, ("--dl", "0.04", "--reproject", "--format", "hdf5,pointcept")),
     ("masks", 300, ()),
