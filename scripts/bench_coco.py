@@ -29,7 +29,8 @@ from prepare.formats import source
 file = source.Member.at(pathlib.Path(sys.argv[1]))
 catalog = coco.read_catalog(file)
 classes = {category.id: n for n, category in enumerate(catalog.categories)}
-print(len(sides_of(b"".join(read_annotations(file, catalog, classes).boxes))))
+found = read_annotations(file, catalog, classes, boxes_only=True)
+print(len(sides_of(b"".join(found.boxes))))
 """
 
 
