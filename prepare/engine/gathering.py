@@ -119,10 +119,6 @@ class Gatherer:
         self._cause: BaseException | None = None
         self.size = self.progress = 0
 
-    @property
-    def has_bad(self) -> bool:
-        return bool(self._bad)
-
     def add_sample(self, sample: Columns, size: int, name: str, ragged: Sequence[str] = ()) -> None:
         """`ragged` names its columns that are so, if it is a copy and so has arrays for files."""
         if self._forms:

@@ -198,10 +198,10 @@ def _attempt(
         current = [state.manifest for state in states if state.manifest and not state.outdated]
         if afresh:
             workspace.keep_only(())
+            earlier = []
         elif isinstance(folder, Url):
             earlier = list(buckets.useful_copies(earlier, building, found.splits))
         with recipe.running():
-            earlier = [] if afresh else earlier
             converted = build(building, found.splits, earlier, current, workspace, runner)
         _require_unchanged(building)
         publish(

@@ -100,6 +100,13 @@ def require_sound_splits(inputs: Sequence[AnyInput]) -> None:
         )
 
 
+def warn_of_left_out(paths: Sequence[str], noun: str, reason: str) -> None:
+    if paths:
+        log.warning(
+            "Left out %s %s: %s.", count_text(len(paths), noun), reason, some_of_them(paths)
+        )
+
+
 def warn_of_repeats(files: Iterable[Member], noun: str) -> None:
     if repeats := [file.name for file, uses in Counter(files).items() if uses > 1]:
         found = count_text(len(repeats), noun)

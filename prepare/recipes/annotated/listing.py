@@ -12,9 +12,8 @@ from prepare.errors import DataError
 from prepare.formats import archives
 from prepare.formats.images.files import is_image
 from prepare.formats.source import Member, Source, fold, hiding
-from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.annotated.sets import AnnotatedImage, Facts, Fault
-from prepare.recipes.image_folder import is_preview
+from prepare.recipes.image_folder import is_preview, warn_of_left_out
 from prepare.recipes.tree import File, Tree
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.inputs import Input
@@ -185,9 +184,7 @@ class Listing:
 
     def warn_of(self, paths: Iterable[str], noun: str, problem: str) -> None:
         left = [path for path in paths if not (self.is_excluded(path) or self.is_ours(path))]
-        if left:
-            found = count_text(len(left), noun)
-            log.warning("Left out %s %s: %s.", found, problem, some_of_them(left))
+        warn_of_left_out(left, noun, problem)
 
     def is_ours(self, path: str) -> bool:
         return "/" not in path and path.endswith(".png") and is_preview(self.member(path))

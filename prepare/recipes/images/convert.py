@@ -14,11 +14,11 @@ from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.class_file import IGNORED, class_details, given_classes
 from prepare.recipes.classes import renumbered_beside
 from prepare.recipes.function import public_function
-from prepare.recipes.image_folder import photo_warnings
+from prepare.recipes.image_folder import photo_warnings, warn_of_left_out
 from prepare.recipes.images.find import find_set
 from prepare.recipes.images.numbering import Numbering, numbering_of
 from prepare.recipes.images.packs import OpenPack
-from prepare.recipes.images.sets import LabelledImage, LabelledSet, warn_of_left_out
+from prepare.recipes.images.sets import LabelledImage, LabelledSet
 from prepare.recipes.images.settings import LAYOUT_NAMES, Layout, Settings
 from prepare.recipes.suited import other_command
 from prepare.sources.locate import home_and_name

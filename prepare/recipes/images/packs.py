@@ -16,6 +16,7 @@ from prepare.formats.images import parquet, shards
 from prepare.formats.source import Member
 from prepare.messages import some_of_them
 from prepare.recipes.annotated.listing import split_in
+from prepare.recipes.image_folder import warn_of_left_out
 from prepare.recipes.images.sets import (
     Facts,
     Label,
@@ -25,7 +26,6 @@ from prepare.recipes.images.sets import (
     images_of,
     label_of,
     split_words,
-    warn_of_left_out,
 )
 from prepare.recipes.images.settings import LAYOUT_NAMES, Layout
 from prepare.sources.inputs import Input

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from prepare.formats.source import Member, Source
 from prepare.formats.tables import whole_number
-from prepare.messages import count_text, log, some_of_them
 from prepare.recipes.class_folders import named_images
 from prepare.recipes.images.settings import Layout
 from prepare.sources.inputs import Input
@@ -95,13 +94,6 @@ def label_of(cell: str) -> str | None:
 def split_words(name: str) -> list[str]:
     """The words of a name that are those of splits, as `train` is in `train_labels`."""
     return list(filter(SPLIT_NAME.fullmatch, _WORD.findall(name.lower())))
-
-
-def warn_of_left_out(paths: Sequence[str], noun: str, reason: str) -> None:
-    if paths:
-        log.warning(
-            "Left out %s %s: %s.", count_text(len(paths), noun), reason, some_of_them(paths)
-        )
 
 
 def by_folder(paths: Iterable[str]) -> dict[str, list[str]]:

@@ -12,7 +12,7 @@ from prepare.formats.tables import Header, Row, TextTable, titles_of, whole_numb
 from prepare.messages import some_of_them
 from prepare.recipes.annotated.listing import split_in
 from prepare.recipes.class_folders import folders_beside
-from prepare.recipes.image_folder import ImageFolder
+from prepare.recipes.image_folder import ImageFolder, warn_of_left_out
 from prepare.recipes.images.sets import (
     Facts,
     LabelledImage,
@@ -21,7 +21,6 @@ from prepare.recipes.images.sets import (
     images_of,
     label_of,
     split_words,
-    warn_of_left_out,
 )
 from prepare.sources.exclusion import Exclusion
 from prepare.sources.inputs import Input

@@ -27,25 +27,24 @@ _MARKS_OF_OTHER_TASKS = {
 }
 
 
-def _refuse_any(marks: dict[str, bytes], file: Member, data: bytes | memoryview) -> None:
+def _refuse_any(
+    marks: dict[str, bytes],
+    file: Member,
+    data: bytes | memoryview,
+    remedy: str = "Name a file such as instances_train.json, or read this one with prepare.convert",
+    kind: type[DataError] = DataError,
+) -> None:
     for name, mark in marks.items():
         if re.search(mark, data):
-            raise DataError(
-                f"{file.name} holds {name}, and not COCO's boxes. Name a file such as "
-                "instances_train.json, or read this one with prepare.convert."
-            ) from None
+            raise kind(f"{file.name} holds {name}, and not COCO's boxes. {remedy}.") from None
 
 
 def refuse_other_format(file: Member) -> None:
     """This is for a file that could not be read as COCO's."""
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
-    for name, mark in _MARKS_FOR_BOXES.items():
-        if re.search(mark, head):
-            raise OtherCommand(
-                f"{file.name} holds {name}, and not COCO's boxes. Give its dataset's folder to "
-                "`dsprep boxes`."
-            ) from None
+    remedy = "Give its dataset's folder to `dsprep boxes`"
+    _refuse_any(_MARKS_FOR_BOXES, file, head, remedy, OtherCommand)
     _refuse_any(_MARKS, file, head)
 
 
